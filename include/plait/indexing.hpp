@@ -1,0 +1,35 @@
+#pragma once
+
+#include "plait/index.hpp"
+
+// Negative indices count from the end. One out of range throws `IndexError`: at once on the CPU, and
+// on a GPU at the next read or `synchronize`. Indices that are not integers throw `TypeError`.
+namespace PLAIT_API plait {
+
+/// The axis to take from; it may be left out for a vector.
+struct TakeOptions {
+  std::optional<int> axis{};
+};
+
+/// The entries at `indices` along an axis, whose place the axes of `indices` take.
+Tensor take(const Tensor& x, const Tensor& indices, TakeOptions options = {});
+
+/// The axis of a function that works along one, by default the last.
+struct LastAxisOptions {
+  int axis = -1;
+};
+
+/// For each position of `indices`, the element of x there, its coordinate on the axis replaced by
+/// the index. The other axes broadcast.
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, LastAxisOptions options = {});
+
+/// A copy of x with `values` where `take_along_axis` would read.
+Tensor put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values, int axis);
+
+/// A copy of x with `values` written from `start` on along `axis`.
+Tensor slice_assign(const Tensor& x, const Tensor& values, int axis, std::int64_t start);
+
+/// A copy of x with `value` wherever `mask`, broadcast to x's shape, is true.
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
+
+}  // namespace plait

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <vector>
+
+#include "plait/tensor.hpp"
+
+// Negative axes count from the end. An axis out of range throws `IndexError`, and one named twice
+// `ValueError`.
+namespace PLAIT_API plait {
+
+/// The same elements in another shape, as a view where possible; one size may be -1.
+Tensor reshape(const Tensor& x, const Shape& shape, ReshapeOptions options = {});
+/// The axes from `start_axis` to `end_axis` merged into one, as a view where possible.
+Tensor flatten(const Tensor& x, int start_axis = 0, int end_axis = -1);
+/// A view with axes of size 1 at these positions of the result.
+Tensor expand_dims(const Tensor& x, const Axes& axis);
+/// A view without these axes, by default all of size 1. Throws `ValueError` if one is larger.
+Tensor squeeze(const Tensor& x, const Axes& axis = {});
+
+/// A view whose axis i is x's axis `axes[i]`.
+Tensor permute_dims(const Tensor& x, const Dims& axes);
+/// A view with two axes swapped.
+Tensor transpose(const Tensor& x, int axis1, int axis2);
+/// A view with the order of the axes reversed.
+Tensor transpose(const Tensor& x);
+/// A view with the last two axes swapped. Throws `ValueError` if there are fewer.
+Tensor matrix_transpose(const Tensor& x);
+/// A view with some axes moved and the rest in their order.
+Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination);
+
+/// Options of `flip`.
+struct FlipOptions {
+  Axes axis{};
+};
+
+/// A view with the elements reversed along the axes.
+Tensor flip(const Tensor& x, const FlipOptions& options = {});
+
+/// A view that repeats x to fill `shape`.
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+/// Views of the tensors in their common shape.
+std::vector<Tensor> broadcast_arrays(const std::vector<Tensor>& arrays);
+
+/// The axis of a function that works along one, by default the first.
+struct AxisOptions {
+  int axis = 0;
+};
+
+/// A view of `length` entries along `axis` from `start`. Throws `IndexError` if they do not exist.
+Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t length);
+/// Views of `sections` equal parts. Throws `ValueError` if they do not divide the axis.
+std::vector<Tensor> split(const Tensor& x, std::int64_t sections, AxisOptions options = {});
+/// Views of the parts between the positions `indices`, as in NumPy.
+std::vector<Tensor> split(const Tensor& x, const Dims& indices, AxisOptions options = {});
+/// As above. Without this overload, `split(x, {2})` would mean two sections.
+inline std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> indices,
+                                 AxisOptions options = {}) {
+  return split(x, Dims(indices), options);
+}
+/// Views of at most `chunks` parts of one size, the last perhaps smaller, as in PyTorch.
+std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, AxisOptions options = {});
+/// A view of each entry along the axis.
+std::vector<Tensor> unstack(const Tensor& x, AxisOptions options = {});
+
+/// The axis to join along, or `std::nullopt` to flatten first.
+struct ConcatOptions {
+  std::optional<int> axis = 0;
+};
+
+/// The tensors joined along an axis, in their common dtype. Throws `ValueError` if there are none.
+Tensor concat(const std::vector<Tensor>& arrays, ConcatOptions options = {});
+/// The tensors, of one shape, joined along a new axis. Throws `ValueError` if there are none.
+Tensor stack(const std::vector<Tensor>& arrays, AxisOptions options = {});
+
+/// x itself if it is contiguous, or else a copy that is.
+Tensor contiguous(const Tensor& x);
+/// A contiguous copy.
+Tensor copy(const Tensor& x);
+/// The same bytes as another dtype, without a gradient. If the sizes differ the last axis is
+/// rescaled. Throws `ValueError` if it does not divide, and `TypeError` to `bool`.
+Tensor bitcast(const Tensor& x, DType dtype);
+
+/// The diagonal that bounds a triangle: above the main one if positive.
+struct TriangleOptions {
+  std::int64_t k = 0;
+};
+
+/// The matrices of x with zeros above diagonal `k`. Throws `ValueError` for fewer than two axes.
+Tensor tril(const Tensor& x, TriangleOptions options = {});
+/// The matrices of x with zeros below diagonal `k`. Throws `ValueError` for fewer than two axes.
+Tensor triu(const Tensor& x, TriangleOptions options = {});
+
+}  // namespace plait

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <iosfwd>
+#include <variant>
+
+#include "plait/dtype.hpp"
+
+namespace PLAIT_API plait {
+
+/// A number of any kind, held without loss. Beside a tensor it takes the tensor's dtype, unless it
+/// is of a higher kind.
+class Scalar {
+ public:
+  using Variant = std::variant<bool, std::int64_t, std::uint64_t, double, std::complex<double>>;
+
+  Scalar() : value_(std::int64_t{0}) {}
+  template <Element T>
+  Scalar(T value) : value_(widen(value)) {}
+
+  const Variant& value() const { return value_; }
+  /// The default dtype of its kind: `bool`, `int64`, `float32` or `complex64`; `uint64` for an
+  /// integer too large for `int64`.
+  DType dtype() const;
+
+  /// The value as a `T`, by the rules of casts. Throws `ValueError` for an integer that does not
+  /// fit and `TypeError` for a complex number if `T` is real.
+  template <Element T>
+  T to() const {
+    T result;
+    store(dtype_of<T>, &result, "Scalar::to");
+    return result;
+  }
+
+  /// Writes the value as one element of `dtype`. Throws as `to` does, naming `function`.
+  void store(DType dtype, void* element, const char* function) const;
+  /// Reads one element of `dtype`.
+  static Scalar load(DType dtype, const void* element);
+
+ private:
+  template <class T>
+  static Variant widen(T value) {
+    if constexpr (OneOf<T, bool>) {
+      return value;
+    } else if constexpr (std::is_integral_v<T>) {
+      const auto narrowed = static_cast<std::int64_t>(value);
+      if (std::is_signed_v<T> || narrowed >= 0) return narrowed;
+      return static_cast<std::uint64_t>(value);
+    } else if constexpr (OneOf<T, std::complex<float>, std::complex<double>>) {
+      return std::complex<double>(value);
+    } else {
+      return static_cast<double>(value);
+    }
+  }
+
+  Variant value_;
+};
+
+/// Writes the number.
+std::ostream& operator<<(std::ostream& out, const Scalar& scalar);
+
+}  // namespace plait

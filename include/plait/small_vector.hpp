@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "plait/export.hpp"
+
+namespace PLAIT_API plait {
+
+/// A vector of trivially copyable values that allocates only beyond `Inline` of them.
+/// Its members mean what those of `std::vector` mean.
+template <class T, std::size_t Inline>
+class SmallVector {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  using value_type = T;
+  using iterator = T*;
+  using const_iterator = const T*;
+
+  SmallVector() noexcept {}  // NOLINT(modernize-use-equals-default): must not zero the buffer.
+  SmallVector(std::initializer_list<T> values) : SmallVector(values.begin(), values.end()) {}
+  SmallVector(const std::vector<T>& values) : SmallVector(values.begin(), values.end()) {}
+  SmallVector(std::size_t count, T value) { resize(count, value); }
+  template <std::input_iterator Iterator>
+  SmallVector(Iterator first, Iterator last) {
+    for (; first != last; ++first) push_back(static_cast<T>(*first));
+  }
+  SmallVector(const SmallVector& other) { copy_from(other); }
+  SmallVector& operator=(const SmallVector& other) {
+    if (this != &other) copy_from(other);
+    return *this;
+  }
+  ~SmallVector() { release(); }
+
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  T* data() { return data_; }
+  const T* data() const { return data_; }
+  T* begin() { return data_; }
+  const T* begin() const { return data_; }
+  T* end() { return data_ + size_; }
+  const T* end() const { return data_ + size_; }
+  T& operator[](std::size_t i) { return data_[i]; }
+  const T& operator[](std::size_t i) const { return data_[i]; }
+  const T& front() const { return data_[0]; }
+  T& back() { return data_[size_ - 1]; }
+  const T& back() const { return data_[size_ - 1]; }
+
+  void push_back(T value) {
+    if (size_ == capacity_) grow(2 * size());
+    data_[size_++] = value;
+  }
+  void pop_back() { --size_; }
+  void resize(std::size_t count, T value = T()) {
+    if (count > capacity_) grow(count);
+    while (size_ < count) data_[size_++] = value;
+    size_ = static_cast<std::uint32_t>(count);
+  }
+  void insert(const T* position, T value) {
+    const std::ptrdiff_t at = position - data_;
+    push_back(value);
+    std::rotate(begin() + at, end() - 1, end());
+  }
+  void erase(const T* position) {
+    T* gap = begin() + (position - data_);
+    std::copy(gap + 1, end(), gap);
+    --size_;
+  }
+
+  friend bool operator==(const SmallVector& a, const SmallVector& b) {
+    if (a.size_ != b.size_) return false;
+    for (std::size_t i = 0; i < a.size_; ++i) {
+      if (!(a[i] == b[i])) return false;
+    }
+    return true;
+  }
+
+ private:
+  T* buffer() { return reinterpret_cast<T*>(buffer_); }
+  void release() {
+    if (capacity_ > Inline) std::allocator<T>().deallocate(data_, capacity_);
+  }
+  void grow(std::size_t capacity) {
+    T* larger = std::allocator<T>().allocate(capacity);
+    std::copy(begin(), end(), larger);
+    release();
+    data_ = larger;
+    capacity_ = static_cast<std::uint32_t>(capacity);
+  }
+  void copy_from(const SmallVector& other) {
+    size_ = 0;
+    if (other.size_ > capacity_) grow(other.size_);
+    for (const T& value : other) data_[size_++] = value;
+  }
+
+  T* data_ = buffer();
+  std::uint32_t size_ = 0;
+  std::uint32_t capacity_ = Inline;
+  alignas(T) std::byte buffer_[sizeof(T[Inline])];
+};
+
+}  // namespace plait

@@ -1,0 +1,46 @@
+find_package(hwy 1.4 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Threads REQUIRED)
+find_path(PLAIT_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/plait/*.hpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp backends/cpu/*.cpp)
+
+add_library(plait ${sources})
+add_library(plait::plait ALIAS plait)
+target_sources(
+  plait PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include FILES ${public_headers})
+target_compile_features(plait PUBLIC cxx_std_20)
+target_include_directories(plait PRIVATE .)
+target_include_directories(plait SYSTEM PRIVATE ${PLAIT_DLPACK_INCLUDE_DIR})
+target_link_libraries(
+  plait PRIVATE hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}
+                $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+# Contraction would make results depend on the SIMD level and on a loop's remainder.
+target_compile_options(
+  plait PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+
+# Each SIMD target adds compile time, so only SSE2, SSE4, AVX2, AVX-512 and NEON are built.
+target_compile_definitions(
+  plait PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_NEON_BF16|HWY_ALL_SVE)")
+# The kernels rely on the compiler to unroll, and to vectorize their plain loops.
+file(GLOB simd_sources CONFIGURE_DEPENDS backends/cpu/simd_*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
+
+# Only the toolkit's headers are used: its libraries are opened at run time.
+if(PLAIT_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}")
+  file(GLOB cuda_sources CONFIGURE_DEPENDS backends/cuda/*.cpp)
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS backends/cuda/kernels/*.cuh)
+  include(${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake)
+  embed_text(plait ${cuda_kernels})
+  target_sources(plait PRIVATE ${cuda_sources})
+  target_include_directories(plait SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(plait PRIVATE PLAIT_WITH_CUDA)
+else()
+  message(STATUS "CUDA back end: not built")
+endif()
+set(PLAIT_WITH_CUDA ${CUDAToolkit_FOUND} PARENT_SCOPE)

@@ -1,0 +1,85 @@
+#include "backends/cpu/backend.hpp"
+
+#include <hwy/targets.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "backends/cpu/entry.hpp"
+#include "backends/cpu/simd.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+/// Maps memory at a huge page's boundary, so that the system can back it with huge pages.
+void* map_pages(std::size_t bytes) {
+  void* mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapped) % huge_page;
+  std::byte* start = static_cast<std::byte*>(mapped) + skipped;
+  if (skipped > 0) munmap(mapped, skipped);
+  munmap(start + bytes, huge_page - skipped);
+#ifdef MADV_HUGEPAGE
+  madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+  return start;
+}
+
+/// Honours `PLAIT_SIMD`, which names the best instruction set that kernels may use.
+void limit_simd_level() {
+  const char* setting = std::getenv("PLAIT_SIMD");
+  if (setting == nullptr) return;
+  std::string known;
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    // Better targets have lower bits.
+    if (std::strcmp(hwy::TargetName(target), setting) == 0) return hwy::DisableTargets(target - 1);
+    known += text(' ', hwy::TargetName(target));
+  }
+  fail<ValueError>("PLAIT_SIMD", '"', setting, "\" is not one of this processor's levels:", known);
+}
+
+}  // namespace
+
+const Discovery& discover() {
+  static const Discovery* found = [] {
+    limit_simd_level();
+    return new Discovery{{new CpuBackend()}, ""};
+  }();
+  return *found;
+}
+
+DeviceInfo CpuBackend::info() {
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  return {.name = "CPU",
+          .capability = simd_level(),
+          .free_memory = sysconf(_SC_AVPHYS_PAGES) * page,
+          .total_memory = sysconf(_SC_PHYS_PAGES) * page};
+}
+
+void* CpuBackend::allocate(std::size_t bytes) {
+  return bytes >= huge_page ? map_pages(bytes) : std::aligned_alloc(cache_line, bytes);
+}
+
+void CpuBackend::deallocate(void* buffer, std::size_t bytes) noexcept {
+  if (bytes >= huge_page) {
+    munmap(buffer, bytes);
+  } else {
+    std::free(buffer);
+  }
+}
+
+void CpuBackend::upload(const void* source, void* buffer, std::size_t offset, std::size_t bytes) {
+  std::memcpy(static_cast<std::byte*>(buffer) + offset, source, bytes);
+}
+
+void CpuBackend::download(void* buffer, std::size_t offset, std::size_t bytes, void* destination) {
+  std::memcpy(destination, static_cast<std::byte*>(buffer) + offset, bytes);
+}
+
+}  // namespace plait::detail::cpu

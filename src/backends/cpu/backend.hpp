@@ -1,0 +1,28 @@
+#pragma once
+
+#include "primitives/backend.hpp"
+
+namespace plait::detail::cpu {
+
+/// Each kernel is defined in the file of its name.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend() : Backend("cpu", 0) {}
+
+  DeviceInfo info() override;
+  bool is_host() const override { return true; }
+  void* allocate(std::size_t bytes) override;
+  void deallocate(void* buffer, std::size_t bytes) noexcept override;
+  void upload(const void* source, void* buffer, std::size_t offset, std::size_t bytes) override;
+  void download(void* buffer, std::size_t offset, std::size_t bytes, void* destination) override;
+
+  void map(const Map& map, Arrays inputs, Arrays outputs) override;
+  void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;
+  void gather(const Gather& gather, const Array& source, Arrays indices,
+              const Array& output) override;
+  void scatter(const Scatter& scatter, const Array& values, Arrays indices,
+               const Array& target) override;
+  void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
+};
+
+}  // namespace plait::detail::cpu

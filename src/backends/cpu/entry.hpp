@@ -1,0 +1,12 @@
+#pragma once
+
+// What the layers above see of the CPU back end.
+
+#include "backends/cpu/thread_pool.hpp"
+#include "primitives/backend.hpp"
+
+namespace plait::detail::cpu {
+
+const Discovery& discover();
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,129 @@
+#include "backends/cpu/interpreter.hpp"
+
+#include <utility>
+
+#include "backends/cpu/scratch.hpp"
+#include "backends/cpu/strided.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+/// Fills a register's first `n` elements, and perhaps the rest of their last cache line.
+void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
+  const std::uint64_t word = size == 8 ? bits : (bits & 0xFFFFFFFF) * 0x100000001;
+  const std::array line{word, word, word, word, word, word, word, word};
+  for (std::int64_t at = 0; at < n * size; at += sizeof line) std::memcpy(tile + at, &line, sizeof line);
+}
+
+}  // namespace
+
+Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inputs, Arrays outputs,
+                         std::span<const std::int64_t> strides, std::int64_t longest_run)
+    : plan_(plan),
+      inputs_(inputs),
+      outputs_(outputs),
+      strides_(strides),
+      width_(std::min(plan.tile, longest_run)),
+      // One more register stages strided elements that also need converting.
+      registers_(plan.register_count < inline_registers
+                     ? inline_storage_
+                     : thread_scratch((plan.register_count + 1) * Plan::register_bytes)),
+      repeated_(plan.loads.size(), nullptr) {
+  for (int value = 0; value < std::ssize(plan.registers); ++value) tiles_.push_back(register_of(value));
+  for (const auto& [value, size, is_scalar, immediate] : plan.uniforms) {
+    fill(register_of(value), is_scalar ? scalars[immediate] : immediate, size, width_);
+  }
+  for (const Plan::Step& step : plan.uniform_steps) run_step(step, width_);
+}
+
+inline std::byte* Interpreter::address(const Array& array, const Plan::Access& access,
+                                       std::int64_t offset) const {
+  return static_cast<std::byte*>(array.storage->memory()) +
+         (array.offset + offset) * access.element_size + access.offset;
+}
+
+inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const {
+  const auto& [a, b, c] = step.operands;
+  step.kernel(tiles_[step.result], tiles_[a], tiles_[b], tiles_[c], n);
+}
+
+inline void Interpreter::load(const Plan::Access& access, const std::int64_t* offsets,
+                              std::int64_t start, std::int64_t n) {
+  const std::int64_t stride = strides_[access.operand];
+  const std::int64_t step = stride * access.element_size;
+  std::byte* source = address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
+  // With several outputs, one might overwrite an input that another has yet to store.
+  if (step == access.size && access.convert == nullptr && (outputs_.size() < 2 || !access.is_stored)) {
+    tiles_[access.value] = source;
+    return;
+  }
+  std::byte* tile = register_of(access.value);
+  if (step == 0) {
+    if (std::exchange(repeated_[&access - plan_.loads.data()], source) == source) return;
+    n = 1;
+  }
+  if (access.convert == nullptr) {
+    copy_strided(tile, access.size, source, step, n, access.size);
+  } else if (step == access.size || n == 1) {
+    access.convert(tile, source, nullptr, nullptr, n);
+  } else {
+    copy_strided(staging(), access.size, source, step, n, access.size);
+    access.convert(tile, staging(), nullptr, nullptr, n);
+  }
+  if (step == 0) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, tile, sizeof bits);
+    fill(tile, bits, access.value_size, width_);
+  }
+}
+
+const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t start, std::int64_t n) {
+  for (const Plan::Access& access : plan_.loads) load(access, offsets, start, n);
+  if (plan_.index_value >= 0) {
+    const std::int64_t stride = strides_.back();
+    const std::int64_t first = offsets[strides_.size() - 1] + start * stride;
+    auto* indices = static_cast<std::int64_t*>(tiles_[plan_.index_value]);
+    for (std::int64_t i = 0; i < n; ++i) indices[i] = first + i * stride;
+  }
+  for (const Plan::Step& step : plan_.steps) run_step(step, n);
+  return tiles_[plan_.stores[0].value];
+}
+
+inline void Interpreter::store(const Plan::Access& access, std::byte* destination, std::int64_t n,
+                               TileKernel streaming) const {
+  const std::int64_t step = strides_[inputs_.size() + access.operand] * access.element_size;
+  const auto* source = static_cast<const std::byte*>(tiles_[access.value]);
+  const bool is_contiguous = step == access.size;
+  if (access.convert != nullptr) {
+    std::byte* converted = is_contiguous && streaming == nullptr ? destination : staging();
+    access.convert(converted, source, nullptr, nullptr, n);
+    source = converted;
+  }
+  if (source == destination) return;
+  if (is_contiguous && streaming != nullptr) {
+    streaming(destination, source, nullptr, nullptr, n * access.size);
+  } else {
+    copy_strided(destination, step, source, access.size, n, access.size);
+  }
+}
+
+void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKernel streaming) {
+  const auto destination = [&](const Plan::Access& access, std::int64_t start) {
+    const std::size_t operand = inputs_.size() + access.operand;
+    return address(*outputs_[access.operand], access, offsets[operand] + start * strides_[operand]);
+  };
+  // The last step can write straight to memory if its result is the only output.
+  const Plan::Access& first = plan_.stores[0];
+  const bool writes_directly = plan_.stores.size() == 1 && !plan_.steps.empty() &&
+                               first.convert == nullptr && strides_[inputs_.size()] == 1 &&
+                               streaming == nullptr;
+  for (std::int64_t start = 0; start < length; start += width_) {
+    const std::int64_t n = std::min(width_, length - start);
+    if (writes_directly) tiles_[first.value] = destination(first, start);
+    evaluate(offsets, start, n);
+    if (writes_directly) continue;
+    for (const Plan::Access& access : plan_.stores) store(access, destination(access, start), n, streaming);
+  }
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "backends/cpu/plan.hpp"
+#include "primitives/map.hpp"
+
+namespace plait::detail::cpu {
+
+/// Runs a plan over runs of elements, a tile at a time, on one thread. Its operands are those of
+/// `Map::loop`: the inputs, the outputs, then the index.
+class Interpreter {
+ public:
+  /// `strides` are the operands' steps within a run, and no run is longer than `longest_run`.
+  Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inputs, Arrays outputs,
+              std::span<const std::int64_t> strides, std::int64_t longest_run);
+  Interpreter(const Interpreter&) = delete;
+  Interpreter& operator=(const Interpreter&) = delete;
+
+  /// Computes and stores a run that starts at `offsets`. With `streaming`, a kernel from
+  /// `streaming_copy_kernel`, contiguous results bypass the caches.
+  void run(const std::int64_t* offsets, std::int64_t length, TileKernel streaming = nullptr);
+
+  /// Computes `n` elements, at most a tile, from the `start`th of a run. Returns those of the first
+  /// output, in its compute type.
+  const void* evaluate(const std::int64_t* offsets, std::int64_t start, std::int64_t n);
+
+ private:
+  static constexpr int inline_registers = 16;
+
+  std::byte* register_of(int value) const {
+    return registers_ + plan_.registers[value] * Plan::register_bytes;
+  }
+  std::byte* staging() const { return registers_ + plan_.register_count * Plan::register_bytes; }
+  std::byte* address(const Array& array, const Plan::Access& access, std::int64_t offset) const;
+  void run_step(const Plan::Step& step, std::int64_t n) const;
+  void load(const Plan::Access& access, const std::int64_t* offsets, std::int64_t start,
+            std::int64_t n);
+  void store(const Plan::Access& access, std::byte* destination, std::int64_t n,
+             TileKernel streaming) const;
+
+  const Plan& plan_;
+  Arrays inputs_;
+  Arrays outputs_;
+  std::span<const std::int64_t> strides_;
+  /// The most elements that any tile will have.
+  std::int64_t width_;
+  std::byte* registers_;
+  /// For each value, where its tile is: its register, or the operand's own memory.
+  SmallVector<void*, 64> tiles_;
+  /// For each load of an input that stands still, the element that fills its register.
+  SmallVector<const std::byte*, 8> repeated_;
+  alignas(64) std::byte inline_storage_[inline_registers * Plan::register_bytes];
+};
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,117 @@
+// Walks the interpreter over a map's operands in an order that suits the caches.
+
+#include <hwy/cache_control.h>
+
+#include <cstdlib>
+
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/interpreter.hpp"
+#include "backends/cpu/thread_pool.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+/// Elements times steps that are worth waking a thread for.
+constexpr std::int64_t least_task_work = 1 << 16;
+/// An output this large is evicted before it is read, so caching it only costs a read of each line.
+constexpr std::size_t least_streamed_bytes = std::size_t{24} << 20;
+/// Runs shorter than this spend more time starting than computing.
+constexpr std::int64_t short_run = 16;
+
+std::int64_t grain_of(const Plan& plan) {
+  return round_up(least_task_work / (2 + std::ssize(plan.steps)) + 1, plan.tile);
+}
+
+TileKernel streaming_for(Arrays inputs, Arrays outputs) {
+  const Array& output = *outputs[0];
+  if (output.byte_count() < least_streamed_bytes) return nullptr;
+  const auto is_output = [&](const Array* input) { return input->storage == output.storage; };
+  return std::ranges::any_of(inputs, is_output) ? nullptr : streaming_copy_kernel();
+}
+
+bool is_flat(Arrays arrays, std::int64_t count) {
+  return std::ranges::all_of(
+      arrays, [&](const Array* array) { return array->count() == count && array->is_contiguous(); });
+}
+
+/// An outer axis that should be walked together with the innermost, in blocks: one along which a
+/// transposed input is contiguous, or the next one out if runs are short.
+std::optional<int> axis_to_block(const Loop& loop, std::size_t input_count) {
+  const int inner = loop.rank() - 1;
+  if (inner > 0 && loop.inner_size() < short_run && loop.sizes()[inner - 1] > loop.inner_size()) {
+    return inner - 1;
+  }
+  for (std::size_t input = 0; input < input_count; ++input) {
+    for (int axis = 0; axis < inner && std::abs(loop.inner_stride(input)) > short_run; ++axis) {
+      if (std::abs(loop.stride(axis, input)) == 1) return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outputs, Loop loop,
+                   int row_axis) {
+  const int inner = loop.rank() - 1;
+  const bool has_short_runs = loop.inner_size() < short_run;
+  if (has_short_runs) loop.swap_axes(row_axis, inner);
+  const std::int64_t rows = loop.sizes()[row_axis];
+  const std::int64_t columns = loop.inner_size();
+  const std::int64_t block_rows = std::min<std::int64_t>(rows, 64);
+  const std::int64_t block_columns = has_short_runs ? plan.tile : 64;
+  const std::int64_t column_blocks = ceil_div(columns, block_columns);
+  const std::int64_t blocks = ceil_div(rows, block_rows) * column_blocks;
+
+  AxisSet blocked;
+  blocked.insert(row_axis);
+  blocked.insert(inner);
+  const Loop outer = loop.restricted(blocked, false);
+  const std::int64_t grain = ceil_div(grain_of(plan), block_rows * block_columns);
+  parallel_ranges(outer.count() * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
+    Interpreter interpreter(plan, map.scalars, inputs, outputs, loop.strides(inner), block_columns);
+    for (std::int64_t block = begin; block < end; ++block) {
+      const std::int64_t row = block % blocks / column_blocks * block_rows;
+      const std::int64_t column = block % column_blocks * block_columns;
+      Loop::Offsets offsets(loop.operands(), 0);
+      outer.advance(offsets, block / blocks);
+      loop.step(offsets, row_axis, row);
+      loop.step(offsets, inner, column);
+      for (std::int64_t i = row; i < std::min(rows, row + block_rows); ++i) {
+        interpreter.run(offsets.data(), std::min(block_columns, columns - column));
+        loop.step(offsets, row_axis, 1);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
+  const Plan& plan = map.program->attachment<PlanFor<OutputUse::stored>>();
+  const std::int64_t count = element_count(map.shape);
+
+  // A small contiguous map takes less time than describing its loop would.
+  static constexpr std::array<std::int64_t, 8> unit_strides{1, 1, 1, 1, 1, 1, 1, 1};
+  static constexpr std::array<std::int64_t, unit_strides.size()> at_start{};
+  if (count <= plan.tile && inputs.size() + outputs.size() < unit_strides.size() &&
+      is_flat(inputs, count) && is_flat(outputs, count)) {
+    return Interpreter(plan, map.scalars, inputs, outputs, unit_strides, count).run(at_start.data(), count);
+  }
+
+  Loop loop = map.loop(inputs, outputs, plan.index_value >= 0);
+  loop.simplify(inputs.size());
+  if (const std::optional<int> axis = axis_to_block(loop, inputs.size())) {
+    return run_in_blocks(plan, map, inputs, outputs, loop, *axis);
+  }
+  const TileKernel streaming = loop.inner_size() >= 256 ? streaming_for(inputs, outputs) : nullptr;
+  parallel_ranges(count, grain_of(plan), [&](std::int64_t begin, std::int64_t end) {
+    Interpreter interpreter(plan, map.scalars, inputs, outputs, loop.strides(loop.rank() - 1),
+                            loop.inner_size());
+    loop.for_each_run(begin, end, Loop::Offsets(loop.operands(), 0),
+                      [&](const Loop::Offsets& offsets, std::int64_t length) {
+                        interpreter.run(offsets.data(), length, streaming);
+                      });
+    if (streaming != nullptr) hwy::FlushStream();
+  });
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/simd.hpp"
+#include "primitives/lower.hpp"
+
+namespace plait::detail::cpu {
+
+/// A lowered program as calls of tile kernels on a few *registers*: buffers that hold one tile of a
+/// value and stay in the L1 cache.
+struct Plan {
+  static constexpr std::size_t register_bytes = 2048;
+
+  /// An operand in memory, or one part of a complex one.
+  struct Access {
+    /// Its number among the inputs, or among the outputs.
+    int operand;
+    int value;
+    /// The bytes of what is accessed, and of a whole element.
+    int size;
+    int element_size;
+    /// Bytes from the element's start.
+    int offset;
+    /// The bytes of the value in its compute type.
+    int value_size;
+    /// Between the storage type and the compute type, if they differ.
+    TileKernel convert;
+    /// Whether a load's value is stored as it is.
+    bool is_stored = false;
+  };
+
+  /// A value that is the same for every element: a constant's bits, or a scalar's slot.
+  struct Uniform {
+    int value;
+    int size;
+    bool is_scalar;
+    std::uint64_t immediate;
+  };
+
+  struct Step {
+    TileKernel kernel;
+    int result;
+    std::array<int, 3> operands;
+  };
+
+  Plan(const Program& program, OutputUse use);
+
+  std::vector<Uniform> uniforms;
+  /// Steps that depend only on uniforms, and so run once.
+  std::vector<Step> uniform_steps;
+  std::vector<Access> loads;
+  /// The value that holds the element's index, or -1.
+  int index_value = -1;
+  std::vector<Step> steps;
+  std::vector<Access> stores;
+
+  /// For each value, its register.
+  std::vector<int> registers;
+  int register_count = 0;
+  /// The elements that a register holds of the widest value.
+  std::int64_t tile = 0;
+};
+
+/// The plan for one use, as an attachment of a program.
+template <OutputUse use>
+struct PlanFor : Plan {
+  explicit PlanFor(const Program& program) : Plan(program, use) {}
+};
+
+/// The kernel of an opcode in lowered code. Throws if there is none.
+TileKernel find_kernel(Op op, DType operand, DType result);
+
+}  // namespace plait::detail::cpu

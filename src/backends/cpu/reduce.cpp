@@ -1,0 +1,185 @@
+// Reductions. Where they are split depends only on the shape, so results do not depend on the threads.
+
+#include "primitives/reduce.hpp"
+
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/interpreter.hpp"
+#include "backends/cpu/strided.hpp"
+#include "backends/cpu/thread_pool.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+constexpr std::int64_t least_task_work = 1 << 15;
+/// Runs shorter than this spend more time starting than computing.
+constexpr std::int64_t short_run = 16;
+/// The longest chain of additions to one accumulator.
+constexpr std::int64_t serial_terms = 128;
+/// The bytes of running totals that one task keeps in L1.
+constexpr std::int64_t accumulator_bytes = 16384;
+
+class Reduction {
+ public:
+  Reduction(const Reduce& reduce, Arrays inputs, const Array& output)
+      : reduce_(reduce),
+        plan_(reduce.prologue.program->attachment<PlanFor<OutputUse::consumed>>()),
+        inputs_(inputs),
+        loops_(reduce.loops(inputs, output, plan_.index_value >= 0)),
+        accumulator_(compute_type(output.dtype)),
+        size_(accumulator_.itemsize()) {
+    const std::int64_t width = loops_.kept.inner_size();
+    const std::int64_t run = loops_.reduced.inner_size();
+    by_columns_ = loops_.along_memory ? run < short_run && width > run : width >= std::min(run, short_run);
+    if (!by_columns_) {
+      part_length_ = 1 << 16;
+    } else if (loops_.kept.count() * size_ >= 64 * accumulator_bytes) {
+      part_length_ = serial_terms * serial_terms;
+    } else {
+      part_length_ = serial_terms * std::max<std::int64_t>(1, 512 / width);
+    }
+  }
+
+  /// How many partial results each element has.
+  std::int64_t parts() const { return ceil_div(loops_.reduced.count(), part_length_); }
+
+  /// Fills [parts, elements of the output].
+  void run(const Array& results) const {
+    if (by_columns_) {
+      reduce_columns(results);
+    } else {
+      reduce_runs(results);
+    }
+  }
+
+ private:
+  /// Calls `visit(offsets, length)` for the runs of one part of the reduced loop.
+  template <class Visit>
+  void for_each_run(std::int64_t part, const Loop::Offsets& origin, const Visit& visit) const {
+    const std::int64_t end = std::min(loops_.reduced.count(), (part + 1) * part_length_);
+    loops_.reduced.for_each_run(part * part_length_, end, origin, visit);
+  }
+
+  /// Stores `n` totals, at most a tile, from the position `offset` of the results.
+  void store(const Array& results, std::int64_t offset, const std::byte* totals, std::int64_t n,
+             TileKernel narrow) const {
+    alignas(64) std::byte narrowed[Plan::register_bytes];
+    if (narrow != nullptr) narrow(narrowed, totals, nullptr, nullptr, n);
+    const int size = results.dtype.itemsize();
+    copy_strided(results.data() + offset * size, loops_.kept.inner_stride(inputs_.size()) * size,
+                 narrow != nullptr ? narrowed : totals, size, n, size);
+  }
+
+  /// Each element folds its own tiles, then their totals.
+  void reduce_runs(const Array& results) const {
+    const Loop& reduced = loops_.reduced;
+    const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
+    const TileKernel narrow = store_kernel(results.dtype);
+    const std::int64_t elements = loops_.kept.count();
+    const std::int64_t grain = ceil_div(least_task_work, std::min(reduced.count(), part_length_) + 32);
+    parallel_ranges(parts() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+                              reduced.strides(reduced.rank() - 1), reduced.inner_size());
+      alignas(64) std::byte totals[Plan::register_bytes];
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t part = task / elements;
+        Loop::Offsets origin(reduced.operands(), 0);
+        loops_.kept.advance(origin, task % elements);
+        std::int64_t count = 0;
+        const auto collapse = [&] {
+          if (count > 1) fold(totals, totals, nullptr, nullptr, count);
+          count = 1;
+        };
+        for_each_run(part, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
+          for (std::int64_t start = 0; start < length; start += plan_.tile) {
+            if (count == plan_.tile) collapse();
+            const std::int64_t n = std::min(plan_.tile, length - start);
+            fold(totals + count++ * size_, interpreter.evaluate(offsets.data(), start, n), nullptr,
+                 nullptr, n);
+          }
+        });
+        collapse();
+        store(results, part * elements + origin[inputs_.size()], totals, 1, narrow);
+      }
+    });
+  }
+
+  /// Neighbouring elements accumulate side by side, a row of terms at a time.
+  void reduce_columns(const Array& results) const {
+    const Loop& kept = loops_.kept;
+    const int inner = kept.rank() - 1;
+    const std::int64_t width = std::min(kept.inner_size(), accumulator_bytes / size_);
+    const std::int64_t segments = ceil_div(kept.inner_size(), width);
+    const std::int64_t tasks_in_part = kept.count() / kept.inner_size() * segments;
+    const std::int64_t grain =
+        ceil_div(least_task_work, std::min(loops_.reduced.count(), part_length_) * width);
+    const TileKernel narrow = store_kernel(results.dtype);
+    parallel_ranges(parts() * tasks_in_part, grain, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner), width);
+      alignas(64) std::byte totals[accumulator_bytes];
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t part = task / tasks_in_part;
+        const std::int64_t column = task % segments * width;
+        const std::int64_t n = std::min(width, kept.inner_size() - column);
+        Loop::Offsets origin(kept.operands(), 0);
+        kept.advance(origin, task % tasks_in_part / segments * kept.inner_size() + column);
+        accumulate_rows(interpreter, part, origin, n, totals);
+        const std::int64_t first = part * kept.count() + origin[inputs_.size()];
+        for (std::int64_t i = 0; i < n; i += plan_.tile) {
+          store(results, first + i * kept.inner_stride(inputs_.size()), totals + i * size_,
+                std::min(plan_.tile, n - i), narrow);
+        }
+      }
+    });
+  }
+
+  /// Sets `totals` from one part's rows of `n` terms, which it combines in short groups first.
+  void accumulate_rows(Interpreter& interpreter, std::int64_t part, const Loop::Offsets& origin,
+                       std::int64_t n, std::byte* totals) const {
+    const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
+    alignas(64) std::byte group[accumulator_bytes];
+    std::int64_t rows = 0;
+    const auto close_group = [&] {
+      if (rows > serial_terms) combine(totals, totals, group, nullptr, n);
+    };
+    for_each_run(part, origin, [&](Loop::Offsets offsets, std::int64_t length) {
+      for (std::int64_t row = 0; row < length; ++row, ++rows) {
+        const bool opens_group = rows % serial_terms == 0;
+        if (opens_group) close_group();
+        for (std::int64_t start = 0; start < n; start += plan_.tile) {
+          const std::int64_t count = std::min(plan_.tile, n - start);
+          const void* terms = interpreter.evaluate(offsets.data(), start, count);
+          std::byte* sums = (rows < serial_terms ? totals : group) + start * size_;
+          if (opens_group) {
+            std::memcpy(sums, terms, count * size_);
+          } else {
+            combine(sums, sums, terms, nullptr, count);
+          }
+        }
+        loops_.reduced.step(offsets, loops_.reduced.rank() - 1, 1);
+      }
+    });
+    close_group();
+  }
+
+  const Reduce& reduce_;
+  const Plan& plan_;
+  Arrays inputs_;
+  Reduce::Loops loops_;
+  DType accumulator_;
+  std::int64_t size_;
+  bool by_columns_;
+  std::int64_t part_length_;
+};
+
+}  // namespace
+
+void CpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& output) {
+  const Reduction reduction(reduce, inputs, output);
+  if (reduction.parts() == 1) return reduction.run(output);
+  const Array partials = Array::allocate(*this, {reduction.parts(), output.count()},
+                                         compute_type(output.dtype), reduce.function());
+  reduction.run(partials);
+  reduce.combine_partials(*this, partials, output);
+}
+
+}  // namespace plait::detail::cpu

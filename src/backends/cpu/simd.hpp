@@ -1,0 +1,66 @@
+#pragma once
+
+// The inner loops, which the `simd_*.cpp` files compile once for each instruction set. Each function
+// here returns the loops for the best one that the processor has.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "primitives/opcodes.hpp"
+
+namespace plait::detail::cpu {
+
+/// The name of the instruction set in use.
+const char* simd_level();
+
+/// Computes `n` contiguous results from up to three contiguous operands. `out` may be an operand of
+/// the same element size.
+using TileKernel = void (*)(void* out, const void* a, const void* b, const void* c, std::size_t n);
+
+/// An exact opcode of lowered code whose last operand is of type `operand`, or null if it is none.
+TileKernel arithmetic_kernel(Op op, DType operand);
+/// An elementary function of lowered code, or null if it is none.
+TileKernel math_kernel(Op op, DType dtype);
+
+/// Between two different compute types.
+TileKernel convert_kernel(DType from, DType to);
+/// From a real storage type to its compute type, or null if that is the same.
+TileKernel load_kernel(DType storage);
+/// From the compute type to a real storage type, or null if that is the same.
+TileKernel store_kernel(DType storage);
+/// Copies `n` bytes past the caches. The thread must call `hwy::FlushStream` afterwards.
+TileKernel streaming_copy_kernel();
+
+/// Combines `n` > 0 elements into one, with `add`, `multiply`, `minimum` or `maximum`.
+TileKernel fold_kernel(Op op, DType dtype);
+
+/// A strided matrix; the steps count elements.
+struct Matrix {
+  std::byte* data;
+  std::int64_t row_step;
+  std::int64_t column_step;
+};
+
+/// The loops of a matrix product for one storage type. Their results have its compute type.
+struct ProductKernels {
+  /// The rows and columns that one pass of the micro-kernel covers.
+  std::int64_t panel_rows;
+  std::int64_t panel_columns;
+  /// The width of the block of `b` that stays in the L2 cache.
+  std::int64_t block_columns;
+
+  /// Sets c [m, n], whose rows are contiguous, to a [m, k] times b [k, n], with n at most
+  /// `block_columns`. `scratch` is aligned and holds `scratch_elements` of the compute type.
+  void (*multiply_block)(Matrix a, Matrix b, Matrix c, std::int64_t m, std::int64_t n,
+                         std::int64_t k, void* scratch);
+  std::int64_t scratch_elements;
+
+  /// As `multiply_block` for a few rows and any n, reading b once and in place. `a` has the compute
+  /// type and contiguous rows, and one of b's steps is 1.
+  void (*multiply_few_rows)(Matrix a, Matrix b, Matrix c, std::int64_t m, std::int64_t n,
+                            std::int64_t k);
+};
+
+ProductKernels product_kernels(DType storage);
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,199 @@
+// The exact opcodes, and folds of them.
+
+#include <algorithm>
+#include <array>
+
+#include "core/dtype.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd_arithmetic.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/simd_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Op op, class V>
+HWY_INLINE V combine(V a, V b) {
+  if constexpr (op == Op::add) {
+    return a + b;
+  } else if constexpr (op == Op::multiply) {
+    return hn::Mul(a, b);
+  } else {
+    const V extreme = op == Op::minimum ? hn::Min(a, b) : hn::Max(a, b);
+    if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+      return hn::IfThenElse(hn::IsEitherNaN(a, b), a + b, extreme);
+    } else {
+      return extreme;
+    }
+  }
+}
+
+/// Calls `use(std::integral_constant<Op, op>())` for an opcode that `combine` knows.
+template <class Use>
+TileKernel visit_combining(Op op, const Use& use) {
+  switch (op) {
+    case Op::add:
+      return use(std::integral_constant<Op, Op::add>());
+    case Op::multiply:
+      return use(std::integral_constant<Op, Op::multiply>());
+    case Op::minimum:
+      return use(std::integral_constant<Op, Op::minimum>());
+    case Op::maximum:
+      return use(std::integral_constant<Op, Op::maximum>());
+    default:
+      return nullptr;
+  }
+}
+
+template <class T, Op op>
+void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  const Tag<T> d;
+  constexpr std::size_t width = lanes<T>;
+  const auto* x = static_cast<const T*>(a);
+  const Vec<T> identity = splat<T>(op == Op::add ? T{0} : op == Op::multiply ? T{1} : x[0]);
+  // Four chains hide the latency of each step.
+  Vec<T> chains[4] = {identity, identity, identity, identity};
+  std::size_t i = 0;
+  for (; i + 4 * width <= n; i += 4 * width) {
+    for (std::size_t j = 0; j < 4; ++j) chains[j] = combine<op>(chains[j], hn::LoadU(d, x + i + j * width));
+  }
+  for (; i < n; i += width) chains[0] = combine<op>(chains[0], hn::LoadNOr(identity, d, x + i, n - i));
+  Vec<T> total = combine<op>(combine<op>(chains[0], chains[1]), combine<op>(chains[2], chains[3]));
+  HWY_UNROLL(4)
+  for (std::size_t half = width / 2; half > 0; half /= 2) {
+    total = combine<op>(total, hn::SlideDownLanes(d, total, half));
+  }
+  *static_cast<T*>(out) = hn::GetLane(total);
+}
+
+template <class T>
+void select(void* out, const void* a, const void* b, const void* c, std::size_t n) {
+  const Tag<T> d;
+  for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    const auto flags =
+        load_lanes(hn::Rebind<std::uint32_t, Tag<T>>(), static_cast<const std::uint32_t*>(a) + i, count);
+    Vec<T> condition;
+    if constexpr (sizeof(T) == 8) {
+      condition = hn::PromoteTo(d, flags);
+    } else {
+      condition = flags;
+    }
+    store_lanes(hn::IfThenElse(condition == hn::Zero(d), load_lanes(d, static_cast<const T*>(c) + i, count),
+                               load_lanes(d, static_cast<const T*>(b) + i, count)),
+                d, static_cast<T*>(out) + i, count);
+  });
+}
+
+/// Wraps on overflow. A negative power truncates towards zero.
+template <class T>
+T integer_power(T base, T exponent) {
+  using Unsigned = std::make_unsigned_t<T>;
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+  }
+  Unsigned result = 1;
+  auto square = static_cast<Unsigned>(base);
+  for (auto bits = static_cast<Unsigned>(exponent); bits != 0; bits >>= 1, square *= square) {
+    if ((bits & 1) != 0) result *= square;
+  }
+  return static_cast<T>(result);
+}
+
+// clang-format off
+template <class T>
+TileKernel float_kernel(Op op) {
+  using V = Vec<T>;
+  switch (op) {
+    case Op::divide:   return vectorized<T>([](V a, V b) PLAIT_LANES { return a / b; });
+    case Op::mul_add:  return vectorized<T>([](V a, V b, V c) PLAIT_LANES { return hn::MulAdd(a, b, c); });
+    case Op::negative: return vectorized<T>([](V a) PLAIT_LANES { return hn::Neg(a); });
+    case Op::abs:      return vectorized<T>([](V a) PLAIT_LANES { return hn::Abs(a); });
+    case Op::floor:    return vectorized<T>([](V a) PLAIT_LANES { return hn::Floor(a); });
+    case Op::ceil:     return vectorized<T>([](V a) PLAIT_LANES { return hn::Ceil(a); });
+    case Op::trunc:    return vectorized<T>([](V a) PLAIT_LANES { return hn::Trunc(a); });
+    case Op::round:    return vectorized<T>([](V a) PLAIT_LANES { return hn::Round(a); });
+    case Op::copysign: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::CopySign(a, b); });
+    case Op::sqrt:     return vectorized<T>([](V a) PLAIT_LANES { return hn::Sqrt(a); });
+    case Op::rsqrt:    return vectorized<T>([](V a) PLAIT_LANES { return splat(T{1}) / hn::Sqrt(a); });
+    default:           return nullptr;
+  }
+}
+
+template <class T>
+TileKernel integer_kernel(Op op) {
+  using V = Vec<T>;
+  switch (op) {
+    case Op::negative:        return vectorized<T>([](V a) PLAIT_LANES { return splat(T{0}) - a; });
+    case Op::bit_and:         return vectorized<T>([](V a, V b) PLAIT_LANES { return a & b; });
+    case Op::bit_or:          return vectorized<T>([](V a, V b) PLAIT_LANES { return a | b; });
+    case Op::bit_xor:         return vectorized<T>([](V a, V b) PLAIT_LANES { return a ^ b; });
+    case Op::raw_left_shift:  return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shl(a, b); });
+    case Op::raw_right_shift: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shr(a, b); });
+    case Op::multiply_high:   return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::MulHigh(a, b); });
+    case Op::quotient:        return scalarized<T>([](T a, T b) { return a / b; });
+    case Op::pow:             return scalarized<T>([](T a, T b) { return integer_power(a, b); });
+    default:                  return nullptr;
+  }
+}
+
+template <class T>
+TileKernel typed_kernel(Op op) {
+  using V = Vec<T>;
+  using Flag = std::uint32_t;
+  switch (op) {
+    case Op::where:      return select<hwy::MakeUnsigned<T>>;
+    case Op::subtract:   return vectorized<T>([](V a, V b) PLAIT_LANES { return a - b; });
+    case Op::equal:      return scalarized<T>([](T a, T b) { return Flag{a == b}; });
+    case Op::not_equal:  return scalarized<T>([](T a, T b) { return Flag{a != b}; });
+    case Op::less:       return scalarized<T>([](T a, T b) { return Flag{a < b}; });
+    case Op::less_equal: return scalarized<T>([](T a, T b) { return Flag{a <= b}; });
+    default:             break;
+  }
+  const TileKernel combining = visit_combining(op, []<Op known>(std::integral_constant<Op, known>) {
+    return vectorized<T>([](V a, V b) PLAIT_LANES { return combine<known>(a, b); });
+  });
+  if (combining != nullptr) return combining;
+  if constexpr (std::is_floating_point_v<T>) {
+    return float_kernel<T>(op);
+  } else {
+    return integer_kernel<T>(op);
+  }
+}
+// clang-format on
+
+}  // namespace
+
+TileKernel find_arithmetic(Op op, DType operand) {
+  return visit_compute_type(operand, [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
+}
+
+TileKernel find_fold(Op op, DType dtype) {
+  return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
+    return visit_combining(
+        op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel { return fold<T, known>; });
+  });
+}
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(find_arithmetic);
+HWY_EXPORT(find_fold);
+HWY_EXPORT(target_name);
+
+TileKernel arithmetic_kernel(Op op, DType operand) {
+  return HWY_DYNAMIC_DISPATCH(find_arithmetic)(op, operand);
+}
+TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }
+const char* simd_level() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+}  // namespace plait::detail::cpu
+#endif

@@ -1,0 +1,115 @@
+// Conversions between storage and compute types.
+
+#include <cstring>
+#include <limits>
+
+#include "core/dtype.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd_convert.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/simd_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class To, class From>
+HWY_INLINE To convert_number(From x) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    if (x >= static_cast<From>(Limits::max())) return Limits::max();
+    if (x <= static_cast<From>(Limits::min())) return Limits::min();
+  }
+  return static_cast<To>(x);
+}
+
+template <class To, class From>
+TileKernel converter() {
+  return scalarized<From>([](From x) { return convert_number<To>(x); });
+}
+
+template <class Narrow>
+void load_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_lanes(load_floats(static_cast<const Narrow*>(a) + i, count), Tag<float>(),
+                static_cast<float*>(out) + i, count);
+  });
+}
+
+template <class Narrow>
+void store_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_floats(load_floats(static_cast<const float*>(a) + i, count),
+                 static_cast<Narrow*>(out) + i, count);
+  });
+}
+
+void stream_bytes(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  const Tag<std::uint8_t> d;
+  constexpr std::size_t width = lanes<std::uint8_t>;
+  auto* to = static_cast<std::uint8_t*>(out);
+  const auto* from = static_cast<const std::uint8_t*>(a);
+  std::size_t i = std::min(n, -reinterpret_cast<std::uintptr_t>(to) % width);
+  if (i > 0) std::memcpy(to, from, i);
+  for (; i + width <= n; i += width) hn::Stream(hn::LoadU(d, from + i), d, to + i);
+  if (i < n) std::memcpy(to + i, from + i, n - i);
+}
+
+}  // namespace
+
+TileKernel find_convert(DType from, DType to) {
+  return visit_compute_type(from, [&]<class From>(std::type_identity<From>) {
+    return visit_compute_type(to, []<class To>(std::type_identity<To>) { return converter<To, From>(); });
+  });
+}
+
+TileKernel find_load(DType storage) {
+  return visit_dtype(storage, []<class T>(std::type_identity<T>) -> TileKernel {
+    if constexpr (sizeof(T) >= 4) {
+      return nullptr;
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return scalarized<std::uint8_t>([](std::uint8_t byte) { return std::uint32_t{byte != 0}; });
+    } else if constexpr (std::is_integral_v<T>) {
+      return converter<std::int32_t, T>();
+    } else {
+      return load_narrow<T>;
+    }
+  });
+}
+
+TileKernel find_store(DType storage) {
+  return visit_dtype(storage, []<class T>(std::type_identity<T>) -> TileKernel {
+    if constexpr (sizeof(T) >= 4) {
+      return nullptr;
+    } else if constexpr (std::is_integral_v<T>) {
+      return converter<hwy::UnsignedFromSize<sizeof(T)>, std::uint32_t>();
+    } else {
+      return store_narrow<T>;
+    }
+  });
+}
+
+TileKernel find_streaming_copy() { return stream_bytes; }
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(find_convert);
+HWY_EXPORT(find_load);
+HWY_EXPORT(find_store);
+HWY_EXPORT(find_streaming_copy);
+
+TileKernel convert_kernel(DType from, DType to) {
+  return HWY_DYNAMIC_DISPATCH(find_convert)(from, to);
+}
+TileKernel load_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_load)(storage); }
+TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
+TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }
+
+}  // namespace plait::detail::cpu
+#endif

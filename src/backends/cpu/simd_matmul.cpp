@@ -1,0 +1,311 @@
+// Matrix products: packers that convert, a register-tiled micro-kernel, and a path for a few rows.
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+
+#include "core/dtype.hpp"
+#include "core/shape.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd_matmul.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/simd_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using std::int64_t;
+
+constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
+// The accumulators, one row of b and one element of a fill the registers.
+constexpr int panel_rows = 6;
+constexpr int panel_vectors = has_32_registers ? 4 : 2;
+// Half the L2 cache of the processors that have each kind of vector.
+constexpr int64_t block_bytes = HWY_MAX_BYTES >= 64 ? 512 * 1024 : 256 * 1024;
+
+template <class S>
+using Compute = std::conditional_t<std::is_same_v<S, double>, double, float>;
+
+template <class T>
+struct Blocking {
+  static constexpr int64_t panel_columns = panel_vectors * lanes<T>;
+  static constexpr int64_t depth = 2048 / sizeof(T);
+  static constexpr int64_t columns = block_bytes / 2048;
+  /// Rows of a are packed in strips of whole vectors and whole panels.
+  static constexpr int64_t strip_rows = 48;
+  /// Not a power of two, so that a panel's rows fall in different cache sets.
+  static constexpr int64_t strip_step = depth + 64 / sizeof(T);
+};
+
+template <class S>
+struct Typed {
+  explicit Typed(Matrix matrix)
+      : data(reinterpret_cast<S*>(matrix.data)),
+        row_step(matrix.row_step),
+        column_step(matrix.column_step) {}
+
+  S* at(int64_t row, int64_t column) const { return data + row * row_step + column * column_step; }
+  Typed from(int64_t row, int64_t column) const {
+    return Typed({reinterpret_cast<std::byte*>(at(row, column)), row_step, column_step});
+  }
+
+  S* data;
+  int64_t row_step;
+  int64_t column_step;
+};
+
+/// Each round of interleaving moves one bit of the lane number into the vector number.
+template <class T>
+HWY_INLINE void transpose_square(Vec<T> (&rows)[lanes<T>]) {
+  constexpr int width = lanes<T>;
+  HWY_UNROLL(4)
+  for (int round = 1; round < width; round *= 2) {
+    Vec<T> mixed[width];
+    HWY_UNROLL(8)
+    for (std::ptrdiff_t i = 0; i < width / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(Tag<T>(), rows[i], rows[i + width / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(Tag<T>(), rows[i], rows[i + width / 2]);
+    }
+    HWY_UNROLL(16)
+    for (int i = 0; i < width; ++i) rows[i] = mixed[i];
+  }
+}
+
+/// Converts a matrix into aligned rows `step` apart. It may write up to a vector past the last row
+/// and column, with zeros or copies of the edge.
+template <class S, class T = Compute<S>>
+void pack(Typed<S> source, int64_t rows, int64_t columns, T* packed, int64_t step) {
+  const Tag<T> d;
+  constexpr int64_t width = lanes<T>;
+  if (source.column_step == 1) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for_each_vector<T>(columns, [&](std::size_t j, std::size_t count) PLAIT_LANES {
+        hn::Store(load_floats(source.at(i, 0) + j, count), d, packed + i * step + j);
+      });
+    }
+  } else if (source.row_step == 1) {
+    for (int64_t j = 0; j < columns; j += width) {
+      for_each_vector<T>(rows, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+        Vec<T> square[width];
+        HWY_UNROLL(16)
+        for (int64_t v = 0; v < width; ++v) {
+          square[v] = load_floats(source.at(0, std::min(j + v, columns - 1)) + i, count);
+        }
+        transpose_square<T>(square);
+        HWY_UNROLL(16)
+        for (int64_t v = 0; v < width; ++v) hn::Store(square[v], d, packed + (i + v) * step + j);
+      });
+    }
+  } else {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; j += width) {
+        S gathered[width];
+        for (int64_t v = 0; v < width; ++v) gathered[v] = *source.at(i, std::min(j + v, columns - 1));
+        hn::Store(load_floats(gathered, width), d, packed + i * step + j);
+      }
+    }
+  }
+}
+
+/// One panel of the product: c = a times packed b, or c plus that.
+template <class T>
+struct Panel {
+  const T* a;
+  int64_t a_step;
+  const T* b;
+  T* c;
+  int64_t c_step;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  bool adds;
+};
+
+template <class T, int Vectors = panel_vectors>
+HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
+  const Tag<T> d;
+  constexpr int64_t width = lanes<T>;
+  if constexpr (Vectors > 1) {
+    if (panel.columns <= (Vectors - 1) * width) return multiply_panel<T, Vectors - 1>(panel);
+  }
+  // Rows past the edge repeat the last one, and are not stored.
+  const T* a_rows[panel_rows];
+  Vec<T> sums[panel_rows][Vectors];
+  HWY_UNROLL(8)
+  for (int64_t i = 0; i < panel_rows; ++i) {
+    const int64_t row = std::min(i, panel.rows - 1);
+    a_rows[i] = panel.a + row * panel.a_step;
+    HWY_UNROLL(4)
+    for (int64_t v = 0; v < Vectors; ++v) {
+      sums[i][v] = hn::Zero(d);
+      hwy::Prefetch(panel.c + row * panel.c_step + v * width);
+    }
+  }
+
+  const T* b = panel.b;
+  HWY_UNROLL(2)
+  for (int64_t p = 0; p < panel.depth; ++p, b += Blocking<T>::panel_columns) {
+    Vec<T> b_row[Vectors];
+    HWY_UNROLL(4)
+    for (int64_t v = 0; v < Vectors; ++v) b_row[v] = hn::Load(d, b + v * width);
+    HWY_UNROLL(8)
+    for (int64_t i = 0; i < panel_rows; ++i) {
+      const Vec<T> factor = hn::Set(d, a_rows[i][p]);
+      HWY_UNROLL(4)
+      for (int64_t v = 0; v < Vectors; ++v) sums[i][v] = hn::MulAdd(factor, b_row[v], sums[i][v]);
+    }
+  }
+
+  const Panel<T> to = panel;  // A copy, which the stores below cannot alias.
+  HWY_UNROLL(8)
+  for (int64_t i = 0; i < panel_rows; ++i) {
+    if (i >= to.rows) break;
+    HWY_UNROLL(4)
+    for (int64_t v = 0; v < Vectors; ++v) {
+      T* c = to.c + i * to.c_step + v * width;
+      const std::size_t count = v + 1 < Vectors ? width : to.columns - v * width;
+      store_lanes(to.adds ? sums[i][v] + load_lanes(d, c, count) : sums[i][v], d, c, count);
+    }
+  }
+}
+
+/// A block of b is packed into L2. Each strip of a then stays in L1 while it meets all of the block.
+template <class S, class T = Compute<S>>
+void multiply_block(Matrix a_matrix, Matrix b_matrix, Matrix c_matrix, int64_t m, int64_t n,
+                    int64_t k, void* scratch) {
+  using Block = Blocking<T>;
+  const Typed<S> a(a_matrix);
+  const Typed<S> b(b_matrix);
+  const Typed<T> c(c_matrix);
+  T* packed_b = static_cast<T*>(scratch);
+  T* packed_a = packed_b + Block::depth * Block::columns;
+  const bool reads_a_in_place = std::is_same_v<S, T> && a.column_step == 1;
+  // Even slices, so that no pass over c is for a sliver.
+  const int64_t slice = round_up(ceil_div(k, ceil_div(k, Block::depth)), lanes<T>);
+
+  for (int64_t p = 0; p < k; p += slice) {
+    const int64_t depth = std::min(slice, k - p);
+    for (int64_t j = 0; j < n; j += Block::panel_columns) {
+      pack(b.from(p, j), depth, std::min(Block::panel_columns, n - j), packed_b + j * slice,
+           Block::panel_columns);
+    }
+    for (int64_t i = 0; i < m; i += panel_rows) {
+      Panel<T> panel{};
+      if (reads_a_in_place) {
+        panel.a = reinterpret_cast<const T*>(a.at(i, p));
+        panel.a_step = a.row_step;
+      } else {
+        const int64_t in_strip = i % Block::strip_rows;
+        if (in_strip == 0) {
+          pack(a.from(i, p), std::min(Block::strip_rows, m - i), depth, packed_a, Block::strip_step);
+        }
+        panel.a = packed_a + in_strip * Block::strip_step;
+        panel.a_step = Block::strip_step;
+      }
+      panel.c_step = c.row_step;
+      panel.rows = std::min<int64_t>(panel_rows, m - i);
+      panel.depth = depth;
+      panel.adds = p > 0;
+      for (int64_t j = 0; j < n; j += Block::panel_columns) {
+        panel.b = packed_b + j * slice;
+        panel.c = c.at(i, j);
+        panel.columns = std::min(Block::panel_columns, n - j);
+        multiply_panel(panel);
+      }
+    }
+  }
+}
+
+/// Memory answers faster when several streams are read at once.
+constexpr int64_t streams = 8;
+
+/// Dot products with b's contiguous columns.
+template <class S, class T>
+void multiply_by_columns(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t n, int64_t k) {
+  const Tag<T> d;
+  constexpr int64_t slice = 4096;  // Keeps each lane's running sum short.
+  for (int64_t j = 0; j < n; j += streams) {
+    const S* columns[streams];
+    for (int64_t s = 0; s < streams; ++s) columns[s] = b.at(0, std::min(j + s, n - 1));
+    for (int64_t i = 0; i < m; ++i) {
+      double totals[streams] = {};
+      for (int64_t start = 0; start < k; start += slice) {
+        Vec<T> sums[streams];
+        for (Vec<T>& sum : sums) sum = hn::Zero(d);
+        for_each_vector<T>(std::min(slice, k - start), [&](std::size_t p, std::size_t count) PLAIT_LANES {
+          const Vec<T> x = load_floats(a.at(i, 0) + start + p, count);
+          HWY_UNROLL(8)
+          for (int64_t s = 0; s < streams; ++s) {
+            sums[s] = hn::MulAdd(x, load_floats(columns[s] + start + p, count), sums[s]);
+          }
+        });
+        HWY_UNROLL(8)
+        for (int64_t s = 0; s < streams; ++s) totals[s] += hn::ReduceSum(d, sums[s]);
+      }
+      for (int64_t s = 0; s < std::min(streams, n - j); ++s) *c.at(i, j + s) = static_cast<T>(totals[s]);
+    }
+  }
+}
+
+/// Sums of multiples of b's contiguous rows.
+template <class S, class T>
+void multiply_by_rows(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t n, int64_t k) {
+  const Tag<T> d;
+  const auto add_rows = [&]<int64_t Rows>(int64_t p) PLAIT_LANES {
+    for (int64_t i = 0; i < m; ++i) {
+      Vec<T> factors[Rows];
+      for (int64_t s = 0; s < Rows; ++s) factors[s] = hn::Set(d, *a.at(i, p + s));
+      const S* rows = b.at(p, 0);
+      T* totals = c.at(i, 0);
+      for_each_vector<T>(n, [&](std::size_t j, std::size_t count) PLAIT_LANES {
+        Vec<T> sum = hn::Zero(d);
+        HWY_UNROLL(8)
+        for (int64_t s = 0; s < Rows; ++s) {
+          sum = hn::MulAdd(factors[s], load_floats(rows + s * b.row_step + j, count), sum);
+        }
+        store_lanes(p > 0 ? sum + load_lanes(d, totals + j, count) : sum, d, totals + j, count);
+      });
+    }
+  };
+  int64_t p = 0;
+  for (; p + streams <= k; p += streams) add_rows.template operator()<streams>(p);
+  for (; p < k; ++p) add_rows.template operator()<1>(p);
+}
+
+template <class S, class T = Compute<S>>
+void multiply_few_rows(Matrix a, Matrix b, Matrix c, int64_t m, int64_t n, int64_t k) {
+  const auto multiply = b.row_step == 1 ? multiply_by_columns<S, T> : multiply_by_rows<S, T>;
+  multiply(Typed<T>(a), Typed<S>(b), Typed<T>(c), m, n, k);
+}
+
+}  // namespace
+
+ProductKernels find_products(DType storage) {
+  return visit_among<float, double, Float16, BFloat16>(storage, []<class S>(std::type_identity<S>) {
+    using Block = Blocking<Compute<S>>;
+    return ProductKernels{
+        .panel_rows = panel_rows,
+        .panel_columns = Block::panel_columns,
+        .block_columns = Block::columns,
+        .multiply_block = multiply_block<S>,
+        .scratch_elements = Block::depth * Block::columns + Block::strip_rows * Block::strip_step,
+        .multiply_few_rows = multiply_few_rows<S>,
+    };
+  });
+}
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(find_products);
+
+ProductKernels product_kernels(DType storage) { return HWY_DYNAMIC_DISPATCH(find_products)(storage); }
+
+}  // namespace plait::detail::cpu
+#endif

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+namespace plait::detail::cpu {
+
+/// Calls `visitor(std::type_identity<T>())` with a type of 1, 2, 4, 8 or 16 bytes.
+template <class Visitor>
+void visit_size(int size, const Visitor& visitor) {
+  switch (size) {
+    case 1:
+      return visitor(std::type_identity<std::uint8_t>());
+    case 2:
+      return visitor(std::type_identity<std::uint16_t>());
+    case 4:
+      return visitor(std::type_identity<std::uint32_t>());
+    case 8:
+      return visitor(std::type_identity<std::uint64_t>());
+    default:
+      return visitor(std::type_identity<std::array<std::uint64_t, 2>>());
+  }
+}
+
+/// Copies `n` elements of `size` bytes. The steps count bytes.
+inline void copy_strided(std::byte* to, std::int64_t to_step, const std::byte* from,
+                         std::int64_t from_step, std::int64_t n, int size) {
+  if (to_step == size && from_step == size) {
+    std::memmove(to, from, n * size);
+    return;
+  }
+  visit_size(size, [=]<class T>(std::type_identity<T>) {
+#pragma GCC unroll 4
+    for (std::int64_t i = 0; i < n; ++i) std::memcpy(to + i * to_step, from + i * from_step, sizeof(T));
+  });
+}
+
+}  // namespace plait::detail::cpu

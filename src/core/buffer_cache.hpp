@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "plait/runtime.hpp"
+
+namespace plait::detail {
+
+class Runtime;
+
+/// The allocator of every device. It keeps freed buffers by size class, since fresh memory costs
+/// page faults on a CPU and a synchronization on a GPU. A buffer is reused only on the stream that
+/// it was allocated for, where new work is ordered after the old.
+class BufferCache {
+ public:
+  struct Bin {
+    std::size_t bytes = 0;
+    void* stream = nullptr;
+    std::vector<void*> free;
+  };
+  struct Buffer {
+    void* memory = nullptr;
+    Bin* bin = nullptr;
+  };
+
+  explicit BufferCache(Runtime& runtime) : runtime_(runtime) {}
+
+  /// Throws `MemoryError`, naming `function`, if there is no room even with the cache emptied.
+  Buffer acquire(std::size_t bytes, void* stream, const char* function);
+  void release(Buffer buffer) noexcept;
+  /// Returns the free buffers to the system.
+  void clear();
+
+  MemoryStats stats() const;
+  void reset_stats();
+
+ private:
+  using Key = std::pair<std::size_t, void*>;
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const {
+      return key.first ^ reinterpret_cast<std::uintptr_t>(key.second);
+    }
+  };
+
+  void* allocate_fresh(std::size_t bytes, const char* function);
+  void clear_locked();
+
+  Runtime& runtime_;
+  mutable std::mutex mutex_;
+  std::unordered_map<Key, Bin, KeyHash> bins_;
+  MemoryStats stats_;
+  std::int64_t high_water_ = 0;
+};
+
+}  // namespace plait::detail

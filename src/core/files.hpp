@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+namespace plait::detail {
+
+/// An open file. Failures of the system throw `OSError`, naming `function` and the path.
+class File {
+ public:
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ protected:
+  File(std::filesystem::path path, const char* function);
+  ~File();
+  [[noreturn]] void fail_with_errno(const char* action) const;
+
+  std::filesystem::path path_;
+  const char* function_;
+  int descriptor_ = -1;
+};
+
+class InputFile : public File {
+ public:
+  InputFile(const std::filesystem::path& path, const char* function);
+
+  std::uint64_t size() const { return size_; }
+  /// Fills `bytes` from `position`. Throws `ValueError` if the file ends first.
+  void read(std::uint64_t position, std::span<std::byte> bytes) const;
+  std::string read_text(std::uint64_t position, std::uint64_t length) const;
+
+ private:
+  std::uint64_t size_ = 0;
+};
+
+/// Writes beside its path, and takes that name only on `commit`: readers see the old file or the
+/// whole new one.
+class AtomicOutputFile : public File {
+ public:
+  AtomicOutputFile(const std::filesystem::path& path, const char* function);
+  ~AtomicOutputFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view characters) { write(std::as_bytes(std::span(characters))); }
+  /// `durable` also waits until the disk has the data.
+  void commit(bool durable);
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+};
+
+}  // namespace plait::detail

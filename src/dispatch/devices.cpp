@@ -1,0 +1,67 @@
+// The list of back ends: the one place above them that knows their names.
+
+#include <array>
+#include <charconv>
+#include <iomanip>
+
+#include "backends/cpu/entry.hpp"
+#include "backends/cuda/entry.hpp"
+#include "primitives/backend.hpp"
+
+namespace plait {
+namespace {
+
+struct Family {
+  std::string_view type;
+  /// The devices, or why there are none. The first call looks for them.
+  const detail::Discovery& (*discover)();
+};
+
+constexpr std::array families{
+    Family{"cpu", detail::cpu::discover},
+    Family{"cuda", detail::cuda::discover},
+};
+
+detail::Backend& find_backend(std::string_view name) {
+  const std::string_view type = name.substr(0, name.find(':'));
+  const auto family = std::ranges::find(families, type, &Family::type);
+  bool is_valid = family != families.end();
+  std::size_t index = 0;
+  if (type.size() < name.size()) {
+    const char* end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + type.size() + 1, end, index);
+    is_valid = is_valid && parsed.ec == std::errc() && parsed.ptr == end;
+  }
+  if (!is_valid) {
+    detail::fail<ValueError>("Device", "unknown device ", std::quoted(name),
+                             R"(; names look like "cpu", "cuda" and "cuda:1")");
+  }
+  const detail::Discovery& found = family->discover();
+  if (index < found.backends.size()) return *found.backends[index];
+  detail::fail<ValueError>("Device", std::quoted(name), " is unavailable: ",
+                           found.backends.empty()
+                               ? found.why_none
+                               : detail::text("the last is ", found.backends.back()->device()));
+}
+
+}  // namespace
+
+Device::Device() : runtime_(detail::cpu::discover().backends.front()) {}
+Device::Device(std::string_view name) : runtime_(&find_backend(name)) {}
+
+std::vector<Device> devices() {
+  std::vector<Device> present;
+  for (const Family& family : families) {
+    for (detail::Backend* backend : family.discover().backends) present.push_back(backend->device());
+  }
+  return present;
+}
+
+void set_num_threads(int count) {
+  if (count < 1) detail::fail<ValueError>("set_num_threads", count, " is less than 1");
+  detail::cpu::set_thread_count(count);
+}
+
+int get_num_threads() { return detail::cpu::thread_count(); }
+
+}  // namespace plait

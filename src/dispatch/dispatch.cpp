@@ -1,0 +1,130 @@
+#include "dispatch/dispatch.hpp"
+
+#include <cstdlib>
+#include <list>
+
+#include "dispatch/trace.hpp"
+#include "primitives/backend.hpp"
+#include "primitives/movement.hpp"
+
+namespace plait::detail {
+namespace {
+
+using ArrayList = SmallVector<const Array*, 8>;
+
+// Tests set this, so that an element that a kernel fails to write shows as NaN or -1.
+const bool poisons_new_memory = std::getenv("PLAIT_POISON") != nullptr;
+
+/// Gives a row-major array its storage.
+void provide_storage(Array& array, Runtime& runtime, const char* function) {
+  check_shape(array.shape, function);
+  array.set_row_major_strides();
+  if (Trace::current() != nullptr) {
+    array.storage = std::make_shared<Storage>(runtime);
+    return;
+  }
+  array.storage = std::make_shared<Storage>(runtime, array.byte_count(), function);
+  if (poisons_new_memory) [[unlikely]] {
+    upload(std::vector<std::uint8_t>(array.byte_count(), 0xFF).data(), array);
+  }
+}
+
+/// Checks that `array` can take part in work on the same device as `first`.
+void check_operand(const Array& array, const Array& first, const char* function) {
+  if (&array.runtime() != &first.runtime()) {
+    fail<ValueError>(function, "the tensors are on different devices, ", first.runtime().device(),
+                     " and ", array.runtime().device(), "; move one with to_device");
+  }
+  if (array.storage->is_placeholder() && Trace::current() == nullptr) {
+    fail<ValueError>(function, "a tensor that was made while tracing has no value outside it");
+  }
+}
+
+ArrayList checked_arrays(const Inputs& inputs, const char* function) {
+  ArrayList arrays;
+  for (const Tensor* input : inputs) {
+    arrays.push_back(&array_of(*input));
+    check_operand(*arrays.back(), *arrays.front(), function);
+  }
+  return arrays;
+}
+
+void run(const Primitive& primitive, Arrays inputs, Arrays outputs) {
+  if (std::ranges::any_of(outputs, [](const Array* output) { return output->count() > 0; })) {
+    primitive.run(static_cast<Backend&>(outputs[0]->runtime()), inputs, outputs);
+  }
+}
+
+}  // namespace
+
+void dispatch(const Primitive& primitive, const Rules& rules, const Inputs& inputs,
+              std::span<Tensor> outputs) {
+  const ArrayList operands = checked_arrays(inputs, primitive.function());
+  const std::optional<Device> target = primitive.target_device();
+  Runtime& runtime = target || inputs.empty() ? Runtime::of(target.value_or(Device()))
+                                              : operands.front()->runtime();
+  ArrayList results;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    auto impl = std::make_shared<TensorImpl>();
+    primitive.infer(operands, i, impl->array);
+    provide_storage(impl->array, runtime, primitive.function());
+    results.push_back(&impl->array);
+    outputs[i] = TensorAccess::wrap(std::move(impl));
+  }
+
+  if (Trace* trace = Trace::current()) {
+    trace->add(primitive, inputs, outputs, false);
+  } else {
+    run(primitive, operands, results);
+  }
+  if (is_tracked(inputs)) record(primitive, rules, inputs, outputs);
+}
+
+void dispatch_into(const Primitive& primitive, const Inputs& inputs,
+                   std::span<const Tensor> destinations) {
+  const char* function = primitive.function();
+  ArrayList operands = checked_arrays(inputs, function);
+  const ArrayList results = checked_arrays(inputs_of(destinations), function);
+  if (!operands.empty()) check_operand(*operands.front(), *results.front(), function);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Array& result = *results[i];
+    Array expected;
+    primitive.infer(operands, i, expected);
+    if (expected.shape != result.shape || expected.dtype != result.dtype) {
+      fail<ValueError>(function, "cannot write ", expected.dtype, ' ', expected.shape,
+                       " values to a ", result.dtype, ' ', result.shape, " tensor");
+    }
+    if (result.may_overlap_itself()) {
+      fail<ValueError>(function, "cannot write to a view that repeats elements, such as a ",
+                       "broadcast: its shape is ", result.shape, " and its strides ",
+                       result.strides);
+    }
+  }
+  for (const Array* result : results) result->storage->note_write();
+  if (Trace* trace = Trace::current()) return trace->add(primitive, inputs, destinations, true);
+
+  std::list<Array> copies;
+  for (const Array*& operand : operands) {
+    const auto is_clobbered_by = [&](const Array* result) {
+      return may_overlap(*operand, *result) && !same_elements(*operand, *result);
+    };
+    if (std::ranges::none_of(results, is_clobbered_by)) continue;
+    auto& backend = static_cast<Backend&>(operand->runtime());
+    operand = &copies.emplace_back(backend.copy_as(*operand, operand->dtype, function));
+  }
+  run(primitive, operands, results);
+}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device, const char* function) {
+  Array array{{shape, {}}, dtype, nullptr};
+  provide_storage(array, Runtime::of(device), function);
+  return tensor_of(std::move(array));
+}
+
+Inputs inputs_of(std::span<const Tensor> tensors) {
+  Inputs inputs;
+  for (const Tensor& x : tensors) inputs.push_back(&x);
+  return inputs;
+}
+
+}  // namespace plait::detail

@@ -1,0 +1,170 @@
+#include "plait/elementwise.hpp"
+
+#include "ops/formula.hpp"
+#include "ops/write.hpp"
+#include "plait/operators.hpp"
+
+namespace plait {
+
+using detail::Formula;
+using detail::Op;
+using detail::Value;
+
+namespace {
+
+Value is_nonzero(const Value& x) { return convert(x, bool_); }
+
+}  // namespace
+
+// Each row is a public function and its body: an opcode or a formula.
+#define PLAIT_UNARY(name, ...)                       \
+  Tensor name(const Tensor& x) {                     \
+    static const Formula formula(#name, __VA_ARGS__); \
+    return formula(x);                               \
+  }
+#define PLAIT_BINARY(name, ...)                        \
+  Tensor name(const Operand& x1, const Operand& x2) {  \
+    static const Formula formula(#name, __VA_ARGS__);   \
+    return formula(x1, x2);                            \
+  }
+// Also the operator that writes the result to its left operand.
+#define PLAIT_ARITHMETIC(name, op, assignment)                           \
+  PLAIT_BINARY(name, op)                                                 \
+  const Tensor& operator assignment(const Tensor& x, const Operand& y) { \
+    static const Formula formula(#assignment, [](Value a, Value b) {     \
+      return in_place_result(compute(op, {a, b}), a.dtype());            \
+    });                                                                  \
+    return update(x, formula, y);                                        \
+  }
+
+// clang-format off
+PLAIT_UNARY(abs, Op::abs)
+PLAIT_UNARY(negative, Op::negative)
+PLAIT_UNARY(sign, Op::sign)
+PLAIT_UNARY(sqrt, Op::sqrt)
+PLAIT_UNARY(rsqrt, Op::rsqrt)
+PLAIT_UNARY(cbrt, Op::cbrt)
+PLAIT_UNARY(exp, Op::exp)
+PLAIT_UNARY(exp2, Op::exp2)
+PLAIT_UNARY(expm1, Op::expm1)
+PLAIT_UNARY(log, Op::log)
+PLAIT_UNARY(log2, Op::log2)
+PLAIT_UNARY(log10, Op::log10)
+PLAIT_UNARY(log1p, Op::log1p)
+PLAIT_UNARY(sin, Op::sin)
+PLAIT_UNARY(cos, Op::cos)
+PLAIT_UNARY(tan, Op::tan)
+PLAIT_UNARY(asin, Op::asin)
+PLAIT_UNARY(acos, Op::acos)
+PLAIT_UNARY(atan, Op::atan)
+PLAIT_UNARY(sinh, Op::sinh)
+PLAIT_UNARY(cosh, Op::cosh)
+PLAIT_UNARY(tanh, Op::tanh)
+PLAIT_UNARY(asinh, Op::asinh)
+PLAIT_UNARY(acosh, Op::acosh)
+PLAIT_UNARY(atanh, Op::atanh)
+PLAIT_UNARY(floor, Op::floor)
+PLAIT_UNARY(ceil, Op::ceil)
+PLAIT_UNARY(trunc, Op::trunc)
+PLAIT_UNARY(round, Op::round)
+PLAIT_UNARY(real, Op::real)
+PLAIT_UNARY(imag, Op::imag)
+PLAIT_UNARY(signbit, Op::signbit)
+PLAIT_UNARY(bitwise_invert, Op::invert)
+PLAIT_UNARY(positive, [](Value x) { return x; })
+PLAIT_UNARY(square, [](Value x) { return x * x; })
+PLAIT_UNARY(reciprocal, [](Value x) { return 1 / x; })
+PLAIT_UNARY(conj, [](Value x) { return conj(x); })
+PLAIT_UNARY(angle, [](Value x) { return atan2(imag(x), real(x)); })
+PLAIT_UNARY(isnan, [](Value x) { return isnan(x); })
+PLAIT_UNARY(isinf, [](Value x) { return isinf(x); })
+PLAIT_UNARY(isfinite, [](Value x) { return ~(isinf(x) | isnan(x)); })
+PLAIT_UNARY(logical_not, [](Value x) { return ~is_nonzero(x); })
+
+PLAIT_ARITHMETIC(add, Op::add, +=)
+PLAIT_ARITHMETIC(subtract, Op::subtract, -=)
+PLAIT_ARITHMETIC(multiply, Op::multiply, *=)
+PLAIT_ARITHMETIC(divide, Op::divide, /=)
+PLAIT_ARITHMETIC(remainder, Op::remainder, %=)
+PLAIT_ARITHMETIC(bitwise_and, Op::bit_and, &=)
+PLAIT_ARITHMETIC(bitwise_or, Op::bit_or, |=)
+PLAIT_ARITHMETIC(bitwise_xor, Op::bit_xor, ^=)
+PLAIT_ARITHMETIC(bitwise_left_shift, Op::left_shift, <<=)
+PLAIT_ARITHMETIC(bitwise_right_shift, Op::right_shift, >>=)
+
+PLAIT_BINARY(floor_divide, Op::floor_divide)
+PLAIT_BINARY(maximum, Op::maximum)
+PLAIT_BINARY(minimum, Op::minimum)
+PLAIT_BINARY(atan2, Op::atan2)
+PLAIT_BINARY(hypot, Op::hypot)
+PLAIT_BINARY(logaddexp, Op::logaddexp)
+PLAIT_BINARY(copysign, Op::copysign)
+PLAIT_BINARY(nextafter, Op::nextafter)
+PLAIT_BINARY(equal, Op::equal)
+PLAIT_BINARY(not_equal, Op::not_equal)
+PLAIT_BINARY(less, Op::less)
+PLAIT_BINARY(less_equal, Op::less_equal)
+PLAIT_BINARY(greater, [](Value x, Value y) { return x > y; })
+PLAIT_BINARY(greater_equal, [](Value x, Value y) { return x >= y; })
+PLAIT_BINARY(logical_and, [](Value x, Value y) { return is_nonzero(x) & is_nonzero(y); })
+PLAIT_BINARY(logical_or, [](Value x, Value y) { return is_nonzero(x) | is_nonzero(y); })
+PLAIT_BINARY(logical_xor, [](Value x, Value y) { return is_nonzero(x) ^ is_nonzero(y); })
+// clang-format on
+
+Tensor pow(const Operand& x1, const Operand& x2) {
+  static const Formula general("pow", Op::pow);
+  static const Formula squared("pow", [](Value x) { return x * x; });
+  static const Formula cubed("pow", [](Value x) { return x * x * x; });
+  // The common powers are many times cheaper as products.
+  if (x1.tensor() && x1.tensor()->dtype().is_inexact() && !x2.tensor() &&
+      !x2.scalar().dtype().is_complex()) {
+    const auto power = x2.scalar().to<double>();
+    if (power == 2) return squared(x1);
+    if (power == 3) return cubed(x1);
+  }
+  return general(x1, x2);
+}
+
+Tensor mul_add(const Operand& a, const Operand& b, const Operand& c) {
+  static const Formula formula("mul_add", Op::mul_add);
+  return formula(a, b, c);
+}
+
+Tensor add_mul(const Operand& a, const Operand& b, const Operand& c) {
+  static const Formula formula("add_mul", [](Value x, Value y, Value z) {
+    return (convert(x, detail::common_type({x, y, z})) + y) * z;
+  });
+  return formula(a, b, c);
+}
+
+Tensor where(const Operand& condition, const Operand& x1, const Operand& x2) {
+  static const Formula formula("where", Op::where);
+  return formula(condition, x1, x2);
+}
+
+Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  // At a bound the gradient goes to x, not half to each as in `maximum`.
+  static constexpr auto above = [](const Value& value, const Value& bound) {
+    return cast(where((value < bound) | isnan(bound), bound, value), value.dtype());
+  };
+  static constexpr auto below = [](const Value& value, const Value& bound) {
+    return cast(where((value > bound) | isnan(bound), bound, value), value.dtype());
+  };
+  static const Formula lower("clip", above);
+  static const Formula upper("clip", below);
+  static const Formula both(
+      "clip", [](Value value, Value low, Value high) { return below(above(value, low), high); });
+  if (min && max) return both(x, *min, *max);
+  if (min) return lower(x, *min);
+  return max ? upper(x, *max) : x.copy();
+}
+
+Tensor astype(const Tensor& x, DType dtype, const CastOptions& options) {
+  static const Formula formula("astype", [](Value value, Value to) { return cast(value, to.dtype()); });
+  if (options.device && *options.device != x.device()) {
+    return astype(x, dtype, {.copy = false}).to_device(*options.device);
+  }
+  return dtype == x.dtype() && !options.copy ? x : formula(x, dtype);
+}
+
+}  // namespace plait

@@ -1,0 +1,150 @@
+// Gathering and scattering, whose derivatives are each other.
+
+#include "ops/selection.hpp"
+
+#include <limits>
+
+#include "ops/formula.hpp"
+#include "plait/creation.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
+
+namespace plait::detail {
+namespace {
+
+Inputs with_indices(Inputs inputs, const Tensors& indices) {
+  for (const Tensor& index : indices) inputs.push_back(&index);
+  return inputs;
+}
+
+/// What the rules of gather and scatter share: their last inputs are indices, which are saved.
+template <class P, std::size_t FirstIndex>
+struct SelectionRules : Rules {
+  void save(Node& node) const override {
+    for (std::size_t i = FirstIndex; i < node.edges().size(); ++i) node.save_input(i);
+  }
+
+  static IndexedSelection selection_of(const Node& node) {
+    IndexedSelection where{node.primitive<P>().selection, {}, node.primitive().function()};
+    for (std::size_t i = FirstIndex; i < node.edges().size(); ++i) {
+      where.indices.push_back(node.input(i));
+    }
+    return where;
+  }
+};
+
+const struct GatherRules final : SelectionRules<Gather, 1> {
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    const Tensor& gradient = cotangents[0];
+    const Tensor zeros =
+        broadcast_zeros(node.input_spec(0).shape, gradient.dtype(), gradient.device());
+    Tensors result(wanted.size());
+    result[0] = scatter(zeros, selection_of(node), gradient, Combine::add);
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    return {gather(tangents[0], selection_of(node))};
+  }
+} gather_rules;
+
+const struct ScatterAddRules final : SelectionRules<Scatter, 2> {
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    Tensors result(wanted.size());
+    result[0] = cotangents[0];
+    if (wanted[1]) result[1] = gather(cotangents[0], selection_of(node));
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    const Tensors filled = or_zeros(node, {tangents[0], tangents[1]});
+    return {scatter(filled[0], selection_of(node), filled[1], Combine::add)};
+  }
+} scatter_add_rules;
+
+const Rules no_rules;
+
+/// Replacing, as a choice between old and new elements. Of several values for one element the last
+/// wins, and only it gets a gradient.
+Tensor replace_differentiably(const Tensor& x, const IndexedSelection& places,
+                              const Tensor& values) {
+  if (values.size() == 0) return x.copy();
+  const TensorOptions on_device{.device = x.device()};
+  const Tensor order = arange(values.size(), on_device).reshape(values.shape());
+  const Tensor winner = scatter(full(x.shape(), -1, on_device), places, order, Combine::maximum);
+  const Tensor flat = values.flatten();
+  return where(winner >= 0, gather(flat, select_on_axis(flat, winner, 0, places.function)), x);
+}
+
+}  // namespace
+
+Tensor as_indices(const Tensor& indices, const char* function) {
+  // A uint64 must not wrap around to a valid negative index.
+  static const Formula saturated("index", [](Value index) {
+    return cast(minimum(index, std::numeric_limits<std::int64_t>::max()), int64);
+  });
+  if (!indices.dtype().is_integer()) {
+    fail<TypeError>(function, "indices must be integers, not ", indices.dtype());
+  }
+  return indices.dtype() == uint64 ? saturated(indices) : indices.astype(int64, {.copy = false});
+}
+
+IndexedSelection select_on_axis(const Tensor& x, const Tensor& indices, int axis,
+                                const char* function) {
+  const Shape after = sublist(x.shape(), axis + 1);
+  Selection selection{joined(joined(sublist(x.shape(), 0, axis), indices.shape()), after), {}};
+  for (int i = 0; i < x.ndim(); ++i) {
+    selection.sources.push_back(i < axis ? i : i == axis ? Selection::indexed : i + indices.ndim() - 1);
+  }
+  const Shape aligned = joined(indices.shape(), Shape(after.size(), 1));
+  return {selection, {as_indices(indices, function).reshape(aligned)}, function};
+}
+
+IndexedSelection select_along_axis(const Tensor& x, const Tensor& indices, int axis,
+                                   const char* function) {
+  if (indices.ndim() != x.ndim()) {
+    fail<ValueError>(function, "x is ", x.shape(), " and the indices are ", indices.shape(),
+                     ", but both must have the same number of axes");
+  }
+  axis = normalize_axis(axis, x.ndim(), function);
+  Selection selection{x.shape(), iota(x.ndim())};
+  selection.shape[axis] = indices.shape(axis);
+  selection.sources[axis] = Selection::indexed;
+  broadcast_with(selection.shape, indices.shape(), function);
+  return {selection, {as_indices(indices, function)}, function};
+}
+
+Tensor gather(const Tensor& x, const IndexedSelection& where) {
+  return dispatch(Gather(where.function, where.selection), gather_rules,
+                  with_indices({&x}, where.indices));
+}
+
+Tensor scatter(const Tensor& x, const IndexedSelection& where, const Tensor& values,
+               std::optional<Combine> combine) {
+  static const Formula from_parts("scatter", Op::make_complex);
+  const DType dtype = x.dtype();
+  if (!combine && is_tracked({&x, &values})) return replace_differentiably(x, where, values);
+  if (combine == Combine::add && dtype.is_complex()) {
+    return from_parts(scatter(real(x), where, real(values), combine),
+                      scatter(imag(x), where, imag(values), combine));
+  }
+  if (const DType wide = compute_type(dtype); combine && wide != dtype) {
+    return scatter(x.astype(wide), where, values.astype(wide), combine).astype(dtype);
+  }
+  return dispatch(Scatter(where.function, where.selection, combine),
+                  combine == Combine::add ? scatter_add_rules : no_rules,
+                  with_indices({&x, &values}, where.indices));
+}
+
+void scatter_in_place(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
+  // Unlike a map, a scatter would be disturbed even by an input that is exactly its target.
+  Tensors operands = where.indices;
+  operands.insert(operands.begin(), values);
+  for (Tensor& operand : operands) {
+    if (same_elements(array_of(operand), array_of(x))) operand = operand.copy();
+  }
+  dispatch_into(Scatter(where.function, where.selection, std::nullopt),
+                with_indices({&x}, operands), {&x, 1});
+}
+
+}  // namespace plait::detail

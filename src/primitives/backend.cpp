@@ -1,0 +1,53 @@
+#include "primitives/backend.hpp"
+
+#include "primitives/builder.hpp"
+#include "primitives/indexing.hpp"
+#include "primitives/matmul.hpp"
+#include "primitives/reduce.hpp"
+
+namespace plait::detail {
+namespace {
+
+[[noreturn]] void lacks(Backend& backend, const Primitive& primitive, const char* kernel) {
+  fail<ValueError>(primitive.function(), "needs the ", kernel, " kernel, which ", backend.device(),
+                   " does not have");
+}
+
+}  // namespace
+
+void Backend::map(const Map& map, Arrays, Arrays) { lacks(*this, map, "map"); }
+
+void Backend::reduce(const Reduce& reduce, Arrays, const Array&) { lacks(*this, reduce, "reduce"); }
+
+void Backend::gather(const Gather& gather, const Array&, Arrays, const Array&) {
+  lacks(*this, gather, "gather");
+}
+
+void Backend::scatter(const Scatter& scatter, const Array&, Arrays, const Array&) {
+  lacks(*this, scatter, "scatter");
+}
+
+void Backend::matmul(const Matmul& matmul, const Array&, const Array&, const Array&) {
+  lacks(*this, matmul, "matmul");
+}
+
+void Backend::copy(const Array& source, const Array& destination, const char* function) {
+  if (destination.count() == 0) return;
+  map(Map(function, cast_program(source.dtype, destination.dtype), destination.shape),
+      std::array{&source}, std::array{&destination});
+}
+
+Array Backend::copy_as(const Array& source, DType dtype, const char* function) {
+  Array result = Array::allocate(*this, source.shape, dtype, function);
+  copy(source, result, function);
+  return result;
+}
+
+void Backend::fill(const Array& destination, int value, const char* function) {
+  Builder builder(function);
+  const Program* program =
+      Program::intern(builder.finish({builder.constant(value, destination.dtype)}));
+  map(Map(function, *program, destination.shape), {}, std::array{&destination});
+}
+
+}  // namespace plait::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/array.hpp"
+
+namespace plait::detail {
+
+struct Map;
+struct Reduce;
+struct Gather;
+struct Scatter;
+struct Matmul;
+
+/// One device: its runtime and its kernels.
+///
+/// A kernel gets checked operands, on this device and never empty, and queues its work on the current
+/// stream. Inputs may be any view. One that is not overridden throws.
+class Backend : public Runtime {
+ public:
+  using Runtime::Runtime;
+
+  static Backend& of(Device device) { return static_cast<Backend&>(Runtime::of(device)); }
+
+  /// An output may be any view without repeated elements, and may be exactly one of the inputs.
+  virtual void map(const Map& map, Arrays inputs, Arrays outputs);
+  /// The output is contiguous.
+  virtual void reduce(const Reduce& reduce, Arrays inputs, const Array& output);
+  /// The output is contiguous.
+  virtual void gather(const Gather& gather, const Array& source, Arrays indices,
+                      const Array& output);
+  /// Updates `target` in place.
+  virtual void scatter(const Scatter& scatter, const Array& values, Arrays indices,
+                       const Array& target);
+  /// The output is contiguous.
+  virtual void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output);
+
+  /// Casts and copies `source`, broadcast, through `map`.
+  void copy(const Array& source, const Array& destination, const char* function);
+  /// A contiguous copy of `source` in `dtype`, through `map`.
+  Array copy_as(const Array& source, DType dtype, const char* function);
+  /// Sets every element, through `map`.
+  void fill(const Array& destination, int value, const char* function);
+};
+
+/// What the search for one type of device found.
+struct Discovery {
+  std::vector<Backend*> backends;
+  std::string why_none;
+};
+
+}  // namespace plait::detail

@@ -1,0 +1,169 @@
+#include "primitives/differentiate.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "core/dtype.hpp"
+#include "primitives/builder.hpp"
+
+namespace plait::detail {
+namespace {
+
+enum class Mode : std::uint8_t { forward, reverse, reverse_unrounded };
+
+void accumulate(Value& total, const Value& term) {
+  if (term.defined()) total = total.defined() ? total + term : term;
+}
+
+/// Replays a program in a builder and pushes seeds through its instructions.
+class Differentiator {
+ public:
+  explicit Differentiator(const Code& code) : code_(code) {
+    Values inputs;
+    for (const DType dtype : code.inputs) inputs.push_back(builder_.input(dtype));
+    values_ = builder_.splice(code, inputs);
+  }
+
+  Derivative forward(const Flags& seeded) {
+    Values input_tangents;
+    for (const DType dtype : code_.inputs) input_tangents.push_back(builder_.input(dtype));
+    Values tangents(values_.size());
+    for (std::size_t id = 0; id < values_.size(); ++id) {
+      const Instruction& step = code_.instructions[id];
+      if (step.op == Op::input && seeded[step.immediate]) {
+        tangents[id] = input_tangents[step.immediate];
+      }
+      for (int arg = 0; arg < info(step.op).arity && step.dtype.is_inexact(); ++arg) {
+        const Value& tangent = tangents[step.args[arg]];
+        if (tangent.defined()) accumulate(tangents[id], push(id, arg, tangent));
+      }
+    }
+    Values results;
+    for (const Code::Output& output : code_.outputs) results.push_back(tangents[output.value]);
+    return finish(results);
+  }
+
+  Derivative reverse(const Flags& seeded, const Flags& wanted, bool unrounded) {
+    Values cotangents(values_.size());
+    for (std::size_t i = 0; i < code_.outputs.size(); ++i) {
+      const Value cotangent = builder_.input(code_.outputs[i].dtype);
+      if (seeded[i]) accumulate(cotangents[code_.outputs[i].value], cotangent);
+    }
+    Values results(code_.inputs.size());
+    for (std::size_t id = values_.size(); id-- > 0;) {
+      const Instruction& step = code_.instructions[id];
+      if (!cotangents[id].defined() || !step.dtype.is_inexact()) continue;
+      if (step.op == Op::input && wanted[step.immediate]) {
+        results[step.immediate] = unrounded ? widen(cotangents[id]) : cotangents[id];
+      }
+      for (int arg = 0; arg < info(step.op).arity; ++arg) {
+        if (!values_[step.args[arg]].dtype().is_inexact()) continue;
+        accumulate(cotangents[step.args[arg]], pull(id, arg, cotangents[id]));
+      }
+    }
+    return finish(results);
+  }
+
+ private:
+  /// What a tangent of one operand adds to the instruction's.
+  Value push(std::size_t id, int arg, const Value& tangent) {
+    const Instruction& step = code_.instructions[id];
+    switch (step.op) {
+      case Op::convert:
+      case Op::cast:
+        return convert(tangent, step.dtype);
+      case Op::real:
+      case Op::imag:
+        return compute(step.op, {tangent});
+      case Op::make_complex:
+        return arg == 0 ? make_complex(tangent, 0) : make_complex(0, tangent);
+      default:
+        return times_partial(id, arg, tangent);
+    }
+  }
+
+  /// What the instruction's cotangent adds to one operand's: the transpose of `push`.
+  Value pull(std::size_t id, int arg, const Value& cotangent) {
+    const Instruction& step = code_.instructions[id];
+    switch (step.op) {
+      case Op::convert:
+      case Op::cast: {
+        const DType dtype = values_[step.args[0]].dtype();
+        return convert(dtype.is_complex() ? cotangent : real(cotangent), dtype);
+      }
+      case Op::real:
+        return make_complex(cotangent, 0);
+      case Op::imag:
+        return make_complex(0, cotangent);
+      case Op::make_complex:
+        return arg == 0 ? real(cotangent) : imag(cotangent);
+      default: {
+        const Value product = times_partial(id, arg, conj(cotangent));
+        return product.defined() ? conj(product) : product;
+      }
+    }
+  }
+
+  Value times_partial(std::size_t id, int arg, const Value& seed) {
+    const Instruction& step = code_.instructions[id];
+    const OpInfo& row = info(step.op);
+    if (row.derivative == nullptr) fail<ValueError>(row.name, "has no derivative");
+    const auto operand = [&](int i) { return i < row.arity ? values_[step.args[i]] : Value(); };
+    return row.derivative(
+        {operand(0), operand(1), operand(2), values_[id], seed, arg == 0, arg == 1});
+  }
+
+  Derivative finish(const Values& results) {
+    Derivative derivative;
+    Values outputs;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (!results[i].defined()) continue;
+      outputs.push_back(results[i]);
+      derivative.targets.push_back(static_cast<int>(i));
+    }
+    Code code = builder_.finish(outputs);
+    derivative.sources = drop_unused_inputs(code);
+    derivative.program = Program::intern(std::move(code));
+    return derivative;
+  }
+
+  const Code& code_;
+  Builder builder_{"gradient"};
+  Values values_;
+};
+
+/// The derivatives of one program that have been asked for.
+class Derivatives {
+ public:
+  explicit Derivatives(const Program& program) : program_(program) {}
+
+  const Derivative& get(Mode mode, const Flags& seeded, const Flags& wanted) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = known_.find(std::tie(mode, seeded, wanted));
+    if (found != known_.end()) return found->second;
+    Differentiator differentiator(program_);
+    Derivative made = mode == Mode::forward
+                          ? differentiator.forward(seeded)
+                          : differentiator.reverse(seeded, wanted, mode == Mode::reverse_unrounded);
+    return known_.emplace(std::tuple(mode, seeded, wanted), std::move(made)).first->second;
+  }
+
+ private:
+  const Program& program_;
+  std::mutex mutex_;
+  std::map<std::tuple<Mode, Flags, Flags>, Derivative, std::less<>> known_;
+};
+
+}  // namespace
+
+const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
+                                     const Flags& wanted, bool unrounded) {
+  const Mode mode = unrounded ? Mode::reverse_unrounded : Mode::reverse;
+  return &program.attachment<Derivatives>().get(mode, seeded, wanted);
+}
+
+const Derivative* forward_derivative(const Program& program, const Flags& seeded) {
+  return &program.attachment<Derivatives>().get(Mode::forward, seeded, {});
+}
+
+}  // namespace plait::detail

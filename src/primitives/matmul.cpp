@@ -1,0 +1,59 @@
+#include "primitives/matmul.hpp"
+
+#include "primitives/backend.hpp"
+
+namespace plait::detail {
+namespace {
+
+Layout batch_axes(const Layout& matrices) {
+  return {sublist(matrices.shape, 0, -2), sublist(matrices.strides, 0, -2)};
+}
+
+MatmulShape::Steps matrix_steps(const Layout& matrices) {
+  return {matrices.strides[matrices.rank() - 2], matrices.strides.back()};
+}
+
+}  // namespace
+
+void Matmul::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+  const Array& a = *inputs[0];
+  const Array& b = *inputs[1];
+  output.shape = batch_axes(a).shape;
+  broadcast_with(output.shape, batch_axes(b).shape, function());
+  output.shape.push_back(a.shape[a.rank() - 2]);
+  output.shape.push_back(b.shape.back());
+  output.dtype = dtype;
+}
+
+void Matmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  if (inputs[0]->count() == 0) {
+    backend.fill(*outputs[0], 0, function());
+  } else {
+    backend.matmul(*this, *inputs[0], *inputs[1], *outputs[0]);
+  }
+}
+
+MatmulShape::MatmulShape(const Layout& a, const Layout& b, const Layout& output)
+    : m(a.shape[a.rank() - 2]),
+      n(b.shape.back()),
+      k(a.shape.back()),
+      a_steps(matrix_steps(a)),
+      b_steps(matrix_steps(b)),
+      batch(batch_axes(output).shape, 3) {
+  batch.follow(left, batch_axes(a));
+  batch.follow(right, batch_axes(b));
+  batch.follow(result, batch_axes(output));
+  batch.merge_axes();
+
+  const bool joins_rows = batch.inner_size() > 1 && batch.inner_stride(right) == 0 &&
+                          (m == 1 || batch.inner_stride(left) == m * a_steps.row);
+  if (!joins_rows) return;
+  if (m == 1) a_steps.row = batch.inner_stride(left);
+  m *= batch.inner_size();
+  AxisSet innermost;
+  innermost.insert(batch.rank() - 1);
+  batch = batch.restricted(innermost, false);
+  batch.merge_axes();
+}
+
+}  // namespace plait::detail

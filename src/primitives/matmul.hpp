@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/loop.hpp"
+#include "primitives/primitive.hpp"
+
+namespace plait::detail {
+
+/// [..., M, K] times [..., K, N], with the leading axes broadcast. Both have one dtype: `float16`,
+/// `bfloat16`, `float32` or `float64`.
+struct Matmul final : PrimitiveBase<Matmul> {
+  Matmul(const char* function, DType result, bool tf32)
+      : PrimitiveBase(function), dtype(result), allows_tf32(tf32) {}
+
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+
+  /// The operands' dtype, or their compute type.
+  DType dtype;
+  bool allows_tf32;
+};
+
+/// The sizes and strides of a batched product.
+struct MatmulShape {
+  struct Steps {
+    std::int64_t row;
+    std::int64_t column;
+  };
+  enum Operand : std::uint8_t { left, right, result };
+
+  /// Batch axes along which `b` stands still join the rows of `a` where its strides allow.
+  MatmulShape(const Layout& a, const Layout& b, const Layout& output);
+
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  Steps a_steps;
+  Steps b_steps;
+  /// Over the three operands, in row-major order.
+  Loop batch;
+};
+
+}  // namespace plait::detail

@@ -1,0 +1,207 @@
+#include "plait/fuse.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "dispatch/trace.hpp"
+#include "ops/map_call.hpp"
+#include "primitives/builder.hpp"
+
+namespace plait {
+namespace detail {
+namespace {
+
+constexpr const char* function = "fuse";
+constexpr std::size_t most_signatures = 64;
+
+/// A traced function as kernels: one for each shape among its results.
+struct Plan {
+  struct Kernel {
+    Map map;
+    /// For each input, a position among the arguments followed by the captured tensors.
+    std::vector<int> operands;
+    /// For each output, its position among the results.
+    std::vector<std::size_t> results;
+  };
+
+  std::vector<std::int64_t> signature;
+  Tensors captured;
+  std::vector<Kernel> kernels;
+  std::size_t result_count = 0;
+};
+
+/// Splices the maps of a trace into one program.
+class Inliner {
+ public:
+  Inliner(const Tensors& arguments, Plan& plan) : plan_(plan) {
+    for (const Tensor& argument : arguments) define(argument, builder_.input(argument.dtype()));
+  }
+
+  void add(const Trace::Step& step) {
+    const auto* map = dynamic_cast<const Map*>(step.primitive.get());
+    if (map == nullptr || step.writes_in_place || map->program->uses(Op::index)) {
+      fail<ValueError>(function, step.primitive->function(), " is not element-wise",
+                       step.writes_in_place ? ", or writes in place" : "",
+                       "; call it outside the fused function");
+    }
+    Values inputs;
+    for (const Tensor& input : step.inputs) inputs.push_back(value_of(input));
+    const Values values = builder_.splice(*map->program, inputs);
+    for (const std::uint64_t bits : map->scalars) scalars_.push_back(bits);
+    for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+      const Value& value = values[map->program->outputs[i].value];
+      define(step.outputs[i], step.grad_enabled ? value : stop_gradient(value));
+    }
+  }
+
+  void finish(const Tensors& results) {
+    plan_.result_count = results.size();
+    Flags done(results.size(), false);
+    for (std::size_t first = 0; first < results.size(); ++first) {
+      if (done[first]) continue;
+      const Tensor& model = results[first];
+      std::vector<std::size_t> positions;
+      Values outputs;
+      for (std::size_t i = first; i < results.size(); ++i) {
+        if (results[i].shape() != model.shape() || results[i].device() != model.device()) continue;
+        done[i] = true;
+        positions.push_back(i);
+        outputs.push_back(value_of(results[i]));
+      }
+      Code code = builder_.finish(outputs);
+      std::vector<int> operands = drop_unused_inputs(code);
+      Map map(function, *Program::intern(std::move(code)), model.shape());
+      map.scalars = scalars_;
+      map.device = model.device();
+      plan_.kernels.push_back({std::move(map), std::move(operands), std::move(positions)});
+    }
+  }
+
+ private:
+  struct Definition {
+    Tensor tensor;
+    Value value;
+  };
+
+  void define(const Tensor& x, const Value& value) {
+    defined_.emplace(array_of(x).storage.get(), Definition{x, value});
+  }
+
+  Value value_of(const Tensor& x) {
+    const TensorImpl& impl = impl_of(x);
+    const auto found = defined_.find(impl.array.storage.get());
+    if (found == defined_.end()) return capture(x);
+
+    const auto& [origin, value] = found->second;
+    if (!is_broadcast_of(impl.array, array_of(origin))) {
+      fail<ValueError>(function, "a view that turns ", origin.shape(), " into ", x.shape(),
+                       " is not element-wise; take it outside the fused function");
+    }
+    const bool is_attached = &impl == &impl_of(origin) || impl.base.get() == &impl_of(origin);
+    return is_attached ? value : stop_gradient(value);
+  }
+
+  static bool is_broadcast_of(const Array& view, const Array& origin) {
+    if (view.dtype != origin.dtype || view.offset != 0 || !broadcasts_to(origin.shape, view.shape)) {
+      return false;
+    }
+    const Layout expected = origin.broadcast(view.shape);
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      if (view.shape[axis] > 1 && view.strides[axis] != expected.strides[axis]) return false;
+    }
+    return true;
+  }
+
+  Value capture(const Tensor& x) {
+    const auto [entry, is_new] = captured_.try_emplace(&impl_of(x));
+    if (is_new) {
+      entry->second = builder_.input(x.dtype());
+      plan_.captured.push_back(x);
+    }
+    return entry->second;
+  }
+
+  Plan& plan_;
+  Builder builder_{function};
+  ScalarBits scalars_;
+  std::map<const Storage*, Definition> defined_;
+  std::map<const TensorImpl*, Value> captured_;
+};
+
+std::vector<std::int64_t> signature_of(const Tensors& arguments) {
+  std::vector<std::int64_t> signature;
+  for (const Tensor& x : arguments) {
+    const Array& array = array_of(x);
+    signature.insert(signature.end(), {reinterpret_cast<std::intptr_t>(&array.runtime()),
+                                       static_cast<int>(array.dtype.id()), array.rank()});
+    signature.insert(signature.end(), array.shape.begin(), array.shape.end());
+  }
+  return signature;
+}
+
+std::shared_ptr<const Plan> make_plan(const Function& f, const Tensors& arguments) {
+  auto plan = std::make_shared<Plan>();
+  plan->signature = signature_of(arguments);
+  Tensors placeholders;
+  std::ranges::transform(arguments, std::back_inserter(placeholders), Trace::placeholder_like);
+
+  const GradMode recording(true);  // The plan also serves later calls that need gradients.
+  Trace trace;  // NOLINT(misc-const-correctness): the door adds to it.
+  const Tensors results = f(placeholders);
+  Inliner inliner(placeholders, *plan);
+  for (const Trace::Step& step : trace.steps()) inliner.add(step);
+  inliner.finish(results);
+  return plan;
+}
+
+Tensors run_plan(const Plan& plan, const Tensors& arguments) {
+  Tensors results(plan.result_count);
+  for (const Plan::Kernel& kernel : plan.kernels) {
+    MapCall call{kernel.map, {}};
+    for (const std::size_t i : kernel.operands) {
+      call.inputs.push_back(i < arguments.size() ? &arguments[i]
+                                                 : &plan.captured[i - arguments.size()]);
+    }
+    Tensors outputs = call.run_all();
+    for (std::size_t i = 0; i < outputs.size(); ++i) results[kernel.results[i]] = std::move(outputs[i]);
+  }
+  return results;
+}
+
+}  // namespace
+}  // namespace detail
+
+struct Fused::State {
+  Function f;
+  std::mutex mutex{};
+  /// Oldest first.
+  std::deque<std::shared_ptr<const detail::Plan>> plans{};
+};
+
+Fused::Fused(Function f) : state_(new State{std::move(f)}) {}
+
+Tensors Fused::operator()(const Tensors& arguments) const {
+  const std::vector<std::int64_t> signature = detail::signature_of(arguments);
+  std::shared_ptr<const detail::Plan> plan;
+  std::unique_lock lock(state_->mutex);
+  for (const auto& known : state_->plans) {
+    if (known->signature == signature) plan = known;
+  }
+  lock.unlock();
+  if (plan == nullptr) {
+    // Traced without the lock, since the function may wait for Python's.
+    plan = detail::make_plan(state_->f, arguments);
+    std::shared_ptr<const detail::Plan> evicted;
+    const std::scoped_lock relock(state_->mutex);
+    state_->plans.push_back(plan);
+    if (state_->plans.size() > detail::most_signatures) {
+      evicted = std::move(state_->plans.front());
+      state_->plans.pop_front();
+    }
+  }
+  return run_plan(*plan, arguments);
+}
+
+}  // namespace plait
