@@ -1,0 +1,10 @@
+find_package(nlohmann_json 3.11 REQUIRED)
+
+add_library(example_support STATIC command_line.cpp gpt.cpp)
+target_link_libraries(example_support PUBLIC plait::plait)
+
+add_executable(train_transformer train_transformer.cpp corpus.cpp)
+target_link_libraries(train_transformer PRIVATE example_support)
+
+add_executable(gpt2 gpt2.cpp)
+target_link_libraries(gpt2 PRIVATE example_support nlohmann_json::nlohmann_json)

@@ -52,5 +52,9 @@ const Tensor& operator|=(const Tensor& x, const Operand& y);
 const Tensor& operator^=(const Tensor& x, const Operand& y);
 const Tensor& operator<<=(const Tensor& x, const Operand& y);
 const Tensor& operator>>=(const Tensor& x, const Operand& y);
+/// Python's `x //= y`.
+const Tensor& floor_divide_in_place(const Tensor& x, const Operand& y);
+/// Python's `x **= y`.
+const Tensor& pow_in_place(const Tensor& x, const Operand& y);
 
 }  // namespace plait

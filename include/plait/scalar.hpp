@@ -13,11 +13,17 @@ namespace PLAIT_API plait {
 /// is of a higher kind.
 class Scalar {
  public:
-  using Variant = std::variant<bool, std::int64_t, std::uint64_t, double, std::complex<double>>;
+  /// An integer of more than 64 bits, such as Python has. It fits floating dtypes only.
+  struct HugeInteger {
+    double approximation;
+  };
+  using Variant =
+      std::variant<bool, std::int64_t, std::uint64_t, double, std::complex<double>, HugeInteger>;
 
   Scalar() : value_(std::int64_t{0}) {}
   template <Element T>
   Scalar(T value) : value_(widen(value)) {}
+  explicit Scalar(HugeInteger value) : value_(value) {}
 
   const Variant& value() const { return value_; }
   /// The default dtype of its kind: `bool`, `int64`, `float32` or `complex64`; `uint64` for an

@@ -26,6 +26,7 @@ class Loop {
   /// Orders the axes by the strides of operand `lead`, then merges them.
   void simplify(std::size_t lead);
   void swap_axes(int a, int b);
+  void resize(int axis, std::int64_t size) { sizes_[axis] = size; }
 
   int rank() const { return static_cast<int>(sizes_.size()); }
   std::size_t operands() const { return operands_; }

@@ -50,10 +50,22 @@ To convert(From value, const char* function) {
   }
 }
 
+template <class To>
+To convert(Scalar::HugeInteger value, const char* function) {
+  if (dtype_of<To>.is_integer()) {
+    detail::fail<ValueError>(function, "the integer ", value.approximation, " does not fit ", dtype_of<To>);
+  }
+  return convert<To>(value.approximation, function);
+}
+
+std::ostream& operator<<(std::ostream& out, Scalar::HugeInteger value) {
+  return out << value.approximation;
+}
+
 }  // namespace
 
 DType Scalar::dtype() const {
-  constexpr std::array by_alternative{bool_, int64, uint64, float32, complex64};
+  constexpr std::array by_alternative{bool_, int64, uint64, float32, complex64, int64};
   return by_alternative[value_.index()];
 }
 

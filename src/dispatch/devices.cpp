@@ -26,7 +26,7 @@ detail::Backend& find_backend(std::string_view name) {
   const std::string_view type = name.substr(0, name.find(':'));
   const auto family = std::ranges::find(families, type, &Family::type);
   bool is_valid = family != families.end();
-  std::size_t index = 0;
+  int index = 0;
   if (type.size() < name.size()) {
     const char* end = name.data() + name.size();
     const auto parsed = std::from_chars(name.data() + type.size() + 1, end, index);
@@ -37,11 +37,12 @@ detail::Backend& find_backend(std::string_view name) {
                              R"(; names look like "cpu", "cuda" and "cuda:1")");
   }
   const detail::Discovery& found = family->discover();
-  if (index < found.backends.size()) return *found.backends[index];
+  const auto match = std::ranges::find(found.backends, index, &detail::Backend::index);
+  if (match != found.backends.end()) return **match;
   detail::fail<ValueError>("Device", std::quoted(name), " is unavailable: ",
                            found.backends.empty()
                                ? found.why_none
-                               : detail::text("the last is ", found.backends.back()->device()));
+                               : detail::text("the last usable one is ", found.backends.back()->device()));
 }
 
 }  // namespace

@@ -27,14 +27,12 @@ Value is_nonzero(const Value& x) { return convert(x, bool_); }
     static const Formula formula(#name, __VA_ARGS__);   \
     return formula(x1, x2);                            \
   }
-// Also the operator that writes the result to its left operand.
-#define PLAIT_ARITHMETIC(name, op, assignment)                           \
-  PLAIT_BINARY(name, op)                                                 \
-  const Tensor& operator assignment(const Tensor& x, const Operand& y) { \
-    static const Formula formula(#assignment, [](Value a, Value b) {     \
-      return in_place_result(compute(op, {a, b}), a.dtype());            \
-    });                                                                  \
-    return update(x, formula, y);                                        \
+#define PLAIT_IN_PLACE(name, op)                                      \
+  const Tensor& name(const Tensor& x, const Operand& y) {             \
+    static const Formula formula(#name, [](Value a, Value b) {        \
+      return in_place_result(compute(op, {a, b}), a.dtype());         \
+    });                                                               \
+    return update(x, formula, y);                                     \
   }
 
 // clang-format off
@@ -81,17 +79,16 @@ PLAIT_UNARY(isinf, [](Value x) { return isinf(x); })
 PLAIT_UNARY(isfinite, [](Value x) { return ~(isinf(x) | isnan(x)); })
 PLAIT_UNARY(logical_not, [](Value x) { return ~is_nonzero(x); })
 
-PLAIT_ARITHMETIC(add, Op::add, +=)
-PLAIT_ARITHMETIC(subtract, Op::subtract, -=)
-PLAIT_ARITHMETIC(multiply, Op::multiply, *=)
-PLAIT_ARITHMETIC(divide, Op::divide, /=)
-PLAIT_ARITHMETIC(remainder, Op::remainder, %=)
-PLAIT_ARITHMETIC(bitwise_and, Op::bit_and, &=)
-PLAIT_ARITHMETIC(bitwise_or, Op::bit_or, |=)
-PLAIT_ARITHMETIC(bitwise_xor, Op::bit_xor, ^=)
-PLAIT_ARITHMETIC(bitwise_left_shift, Op::left_shift, <<=)
-PLAIT_ARITHMETIC(bitwise_right_shift, Op::right_shift, >>=)
-
+PLAIT_BINARY(add, Op::add)
+PLAIT_BINARY(subtract, Op::subtract)
+PLAIT_BINARY(multiply, Op::multiply)
+PLAIT_BINARY(divide, Op::divide)
+PLAIT_BINARY(remainder, Op::remainder)
+PLAIT_BINARY(bitwise_and, Op::bit_and)
+PLAIT_BINARY(bitwise_or, Op::bit_or)
+PLAIT_BINARY(bitwise_xor, Op::bit_xor)
+PLAIT_BINARY(bitwise_left_shift, Op::left_shift)
+PLAIT_BINARY(bitwise_right_shift, Op::right_shift)
 PLAIT_BINARY(floor_divide, Op::floor_divide)
 PLAIT_BINARY(maximum, Op::maximum)
 PLAIT_BINARY(minimum, Op::minimum)
@@ -109,6 +106,19 @@ PLAIT_BINARY(greater_equal, [](Value x, Value y) { return x >= y; })
 PLAIT_BINARY(logical_and, [](Value x, Value y) { return is_nonzero(x) & is_nonzero(y); })
 PLAIT_BINARY(logical_or, [](Value x, Value y) { return is_nonzero(x) | is_nonzero(y); })
 PLAIT_BINARY(logical_xor, [](Value x, Value y) { return is_nonzero(x) ^ is_nonzero(y); })
+
+PLAIT_IN_PLACE(operator+=, Op::add)
+PLAIT_IN_PLACE(operator-=, Op::subtract)
+PLAIT_IN_PLACE(operator*=, Op::multiply)
+PLAIT_IN_PLACE(operator/=, Op::divide)
+PLAIT_IN_PLACE(operator%=, Op::remainder)
+PLAIT_IN_PLACE(operator&=, Op::bit_and)
+PLAIT_IN_PLACE(operator|=, Op::bit_or)
+PLAIT_IN_PLACE(operator^=, Op::bit_xor)
+PLAIT_IN_PLACE(operator<<=, Op::left_shift)
+PLAIT_IN_PLACE(operator>>=, Op::right_shift)
+PLAIT_IN_PLACE(floor_divide_in_place, Op::floor_divide)
+PLAIT_IN_PLACE(pow_in_place, Op::pow)
 // clang-format on
 
 Tensor pow(const Operand& x1, const Operand& x2) {

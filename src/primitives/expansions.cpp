@@ -109,7 +109,7 @@ Value expansion::nextafter(const Operands& a) {
   const Value& x = a.x;
   const FloatInfo limits = finfo(a.dtype);
   const double tiny = limits.smallest_normal * limits.eps;
-  const Value away_from_zero = (a.y > x) ^ (x < 0);
+  const Value away_from_zero = (x == 0) | ((a.y > x) ^ (x < 0));
 
   // A step in the dtype's last place is a larger step in the bits of its compute type.
   const DType compute = compute_type(a.dtype);

@@ -96,7 +96,7 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::mul_add, "mul_add", 3, any, "fma($0, $1, $2)",
    [](D d) { return d.first ? d.seed * d.y : d.second ? d.seed * d.x : d.seed; },
    expansion::mul_add, expansion::mul_add},
-  {Op::negative, "negative", 1, numeric, "negate($0)",
+  {Op::negative, "negative", 1, numeric, "-$0",
    [](D d) { return -d.seed; }, nullptr, partwise<Op::negative>},
   {Op::abs, "abs", 1, real_valued, "fabs($0)", [](D d) { return d.seed * sign(d.x); }, expansion::abs},
   {Op::sign, "sign", 1, numeric, nullptr, flat, expansion::sign},

@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(plait_tests ${sources})
+target_link_libraries(plait_tests PRIVATE plait::plait GTest::gtest_main)
+target_include_directories(plait_tests SYSTEM PRIVATE ${PLAIT_DLPACK_INCLUDE_DIR})
+add_test(NAME public_api COMMAND plait_tests --gtest_brief=1)
+set_tests_properties(public_api PROPERTIES ENVIRONMENT PLAIT_POISON=1)
+
+# This one reaches inside the library, which a shared one does not allow.
+if(PLAIT_WITH_CUDA AND NOT BUILD_SHARED_LIBS)
+  add_executable(cuda_source_tests internal/cuda_source_test.cpp)
+  target_link_libraries(cuda_source_tests PRIVATE plait::plait GTest::gtest_main)
+  target_include_directories(cuda_source_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  add_test(NAME cuda_sources COMMAND cuda_source_tests --gtest_brief=1)
+endif()

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/device.hpp"
+
+/// One `--name value` option of a program.
+struct Option {
+  std::string name;
+  std::string default_value;
+  std::string help;
+};
+
+/// A program's options. Where one is given twice, the last counts.
+class CommandLine {
+ public:
+  /// Throws `std::invalid_argument` for an unknown option or a missing value.
+  CommandLine(std::span<char*> arguments, const std::vector<Option>& options);
+
+  const std::string& text(const std::string& name) const { return values_.at(name); }
+  /// Throws `std::invalid_argument` unless the value is an integer of at least `least`.
+  std::int64_t integer(const std::string& name, std::int64_t least) const;
+  /// The option `device`, or else the first GPU, or else the CPU.
+  plait::Device device() const;
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+/// Throws `std::invalid_argument`, calling the text `what`, unless it is an integer of at least `least`.
+std::int64_t parse_integer(const std::string& text, std::int64_t least, const std::string& what);
+
+/// The body of `main`: answers `--help`, or runs `program` and reports what it throws.
+int run_example(std::span<char*> arguments, const char* summary, const std::vector<Option>& options,
+                void (*program)(const CommandLine&)) noexcept;

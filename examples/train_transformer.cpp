@@ -1,0 +1,118 @@
+// Trains a small byte-level transformer on text, saves it, and samples from the saved file.
+
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <numbers>
+
+#include "command_line.hpp"
+#include "corpus.hpp"
+#include "gpt.hpp"
+
+namespace pl = plait;
+using pl::Tensor;
+
+namespace {
+
+constexpr GptConfig config{.vocabulary = 256, .context = 64, .width = 96, .layers = 2, .heads = 3};
+constexpr std::int64_t batch_size = 16;
+constexpr double peak_rate = 6e-3;
+
+/// A short warm-up, then a cosine down to a tenth.
+double learning_rate(std::int64_t step, std::int64_t steps) {
+  const double progress = static_cast<double>(step) / static_cast<double>(steps);
+  return peak_rate * std::min(1.0, progress * 20) * (0.55 + 0.45 * std::cos(progress * std::numbers::pi));
+}
+
+/// The loss of predicting each byte of some random windows of the text from those before it.
+Tensor batch_loss(const Gpt& model, const Tensor& text) {
+  const Tensor starts = pl::random::integers(0, text.size() - config.context,
+                                             {.shape = {{batch_size, 1}}, .device = text.device()});
+  const Tensor windows = text[starts + pl::arange(config.context + 1, {.device = text.device()})];
+  return pl::nn::cross_entropy(model.logits(windows[{pl::ellipsis, pl::slice(0, -1)}]),
+                               windows[{pl::ellipsis, pl::slice(1)}]);
+}
+
+void train(const Gpt& model, const Tensor& text, std::int64_t steps) {
+  std::vector<Tensor> parameters;
+  for (const auto& [name, weight] : model.weights()) parameters.push_back(weight.set_requires_grad());
+  pl::optim::AdamW optimizer(parameters, {.betas = {0.9, 0.99}});
+
+  const Tensor recent_loss = pl::zeros({}, {.device = text.device()});
+  std::int64_t reported = 0;
+  auto since = std::chrono::steady_clock::now();
+  for (std::int64_t step = 1; step <= steps; ++step) {
+    optimizer.zero_grad();
+    const Tensor loss = batch_loss(model, text);
+    loss.backward();
+    pl::optim::clip_grad_norm(parameters, 1.0);
+    optimizer.set_lr(learning_rate(step, steps));
+    optimizer.step();
+
+    // The loss is summed on the device, so that only a report waits for it.
+    recent_loss += loss.detach();
+    if (step != 1 && step != steps && step % std::max<std::int64_t>(steps / 15, 1) != 0) continue;
+    const auto count = static_cast<double>(step - reported);
+    const double mean_loss = recent_loss.item<double>() / count;
+    const auto now = std::chrono::steady_clock::now();
+    const double seconds = std::chrono::duration<double>(now - since).count();
+    std::printf("step %5lld/%lld   loss %.3f   %8.0f tokens/s\n", static_cast<long long>(step),
+                static_cast<long long>(steps), mean_loss, count * batch_size * config.context / seconds);
+    std::fflush(stdout);
+    recent_loss.assign(0);
+    reported = step;
+    since = now;
+  }
+}
+
+void print_sample(const Gpt& model, std::int64_t length) {
+  const auto draw = [](const Tensor& logits) { return pl::random::categorical(logits / 0.7); };
+  for (const std::int64_t byte : model.generate({'\n'}, length, draw)) {
+    // Control characters could upset the terminal.
+    const bool is_control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 127;
+    if (byte != '\r') std::putchar(is_control ? '?' : static_cast<int>(byte));
+  }
+  std::putchar('\n');
+}
+
+void run(const CommandLine& options) {
+  const pl::Device device = options.device();
+  const std::int64_t steps = options.integer("steps", 1);
+  const std::int64_t sample_length = options.integer("sample", 0);
+  const std::filesystem::path out = options.text("out");
+  if (out.extension() != ".safetensors" || !is_directory(absolute(out).parent_path())) {
+    throw std::invalid_argument("--out must name a .safetensors file in a folder that exists");
+  }
+  const std::string corpus = read_corpus(options.text("text"));
+  if (std::ssize(corpus) <= config.context) {
+    throw std::invalid_argument(options.text("text") + " has " + std::to_string(corpus.size()) +
+                                " bytes of text; training needs more than " + std::to_string(config.context));
+  }
+  const Tensor text = pl::from_bytes(std::as_bytes(std::span(corpus)), pl::uint8, {std::ssize(corpus)}, {.device = device});
+
+  pl::random::seed(options.integer("seed", 0));
+  const Gpt model = Gpt::random(config, device);
+  long long parameter_count = 0;
+  for (const auto& [name, weight] : model.weights()) parameter_count += weight.size();
+  const pl::DeviceInfo info = pl::device_info(device);
+  std::printf("Training %lld parameters on %zu bytes of text, on %s (%s)\n\n", parameter_count,
+              corpus.size(), info.name.c_str(), info.capability.c_str());
+  train(model, text, steps);
+
+  pl::io::save(out, model.weights());
+  std::printf("\nSaved %s. A sample from it:\n\n", out.c_str());
+  print_sample(Gpt(config, pl::io::load_tensors(out, device)), sample_length);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_example({argv, argv + argc}, "Trains a small transformer on text, and samples from it.",
+                     {{"text", ".", "a file, or a folder of documents and source files"},
+                      {"device", "", "cpu or cuda; by default a GPU if there is one"},
+                      {"steps", "1500", "how many batches to train on"},
+                      {"seed", "0", "the seed of the weights, batches and sample"},
+                      {"out", "transformer.safetensors", "where to save the weights"},
+                      {"sample", "400", "how many bytes to sample"}},
+                     run);
+}

@@ -1,0 +1,155 @@
+#pragma once
+
+// What the binding files share: conversions of arguments, and one way to define a function.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "plait/tensor.hpp"
+
+namespace nb = nanobind;
+
+namespace plait::python {
+
+using namespace nb::literals;
+using std::int64_t;
+using std::optional;
+using TensorClass = nb::class_<Tensor>;
+
+void bind_runtime(nb::module_& m);
+TensorClass bind_tensor(nb::module_& m);
+void bind_interop(nb::module_& m, TensorClass& tensor);
+void bind_elementwise(nb::module_& m, TensorClass& tensor);
+void bind_creation(nb::module_& m);
+void bind_manipulation(nb::module_& m, TensorClass& tensor);
+void bind_reductions(nb::module_& m, TensorClass& tensor);
+void bind_transforms(nb::module_& m);
+void bind_nn(nb::module_& m);
+void bind_random(nb::module_& m);
+void bind_io(nb::module_& m);
+
+/// The type slots of `Tensor`'s operators.
+PyType_Slot* operator_slots();
+
+/// The header's comment on `name` in a module or class, or an empty string.
+const char* docstring(nb::handle scope, const char* name);
+
+/// Defines a function or method with its header's comment. Other threads may run Python meanwhile.
+template <class Scope, class Function, class... Extras>
+void def(Scope& scope, const char* name, Function function, const Extras&... extras) {
+  scope.def(name, function, extras..., nb::call_guard<nb::gil_scoped_release>(), docstring(scope, name));
+}
+
+/// Defines a function of a tensor and more, and the method of the same name.
+template <class Function, class... Extras>
+void def_with_method(nb::module_& m, TensorClass& tensor, const char* name, Function function,
+                     const Extras&... extras) {
+  def(m, name, function, "x"_a, extras...);
+  tensor.def(name, function, extras..., nb::call_guard<nb::gil_scoped_release>(), docstring(m, name));
+}
+
+/// A device, its name, or None. It is resolved inside the call, so that an error can say why.
+using DeviceArgument = optional<std::variant<Device, std::string>>;
+
+inline optional<Device> resolve(const DeviceArgument& argument) {
+  if (!argument) return std::nullopt;
+  return std::visit([](const auto& given) { return Device(given); }, *argument);
+}
+
+inline Device resolve_or_cpu(const DeviceArgument& argument) {
+  return resolve(argument).value_or(Device());
+}
+
+/// The Python object of a dtype. There is one for each.
+inline const DType* shared(DType dtype) { return &all_dtypes[static_cast<std::size_t>(dtype.id())]; }
+
+/// A Python or NumPy number, or nothing.
+optional<Scalar> to_scalar(nb::handle object) noexcept;
+nb::object from_scalar(const Scalar& scalar);
+/// An integer or a sequence of them, or nothing.
+optional<Dims> to_dims(nb::handle object) noexcept;
+/// `plait.asarray(object)`.
+Tensor to_tensor(nb::handle object);
+
+/// Sets Python's error for the exception being handled, if it is one of Plait's; rethrows others.
+void translate_error(const std::exception_ptr& error, void* payload = nullptr);
+
+}  // namespace plait::python
+
+namespace nanobind::detail {
+
+template <>
+struct type_caster<plait::Scalar> {
+  NB_TYPE_CASTER(plait::Scalar, const_name("bool | int | float | complex"))
+
+  bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const auto number = plait::python::to_scalar(source);
+    if (number) value = *number;
+    return number.has_value();
+  }
+
+  static handle from_cpp(const plait::Scalar& scalar, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return plait::python::from_scalar(scalar).release();
+  }
+};
+
+template <>
+struct type_caster<plait::Operand> {
+  using Value = plait::Operand;
+  static constexpr auto Name = make_caster<plait::Tensor>::Name + const_name(" | ") + make_caster<plait::Scalar>::Name;
+  template <class T>
+  using Cast = const Value&;
+  template <class T>
+  static constexpr bool can_cast() { return true; }
+
+  bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (isinstance<plait::Tensor>(source)) {
+      value = *inst_ptr<plait::Tensor>(source);
+      return inst_ready(source);
+    }
+    const auto number = plait::python::to_scalar(source);
+    if (number) value = *number;
+    return number.has_value();
+  }
+
+  explicit operator const Value&() const { return value; }
+
+  Value value{0};
+};
+
+template <>
+struct type_caster<plait::Dims> {
+  NB_TYPE_CASTER(plait::Dims, io_name("int | collections.abc.Sequence[int]", "tuple[int, ...]"))
+
+  bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const auto dims = plait::python::to_dims(source);
+    if (dims) value = *dims;
+    return dims.has_value();
+  }
+
+  static handle from_cpp(const plait::Dims& dims, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    PyObject* result = PyTuple_New(std::ssize(dims));
+    for (Py_ssize_t i = 0; result != nullptr && i < std::ssize(dims); ++i) {
+      PyTuple_SetItem(result, i, PyLong_FromLongLong(dims[i]));
+    }
+    return result;
+  }
+};
+
+template <>
+struct type_caster<plait::Axes> {
+  NB_TYPE_CASTER(plait::Axes, const_name("int | collections.abc.Sequence[int]"))
+
+  bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (source.is_none()) return true;
+    const auto dims = plait::python::to_dims(source);
+    if (dims) value = *dims;
+    return dims.has_value();
+  }
+};
+
+}  // namespace nanobind::detail

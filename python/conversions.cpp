@@ -1,0 +1,80 @@
+// Python's numbers and sequences as Plait's.
+
+#include "binding.hpp"
+
+namespace plait::python {
+namespace {
+
+optional<Scalar> from_integer(PyObject* integer) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
+  if (overflow == 0) return value;
+  const std::uint64_t large = PyLong_AsUnsignedLongLong(integer);
+  if (PyErr_Occurred() == nullptr) return large;
+  PyErr_Clear();
+  const double approximation = PyLong_AsDouble(integer);
+  if (PyErr_Occurred() == nullptr) return Scalar(Scalar::HugeInteger{approximation});
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+optional<Scalar> from_builtin(PyObject* object) {
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyLong_Check(object)) return from_integer(object);
+  if (!PyComplex_Check(object)) return std::nullopt;
+  return std::complex(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
+}
+
+}  // namespace
+
+optional<Scalar> to_scalar(nb::handle object) noexcept {
+  if (const optional<Scalar> number = from_builtin(object.ptr())) return number;
+  // NumPy's scalars describe themselves as arrays do, but cannot be indexed into.
+  if (!nb::hasattr(object, "__array_interface__") || nb::hasattr(object, "__len__")) return std::nullopt;
+  const nb::object item = nb::steal(PyObject_CallMethod(object.ptr(), "item", nullptr));
+  if (item.is_valid()) return from_builtin(item.ptr());
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+nb::object from_scalar(const Scalar& scalar) {
+  return std::visit(
+      []<class T>(T value) -> nb::object {
+        if constexpr (std::is_same_v<T, std::complex<double>>) {
+          return nb::steal(PyComplex_FromDoubles(value.real(), value.imag()));
+        } else if constexpr (std::is_same_v<T, Scalar::HugeInteger>) {
+          return nb::steal(PyLong_FromDouble(value.approximation));
+        } else {
+          return nb::cast(value);
+        }
+      },
+      scalar.value());
+}
+
+optional<Dims> to_dims(nb::handle object) noexcept {
+  const auto to_size = [](nb::handle item, int64_t& size) {
+    size = PyLong_AsLongLong(item.ptr());
+    if (size != -1 || PyErr_Occurred() == nullptr) return true;
+    PyErr_Clear();
+    return false;
+  };
+  int64_t size = 0;
+  if (!nb::isinstance<nb::tuple>(object) && to_size(object, size)) return Dims{size};
+  const Py_ssize_t length = nb::isinstance<nb::str>(object) ? -1 : PySequence_Size(object.ptr());
+  Dims dims;
+  for (Py_ssize_t i = 0; i < length; ++i) {
+    const nb::object item = nb::steal(PySequence_GetItem(object.ptr(), i));
+    if (!item.is_valid() || !to_size(item, size)) break;
+    dims.push_back(size);
+  }
+  PyErr_Clear();
+  return std::ssize(dims) == length ? optional(dims) : std::nullopt;
+}
+
+Tensor to_tensor(nb::handle object) {
+  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+  return nb::cast<Tensor>(nb::module_::import_("plait").attr("asarray")(object));
+}
+
+}  // namespace plait::python

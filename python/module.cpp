@@ -1,0 +1,56 @@
+#include <map>
+
+#include "binding.hpp"
+
+namespace plait::python {
+
+const char* docstring(nb::handle scope, const char* name) {
+  static const std::map<std::string, const char*> comments{
+#include "docstrings.inc"
+  };
+  auto owner = nb::cast<std::string>(scope.attr("__name__"));
+  owner.erase(0, owner.rfind('.') + 1);
+  const auto found = comments.find((owner == "_core" ? "" : owner) + '.' + name);
+  return found == comments.end() ? "" : found->second;
+}
+
+void translate_error(const std::exception_ptr& error, void* /*payload*/) {
+  // A message may quote bytes of a file, which need not be UTF-8.
+  const auto message = [](const Error& e) {
+    return nb::steal(PyUnicode_DecodeUTF8(e.what(), std::ssize(std::string_view(e.what())), "replace"));
+  };
+  try {
+    std::rethrow_exception(error);
+  } catch (const ValueError& e) {
+    PyErr_SetObject(PyExc_ValueError, message(e).ptr());
+  } catch (const TypeError& e) {
+    PyErr_SetObject(PyExc_TypeError, message(e).ptr());
+  } catch (const IndexError& e) {
+    PyErr_SetObject(PyExc_IndexError, message(e).ptr());
+  } catch (const MemoryError& e) {
+    PyErr_SetObject(PyExc_MemoryError, message(e).ptr());
+  } catch (const OSError& e) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(e.code(), message(e)).ptr());
+  }
+}
+
+}  // namespace plait::python
+
+NB_MODULE(_core, m) {
+  using namespace plait::python;
+  nb::set_leak_warnings(false);  // Tensors in global variables outlive the module, as they may.
+  nb::register_exception_translator(translate_error);
+  m.attr("__version__") = PLAIT_VERSION;
+
+  bind_runtime(m);
+  TensorClass tensor = bind_tensor(m);
+  bind_interop(m, tensor);
+  bind_creation(m);
+  bind_elementwise(m, tensor);
+  bind_manipulation(m, tensor);
+  bind_reductions(m, tensor);
+  bind_transforms(m);
+  bind_nn(m);
+  bind_random(m);
+  bind_io(m);
+}

@@ -1,0 +1,83 @@
+#include "plait/nn.hpp"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+
+#include "options.hpp"
+#include "plait/optim.hpp"
+
+namespace plait::python {
+namespace {
+
+void bind_functions(nb::module_ m) {
+  using namespace nn;
+  const auto x = "x"_a;
+  const auto weight = "weight"_a = nb::none();
+  const auto bias = "bias"_a = nb::none();
+  const auto eps = "eps"_a = NormOptions().eps;
+  def(m, "relu", relu, x);
+  def(m, "sigmoid", sigmoid, x);
+  def(m, "silu", silu, x);
+  def(m, "gelu", spread<1>(gelu), x, "approximate"_a = false);
+  def(m, "softmax", spread<2>(softmax), x, "axis"_a = -1, bias);
+  def(m, "log_softmax", spread<1>(log_softmax), x, "axis"_a = -1);
+  def(m, "cross_entropy", spread<2>(cross_entropy), "logits"_a, "targets"_a,
+      "ignore_index"_a = CrossEntropyOptions().ignore_index, "reduction"_a = "mean");
+  def(m, "embedding", embedding, "ids"_a, "table"_a);
+  def(m, "rms_norm", spread<1>(rms_norm), x, weight, eps);
+  def(m, "layer_norm", spread<1>(layer_norm), x, weight, bias, eps);
+  def(m, "linear", spread<2>(linear), x, "weight"_a, bias, "activation"_a = nb::none(),
+      "residual"_a = nb::none());
+  def(m, "attention", spread<6>(attention), "q"_a, "k"_a, "v"_a, nb::kw_only(), "scale"_a = nb::none(),
+      "causal"_a = false, "window"_a = nb::none(), "sinks"_a = nb::none(), "mask"_a = nb::none(),
+      "kv_lengths"_a = nb::none());
+}
+
+/// Parameters may come from a generator or a dict's values, not only from a list.
+using Parameters = nb::typed<nb::iterable, Tensor>;
+
+std::vector<Tensor> listed(const Parameters& parameters) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle item : parameters) {
+    if (!nb::isinstance<Tensor>(item)) throw TypeError("optim: a parameter is not a Tensor");
+    tensors.push_back(nb::cast<Tensor>(item));
+  }
+  return tensors;
+}
+
+void bind_optimizers(nb::module_ m) {
+  using optim::AdamW;
+  const optim::AdamWOptions defaults;
+  nb::class_<AdamW> adamw(m, "AdamW", docstring(m, "AdamW"));
+  adamw
+      .def(
+          "__init__",
+          [](AdamW* self, const Parameters& params, double lr, std::pair<double, double> betas,
+             double eps, double weight_decay) {
+            new (self) AdamW(listed(params), {lr, betas, eps, weight_decay});
+          },
+          "params"_a, "lr"_a = defaults.lr, "betas"_a = defaults.betas, "eps"_a = defaults.eps,
+          "weight_decay"_a = defaults.weight_decay, docstring(adamw, "AdamW"))
+      .def_prop_rw("lr", &AdamW::lr, &AdamW::set_lr);
+  def(adamw, "step", &AdamW::step);
+  def(adamw, "zero_grad", &AdamW::zero_grad);
+  def(adamw, "state_dict", &AdamW::state_dict);
+  def(adamw, "load_state_dict", &AdamW::load_state_dict, "state"_a);
+  m.def(
+      "clip_grad_norm",
+      [](const Parameters& params, double max_norm) {
+        const std::vector<Tensor> tensors = listed(params);
+        const nb::gil_scoped_release unlocked;
+        return optim::clip_grad_norm(tensors, max_norm);
+      },
+      "params"_a, "max_norm"_a, docstring(m, "clip_grad_norm"));
+}
+
+}  // namespace
+
+void bind_nn(nb::module_& m) {
+  bind_functions(m.def_submodule("nn"));
+  bind_optimizers(m.def_submodule("optim"));
+}
+
+}  // namespace plait::python

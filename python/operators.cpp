@@ -1,0 +1,173 @@
+// `Tensor`'s operators, as type slots: for small tensors, a method call would take longer than the work.
+// `stubs.pattern` has their signatures.
+
+#include "plait/operators.hpp"
+
+#include "binding.hpp"
+#include "plait/products.hpp"
+
+namespace plait::python {
+namespace {
+
+/// Above this many elements an operator lets other threads run Python.
+constexpr int64_t long_work = 1 << 12;
+
+PyTypeObject* tensor_type() {
+  static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<Tensor>().ptr());
+  return type;
+}
+
+/// One side of an operator: a tensor, a number, or a NumPy array.
+class Side {
+ public:
+  explicit Side(PyObject* object) {
+    if (Py_TYPE(object) == tensor_type() && nb::inst_ready(object)) {
+      tensor_ = nb::inst_ptr<Tensor>(object);
+    } else if (number_ = to_scalar(object); !number_ && (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
+      converted_ = to_tensor(object);
+      tensor_ = &converted_;
+    }
+  }
+
+  explicit operator bool() const { return tensor_ != nullptr || number_; }
+  const Tensor* tensor() const { return tensor_; }
+  Operand operand() const { return tensor_ != nullptr ? Operand(*tensor_) : Operand(*number_); }
+  int64_t size() const { return tensor_ != nullptr ? tensor_->size() : 1; }
+
+ private:
+  const Tensor* tensor_ = nullptr;
+  optional<Scalar> number_;
+  Tensor converted_;
+};
+
+PyObject* wrap(Tensor x) {
+  nb::object result = nb::inst_alloc(reinterpret_cast<PyObject*>(tensor_type()));
+  new (nb::inst_ptr<Tensor>(result)) Tensor(std::move(x));
+  nb::inst_mark_ready(result);
+  return result.release().ptr();
+}
+
+/// A slot must return null with Python's error set, not throw.
+template <class Body>
+PyObject* guarded(const Body& body) noexcept {
+  try {
+    try {
+      return body();
+    } catch (const Error&) {
+      translate_error(std::current_exception());
+    }
+  } catch (nb::python_error& e) {
+    e.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& e) {
+    PyErr_SetString(PyExc_RuntimeError, e.what());
+  }
+  return nullptr;
+}
+
+template <class Work>
+auto unlocked_if(bool is_long, const Work& work) {
+  if (!is_long) return work();
+  const nb::gil_scoped_release unlocked;
+  return work();
+}
+
+using Binary = Tensor (*)(const Operand&, const Operand&);
+using InPlace = const Tensor& (*)(const Tensor&, const Operand&);
+
+/// Returns the result of `work(left, right)`, or the left object if that is an undefined tensor.
+template <class Work>
+PyObject* binary_slot(PyObject* left_object, PyObject* right_object, const Work& work) {
+  return guarded([&] {
+    const Side left(left_object);
+    const Side right(right_object);
+    if (!left || !right) return Py_NewRef(Py_NotImplemented);
+    Tensor result = unlocked_if(std::max(left.size(), right.size()) > long_work,
+                                [&] { return work(left.operand(), right.operand()); });
+    return result.defined() ? wrap(std::move(result)) : Py_NewRef(left_object);
+  });
+}
+
+template <Binary function>
+PyObject* binary(PyObject* left, PyObject* right) {
+  return binary_slot(left, right, function);
+}
+
+template <InPlace function>
+PyObject* in_place(PyObject* left, PyObject* right) {
+  return binary_slot(left, right, [](const Operand& x, const Operand& y) {
+    function(*x.tensor(), y);
+    return Tensor();
+  });
+}
+
+template <Tensor (*function)(const Tensor&)>
+PyObject* unary(PyObject* object) {
+  return guarded([&] {
+    const Side x(object);
+    return wrap(unlocked_if(x.size() > long_work, [&] { return function(*x.tensor()); }));
+  });
+}
+
+template <binaryfunc slot>
+PyObject* without_modulus(PyObject* left, PyObject* right, PyObject* modulus) {
+  return modulus == Py_None ? slot(left, right) : Py_NewRef(Py_NotImplemented);
+}
+
+PyObject* compare(PyObject* left, PyObject* right, int relation) {
+  // In the order of Py_LT to Py_GE.
+  constexpr std::array<Binary, 6> functions{less, less_equal, equal, not_equal, greater, greater_equal};
+  return binary_slot(left, right, functions[relation]);
+}
+
+Tensor product(const Operand& x, const Operand& y) {
+  if (x.tensor() == nullptr || y.tensor() == nullptr) throw TypeError("matmul: a number has no axes");
+  return matmul(*x.tensor(), *y.tensor());
+}
+
+template <class Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
+}  // namespace
+
+PyType_Slot* operator_slots() {
+  static std::array slots{
+      slot(Py_nb_add, binary<add>),
+      slot(Py_nb_subtract, binary<subtract>),
+      slot(Py_nb_multiply, binary<multiply>),
+      slot(Py_nb_true_divide, binary<divide>),
+      slot(Py_nb_floor_divide, binary<floor_divide>),
+      slot(Py_nb_remainder, binary<remainder>),
+      slot(Py_nb_power, without_modulus<binary<pow>>),
+      slot(Py_nb_and, binary<bitwise_and>),
+      slot(Py_nb_or, binary<bitwise_or>),
+      slot(Py_nb_xor, binary<bitwise_xor>),
+      slot(Py_nb_lshift, binary<bitwise_left_shift>),
+      slot(Py_nb_rshift, binary<bitwise_right_shift>),
+      slot(Py_nb_matrix_multiply, binary<product>),
+      slot(Py_nb_inplace_add, in_place<&operator+= >),
+      slot(Py_nb_inplace_subtract, in_place<&operator-= >),
+      slot(Py_nb_inplace_multiply, in_place<&operator*= >),
+      slot(Py_nb_inplace_true_divide, in_place<&operator/= >),
+      slot(Py_nb_inplace_floor_divide, in_place<floor_divide_in_place>),
+      slot(Py_nb_inplace_remainder, in_place<&operator%= >),
+      slot(Py_nb_inplace_power, without_modulus<in_place<pow_in_place>>),
+      slot(Py_nb_inplace_and, in_place<&operator&= >),
+      slot(Py_nb_inplace_or, in_place<&operator|= >),
+      slot(Py_nb_inplace_xor, in_place<&operator^= >),
+      slot(Py_nb_inplace_lshift, in_place<(&operator<<=)>),
+      slot(Py_nb_inplace_rshift, in_place<(&operator>>=)>),
+      slot(Py_nb_negative, unary<negative>),
+      slot(Py_nb_positive, unary<positive>),
+      slot(Py_nb_absolute, unary<abs>),
+      slot(Py_nb_invert, unary<bitwise_invert>),
+      slot(Py_tp_richcompare, compare),
+      PyType_Slot{},
+  };
+  return slots.data();
+}
+
+}  // namespace plait::python

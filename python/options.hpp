@@ -1,0 +1,67 @@
+#pragma once
+
+// Spreads the fields of an options struct into keyword arguments.
+
+#include <tuple>
+#include <utility>
+
+#include "binding.hpp"
+
+namespace plait::python {
+
+/// How a field of an options struct is passed from Python.
+template <class Field>
+struct Keyword {
+  using Type = const Field&;
+  static const Field& value(const Field& given) { return given; }
+};
+
+template <>
+struct Keyword<optional<Device>> {
+  using Type = const DeviceArgument&;
+  static optional<Device> value(const DeviceArgument& given) { return resolve(given); }
+};
+
+template <class... T>
+struct Types {};
+
+/// The types of the fields of an options struct.
+template <std::size_t Count, class Options>
+auto field_types(const Options& options) {
+  constexpr auto list = []<class... T>(const T&...) { return Types<T...>(); };
+  if constexpr (Count == 1) {
+    const auto& [a] = options;
+    return list(a);
+  } else if constexpr (Count == 2) {
+    const auto& [a, b] = options;
+    return list(a, b);
+  } else if constexpr (Count == 3) {
+    const auto& [a, b, c] = options;
+    return list(a, b, c);
+  } else if constexpr (Count == 4) {
+    const auto& [a, b, c, d] = options;
+    return list(a, b, c, d);
+  } else if constexpr (Count == 5) {
+    const auto& [a, b, c, d, e] = options;
+    return list(a, b, c, d, e);
+  } else {
+    const auto& [a, b, c, d, e, f] = options;
+    return list(a, b, c, d, e, f);
+  }
+}
+
+/// `function` with its last parameter, a struct of `Count` fields, replaced by those fields. If the
+/// struct gains one, this stops compiling until the binding names it.
+template <std::size_t Count, class Result, class... Parameters>
+auto spread(Result (*function)(Parameters...)) {
+  using All = std::tuple<Parameters...>;
+  using Options = std::decay_t<std::tuple_element_t<sizeof...(Parameters) - 1, All>>;
+  using Fields = decltype(field_types<Count>(std::declval<Options>()));
+  return [function]<std::size_t... I, class... Field>(std::index_sequence<I...>, Types<Field...>) {
+    return [function](std::tuple_element_t<I, All>... leading, typename Keyword<Field>::Type... fields) {
+      return function(leading..., Options{Keyword<Field>::value(fields)...});
+    };
+  }(std::make_index_sequence<sizeof...(Parameters) - 1>(), Fields());
+}
+
+}  // namespace plait::python

@@ -1,0 +1,37 @@
+"""Plait: tensors with gradients on the CPU and on CUDA.
+
+This package binds the C++ library, whose headers describe each function in full.
+"""
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
+from plait import _core
+from plait import io as io
+from plait import nn as nn
+from plait import optim as optim
+from plait import random as random
+from plait._core import *  # noqa: F403
+from plait._interop import asarray as asarray
+from plait._interop import from_dlpack as from_dlpack
+from plait._standard import broadcast_arrays as broadcast_arrays
+from plait._standard import broadcast_shapes as broadcast_shapes
+from plait._standard import can_cast as can_cast
+from plait._standard import finfo as finfo
+from plait._standard import iinfo as iinfo
+from plait._standard import isdtype as isdtype
+from plait._standard import result_type as result_type
+from plait._transforms import fuse as fuse
+from plait._transforms import jvp as jvp
+from plait._transforms import no_grad as no_grad
+from plait._transforms import vjp as vjp
+
+__version__ = _core.__version__
+bool = _core.bool_
+newaxis = None
+
+# Pickles then name the public place of each class.
+for _class in (_core.Tensor, _core.DType, _core.Device):
+    _class.__module__ = __name__

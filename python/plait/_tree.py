@@ -1,0 +1,69 @@
+"""Nested lists, tuples and dicts as a flat list of tensors and a hashable description of the rest."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from plait._core import Tensor
+
+
+class _Container(NamedTuple):
+    kind: type
+    keys: tuple[Hashable, ...]
+    items: tuple["Structure", ...]
+
+
+class _Constant(NamedTuple):
+    value: Any
+    # Tells 1 from 1.0 and 0.0 from -0.0, which are equal.
+    spelling: str | None
+
+
+# None stands for a tensor.
+type Structure = _Container | _Constant | None
+
+
+def flatten(tree: object) -> tuple[list[Tensor], Structure]:
+    tensors: list[Tensor] = []
+    return tensors, _describe(tree, tensors)
+
+
+def _describe(node: object, tensors: list[Tensor]) -> Structure:
+    if isinstance(node, Tensor):
+        tensors.append(node)
+        return None
+    if isinstance(node, dict):
+        return _Container(dict, tuple(node), tuple(_describe(x, tensors) for x in node.values()))
+    if isinstance(node, list | tuple):
+        return _Container(type(node), (), tuple(_describe(x, tensors) for x in node))
+    return _Constant(node, repr(node) if isinstance(node, int | float | complex) else None)
+
+
+def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]:
+    """The tensors of `tree` at the places where `structure` has them."""
+    if isinstance(structure, _Constant):
+        return []
+    if structure is None and isinstance(tree, Tensor):
+        return [tree]
+    if structure is not None:
+        is_dict = structure.kind is dict
+        if isinstance(tree, dict if is_dict else list | tuple):
+            items = [tree.get(key) for key in structure.keys] if is_dict else tree
+            if len(tree) == len(structure.items):
+                pairs = zip(items, structure.items, strict=True)
+                return [x for item, part in pairs for x in flatten_like(item, part, function)]
+    raise ValueError(f"{function}: the seeds are not nested as the tensors they belong to are")
+
+
+def unflatten(structure: Structure, tensors: list[Tensor]) -> Any:
+    return _build(structure, iter(tensors))
+
+
+def _build(structure: Structure, tensors: Iterator[Tensor]) -> Any:
+    if structure is None:
+        return next(tensors)
+    if isinstance(structure, _Constant):
+        return structure.value
+    items = [_build(item, tensors) for item in structure.items]
+    if structure.kind is dict:
+        return dict(zip(structure.keys, items, strict=True))
+    return structure.kind(*items) if hasattr(structure.kind, "_fields") else structure.kind(items)

@@ -1,0 +1,3 @@
+"""The functions of neural networks."""
+
+from plait._core.nn import *  # noqa: F403

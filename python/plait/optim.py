@@ -1,0 +1,3 @@
+"""Optimizers."""
+
+from plait._core.optim import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""Seeded random numbers."""
+
+from plait._core.random import *  # noqa: F403

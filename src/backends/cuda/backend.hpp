@@ -1,0 +1,117 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "backends/cuda/arguments.hpp"
+#include "backends/cuda/libraries.hpp"
+#include "backends/cuda/source.hpp"
+#include "primitives/backend.hpp"
+
+namespace plait::detail::cuda {
+
+class Blas;
+
+struct KeyHash {
+  std::size_t operator()(const KernelKey& key) const {
+    std::size_t hash = 0;
+    for (const std::int64_t word : key) hash = hash * 1000003 + word;
+    return hash;
+  }
+};
+
+struct LaunchShape {
+  std::int64_t blocks_x;
+  std::int64_t blocks_y = 1;
+  int threads_x = threads_in_block;
+};
+
+/// One GPU, in its primary context. Each kernel is defined in the file of its name.
+class CudaBackend final : public Backend {
+ public:
+  /// Makes the GPU's context current, and leaves the caller's as it was.
+  class Scope {
+   public:
+    explicit Scope(CudaBackend& backend);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    bool pushed_;
+  };
+
+  CudaBackend(int index, CUdevice handle);
+
+  DeviceInfo info() override;
+  void* allocate(std::size_t bytes) override;
+  void deallocate(void* buffer, std::size_t bytes) noexcept override;
+  void upload(const void* source, void* buffer, std::size_t offset, std::size_t bytes) override;
+  void download(void* buffer, std::size_t offset, std::size_t bytes, void* destination) override;
+  void wait_idle() override;
+  void raise_deferred_error() override;
+  std::shared_ptr<void> create_stream() override;
+  void wait_for_stream(void* stream) override;
+  std::shared_ptr<void> create_event() override;
+  void record_event(void* event, void* stream) override;
+  void queue_wait_for_event(void* event, void* stream) override;
+  void wait_for_event(void* event) override;
+
+  void map(const Map& map, Arrays inputs, Arrays outputs) override;
+  void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;
+  void gather(const Gather& gather, const Array& source, Arrays indices,
+              const Array& output) override;
+  void scatter(const Scatter& scatter, const Array& values, Arrays indices,
+               const Array& target) override;
+  void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
+
+  /// 90 for compute capability 9.0.
+  int capability() const { return capability_; }
+  int multiprocessors() const { return multiprocessors_; }
+  CUstream stream() const { return static_cast<CUstream>(current_stream()); }
+
+  /// Queues the variant's kernel, which is compiled if this is its first use.
+  template <class Variant>
+  void launch(const Variant& variant, LaunchShape shape, Arguments& arguments, const char* function) {
+    const Scope scope(*this);
+    const KernelKey key = variant.key();
+    CUfunction kernel = find_kernel(key);
+    launch_kernel(kernel != nullptr ? kernel : load_kernel(key, variant.source()), shape, arguments,
+                  function);
+  }
+
+  /// Adds where a kernel reports an index out of range, and for whom.
+  void add_fault_arguments(Arguments& arguments, const char* function);
+
+ private:
+  /// Host memory that kernels write to. See `Fault` in `select.cuh`.
+  struct IndexFault {
+    std::int64_t index;
+    std::int64_t size;
+    const char* function;
+    std::uint64_t is_set;
+  };
+
+  int attribute(CUdevice_attribute which) const;
+  /// Taken on first use, since it costs time and memory.
+  CUcontext context();
+  CUfunction find_kernel(const KernelKey& key);
+  CUfunction load_kernel(const KernelKey& key, const std::string& source);
+  void launch_kernel(CUfunction kernel, LaunchShape shape, Arguments& arguments, const char* function) const;
+
+  CUdevice handle_;
+  int capability_;
+  int multiprocessors_;
+  std::once_flag context_taken_;
+  CUcontext context_ = nullptr;
+
+  std::mutex mutex_;
+  std::unordered_map<KernelKey, CUfunction, KeyHash> kernels_;
+  std::vector<CUstream> idle_streams_;
+  volatile IndexFault* fault_ = nullptr;
+  CUdeviceptr fault_claim_ = 0;
+  std::once_flag blas_opened_;
+  Blas* blas_ = nullptr;
+};
+
+}  // namespace plait::detail::cuda

@@ -1,0 +1,99 @@
+#pragma once
+
+// NVIDIA's libraries, opened on first use so that one binary also starts where they are missing. Each
+// accessor throws `ValueError`, saying what is missing, if its library cannot be opened.
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <string>
+
+namespace plait::detail::cuda {
+
+/// A library that is never closed.
+class SharedLibrary {
+ public:
+  /// Looks where the system does, then in the toolkit's usual folders.
+  SharedLibrary(const std::string& file, const char* description);
+  void* symbol(const char* name) const;
+
+ private:
+  std::string file_;
+  void* handle_;
+};
+
+// Declares a member that calls the function of its name. Quoting in a second step lets the headers'
+// own macros choose the function's version first.
+#define PLAIT_QUOTED(name) #name
+#define PLAIT_IMPORT(name) \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(symbol(PLAIT_QUOTED(name)))
+
+struct Driver : SharedLibrary {
+  Driver() : SharedLibrary("libcuda.so.1", "the NVIDIA driver") {}
+
+  PLAIT_IMPORT(cuInit);
+  PLAIT_IMPORT(cuDriverGetVersion);
+  PLAIT_IMPORT(cuGetErrorString);
+  PLAIT_IMPORT(cuDeviceGet);
+  PLAIT_IMPORT(cuDeviceGetCount);
+  PLAIT_IMPORT(cuDeviceGetName);
+  PLAIT_IMPORT(cuDeviceGetAttribute);
+  PLAIT_IMPORT(cuDevicePrimaryCtxRetain);
+  PLAIT_IMPORT(cuCtxGetCurrent);
+  PLAIT_IMPORT(cuCtxPushCurrent);
+  PLAIT_IMPORT(cuCtxPopCurrent);
+  PLAIT_IMPORT(cuCtxSynchronize);
+  PLAIT_IMPORT(cuMemGetInfo);
+  PLAIT_IMPORT(cuMemAlloc);
+  PLAIT_IMPORT(cuMemFree);
+  PLAIT_IMPORT(cuMemHostAlloc);
+  PLAIT_IMPORT(cuMemsetD32);
+  PLAIT_IMPORT(cuMemcpyHtoDAsync);
+  PLAIT_IMPORT(cuMemcpyDtoHAsync);
+  PLAIT_IMPORT(cuPointerGetAttribute);
+  PLAIT_IMPORT(cuStreamCreate);
+  PLAIT_IMPORT(cuStreamSynchronize);
+  PLAIT_IMPORT(cuStreamWaitEvent);
+  PLAIT_IMPORT(cuEventCreate);
+  PLAIT_IMPORT(cuEventDestroy);
+  PLAIT_IMPORT(cuEventRecord);
+  PLAIT_IMPORT(cuEventSynchronize);
+  PLAIT_IMPORT(cuModuleLoadData);
+  PLAIT_IMPORT(cuModuleGetFunction);
+  PLAIT_IMPORT(cuLaunchKernel);
+};
+
+struct Nvrtc : SharedLibrary {
+  Nvrtc();
+
+  PLAIT_IMPORT(nvrtcVersion);
+  PLAIT_IMPORT(nvrtcGetErrorString);
+  PLAIT_IMPORT(nvrtcCreateProgram);
+  PLAIT_IMPORT(nvrtcDestroyProgram);
+  PLAIT_IMPORT(nvrtcCompileProgram);
+  PLAIT_IMPORT(nvrtcGetProgramLogSize);
+  PLAIT_IMPORT(nvrtcGetProgramLog);
+  PLAIT_IMPORT(nvrtcGetCUBINSize);
+  PLAIT_IMPORT(nvrtcGetCUBIN);
+};
+
+/// The library `T`, opened once. It is never destroyed, so it serves static destructors too.
+template <class T>
+const T& library() {
+  static const T* instance = new T();
+  return *instance;
+}
+
+inline const Driver& driver() { return library<Driver>(); }
+
+/// `name` with the major version of the toolkit that Plait was built with: "libnvrtc.so.13".
+std::string toolkit_file(const char* name);
+
+[[noreturn]] void fail_driver(CUresult result, const char* function);
+
+/// Throws, naming `function`, unless a driver call succeeded.
+inline void check(CUresult result, const char* function) {
+  if (result != CUDA_SUCCESS) fail_driver(result, function);
+}
+
+}  // namespace plait::detail::cuda

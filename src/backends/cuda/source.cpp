@@ -1,0 +1,217 @@
+#include "backends/cuda/source.hpp"
+
+#include <limits>
+
+#include "plait/scalar.hpp"
+#include "primitives/lower.hpp"
+
+namespace plait::detail::cuda {
+namespace {
+
+constexpr std::string_view prelude =
+#include "embedded/prelude.cuh.inc"
+    ;
+constexpr std::string_view map_kernel =
+#include "embedded/map.cuh.inc"
+    ;
+constexpr std::string_view reduce_kernel =
+#include "embedded/reduce.cuh.inc"
+    ;
+constexpr std::string_view select_kernel =
+#include "embedded/select.cuh.inc"
+    ;
+
+enum KernelKind : std::uint8_t { maps, reduces, selects };
+
+std::string_view type_name(DType dtype) { return dtype == bool_ ? "boolean" : dtype.name(); }
+
+std::string_view access_name(Access access) {
+  return access == Access::packed ? "packed" : access == Access::repeated ? "repeated" : "strided";
+}
+
+std::string constant(std::string_view name, std::int64_t value) {
+  return text("constexpr int ", name, " = ", value, ";\n");
+}
+
+/// A value of a compute type from an expression for its bits.
+std::string from_bits(DType dtype, const std::string& bits) {
+  return text("bitcast<", dtype, ">(", unsigned_type(dtype.itemsize()), '(', bits, "))");
+}
+
+/// An opcode's spelling with its placeholders filled in.
+std::string spell(Op op, DType dtype, const std::array<std::string, 3>& operands) {
+  if (info(op).cuda == nullptr) fail<Error>(info(op).name, "has no CUDA spelling");
+  std::string spelled;
+  for (const char* c = info(op).cuda; *c != '\0'; ++c) {
+    if (*c != '$') {
+      spelled += *c;
+    } else if (*++c == 'T' || *c == 'S') {
+      spelled += type_name(*c == 'T' ? compute_type(dtype) : dtype);
+    } else {
+      spelled += operands[*c - '0'];
+    }
+  }
+  return spelled;
+}
+
+std::string expression(const Code& code, const Instruction& instruction) {
+  const auto& [op, dtype, args, immediate] = instruction;
+  switch (op) {
+    case Op::input:
+      return text("decode(in.x", immediate, ".lanes[lane]",
+                  code.inputs[immediate].is_complex() ? ".real)" : ")");
+    case Op::input_imag:
+      return text("in.x", immediate, ".lanes[lane].imag");
+    case Op::scalar:
+      return from_bits(dtype, text("operands.scalars[", immediate, ']'));
+    case Op::constant:
+      return from_bits(dtype, text(immediate, "ULL"));
+    case Op::index:
+      return "in.index + lane * operands.lane_steps[OPERANDS - 1]";
+    default:
+      return spell(op, dtype, {text('v', args[0]), text('v', args[1]), text('v', args[2])});
+  }
+}
+
+std::string walk_source(const Walk& walk) {
+  return text(prelude, "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
+              constant("THREADS", threads_in_block), constant("RANK", walk.rank),
+              constant("LANES", walk.lanes), constant("UNROLL", walk.unroll));
+}
+
+/// The `load` or `store` of one operand.
+std::string transfer(const char* verb, const std::string& vector, std::size_t operand, Access access) {
+  return text("  ", verb, '<', access_name(access), ">(", vector, ", operands.bases[", operand,
+              "], offsets[", operand, "], Index(operands.lane_steps[", operand, "]));\n");
+}
+
+std::string inputs_source(const Code& code, const MapVariant& variant) {
+  std::string fields;
+  std::string loads;
+  for (std::size_t i = 0; i < code.inputs.size(); ++i) {
+    fields += text("  Vector<", type_name(code.inputs[i]), ", LANES> x", i, ";\n");
+    loads += transfer("load", text("in.x", i), i, variant.accesses[i]);
+  }
+  if (code.uses(Op::index)) {
+    // The index is an operand whose base is a number.
+    fields += "  int64 index;\n";
+    loads += "  in.index = int64(operands.bases[OPERANDS - 1]) + offsets[OPERANDS - 1];\n";
+  }
+  return text("struct Inputs {\n", fields, "};\n",
+              "inline void load_inputs(Inputs& in, const Operands& operands, const Index* offsets) {\n",
+              loads, "}\n");
+}
+
+std::string compute_source(const Code& code) {
+  std::string fields;
+  std::string body;
+  for (std::size_t id = 0; id < code.instructions.size(); ++id) {
+    const Instruction& instruction = code.instructions[id];
+    body += text("    const ", compute_type(instruction.dtype), " v", id, " = ",
+                 expression(code, instruction), ";\n");
+  }
+  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
+    const auto& [dtype, value, imaginary] = code.outputs[i];
+    fields += text("  Vector<", type_name(dtype), ", LANES> y", i, ";\n");
+    body += text("    out.y", i, ".lanes[lane] = ",
+                 imaginary < 0 ? text("encode<", type_name(dtype), ">(v", value, ')')
+                               : text("{v", value, ", v", imaginary, '}'),
+                 ";\n");
+  }
+  return text("struct Outputs {\n", fields, "};\n",
+              "inline void compute(Outputs& out, const Inputs& in, const Operands& operands) {\n",
+              "#pragma unroll\n  for (int lane = 0; lane < LANES; ++lane) {\n", body, "  }\n}\n");
+}
+
+/// Everything up to `compute`, which maps and reductions share.
+std::string program_source(const Code& code, const MapVariant& variant) {
+  // Lowering may drop the index, but the host still passes it.
+  const std::size_t operands =
+      code.inputs.size() + code.outputs.size() + (variant.program->uses(Op::index) ? 1 : 0);
+  return text(walk_source(variant.walk), constant("INPUTS", std::ssize(code.inputs)),
+              constant("OPERANDS", static_cast<std::int64_t>(operands)),
+              "struct Operands {\n  void* bases[OPERANDS];\n  int64 lane_steps[OPERANDS];\n",
+              code.scalar_count > 0 ? text("  uint64 scalars[", code.scalar_count, "];\n") : "", "};\n",
+              inputs_source(code, variant), compute_source(code));
+}
+
+std::string combine_source(Combine combine, DType dtype) {
+  // Unsigned arithmetic wraps where signed would be undefined.
+  const bool wraps = dtype.is_integer() && combine <= Combine::multiply;
+  const DType operand = wraps ? unsigned_type(dtype.itemsize()) : dtype;
+  return text("inline ", dtype, " combine(", operand, " a, ", operand, " b) { return ",
+              spell(opcode_of(combine), operand, {"a", "b"}), "; }\n");
+}
+
+Scalar identity_of(Combine combine) {
+  if (combine <= Combine::multiply) return combine == Combine::add ? 0 : 1;
+  // A cast to an integer saturates.
+  return std::numeric_limits<double>::infinity() * (combine == Combine::minimum ? 1 : -1);
+}
+
+KernelKey walk_key(KernelKind kind, const Walk& walk) {
+  return {kind, walk.rank, walk.lanes, walk.unroll, walk.is_wide ? 1 : 0};
+}
+
+}  // namespace
+
+KernelKey MapVariant::key() const {
+  KernelKey key = walk_key(maps, walk);
+  key.push_back(reinterpret_cast<std::intptr_t>(program));
+  for (const Access access : accesses) key.push_back(static_cast<int>(access));
+  return key;
+}
+
+std::string MapVariant::source() const {
+  const Code code = lower(*program, OutputUse::stored);
+  std::string stores;
+  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
+    const std::size_t operand = code.inputs.size() + i;
+    stores += transfer("store", text("out.y", i), operand, accesses[operand]);
+  }
+  return text(program_source(code, *this),
+              "inline void store_outputs(const Outputs& out, const Operands& operands, const Index* offsets) {\n",
+              stores, "}\n", map_kernel);
+}
+
+KernelKey ReduceVariant::key() const {
+  KernelKey key = terms.key();
+  key[0] = reduces;
+  for (const int field : {kept_rank, along ? 1 : 0, static_cast<int>(combine), static_cast<int>(result.id())}) {
+    key.push_back(field);
+  }
+  return key;
+}
+
+std::string ReduceVariant::source() const {
+  const DType total = compute_type(result);
+  Code code = lower(*terms.program, OutputUse::consumed);
+  code.outputs[0].dtype = total;
+  std::uint64_t identity = 0;
+  identity_of(combine).store(total, &identity, "reduce");
+  return text(program_source(code, terms), constant("KEPT_RANK", kept_rank),
+              constant("ALONG", along ? 1 : 0), "using Total = ", total, ";\n",
+              "using Result = ", type_name(result), ";\n", "inline Total identity() { return ",
+              from_bits(total, text(identity, "ULL")), "; }\n", combine_source(combine, total),
+              reduce_kernel);
+}
+
+KernelKey SelectVariant::key() const {
+  KernelKey key = walk_key(selects, walk);
+  for (const int field : {indices, gathers ? 1 : 0, combine ? static_cast<int>(*combine) : -1,
+                          static_cast<int>(element.id())}) {
+    key.push_back(field);
+  }
+  return key;
+}
+
+std::string SelectVariant::source() const {
+  const int size = element.itemsize();
+  const std::string_view type = combine ? element.name() : size == 16 ? "uint4" : unsigned_type(size).name();
+  return text(walk_source(walk), constant("INDICES", indices), constant("GATHERS", gathers ? 1 : 0),
+              constant("COMBINES", combine ? 1 : 0), constant("ADDS", combine == Combine::add ? 1 : 0),
+              "using Element = ", type, ";\n",
+              combine_source(combine.value_or(Combine::add), combine ? element : uint32), select_kernel);
+}
+
+}  // namespace plait::detail::cuda

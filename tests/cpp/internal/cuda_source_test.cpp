@@ -1,0 +1,105 @@
+// Puts a sample of generated kernels through NVRTC, which needs no GPU.
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "backends/cuda/compiler.hpp"
+#include "backends/cuda/source.hpp"
+#include "primitives/builder.hpp"
+
+namespace plait::detail::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+class CudaSources : public testing::Test {
+ protected:
+  void SetUp() override { setenv("PLAIT_CACHE_DIR", cache_.c_str(), 1); }
+  void TearDown() override { fs::remove_all(cache_); }
+
+  const fs::path& cache() const { return cache_; }
+
+  template <class Variant>
+  static void expect_compiles(const Variant& variant, int capability = 90) {
+    EXPECT_TRUE(compile(variant.source(), capability).starts_with("\177ELF"));
+  }
+
+ private:
+  fs::path cache_ = fs::temp_directory_path() / text("plait-kernels-", getpid());
+};
+
+MapVariant variant_of(Builder& builder, const Values& outputs, Walk walk = {}, Access access = Access::packed) {
+  const Program* program = Program::intern(builder.finish(outputs));
+  MapVariant variant{program, walk, {program->inputs.size(), access}};
+  variant.accesses.resize(program->inputs.size() + outputs.size(), Access::packed);
+  return variant;
+}
+
+TEST_F(CudaSources, EveryOpcodeInEveryComputeType) {
+  for (const DType dtype : {float32, float64, int32, int64, uint32, uint64, complex64}) {
+    Builder builder("test");
+    const Values inputs{builder.input(dtype), builder.input(dtype), builder.input(dtype)};
+    Values outputs{builder.index(), inputs[0] * builder.scalar_operand(0, int64)};
+    for (auto code = static_cast<int>(Op::stop_gradient); code < static_cast<int>(Op::count); ++code) {
+      const OpInfo& row = info(static_cast<Op>(code));
+      const bool is_defined = (row.types.kinds >> kind_rank(dtype) & 1) != 0;
+      const bool needs_unsigned = row.op == Op::multiply_high && dtype.kind() != Kind::unsigned_integer;
+      if (is_defined && !needs_unsigned) outputs.push_back(compute(row.op, Values(inputs.begin(), inputs.begin() + row.arity)));
+    }
+    expect_compiles(variant_of(builder, outputs));
+  }
+}
+
+TEST_F(CudaSources, EveryDtypeInEveryAccessOnTheOldestGpu) {
+  for (const Access access : {Access::packed, Access::repeated, Access::strided}) {
+    Builder builder("test");
+    Values outputs;
+    for (const DType dtype : all_dtypes) {
+      outputs.push_back(cast(abs(builder.input(dtype)) * 0.5, dtype) + builder.input(dtype));
+    }
+    expect_compiles(variant_of(builder, outputs, {3, 2, 1, access == Access::strided}, access), 80);
+  }
+}
+
+TEST_F(CudaSources, Reductions) {
+  const std::array cases{std::pair(Combine::add, bfloat16), std::pair(Combine::multiply, int64),
+                         std::pair(Combine::minimum, bool_), std::pair(Combine::maximum, float64)};
+  for (const auto& [combine, dtype] : cases) {
+    for (const bool along : {false, true}) {
+      Builder builder("test");
+      const MapVariant terms = variant_of(builder, {builder.input(dtype)}, {2, 2, 4, along});
+      expect_compiles(ReduceVariant{terms, 2, along, combine, dtype});
+    }
+  }
+}
+
+TEST_F(CudaSources, GathersAndScatters) {
+  expect_compiles(SelectVariant{{2, 1, 4, false}, 2, true, {}, complex128});
+  expect_compiles(SelectVariant{{1, 1, 1, true}, 1, false, {}, uint8});
+  for (const DType dtype : {float32, float64, int32, int64}) {
+    for (const Combine combine : {Combine::add, Combine::maximum}) {
+      expect_compiles(SelectVariant{{}, 1, false, combine, dtype});
+    }
+  }
+}
+
+TEST_F(CudaSources, AreCachedByContentAndCheckedOnReading) {
+  const std::string source = SelectVariant{}.source();
+  const std::string code = compile(source, 90);
+  const fs::path entry = fs::directory_iterator(cache())->path();
+  const auto written = fs::last_write_time(entry);
+  EXPECT_EQ(compile(source, 90), code);
+  EXPECT_EQ(fs::last_write_time(entry), written);
+  EXPECT_NE(compile(source, 80), code);
+
+  std::fstream(entry).seekp(-100, std::ios::end) << "damage";
+  EXPECT_EQ(compile(source, 90), code);
+  EXPECT_THROW(compile("nonsense", 90), Error);
+}
+
+}  // namespace
+}  // namespace plait::detail::cuda

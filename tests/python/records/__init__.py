@@ -1,0 +1,18 @@
+from records import arrays, elementwise, nn
+
+RECORDS = elementwise.RECORDS + arrays.RECORDS + nn.RECORDS
+
+# Public functions that do not map tensors to tensors, and the file that tests each.
+TESTED_ELSEWHERE = {
+    "test_dtypes.py": "astype bitcast can_cast finfo iinfo isdtype result_type",
+    "test_tensor.py": "empty empty_like broadcast_shapes",
+    "test_interop.py": "asarray from_dlpack",
+    "test_gradients.py": "vjp jvp no_grad is_grad_enabled",
+    "test_fuse.py": "fuse",
+    "test_runtime.py": "devices device_info synchronize memory_stats reset_memory_stats "
+    "empty_cache set_num_threads get_num_threads set_matmul_precision Stream Event",
+    "test_optim.py": "optim.AdamW optim.clip_grad_norm",
+    "test_random.py": "random.Generator random.seed random.default_generator random.uniform "
+    "random.normal random.integers random.categorical",
+    "test_safetensors.py": "io.save io.load",
+}

@@ -1,0 +1,82 @@
+"""Groups of dtypes, and comparisons of tensors with NumPy's arrays."""
+
+import ml_dtypes
+import numpy as np
+
+import plait as pl
+
+BOOL = [pl.bool]
+SIGNED = [pl.int8, pl.int16, pl.int32, pl.int64]
+UNSIGNED = [pl.uint8, pl.uint16, pl.uint32, pl.uint64]
+INTEGERS = SIGNED + UNSIGNED
+FLOAT8 = [pl.float8_e4m3fn, pl.float8_e5m2]
+NARROW_FLOATS = [pl.float16, pl.bfloat16, *FLOAT8]
+FLOATS = [pl.float32, pl.float64, *NARROW_FLOATS]
+COMPLEX = [pl.complex64, pl.complex128]
+INEXACT = FLOATS + COMPLEX
+REAL = FLOATS + INTEGERS
+NUMERIC = REAL + COMPLEX
+ORDERED = REAL + BOOL
+ALL = NUMERIC + BOOL
+
+
+def numpy_dtype(dtype):
+    return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
+
+
+def host(x):
+    return np.asarray(x.to_device("cpu"))
+
+
+def widened(array):
+    """Floats as float64 or complex128; anything else as it is."""
+    if array.dtype.kind in "biu":
+        return array
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def assert_equal(x, expected):
+    actual = widened(host(x))
+    expected = widened(np.asarray(expected))
+    assert actual.shape == expected.shape
+    np.testing.assert_array_equal(actual, expected)
+
+
+def assert_close(x, expected, rtol=1e-6, atol=0):
+    actual = widened(host(x))
+    expected = widened(np.asarray(expected))
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+
+
+def assert_rounded_from(x, exact, ulps, scale=None):
+    """x is `exact` within `ulps` roundings of its compute type, and then one of its own dtype.
+
+    The first bound is relative to each element, or to `scale` where terms may cancel.
+    """
+    actual, exact = widened(host(x)), np.asarray(exact)
+    assert actual.shape == exact.shape
+    if x.dtype not in INEXACT:
+        return np.testing.assert_array_equal(actual, exact.astype(actual.dtype))
+
+    limits = pl.finfo(x.dtype)
+    is_narrow = x.dtype in NARROW_FLOATS
+    compute_eps = pl.finfo(pl.float32).eps if is_narrow else limits.eps
+    exact = widened(exact) * 1.0 if exact.dtype.kind != "c" else exact
+    if x.dtype == pl.float8_e4m3fn:
+        exact = np.clip(exact, limits.min, limits.max)
+    with np.errstate(all="ignore"):
+        magnitude = np.maximum(np.abs(exact), limits.smallest_normal)
+        allowed = ulps * compute_eps * (magnitude if scale is None else np.maximum(magnitude, scale))
+        allowed = allowed + (limits.eps / 2 * magnitude if is_narrow else 0)
+        overflows = np.isinf(actual) & (np.abs(exact) + allowed > limits.max)
+        is_right = (
+            (np.isfinite(exact) & (np.abs(actual - exact) <= allowed))
+            | (actual == exact)
+            | (np.isnan(actual) & np.isnan(exact))
+            | (overflows & (np.sign(actual.real) == np.sign(exact.real)))
+        )
+    wrong = ~is_right
+    assert not wrong.any(), f"{x.dtype} at {np.argwhere(wrong)[:4]}: {actual[wrong][:4]} for {exact[wrong][:4]}"
+    return None

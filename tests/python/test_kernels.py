@@ -1,0 +1,149 @@
+"""Sizes and strides that reach the kernels' vector, blocked, split and threaded paths."""
+
+import numpy as np
+import pytest
+from support import assert_equal, assert_rounded_from, host, numpy_dtype, widened
+
+import plait as pl
+
+SHAPES = [(100_003,), (1 << 17,), (257, 1031), (512, 384), (70_001, 3), (3, 70_001), (37, 5, 3, 129), (8, 96, 64)]
+
+
+def random_view(shape, dtype, tensor, rng):
+    """Small integers, so that sums are exact, in a random order in memory."""
+    order = rng.permutation(len(shape)) if rng.random() < 0.4 else np.arange(len(shape))
+    steps = rng.choice([1, 1, 1, 1, -1, 2], len(shape))
+    starts = rng.choice([0, 0, 0, 1], len(shape))
+    base = rng.integers(0, 4, np.array(shape)[order] * np.abs(steps) + starts).astype(numpy_dtype(dtype))
+    view = tensor(base)[tuple(slice(start, None) for start in starts)]
+    view = view[tuple(slice(None, None, step) for step in steps)].transpose(tuple(np.argsort(order)))
+    key = tuple(slice(start, None) for start in starts), tuple(slice(None, None, step) for step in steps)
+    return view, widened(base[key[0]][key[1]].transpose(np.argsort(order)))
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16, pl.uint8, pl.float64, pl.complex64], ids=str)
+def test_maps(shape, dtype, tensor, rng):
+    for _ in range(3):
+        smaller = [size if rng.random() < 0.5 else 1 for size in shape]
+        (x, a), (y, b), (z, c) = (random_view(s, dtype, tensor, rng) for s in (shape, smaller, shape))
+        assert_equal(pl.mul_add(x, y, z), a * b + c)
+        assert_equal(x.copy(), a)
+        z += x
+        assert_equal(z, a + c)
+
+
+def test_outputs_larger_than_the_caches(device):
+    x = pl.arange(7_000_003, dtype=pl.int32, device=device)
+    expected = np.arange(7_000_003)
+    assert_equal(x[1:] + x[:-1], expected[1:] + expected[:-1])
+    assert_equal(x[3:].reshape(-1, 1000)[:, 1:] * 2, expected[3:].reshape(-1, 1000)[:, 1:] * 2)
+    assert_equal(pl.full(13_000_001, 3, dtype=pl.bfloat16, device=device) == 3, np.ones(13_000_001, bool))
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (300, 17, 200), (200, 300_000 // 16, 1)], ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float16, pl.int8, pl.float64], ids=str)
+def test_reductions(shape, dtype, tensor, rng):
+    axes = {(0,), (len(shape) - 1,), tuple(range(len(shape))), tuple(range(0, len(shape), 2))}
+    for axis in sorted(axes) * 2:
+        x, a = random_view(shape, dtype, tensor, rng)
+        assert_equal(x.sum(axis=axis, dtype=pl.float32), a.sum(axis))
+        assert_equal((x - 7).max(axis=axis), a.max(axis) - 7)
+        assert_equal(x.argmax(axis=axis[-1]), a.argmax(axis[-1]))
+
+
+def test_many_rows_of_many_columns(tensor, rng):
+    values = rng.integers(0, 100, (300, 270_000), np.int8)
+    assert_equal(tensor(values).sum(axis=0), values.sum(0))
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16, pl.int64], ids=str)
+def test_gathers_and_scatters(shape, dtype, tensor, rng):
+    for axis in {0, len(shape) - 1}:
+        (x, a), (y, b) = (random_view(shape, dtype, tensor, rng) for _ in range(2))
+        picks = rng.integers(-shape[axis], shape[axis], 3 * shape[axis])
+        assert_equal(pl.take(x, tensor(picks), axis=axis), a.take(picks, axis))
+        each = rng.integers(0, shape[axis], shape)
+        assert_equal(pl.take_along_axis(x, tensor(each), axis=axis), np.take_along_axis(a, each, axis))
+
+        key = (slice(None),) * axis + (rng.permutation(shape[axis]),)
+        x[key], a[key] = y, b
+        assert_equal(x, a)
+        if dtype != pl.int64:
+            pullback = pl.vjp(lambda x, picks=picks, axis=axis: pl.take(x, tensor(picks[::3]), axis=axis), x)[1]
+            expected = np.zeros(shape)
+            np.add.at(expected, (slice(None),) * axis + (picks[::3],), b)
+            assert_equal(pullback(y)[0], expected)
+
+
+PRODUCTS = [
+    ((67, 129), (129, 75)),
+    ((300, 1100), (1100, 530)),
+    ((1, 4500), (4500, 301)),
+    ((3, 257), (257, 5000)),
+    ((1000, 300), (300, 1)),
+    ((5, 1, 100), (100, 70)),
+    ((1100, 17), (17, 3)),
+    ((3, 4, 33, 40), (3, 1, 40, 65)),
+    ((12, 1, 9, 8), (11, 8, 7)),
+    ((70_001, 2, 3), (70_001, 3, 2)),
+    ((100_000,), (100_000,)),
+]
+
+
+@pytest.mark.parametrize("shapes", PRODUCTS, ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64, pl.float16, pl.bfloat16], ids=str)
+def test_products(shapes, dtype, tensor, rng):
+    for _ in range(4):
+        (x, a), (y, b) = (random_view(shape, dtype, tensor, rng) for shape in shapes)
+        assert_rounded_from(x @ y, a @ b, ulps=0)
+    if len(shapes[1]) == 2:
+        assert_rounded_from(x.copy() @ y.T.copy().T, a @ b, ulps=0)
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float8_e4m3fn, pl.int32], ids=str)
+def test_broadcast_batches(dtype, device):
+    a = pl.arange(1, 5, dtype=dtype, device=device).reshape(2, 1, 1, 2)
+    b = pl.arange(6, dtype=dtype, device=device).reshape(1, 3, 2, 1)
+    assert (a @ b).flatten().tolist() == [2, 8, 14, 4, 18, 32]
+    if dtype != pl.int32:
+        a.requires_grad = b.requires_grad = True
+        (a @ b).sum().backward()
+        assert a.grad.flatten().tolist() == [6, 9, 6, 9]
+        assert b.grad.flatten().tolist() == [4, 6, 4, 6, 4, 6]
+
+
+def test_nan_stays_in_its_row_and_column(tensor):
+    a, b = np.ones((13, 70), np.float32), np.ones((70, 67), np.float32)
+    a[12, 69] = b[0, 66] = np.nan
+    for left in (a, a[11:]):
+        assert_equal(tensor(left) @ tensor(b), left @ b)
+
+
+def test_concat_of_many_overlapping_views(tensor):
+    values = np.arange(100)
+    x = tensor(values)
+    assert_equal(pl.concat([x[i : i + 50] for i in range(40)]), np.concat([values[i : i + 50] for i in range(40)]))
+
+
+def test_sum_of_many_integers(device):
+    assert pl.ones(2**25 + 1, dtype=pl.int32, device=device).sum().item() == 2**25 + 1
+
+
+def test_results_do_not_depend_on_the_thread_count(rng):
+    x, w = (pl.asarray(rng.normal(size=(777, 1301)), dtype=pl.float32) for _ in range(2))
+
+    def results():
+        values = [x.sum(), x.sum(axis=0), x.var(axis=1), x @ w.T, x[0] @ w.T, x[:, 0] @ w, pl.sin(x * 3e4)]
+        return [host(value).tobytes() for value in values]
+
+    original = pl.get_num_threads()
+    try:
+        pl.set_num_threads(1)
+        alone = results()
+        for count in (2, 3, 7):
+            pl.set_num_threads(count)
+            assert results() == alone
+    finally:
+        pl.set_num_threads(original)

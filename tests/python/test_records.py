@@ -1,0 +1,202 @@
+"""The checks that every operation record gets, on every device."""
+
+import inspect
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import Trial
+from records import RECORDS, TESTED_ELSEWHERE
+from support import ALL, INEXACT, NARROW_FLOATS, assert_equal, assert_rounded_from, host, numpy_dtype, widened
+
+import plait as pl
+
+
+def records(keep=lambda _: True):
+    return pytest.mark.parametrize("record", [pytest.param(r, id=r.name) for r in RECORDS if keep(r)])
+
+
+def check(trial, tensors, arrays):
+    actual, expected = trial.actual(*tensors), trial.expected(arrays)
+    assert [x.dtype for x in actual] == trial.result_dtypes(len(expected))
+    for x, exact in zip(actual, expected, strict=True):
+        assert x.device == trial.device
+        assert_rounded_from(x, exact, *trial.bound(exact))
+
+
+@records()
+def test_values(record, device, rng):
+    for dtype, case in itertools.product(record.dtypes, record.cases):
+        trial = Trial(record, case, dtype, device, rng)
+        tensors = [trial.on_device(x) for x in trial.inputs]
+        check(trial, tensors, trial.inputs)
+        for x, original in zip(tensors, trial.inputs, strict=True):
+            assert_equal(x, original)
+
+
+def in_a_larger_buffer(x, step):
+    """The same values at an offset, `step` apart on every axis, among poison."""
+    buffer = pl.empty([abs(step) * size + 1 for size in x.shape], dtype=x.dtype, device=x.device)
+    view = buffer[(slice(1, None),) * x.ndim][(slice(None, None, step),) * x.ndim]
+    view[...] = x
+    return view
+
+
+LAYOUTS = {
+    "offset": lambda x: in_a_larger_buffer(x, 1),
+    "strided": lambda x: in_a_larger_buffer(x, 2),
+    "reversed": lambda x: in_a_larger_buffer(x, -1),
+    "transposed": lambda x: x.transpose().copy().transpose(),
+    "broadcast": lambda x: pl.broadcast_to(x[:1], x.shape) if x.ndim else x,
+}
+
+
+@records(lambda r: not r.creates)
+def test_views(record, device, rng):
+    dtypes = [record.dtypes[0], *({pl.bfloat16, pl.complex64} & set(record.dtypes))]
+    for dtype, case, rearrange in itertools.product(dtypes, record.cases, LAYOUTS.values()):
+        trial = Trial(record, case, dtype, device, rng)
+        views = [rearrange(trial.on_device(x)) for x in trial.inputs]
+        check(trial, views, [host(x) for x in views])
+
+
+@records(lambda r: r.elementwise and pl.float32 in r.dtypes)
+def test_special_values(record, device, rng):
+    specials = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, 1e-40, 80.0, -80.0, 1e9, -1e9]
+    for dtype in (pl.float32, pl.float64):
+        trial = Trial(record, record.cases[0], dtype, device, rng)
+        grid = np.array(list(itertools.product(specials, repeat=len(trial.inputs))))
+        for columns in (np.tile(grid, (5, 1)).T, grid[:3].T):  # In whole vectors, and in a remainder.
+            arrays = [column.astype(numpy_dtype(dtype)) for column in columns]
+            check(trial, map(trial.on_device, arrays), arrays)
+
+
+def wide_dtypes(record):
+    return [dtype for dtype in (pl.float64, pl.complex128) if dtype in record.dtypes]
+
+
+def has_gradient(record):
+    dtypes = wide_dtypes(record)
+    if not record.differentiable or record.creates or not dtypes:
+        return False
+    results = record.result(dtypes[0])
+    return (results[0] if isinstance(results, list) else results) in INEXACT
+
+
+def like(tensors, rng):
+    def draw(x):
+        values = rng.normal(size=x.shape) + 1j * rng.normal(size=x.shape)
+        return pl.asarray(values if pl.isdtype(x.dtype, "complex floating") else values.real, dtype=x.dtype, device=x.device)
+
+    return [draw(x) for x in tensors]
+
+
+def inner(left, right):
+    return sum(np.vdot(widened(host(a)), widened(host(b))).real for a, b in zip(left, right, strict=True))
+
+
+def check_derivatives(f, point, rng):
+    """Forward mode against a central difference, and reverse mode as its adjoint."""
+    direction = like(point, rng)
+    outputs, tangents = pl.jvp(f, point, direction)
+    step = 1e-6
+    ahead, behind = (f(*(x + d * h for x, d in zip(point, direction, strict=True))) for h in (step, -step))
+    for tangent, a, b in zip(tangents, ahead, behind, strict=True):
+        slope = (host(a) - host(b)) / (2 * step)
+        noise = 1e-7 * max(np.abs(host(a)).max(initial=0), 1)
+        np.testing.assert_allclose(host(tangent), slope, rtol=1e-5, atol=noise, equal_nan=False)
+
+    cotangents = like(outputs, rng)
+    gradients = pl.vjp(f, *point)[1](cotangents)
+    assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in point]
+    assert inner(gradients, direction) == pytest.approx(inner(cotangents, tangents), rel=1e-9, abs=1e-9)
+
+
+def differentiable_trials(record, dtypes, device, rng):
+    for dtype, case in itertools.product(dtypes, record.cases):
+        trial = Trial(record, case, dtype, device, rng)
+        point = [trial.on_device(x) for x in trial.inputs]
+
+        def f(*inputs, trial=trial):
+            return [y for y in trial.actual(*inputs) if y.dtype in INEXACT]
+
+        # A result that is nowhere finite, as the mean of nothing, has no derivative.
+        if all(np.isfinite(widened(host(y))).all() for y in f(*point)):
+            yield f, point
+
+
+@records(has_gradient)
+def test_gradients(record, device, rng):
+    for f, point in differentiable_trials(record, wide_dtypes(record), device, rng):
+        check_derivatives(f, point, rng)
+
+
+@records(has_gradient)
+def test_second_order(record, device, rng):
+    for f, point in differentiable_trials(record, wide_dtypes(record), device, rng):
+        count = len(point)
+
+        def gradient(*inputs, f=f, count=count):
+            return list(pl.vjp(f, *inputs[:count])[1](list(inputs[count:])))
+
+        check_derivatives(gradient, point + like(f(*point), rng), rng)
+
+
+@records(lambda r: has_gradient(r) and {pl.float32, pl.bfloat16} <= set(r.dtypes))
+def test_gradients_in_lower_precision(record, device, rng):
+    for f, point in differentiable_trials(record, [pl.float32, pl.bfloat16], device, rng):
+        outputs, pullback = pl.vjp(f, *point)
+        cotangents = like(outputs, rng)
+        exact = pl.vjp(f, *(x.astype(pl.float64) for x in point))[1]([c.astype(pl.float64) for c in cotangents])
+        for gradient, wide, x in zip(pullback(cotangents), exact, point, strict=True):
+            assert gradient.dtype == x.dtype
+            # A composition rounds each term of a gradient before the terms meet.
+            scale = max(np.abs(host(wide)).max(initial=0), 1)
+            ulps = 4 * 2**16 if x.dtype in NARROW_FLOATS else 64
+            assert_rounded_from(gradient, host(wide), ulps, scale)
+
+
+@records(lambda r: r.elementwise)
+def test_fused_equals_eager(record, device, rng):
+    for case in record.cases[:2]:
+        trial = Trial(record, case, record.dtypes[0], device, rng)
+        tensors = [trial.on_device(x) for x in trial.inputs]
+        assert_equal(pl.fuse(trial.actual)(*tensors)[0], host(trial.actual(*tensors)[0]))
+
+
+@records(lambda r: r.elementwise and " " not in r.name)
+def test_other_dtypes_work_or_raise_type_errors(record, device):
+    arity = len(record.cases[0].arguments[0])
+    for dtype in set(ALL) - set(record.dtypes):
+        try:
+            result = record.function(*[pl.ones(2, dtype=dtype, device=device)] * arity)
+        except TypeError as error:
+            message = str(error)
+            assert message.startswith(record.name.split(".")[-1])
+        else:
+            assert result.shape == (2,)
+
+
+def public_functions():
+    results = {"Tensor", "DType", "Device", "DeviceInfo", "FloatInfo", "IntegerInfo", "MemoryStats"}
+    for prefix, module in [("", pl)] + [(f"{n}.", m) for n, m in vars(pl).items() if inspect.ismodule(m) and n[0] != "_"]:
+        for name, value in vars(module).items():
+            if callable(value) and not name.startswith("_") and name not in results:
+                yield prefix + name, value
+
+
+def test_every_public_function_has_a_record():
+    covered = {record.name.split()[0] for record in RECORDS}
+    for file, names in TESTED_ELSEWHERE.items():
+        source = (Path(__file__).parent / file).read_text()
+        covered |= {name for name in names.split() if f"pl.{name}" in source}
+    assert {name for name, _ in public_functions()} - covered == set()
+
+
+def test_every_public_function_has_a_docstring():
+    def prose(function):
+        lines = (function.__doc__ or "").splitlines()
+        return [line for line in lines if line and not line.startswith(f"{function.__name__}(")]
+
+    assert [name for name, function in public_functions() if not prose(function)] == []

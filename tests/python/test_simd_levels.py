@@ -1,0 +1,30 @@
+"""The CPU's kernels again, with each slower instruction set that the processor has."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import plait as pl
+
+X86_LEVELS = ["SSE2", "SSE4", "AVX2", "AVX3"]
+FILES = ["test_records.py", "test_dtypes.py", "test_accuracy.py", "test_kernels.py"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several levels")
+@pytest.mark.parametrize("level", X86_LEVELS[:-1])
+def test_kernels_at(level):
+    if X86_LEVELS.index(level) >= X86_LEVELS.index(pl.device_info().capability):
+        pytest.skip(f"{level} is the level of the other tests, or the processor lacks it")
+    environment = os.environ | {"PLAIT_SIMD": level, "CUDA_VISIBLE_DEVICES": ""}
+
+    def run(*arguments):
+        return subprocess.run([sys.executable, *arguments], env=environment, cwd=Path(__file__).parent,
+                              capture_output=True, text=True, check=False)
+
+    assert run("-c", "import plait; print(plait.device_info().capability)").stdout == f"{level}\n"
+    result = run("-m", "pytest", "-p", "no:cacheprovider", "--tb=short", *FILES)
+    assert result.returncode == 0, result.stdout[-4000:]
