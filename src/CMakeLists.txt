@@ -27,6 +27,11 @@ target_compile_definitions(
 file(GLOB simd_sources CONFIGURE_DEPENDS backends/cpu/simd_*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # On x86, GCC otherwise leaves long dependent chains one after another.
+  set_property(SOURCE backends/cpu/simd_math.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+endif()
+
 # Only the toolkit's headers are used: its libraries are opened at run time.
 if(PLAIT_CUDA)
   find_package(CUDAToolkit 12 QUIET)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <initializer_list>
 #include <iterator>
 #include <memory>
@@ -61,7 +60,7 @@ class SmallVector {
   void pop_back() { --size_; }
   void resize(std::size_t count, T value = T()) {
     if (count > capacity_) grow(count);
-    while (size_ < count) data_[size_++] = value;
+    for (std::size_t i = size_; i < count; ++i) data_[i] = value;
     size_ = static_cast<std::uint32_t>(count);
   }
   void insert(const T* position, T value) {
@@ -88,7 +87,7 @@ class SmallVector {
   void release() {
     if (capacity_ > Inline) std::allocator<T>().deallocate(data_, capacity_);
   }
-  void grow(std::size_t capacity) {
+  [[gnu::noinline]] void grow(std::size_t capacity) {
     T* larger = std::allocator<T>().allocate(capacity);
     std::copy(begin(), end(), larger);
     release();
@@ -96,9 +95,10 @@ class SmallVector {
     capacity_ = static_cast<std::uint32_t>(capacity);
   }
   void copy_from(const SmallVector& other) {
-    size_ = 0;
     if (other.size_ > capacity_) grow(other.size_);
-    for (const T& value : other) data_[size_++] = value;
+    size_ = other.size_;
+    T* next = data_;
+    for (const T& value : other) *next++ = value;
   }
 
   T* data_ = buffer();

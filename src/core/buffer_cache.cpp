@@ -23,11 +23,12 @@ BufferCache::Buffer BufferCache::acquire(std::size_t bytes, void* stream, const 
   bytes = size_class(bytes);
   const auto size = static_cast<std::int64_t>(bytes);
   const std::scoped_lock lock(mutex_);
-  Bin& bin = bins_[{bytes, stream}];
+  if (latest_bin_ == nullptr || latest_bin_->bytes != bytes || latest_bin_->stream != stream) {
+    latest_bin_ = &bins_.try_emplace({bytes, stream}, Bin{bytes, stream, {}}).first->second;
+  }
+  Bin& bin = *latest_bin_;
   void* memory = nullptr;
   if (bin.free.empty()) {
-    bin.bytes = bytes;
-    bin.stream = stream;
     memory = allocate_fresh(bytes, function);
   } else {
     memory = bin.free.back();

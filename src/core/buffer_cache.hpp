@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -38,6 +40,18 @@ class BufferCache {
   void reset_stats();
 
  private:
+  /// The lock is nearly always free and briefly held, and a mutex was a tenth of a small operation.
+  class SpinLock {
+   public:
+    void lock() {
+      while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    }
+    void unlock() { is_held_.store(false, std::memory_order_release); }
+
+   private:
+    std::atomic<bool> is_held_{false};
+  };
+
   using Key = std::pair<std::size_t, void*>;
   struct KeyHash {
     std::size_t operator()(const Key& key) const {
@@ -49,8 +63,9 @@ class BufferCache {
   void clear_locked();
 
   Runtime& runtime_;
-  mutable std::mutex mutex_;
+  mutable SpinLock mutex_;
   std::unordered_map<Key, Bin, KeyHash> bins_;
+  Bin* latest_bin_ = nullptr;
   MemoryStats stats_;
   std::int64_t high_water_ = 0;
 };

@@ -10,24 +10,6 @@ Layout Layout::row_major(const Shape& shape) {
   return layout;
 }
 
-void Layout::set_row_major_strides() {
-  strides.resize(shape.size());
-  std::int64_t stride = 1;
-  for (int axis = rank() - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    stride *= std::max<std::int64_t>(shape[axis], 1);
-  }
-}
-
-bool Layout::is_contiguous() const {
-  std::int64_t expected = 1;
-  for (int axis = rank() - 1; axis >= 0; --axis) {
-    if (shape[axis] != 1 && strides[axis] != expected) return count() == 0;
-    expected *= shape[axis];
-  }
-  return true;
-}
-
 bool Layout::may_overlap_itself() const {
   if (is_contiguous()) return false;
   const Dims order = axes_by_stride();

@@ -44,12 +44,7 @@ void check_shape(const Shape& shape, const char* function) {
   }
 }
 
-void broadcast_with(Shape& shape, const Shape& other, const char* function) {
-  if (shape == other) return;
-  if (shape.empty()) {
-    shape = other;
-    return;
-  }
+Shape broadcast(const Shape& shape, const Shape& other, const char* function) {
   Shape result = shape.size() >= other.size() ? shape : other;
   const Shape& shorter = shape.size() >= other.size() ? other : shape;
   for (std::size_t i = 0; i < shorter.size(); ++i) {
@@ -60,7 +55,7 @@ void broadcast_with(Shape& shape, const Shape& other, const char* function) {
       fail<ValueError>(function, "the shapes ", shape, " and ", other, " do not broadcast");
     }
   }
-  shape = result;
+  return result;
 }
 
 bool broadcasts_to(const Shape& from, const Shape& to) {
@@ -117,9 +112,7 @@ std::ostream& operator<<(std::ostream& out, const Dims& dims) {
 }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
-  Shape result = a;
-  detail::broadcast_with(result, b, "broadcast_shapes");
-  return result;
+  return detail::broadcast(a, b, "broadcast_shapes");
 }
 
 }  // namespace plait

@@ -35,8 +35,18 @@ inline std::int64_t element_count(const Shape& shape) {
 /// Throws `ValueError` for a negative size, too many axes, or a count whose bytes overflow.
 void check_shape(const Shape& shape, const char* function);
 
-/// Grows `shape` to its broadcast with `other`. Throws `ValueError` if there is none.
-void broadcast_with(Shape& shape, const Shape& other, const char* function);
+/// The shape that both broadcast to. Throws `ValueError` if there is none.
+Shape broadcast(const Shape& shape, const Shape& other, const char* function);
+
+/// Grows `shape` to its broadcast with `other`.
+inline void broadcast_with(Shape& shape, const Shape& other, const char* function) {
+  if (shape.empty()) {
+    shape = other;
+  } else if (shape != other) {
+    shape = broadcast(shape, other, function);
+  }
+}
+
 /// Whether `from` broadcasts to exactly `to`.
 bool broadcasts_to(const Shape& from, const Shape& to);
 

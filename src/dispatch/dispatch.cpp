@@ -16,7 +16,7 @@ using ArrayList = SmallVector<const Array*, 8>;
 const bool poisons_new_memory = std::getenv("PLAIT_POISON") != nullptr;
 
 /// Gives a row-major array its storage.
-void provide_storage(Array& array, Runtime& runtime, const char* function) {
+inline void provide_storage(Array& array, Runtime& runtime, const char* function) {
   check_shape(array.shape, function);
   array.set_row_major_strides();
   if (Trace::current() != nullptr) {
@@ -30,7 +30,7 @@ void provide_storage(Array& array, Runtime& runtime, const char* function) {
 }
 
 /// Checks that `array` can take part in work on the same device as `first`.
-void check_operand(const Array& array, const Array& first, const char* function) {
+inline void check_operand(const Array& array, const Array& first, const char* function) {
   if (&array.runtime() != &first.runtime()) {
     fail<ValueError>(function, "the tensors are on different devices, ", first.runtime().device(),
                      " and ", array.runtime().device(), "; move one with to_device");
@@ -40,7 +40,7 @@ void check_operand(const Array& array, const Array& first, const char* function)
   }
 }
 
-ArrayList checked_arrays(const Inputs& inputs, const char* function) {
+inline ArrayList checked_arrays(const Inputs& inputs, const char* function) {
   ArrayList arrays;
   for (const Tensor* input : inputs) {
     arrays.push_back(&array_of(*input));
@@ -49,7 +49,7 @@ ArrayList checked_arrays(const Inputs& inputs, const char* function) {
   return arrays;
 }
 
-void run(const Primitive& primitive, Arrays inputs, Arrays outputs) {
+inline void run(const Primitive& primitive, Arrays inputs, Arrays outputs) {
   if (std::ranges::any_of(outputs, [](const Array* output) { return output->count() > 0; })) {
     primitive.run(static_cast<Backend&>(outputs[0]->runtime()), inputs, outputs);
   }

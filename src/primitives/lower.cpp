@@ -81,16 +81,18 @@ class Retyper {
   Values before_narrowing_;
 };
 
-Code copy_of_bits(int itemsize) {
-  Builder builder("lower");
-  return builder.finish({builder.input(itemsize == 16 ? complex128 : unsigned_type(itemsize))});
+Code copy_of_bits(Code identity) {
+  const int size = identity.inputs[0].itemsize();
+  const DType bits = size == 16 ? complex128 : unsigned_type(size);
+  identity.inputs[0] = identity.instructions[0].dtype = identity.outputs[0].dtype = bits;
+  return identity;
 }
 
 }  // namespace
 
 Code lower(const Code& code, OutputUse use) {
   const bool copies = use == OutputUse::stored && code.is_identity();
-  return Retyper().run(expand(copies ? copy_of_bits(code.inputs[0].itemsize()) : code), use);
+  return Retyper().run(expand(copies ? copy_of_bits(code) : code), use);
 }
 
 }  // namespace plait::detail

@@ -45,7 +45,7 @@ MatmulShape::MatmulShape(const Layout& a, const Layout& b, const Layout& output)
   batch.follow(result, batch_axes(output));
   batch.merge_axes();
 
-  const bool joins_rows = batch.inner_size() > 1 && batch.inner_stride(right) == 0 &&
+  const bool joins_rows = batch.inner_stride(left) != 0 && batch.inner_stride(right) == 0 &&
                           (m == 1 || batch.inner_stride(left) == m * a_steps.row);
   if (!joins_rows) return;
   if (m == 1) a_steps.row = batch.inner_stride(left);

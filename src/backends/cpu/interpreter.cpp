@@ -1,5 +1,7 @@
 #include "backends/cpu/interpreter.hpp"
 
+#include <hwy/cache_control.h>
+
 #include <utility>
 
 #include "backends/cpu/scratch.hpp"
@@ -7,6 +9,13 @@
 
 namespace plait::detail::cpu {
 namespace {
+
+constexpr std::int64_t cache_line = 64;
+constexpr std::int64_t least_prefetched_run = 256;
+/// Far enough ahead to cover memory's latency, and near enough to stay in L1.
+constexpr std::int64_t prefetch_distance = 4096;
+
+bool is_beyond_l2(const Array* array) { return array->byte_count() > (1 << 20); }
 
 /// Fills a register's first `n` elements, and perhaps the rest of their last cache line.
 void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
@@ -29,7 +38,11 @@ Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inp
                      ? inline_storage_
                      : thread_scratch((plan.register_count + 1) * Plan::register_bytes)),
       repeated_(plan.loads.size(), nullptr) {
-  for (int value = 0; value < std::ssize(plan.registers); ++value) tiles_.push_back(register_of(value));
+  if (longest_run >= least_prefetched_run && std::ranges::any_of(inputs, is_beyond_l2)) {
+    prefetch_share_ = round_up(ceil_div(width_, std::max<std::int64_t>(std::ssize(plan.steps), 1)), 16);
+  }
+  tiles_.resize(plan.registers.size());
+  for (int value = 0; value < std::ssize(tiles_); ++value) tiles_[value] = register_of(value);
   for (const auto& [value, size, is_scalar, immediate] : plan.uniforms) {
     fill(register_of(value), is_scalar ? scalars[immediate] : immediate, size, width_);
   }
@@ -47,11 +60,12 @@ inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const 
   step.kernel(tiles_[step.result], tiles_[a], tiles_[b], tiles_[c], n);
 }
 
-inline void Interpreter::load(const Plan::Access& access, const std::int64_t* offsets,
+[[gnu::always_inline]] inline void Interpreter::load(const Plan::Access& access, const std::int64_t* offsets,
                               std::int64_t start, std::int64_t n) {
   const std::int64_t stride = strides_[access.operand];
   const std::int64_t step = stride * access.element_size;
   std::byte* source = address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
+  if (prefetch_share_ > 0 && stride == 1 && access.offset == 0) streams_.push_back({source, access.element_size});
   // With several outputs, one might overwrite an input that another has yet to store.
   if (step == access.size && access.convert == nullptr && (outputs_.size() < 2 || !access.is_stored)) {
     tiles_[access.value] = source;
@@ -77,7 +91,22 @@ inline void Interpreter::load(const Plan::Access& access, const std::int64_t* of
   }
 }
 
+// The hardware prefetches only while a step reads memory, so arithmetic and memory would take turns.
+inline void Interpreter::run_steps_prefetching(std::int64_t n) const {
+  const Plan::Step* step = plan_.steps.data();
+  const Plan::Step* end = step + plan_.steps.size();
+  for (std::int64_t asked = 0; asked < n || step != end; asked += prefetch_share_) {
+    for (const auto& [address, size] : streams_) {
+      const std::byte* ahead = address + prefetch_distance;
+      const std::byte* last = ahead + std::min(n, asked + prefetch_share_) * size;
+      for (const std::byte* line = ahead + asked * size; line < last; line += cache_line) hwy::Prefetch(line);
+    }
+    if (step != end) run_step(*step++, n);
+  }
+}
+
 const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t start, std::int64_t n) {
+  streams_.resize(0);
   for (const Plan::Access& access : plan_.loads) load(access, offsets, start, n);
   if (plan_.index_value >= 0) {
     const std::int64_t stride = strides_.back();
@@ -85,7 +114,11 @@ const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t star
     auto* indices = static_cast<std::int64_t*>(tiles_[plan_.index_value]);
     for (std::int64_t i = 0; i < n; ++i) indices[i] = first + i * stride;
   }
-  for (const Plan::Step& step : plan_.steps) run_step(step, n);
+  if (prefetch_share_ > 0) {
+    run_steps_prefetching(n);
+  } else {
+    for (const Plan::Step& step : plan_.steps) run_step(step, n);
+  }
   return tiles_[plan_.stores[0].value];
 }
 

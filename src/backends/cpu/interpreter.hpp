@@ -32,6 +32,8 @@ class Interpreter {
   std::byte* staging() const { return registers_ + plan_.register_count * Plan::register_bytes; }
   std::byte* address(const Array& array, const Plan::Access& access, std::int64_t offset) const;
   void run_step(const Plan::Step& step, std::int64_t n) const;
+  /// Runs the steps, and between them asks for the inputs of a later tile.
+  void run_steps_prefetching(std::int64_t n) const;
   void load(const Plan::Access& access, const std::int64_t* offsets, std::int64_t start,
             std::int64_t n);
   void store(const Plan::Access& access, std::byte* destination, std::int64_t n,
@@ -48,6 +50,14 @@ class Interpreter {
   SmallVector<void*, 64> tiles_;
   /// For each load of an input that stands still, the element that fills its register.
   SmallVector<const std::byte*, 8> repeated_;
+  /// Where the current tile lies in each large contiguous input.
+  struct Stream {
+    const std::byte* address;
+    std::int64_t element_size;
+  };
+  SmallVector<Stream, 8> streams_;
+  /// How many elements of each are asked for before each step, or 0 for none.
+  std::int64_t prefetch_share_ = 0;
   alignas(64) std::byte inline_storage_[inline_registers * Plan::register_bytes];
 };
 

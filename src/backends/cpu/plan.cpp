@@ -85,6 +85,29 @@ class Translator {
   std::vector<bool> is_uniform_;
 };
 
+/// Joins each product that only one addition uses with that addition, which saves a pass over a tile.
+void join_products_with_sums(Plan& plan) {
+  const auto uses = [&](int value) {
+    auto count = std::ranges::count(plan.stores, value, &Plan::Access::value);
+    for (const Plan::Step& step : plan.steps) count += std::ranges::count(step.operands, value) > 0 ? 1 : 0;
+    return count;
+  };
+  for (const DType dtype : {float32, float64}) {
+    const TileKernel add = arithmetic_kernel(Op::add, dtype);
+    const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
+    for (Plan::Step& sum : plan.steps) {
+      for (int side = 0; side < 2 && sum.kernel == add && sum.operands[0] != sum.operands[1]; ++side) {
+        const auto product = std::ranges::find(plan.steps, sum.operands[side], &Plan::Step::result);
+        if (product == plan.steps.end() || product->kernel != multiply || uses(product->result) > 1) continue;
+        sum.operands = {product->operands[0], product->operands[1], sum.operands[1 - side]};
+        sum.kernel = multiply_then_add_kernel(dtype);
+        product->kernel = nullptr;
+      }
+    }
+  }
+  std::erase_if(plan.steps, [](const Plan::Step& step) { return step.kernel == nullptr; });
+}
+
 /// The steps' results share registers. Every other value keeps its own from tile to tile.
 void assign_registers(Plan& plan, std::size_t value_count) {
   constexpr int forever = -1;
@@ -140,6 +163,7 @@ Plan::Plan(const Program& program, OutputUse use) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
+  join_products_with_sums(*this);
   assign_registers(*this, translator.value_count());
 }
 

@@ -14,9 +14,12 @@ constexpr std::int64_t least_task_work = 1 << 15;
 /// Runs shorter than this spend more time starting than computing.
 constexpr std::int64_t short_run = 16;
 /// The longest chain of additions to one accumulator.
-constexpr std::int64_t serial_terms = 128;
-/// The bytes of running totals that one task keeps in L1.
+constexpr std::int64_t serial_terms = 16;
+constexpr int tree_depth = 3;
+/// The bytes of running totals that one task keeps in L1, at the lowest level of its tree.
 constexpr std::int64_t accumulator_bytes = 16384;
+
+using Levels = std::array<std::array<std::byte, accumulator_bytes>, tree_depth>;
 
 class Reduction {
  public:
@@ -33,9 +36,9 @@ class Reduction {
     if (!by_columns_) {
       part_length_ = 1 << 16;
     } else if (loops_.kept.count() * size_ >= 64 * accumulator_bytes) {
-      part_length_ = serial_terms * serial_terms;
+      part_length_ = serial_terms * serial_terms * serial_terms;
     } else {
-      part_length_ = serial_terms * std::max<std::int64_t>(1, 512 / width);
+      part_length_ = serial_terms * serial_terms;  // Few columns leave only rows to share out.
     }
   }
 
@@ -115,14 +118,14 @@ class Reduction {
     const TileKernel narrow = store_kernel(results.dtype);
     parallel_ranges(parts() * tasks_in_part, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner), width);
-      alignas(64) std::byte totals[accumulator_bytes];
+      alignas(64) Levels levels;
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t part = task / tasks_in_part;
         const std::int64_t column = task % segments * width;
         const std::int64_t n = std::min(width, kept.inner_size() - column);
         Loop::Offsets origin(kept.operands(), 0);
         kept.advance(origin, task % tasks_in_part / segments * kept.inner_size() + column);
-        accumulate_rows(interpreter, part, origin, n, totals);
+        const std::byte* totals = accumulate_rows(interpreter, part, origin, n, levels);
         const std::int64_t first = part * kept.count() + origin[inputs_.size()];
         for (std::int64_t i = 0; i < n; i += plan_.tile) {
           store(results, first + i * kept.inner_stride(inputs_.size()), totals + i * size_,
@@ -132,33 +135,40 @@ class Reduction {
     });
   }
 
-  /// Sets `totals` from one part's rows of `n` terms, which it combines in short groups first.
-  void accumulate_rows(Interpreter& interpreter, std::int64_t part, const Loop::Offsets& origin,
-                       std::int64_t n, std::byte* totals) const {
+  /// Combines one part's rows of `n` terms in a tree: a level moves up to the next when it is full.
+  /// Returns the totals, which lie in `levels`.
+  const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t part, const Loop::Offsets& origin,
+                       std::int64_t n, Levels& levels) const {
     const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
-    alignas(64) std::byte group[accumulator_bytes];
-    std::int64_t rows = 0;
-    const auto close_group = [&] {
-      if (rows > serial_terms) combine(totals, totals, group, nullptr, n);
+    std::array<std::int64_t, tree_depth> filled{};
+    const auto add_to = [&](int level, std::int64_t start, const void* terms, std::int64_t count) {
+      std::byte* totals = levels[level].data() + start * size_;
+      if (filled[level] == 0) {
+        std::memcpy(totals, terms, count * size_);
+      } else {
+        combine(totals, totals, terms, nullptr, count);
+      }
+    };
+    const auto move_up = [&](int level) {
+      add_to(level + 1, 0, levels[level].data(), n);
+      filled[level] = 0;
+      ++filled[level + 1];
     };
     for_each_run(part, origin, [&](Loop::Offsets offsets, std::int64_t length) {
-      for (std::int64_t row = 0; row < length; ++row, ++rows) {
-        const bool opens_group = rows % serial_terms == 0;
-        if (opens_group) close_group();
+      for (std::int64_t row = 0; row < length; ++row) {
+        for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level) move_up(level);
         for (std::int64_t start = 0; start < n; start += plan_.tile) {
           const std::int64_t count = std::min(plan_.tile, n - start);
-          const void* terms = interpreter.evaluate(offsets.data(), start, count);
-          std::byte* sums = (rows < serial_terms ? totals : group) + start * size_;
-          if (opens_group) {
-            std::memcpy(sums, terms, count * size_);
-          } else {
-            combine(sums, sums, terms, nullptr, count);
-          }
+          add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);
         }
+        ++filled[0];
         loops_.reduced.step(offsets, loops_.reduced.rank() - 1, 1);
       }
     });
-    close_group();
+    int top = tree_depth - 1;
+    while (filled[top] == 0) --top;
+    for (int level = 0; level < top; ++level) move_up(level);
+    return levels[top].data();
   }
 
   const Reduce& reduce_;

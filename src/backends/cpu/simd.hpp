@@ -19,6 +19,8 @@ using TileKernel = void (*)(void* out, const void* a, const void* b, const void*
 
 /// An exact opcode of lowered code whose last operand is of type `operand`, or null if it is none.
 TileKernel arithmetic_kernel(Op op, DType operand);
+/// a * b + c with both roundings: two steps in one pass.
+TileKernel multiply_then_add_kernel(DType dtype);
 /// An elementary function of lowered code, or null if it is none.
 TileKernel math_kernel(Op op, DType dtype);
 

@@ -170,6 +170,12 @@ TileKernel find_arithmetic(Op op, DType operand) {
   return visit_compute_type(operand, [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
 }
 
+TileKernel find_multiply_then_add(DType dtype) {
+  return visit_compute_type(dtype, []<class T>(std::type_identity<T>) {
+    return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c) PLAIT_LANES { return hn::Mul(a, b) + c; });
+  });
+}
+
 TileKernel find_fold(Op op, DType dtype) {
   return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
     return visit_combining(
@@ -186,11 +192,15 @@ HWY_AFTER_NAMESPACE();
 namespace plait::detail::cpu {
 
 HWY_EXPORT(find_arithmetic);
+HWY_EXPORT(find_multiply_then_add);
 HWY_EXPORT(find_fold);
 HWY_EXPORT(target_name);
 
 TileKernel arithmetic_kernel(Op op, DType operand) {
   return HWY_DYNAMIC_DISPATCH(find_arithmetic)(op, operand);
+}
+TileKernel multiply_then_add_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_multiply_then_add)(dtype);
 }
 TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }
 const char* simd_level() { return HWY_DYNAMIC_DISPATCH(target_name)(); }

@@ -63,20 +63,28 @@ HWY_INLINE void for_each_vector(std::size_t n, const Body& body) {
 template <class T, class F>
 TileKernel vectorized(F /*f*/) {
   return [](void* out, const void* a, const void* b, const void* c, std::size_t n) HWY_ATTR {
-    for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    const auto result = [&](std::size_t i, std::size_t count) PLAIT_LANES {
       const auto operand = [&](const void* tile) PLAIT_LANES {
         return load_lanes(Tag<T>(), static_cast<const T*>(tile) + i, count);
       };
-      Vec<T> result;
       if constexpr (requires(Vec<T> v) { F()(v); }) {
-        result = F()(operand(a));
+        return F()(operand(a));
       } else if constexpr (requires(Vec<T> v) { F()(v, v); }) {
-        result = F()(operand(a), operand(b));
+        return F()(operand(a), operand(b));
       } else {
-        result = F()(operand(a), operand(b), operand(c));
+        return F()(operand(a), operand(b), operand(c));
       }
-      store_lanes(result, Tag<T>(), static_cast<T*>(out) + i, count);
-    });
+    };
+    // Four results are computed before any is stored, which lets the compiler interleave them.
+    constexpr auto width = static_cast<std::size_t>(lanes<T>);
+    T* results = static_cast<T*>(out);
+    std::size_t i = 0;
+    for (; i + 4 * width <= n; i += 4 * width) {
+      const Vec<T> four[] = {result(i, width), result(i + width, width), result(i + 2 * width, width),
+                             result(i + 3 * width, width)};
+      for (std::size_t j = 0; j < 4; ++j) hn::StoreU(four[j], Tag<T>(), results + i + j * width);
+    }
+    for (; i < n; i += width) store_lanes(result(i, n - i), Tag<T>(), results + i, n - i);
   };
 }
 

@@ -39,27 +39,29 @@ struct Exponential {
   /// ln 2 in two parts, the first so short that its product with k is exact.
   static constexpr T ln2_high = is_single ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   static constexpr T ln2_low = is_single ? 0x1.7f7d1cp-20 : 0x1.a39ef35793c76p-33;
-  /// 1/2!, 1/3! and so on.
+  /// (exp(r) - 1 - r) / r²: a minimax fit within a quarter ULP for float, and else 1/2!, 1/3!, ...
   static constexpr auto series = [] {
-    std::array<T, is_single ? 6 : 12> terms{};
-    double factorial = 1;
-    for (std::size_t i = 0; i < terms.size(); ++i) {
-      factorial *= static_cast<double>(i + 2);
-      terms[i] = static_cast<T>(1 / factorial);
+    if constexpr (is_single) {
+      return std::array{4.999999815e-01F, 1.666654349e-01F, 4.166720043e-02F, 8.366538254e-03F, 1.388251822e-03F};
+    } else {
+      std::array<T, 12> terms{0.5};
+      for (std::size_t i = 1; i < terms.size(); ++i) terms[i] = terms[i - 1] / static_cast<T>(i + 2);
+      return terms;
     }
-    return terms;
   }();
 
-  /// x is within `limit`, or NaN.
-  HWY_INLINE explicit Exponential(Vec<T> x)
+  /// x is within `limit`, or NaN. Without `exact_reduction` the error grows with k.
+  HWY_INLINE explicit Exponential(Vec<T> x, bool exact_reduction = true)
       : shifted(hn::MulAdd(x, splat(std::numbers::log2e_v<T>), splat(rounder))),
         k(shifted - splat(rounder)) {
-    const Vec<T> r = hn::NegMulAdd(k, splat(ln2_low), hn::NegMulAdd(k, splat(ln2_high), x));
+    const Vec<T> r = exact_reduction ? hn::NegMulAdd(k, splat(ln2_low), hn::NegMulAdd(k, splat(ln2_high), x))
+                                     : hn::NegMulAdd(k, splat(std::numbers::ln2_v<T>), x);
     p = hn::MulAdd(polynomial(r, series), r * r, r);
   }
 
   /// 2^k, where that is a normal number.
   HWY_INLINE Vec<T> power() const {
+    if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) return hn::MulByFloorPow2(splat(T{1}), k);
     const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), shifted);
     const auto exponent = hn::ShiftLeft<hwy::MantissaBits<T>()>(bits);
     return hn::BitCast(Tag<T>(), exponent + hn::BitCast(hn::DFromV<decltype(bits)>(), splat(T{1})));
@@ -70,31 +72,36 @@ struct Exponential {
   Vec<T> p;
 };
 
-/// x within [low, high]; NaN stays.
-template <class V, class T = hn::TFromV<V>>
-HWY_INLINE V clamp(V x, T low, T high) {
-  x = hn::IfThenElse(x < splat(low), splat(low), x);
-  return hn::IfThenElse(x > splat(high), splat(high), x);
+// x limited to a bound; NaN stays. On x86, Min and Max give their second operand if either is NaN.
+
+template <class V>
+HWY_INLINE V at_most(V x, V bound) {
+  return HWY_ARCH_X86 ? hn::Min(bound, x) : hn::IfThenElse(x > bound, bound, x);
+}
+
+template <class V>
+HWY_INLINE V at_least(V x, V bound) {
+  return HWY_ARCH_X86 ? hn::Max(bound, x) : hn::IfThenElse(x < bound, bound, x);
 }
 
 template <class V, class T = hn::TFromV<V>>
 HWY_INLINE V exp(V x) {
-  const Exponential<T> e(clamp(x, -Exponential<T>::limit, Exponential<T>::limit));
+  constexpr T limit = Exponential<T>::limit;
+  const Exponential<T> e(at_most(at_least(x, splat(-limit)), splat(limit)));
   return hn::MulByFloorPow2(e.p + splat(T{1}), e.k);
 }
 
 /// For |x| up to 80.
 template <class V, class T = hn::TFromV<V>>
-HWY_INLINE V moderate_expm1(V x) {
-  const Exponential<T> e(x);
+HWY_INLINE V moderate_expm1(V x, bool exact_reduction = true) {
+  const Exponential<T> e(x, exact_reduction);
   return hn::MulAdd(e.power(), e.p, e.power() - splat(T{1}));
 }
 
 template <class V, class T = hn::TFromV<V>>
 HWY_INLINE V tanh(V x) {
-  const V magnitude = hn::Abs(x);
-  const V limited = hn::IfThenElse(magnitude > splat(T{20}), splat(T{20}), magnitude);
-  const V e = moderate_expm1(limited + limited);
+  // tanh flattens faster than the reduction's error grows.
+  const V e = moderate_expm1(at_most(hn::Abs(x + x), splat(T{40})), !HWY_NATIVE_FMA);
   return hn::CopySignToAbs(e / (e + splat(T{2})), x);
 }
 

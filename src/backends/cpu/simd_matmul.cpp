@@ -220,16 +220,19 @@ void multiply_block(Matrix a_matrix, Matrix b_matrix, Matrix c_matrix, int64_t m
 }
 
 /// Memory answers faster when several streams are read at once.
-constexpr int64_t streams = 8;
+constexpr int64_t streams = 4;
+constexpr int64_t prefetch_bytes = 1024;
 
 /// Dot products with b's contiguous columns.
 template <class S, class T>
 void multiply_by_columns(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t n, int64_t k) {
   const Tag<T> d;
   constexpr int64_t slice = 4096;  // Keeps each lane's running sum short.
-  for (int64_t j = 0; j < n; j += streams) {
+  // Each stream takes a range of columns, so that it runs on from one into the next.
+  const int64_t range = ceil_div(n, streams);
+  for (int64_t j = 0; j < range; ++j) {
     const S* columns[streams];
-    for (int64_t s = 0; s < streams; ++s) columns[s] = b.at(0, std::min(j + s, n - 1));
+    for (int64_t s = 0; s < streams; ++s) columns[s] = b.at(0, std::min(j + s * range, n - 1));
     for (int64_t i = 0; i < m; ++i) {
       double totals[streams] = {};
       for (int64_t start = 0; start < k; start += slice) {
@@ -239,13 +242,14 @@ void multiply_by_columns(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t 
           const Vec<T> x = load_floats(a.at(i, 0) + start + p, count);
           HWY_UNROLL(8)
           for (int64_t s = 0; s < streams; ++s) {
+            hwy::Prefetch(columns[s] + start + p + prefetch_bytes / sizeof(S));
             sums[s] = hn::MulAdd(x, load_floats(columns[s] + start + p, count), sums[s]);
           }
         });
         HWY_UNROLL(8)
         for (int64_t s = 0; s < streams; ++s) totals[s] += hn::ReduceSum(d, sums[s]);
       }
-      for (int64_t s = 0; s < std::min(streams, n - j); ++s) *c.at(i, j + s) = static_cast<T>(totals[s]);
+      for (int64_t s = 0; s < streams && j + s * range < n; ++s) *c.at(i, j + s * range) = static_cast<T>(totals[s]);
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <limits>
+#include "backends/cuda/tune.hpp"
 
 #include "backends/cuda/compiler.hpp"
 #include "primitives/indexing.hpp"
@@ -190,10 +191,23 @@ void CudaBackend::launch_kernel(CUfunction kernel, LaunchShape shape, Arguments&
   if (shape.blocks_x > std::numeric_limits<std::int32_t>::max()) {
     fail<ValueError>(function, "the work is too large for one CUDA kernel");
   }
+  // See `wait_for_earlier_kernels`.
+  CUlaunchAttribute overlap{};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  static const int pdl = tune("PDL", 1);
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks_x),
+                              .gridDimY = static_cast<unsigned>(shape.blocks_y),
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(shape.threads_x),
+                              .blockDimY = static_cast<unsigned>(threads_in_block / shape.threads_x),
+                              .blockDimZ = 1,
+                              .sharedMemBytes = 0,
+                              .hStream = stream(),
+                              .attrs = &overlap,
+                              .numAttrs = capability_ >= 90 && pdl ? 1U : 0U};
   void* parameter = arguments.data();
-  check(driver().cuLaunchKernel(kernel, shape.blocks_x, shape.blocks_y, 1, shape.threads_x,
-                                threads_in_block / shape.threads_x, 1, 0, stream(), &parameter, nullptr),
-        function);
+  check(driver().cuLaunchKernelEx(&config, kernel, &parameter, nullptr), function);
 }
 
 }  // namespace plait::detail::cuda

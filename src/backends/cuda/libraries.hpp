@@ -61,6 +61,7 @@ struct Driver : SharedLibrary {
   PLAIT_IMPORT(cuModuleLoadData);
   PLAIT_IMPORT(cuModuleGetFunction);
   PLAIT_IMPORT(cuLaunchKernel);
+  PLAIT_IMPORT(cuLaunchKernelEx);
 };
 
 struct Nvrtc : SharedLibrary {

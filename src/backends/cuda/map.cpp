@@ -1,7 +1,6 @@
 // Chooses how a map's loop is spread over threads.
 
 #include "backends/cuda/backend.hpp"
-#include "backends/cuda/tune.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -31,7 +30,7 @@ class MapLaunch {
     }
     while (loop.inner_size() % lanes != 0) lanes /= 2;
     const bool is_long = map_.program->instructions.size() > long_program;
-    launch(loop, bases, lanes, is_long ? 1 : lanes == 1 ? 4 : tune("MU", 2));
+    launch(loop, bases, lanes, lanes == 1 && !is_long ? 4 : 1);
   }
 
  private:

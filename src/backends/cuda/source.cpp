@@ -1,6 +1,7 @@
 #include "backends/cuda/source.hpp"
 
 #include <limits>
+#include "backends/cuda/tune.hpp"
 
 #include "plait/scalar.hpp"
 #include "primitives/lower.hpp"
@@ -74,7 +75,7 @@ std::string expression(const Code& code, const Instruction& instruction) {
 }
 
 std::string walk_source(const Walk& walk) {
-  return text(prelude, "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
+  return text("#define EARLY if (", tune("EARLY",1), ")\n#define HINT ", tune("HINT",0), "\n", prelude, "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
               constant("THREADS", threads_in_block), constant("RANK", walk.rank),
               constant("LANES", walk.lanes), constant("UNROLL", walk.unroll));
 }

@@ -7,6 +7,7 @@ struct Arguments {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Arguments args) {
+  wait_for_earlier_kernels();
   const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + threadIdx.x;
   Index offsets[UNROLL][OPERANDS] = {};
   Inputs inputs[UNROLL];

@@ -141,6 +141,15 @@ inline T power(T base, T exponent) {
   return T(result);
 }
 
+// Every kernel starts with this. On Hopper it is launched while the kernel before it still runs, which
+// hides the gap between them, and here it waits for that one's results.
+inline void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  EARLY asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Neighbouring elements that one thread handles, and moves in one access where it can.
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
@@ -154,6 +163,10 @@ template <Access access, class T, int N, class Index>
 inline void load(Vector<T, N>& to, const void* base, Index offset, Index step) {
   const T* first = static_cast<const T*>(base) + offset;
   if (access == packed) {
+    if constexpr (HINT && sizeof(to) == 16) { uint4 v;
+      if (HINT == 1) asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(first));
+      else asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(first));
+      to = bitcast<Vector<T, N>>(v); return; }
     to = *reinterpret_cast<const Vector<T, N>*>(first);
     return;
   }

@@ -73,6 +73,7 @@ inline void combine_across_block(Total (&totals)[LANES]) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Arguments args) {
+  wait_for_earlier_kernels();
   const Index position = ALONG ? Index(blockIdx.x) * blockDim.y + threadIdx.y
                                : Index(blockIdx.x) * blockDim.x + threadIdx.x;
   const bool exists = position < Index(args.kept.count);

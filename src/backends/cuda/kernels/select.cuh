@@ -69,6 +69,7 @@ inline void scatter(T* target, const T& value) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Arguments args) {
+  wait_for_earlier_kernels();
   const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + threadIdx.x;
   Index offsets[UNROLL][OPERANDS] = {};
   bool is_valid[UNROLL] = {};
