@@ -17,7 +17,8 @@ CommandLine::CommandLine(std::span<char*> arguments, const std::vector<Option>& 
     if (equals == std::string::npos && ++i == arguments.size()) {
       throw std::invalid_argument(flag + " needs a value");
     }
-    values_[flag.substr(2)] = equals == std::string::npos ? arguments[i] : argument.substr(equals + 1);
+    values_[flag.substr(2)] =
+        equals == std::string::npos ? arguments[i] : argument.substr(equals + 1);
   }
 }
 
@@ -47,7 +48,8 @@ int run_example(std::span<char*> arguments, const char* summary, const std::vect
   if (std::ranges::any_of(arguments, asks_for_help)) {
     std::printf("%s\n\n", summary);
     for (const auto& [name, value, help] : options) {
-      std::printf("  --%-9s %s%s%s\n", name.c_str(), help.c_str(), value.empty() ? "" : "; by default ", value.c_str());
+      std::printf("  --%-9s %s%s%s\n", name.c_str(), help.c_str(),
+                  value.empty() ? "" : "; by default ", value.c_str());
     }
     return 0;
   }

@@ -31,7 +31,8 @@ class CommandLine {
   std::map<std::string, std::string> values_;
 };
 
-/// Throws `std::invalid_argument`, calling the text `what`, unless it is an integer of at least `least`.
+/// Throws `std::invalid_argument`, calling the text `what`, unless it is an integer of at least
+/// `least`.
 std::int64_t parse_integer(const std::string& text, std::int64_t least, const std::string& what);
 
 /// The body of `main`: answers `--help`, or runs `program` and reports what it throws.

@@ -22,31 +22,50 @@ TOLERANCE = 1e-3
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def greedy(model: GPT2LMHeadModel, ids: torch.Tensor) -> list[int]:
-    tokens: list[int] = model.generate(ids[None], max_new_tokens=NEW_TOKENS, do_sample=False)[0].tolist()
+    tokens: list[int] = model.generate(ids[None], max_new_tokens=NEW_TOKENS, do_sample=False)[
+        0
+    ].tolist()
     return tokens
 
 
-def compare_cpp(program: Path, folder: Path, model: GPT2LMHeadModel, ids: torch.Tensor, device: str) -> bool:
+def compare_cpp(
+    program: Path, folder: Path, model: GPT2LMHeadModel, ids: torch.Tensor, device: str
+) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch) / "logits.safetensors"
         tokens = ",".join(map(str, ids.tolist()))
-        printed = output_of(program, "--model", folder, "--tokens", tokens, "--logits", saved,
-                            "--generate", NEW_TOKENS, "--device", device)
+        printed = output_of(
+            program,
+            "--model",
+            folder,
+            "--tokens",
+            tokens,
+            "--logits",
+            saved,
+            "--generate",
+            NEW_TOKENS,
+            "--device",
+            device,
+        )
         logits = torch.from_dlpack(pl.io.load(saved)["logits"])
     difference = float((logits - model(ids[None]).logits[0]).abs().max())
     is_same = list(map(int, printed.split())) == greedy(model, ids)[len(ids) :]
-    print(f"C++ on {device}, {len(ids)} tokens: logits differ by {difference:.1e}; same continuation: {is_same}")
+    print(f"C++, {device}, {len(ids)} tokens: logits within {difference:.1e}; same text: {is_same}")
     return difference <= TOLERANCE and is_same
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description="Checks the GPT-2 examples against transformers.")
-    parser.add_argument("--seeded", action="store_true", help="use random weights; download nothing")
+    parser.add_argument(
+        "--seeded", action="store_true", help="use random weights; download nothing"
+    )
     parser.add_argument("--program", type=Path, default=EXAMPLES.parent / "build/examples/gpt2")
     arguments = parser.parse_args()
     torch.manual_seed(0)
@@ -56,7 +75,7 @@ def main() -> None:
         if arguments.seeded:
             seeded = GPT2LMHeadModel(GPT2Config())
             for parameter in seeded.parameters():  # Or every bias would be 0 and every scale 1.
-                parameter += 0.03 * torch.randn_like(parameter)
+                parameter.add_(0.03 * torch.randn_like(parameter))
             seeded.save_pretrained(folder)
         else:
             files = ["config.json", "model.safetensors", "tokenizer*.json"]
@@ -71,7 +90,9 @@ def main() -> None:
             agreements.append(text == f"{tokenizer.decode(greedy(model, prompts[-1]))}\n")
             print(f"Python: {text!r}; same text: {agreements[-1]}")
         for device in pl.devices():
-            agreements += [compare_cpp(arguments.program, folder, model, ids, str(device)) for ids in prompts]
+            agreements += [
+                compare_cpp(arguments.program, folder, model, ids, str(device)) for ids in prompts
+            ]
     sys.exit(0 if all(agreements) else "the examples disagree with transformers")
 
 

@@ -12,7 +12,8 @@ namespace {
 
 std::string read_file(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
+  if (!file)
+    throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
@@ -25,7 +26,8 @@ std::string read_corpus(const fs::path& path) {
   for (fs::recursive_directory_iterator entry(path), end; entry != end; ++entry) {
     const std::string name = entry->path().filename().string();
     if (name.starts_with('.') || name.starts_with("build")) entry.disable_recursion_pending();
-    if (entry->is_regular_file() && extensions.contains(entry->path().extension())) files.insert(*entry);
+    if (entry->is_regular_file() && extensions.contains(entry->path().extension()))
+      files.insert(*entry);
   }
   std::string text;
   for (const fs::path& file : files) text += read_file(file);

@@ -55,7 +55,8 @@ Gpt Gpt::random(const GptConfig& config, pl::Device device) {
   pl::io::NamedTensors weights;
   for (const auto& [name, shape] : weight_shapes(config)) {
     // Each block adds twice to the residual stream, whose variance should not grow with depth.
-    const double deviation = name.ends_with("c_proj.weight") ? 0.02 / std::sqrt(2 * config.layers) : 0.02;
+    const double deviation =
+        name.ends_with("c_proj.weight") ? 0.02 / std::sqrt(2 * config.layers) : 0.02;
     weights[name] = shape.size() == 2
                         ? pl::random::normal(0, deviation, {.shape = shape, .device = device})
                         : pl::full(shape, name.ends_with("bias") ? 0.0 : 1.0, {.device = device});
@@ -68,14 +69,16 @@ Tensor Gpt::norm(const Tensor& x, const std::string& name) const {
                             {.eps = config_.norm_eps});
 }
 
-Tensor Gpt::dense(const Tensor& x, const std::string& name, const pl::nn::LinearOptions& options) const {
+Tensor Gpt::dense(const Tensor& x, const std::string& name,
+                  const pl::nn::LinearOptions& options) const {
   return pl::nn::linear(x, weights_.at(name + ".weight").T(), weights_.at(name + ".bias"), options);
 }
 
 Tensor Gpt::self_attention(const Tensor& qkv, std::int64_t layer, const Cache* cache) const {
   const std::int64_t batch = qkv.shape(0);
   const std::int64_t length = qkv.shape(1);
-  const Tensor heads = pl::permute_dims(qkv.reshape({batch, length, 3, config_.heads, -1}), {2, 0, 3, 1, 4});
+  const Tensor heads =
+      pl::permute_dims(qkv.reshape({batch, length, 3, config_.heads, -1}), {2, 0, 3, 1, 4});
   Tensor keys = heads[1];
   Tensor values = heads[2];
   if (cache != nullptr) {
@@ -93,7 +96,8 @@ Tensor Gpt::self_attention(const Tensor& qkv, std::int64_t layer, const Cache* c
 Tensor Gpt::hidden_states(const Tensor& ids, Cache* cache) const {
   const std::int64_t start = cache != nullptr ? cache->length : 0;
   if (start + ids.shape(1) > config_.context) {
-    throw std::invalid_argument("the model takes at most " + std::to_string(config_.context) + " tokens");
+    throw std::invalid_argument("the model takes at most " + std::to_string(config_.context) +
+                                " tokens");
   }
   Tensor x = pl::nn::embedding(ids, weights_.at("wte.weight")) +
              pl::narrow(weights_.at("wpe.weight"), 0, start, ids.shape(1));
@@ -101,7 +105,8 @@ Tensor Gpt::hidden_states(const Tensor& ids, Cache* cache) const {
     const std::string block = block_name(layer);
     const Tensor qkv = dense(norm(x, block + "ln_1"), block + "attn.c_attn");
     x = dense(self_attention(qkv, layer, cache), block + "attn.c_proj", {.residual = x});
-    const Tensor wide = dense(norm(x, block + "ln_2"), block + "mlp.c_fc", {.activation = "gelu_tanh"});
+    const Tensor wide =
+        dense(norm(x, block + "ln_2"), block + "mlp.c_fc", {.activation = "gelu_tanh"});
     x = dense(wide, block + "mlp.c_proj", {.residual = x});
   }
   if (cache != nullptr) cache->length += ids.shape(1);
@@ -117,7 +122,8 @@ std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> tokens, std::i
   if (tokens.empty()) throw std::invalid_argument("the prompt needs at least one token");
   const auto scope = pl::no_grad();
   const Tensor& table = weights_.at("wte.weight");
-  const pl::Shape shape{config_.layers, 1, config_.heads, config_.context, config_.width / config_.heads};
+  const pl::Shape shape{config_.layers, 1, config_.heads, config_.context,
+                        config_.width / config_.heads};
   const pl::TensorOptions like_weights{table.dtype(), table.device()};
   Cache cache{pl::empty(shape, like_weights), pl::empty(shape, like_weights)};
 

@@ -31,8 +31,9 @@ class Gpt {
   plait::Tensor logits(const plait::Tensor& ids) const { return head(hidden_states(ids, nullptr)); }
 
   /// The `count` tokens that follow `tokens`, each chosen from its logits [vocabulary] by `choose`.
-  std::vector<std::int64_t> generate(std::vector<std::int64_t> tokens, std::int64_t count,
-                                     const std::function<plait::Tensor(const plait::Tensor&)>& choose) const;
+  std::vector<std::int64_t> generate(
+      std::vector<std::int64_t> tokens, std::int64_t count,
+      const std::function<plait::Tensor(const plait::Tensor&)>& choose) const;
 
  private:
   /// The keys and values of the tokens so far, [layers, batch, heads, context, head size].
@@ -44,7 +45,8 @@ class Gpt {
 
   /// With a cache, `ids` follow the tokens in it, and join them.
   plait::Tensor hidden_states(const plait::Tensor& ids, Cache* cache) const;
-  plait::Tensor self_attention(const plait::Tensor& qkv, std::int64_t layer, const Cache* cache) const;
+  plait::Tensor self_attention(const plait::Tensor& qkv, std::int64_t layer,
+                               const Cache* cache) const;
   plait::Tensor head(const plait::Tensor& hidden) const;
   plait::Tensor norm(const plait::Tensor& x, const std::string& name) const;
   plait::Tensor dense(const plait::Tensor& x, const std::string& name,

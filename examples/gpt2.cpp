@@ -23,9 +23,12 @@ GptConfig read_config(const fs::path& path) {
                              fields.value("scale_attn_weights", true) &&
                              fields.value("tie_word_embeddings", true) &&
                              !fields.value("scale_attn_by_inverse_layer_idx", false);
-    if (!is_standard) throw std::runtime_error(path.string() + " describes a variant of GPT-2 that this example lacks");
-    return {fields.at("vocab_size"), fields.at("n_positions"), fields.at("n_embd"),
-            fields.at("n_layer"),    fields.at("n_head"),      fields.value("layer_norm_epsilon", 1e-5)};
+    if (!is_standard)
+      throw std::runtime_error(path.string() +
+                               " describes a variant of GPT-2 that this example lacks");
+    return {fields.at("vocab_size"), fields.at("n_positions"),
+            fields.at("n_embd"),     fields.at("n_layer"),
+            fields.at("n_head"),     fields.value("layer_norm_epsilon", 1e-5)};
   } catch (const nlohmann::json::exception& error) {
     throw std::runtime_error(path.string() + " is not a GPT-2 configuration: " + error.what());
   }
@@ -59,7 +62,8 @@ void run(const CommandLine& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_example({argv, argv + argc}, "Prints the token ids that GPT-2 continues a prompt with.",
+  return run_example({argv, argv + argc},
+                     "Prints the token ids that GPT-2 continues a prompt with.",
                      {{"model", ".", "a folder with config.json and model.safetensors"},
                       {"tokens", "15496,11,616,1438,318", "the prompt's token ids"},
                       {"generate", "20", "how many tokens to add"},

@@ -32,7 +32,9 @@ class Gpt2:
         for layer, cache in enumerate(self.cache):
             block = f"h.{layer}"
             qkv = self.dense(self.norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn")
-            heads = qkv.reshape(1, len(tokens), 3, self.config["n_head"], -1).transpose((2, 0, 3, 1, 4))
+            heads = qkv.reshape(1, len(tokens), 3, self.config["n_head"], -1).transpose(
+                (2, 0, 3, 1, 4)
+            )
             cache[..., start:end, :] = heads[1:]
             keys, values = cache[..., :end, :]
             mixed = pl.nn.attention(heads[0], keys, values, causal=True)

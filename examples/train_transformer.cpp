@@ -21,7 +21,8 @@ constexpr double peak_rate = 6e-3;
 /// A short warm-up, then a cosine down to a tenth.
 double learning_rate(std::int64_t step, std::int64_t steps) {
   const double progress = static_cast<double>(step) / static_cast<double>(steps);
-  return peak_rate * std::min(1.0, progress * 20) * (0.55 + 0.45 * std::cos(progress * std::numbers::pi));
+  return peak_rate * std::min(1.0, progress * 20) *
+         (0.55 + 0.45 * std::cos(progress * std::numbers::pi));
 }
 
 /// The loss of predicting each byte of some random windows of the text from those before it.
@@ -35,7 +36,8 @@ Tensor batch_loss(const Gpt& model, const Tensor& text) {
 
 void train(const Gpt& model, const Tensor& text, std::int64_t steps) {
   std::vector<Tensor> parameters;
-  for (const auto& [name, weight] : model.weights()) parameters.push_back(weight.set_requires_grad());
+  for (const auto& [name, weight] : model.weights())
+    parameters.push_back(weight.set_requires_grad());
   pl::optim::AdamW optimizer(parameters, {.betas = {0.9, 0.99}});
 
   const Tensor recent_loss = pl::zeros({}, {.device = text.device()});
@@ -57,7 +59,8 @@ void train(const Gpt& model, const Tensor& text, std::int64_t steps) {
     const auto now = std::chrono::steady_clock::now();
     const double seconds = std::chrono::duration<double>(now - since).count();
     std::printf("step %5lld/%lld   loss %.3f   %8.0f tokens/s\n", static_cast<long long>(step),
-                static_cast<long long>(steps), mean_loss, count * batch_size * config.context / seconds);
+                static_cast<long long>(steps), mean_loss,
+                count * batch_size * config.context / seconds);
     std::fflush(stdout);
     recent_loss.assign(0);
     reported = step;
@@ -86,9 +89,11 @@ void run(const CommandLine& options) {
   const std::string corpus = read_corpus(options.text("text"));
   if (std::ssize(corpus) <= config.context) {
     throw std::invalid_argument(options.text("text") + " has " + std::to_string(corpus.size()) +
-                                " bytes of text; training needs more than " + std::to_string(config.context));
+                                " bytes of text; training needs more than " +
+                                std::to_string(config.context));
   }
-  const Tensor text = pl::from_bytes(std::as_bytes(std::span(corpus)), pl::uint8, {std::ssize(corpus)}, {.device = device});
+  const Tensor text = pl::from_bytes(std::as_bytes(std::span(corpus)), pl::uint8,
+                                     {std::ssize(corpus)}, {.device = device});
 
   pl::random::seed(options.integer("seed", 0));
   const Gpt model = Gpt::random(config, device);
@@ -107,10 +112,11 @@ void run(const CommandLine& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_example({argv, argv + argc}, "Trains a small transformer on text, and samples from it.",
+  return run_example({argv, argv + argc},
+                     "Trains a small transformer on text, and samples from it.",
                      {{"text", ".", "a file, or a folder of documents and source files"},
                       {"device", "", "cpu or cuda; by default a GPU if there is one"},
-                      {"steps", "1500", "how many batches to train on"},
+                      {"steps", "1000", "how many batches to train on"},
                       {"seed", "0", "the seed of the weights, batches and sample"},
                       {"out", "transformer.safetensors", "where to save the weights"},
                       {"sample", "400", "how many bytes to sample"}},

@@ -41,7 +41,8 @@ const char* docstring(nb::handle scope, const char* name);
 /// Defines a function or method with its header's comment. Other threads may run Python meanwhile.
 template <class Scope, class Function, class... Extras>
 void def(Scope& scope, const char* name, Function function, const Extras&... extras) {
-  scope.def(name, function, extras..., nb::call_guard<nb::gil_scoped_release>(), docstring(scope, name));
+  scope.def(name, function, extras..., nb::call_guard<nb::gil_scoped_release>(),
+            docstring(scope, name));
 }
 
 /// Defines a function of a tensor and more, and the method of the same name.
@@ -49,7 +50,8 @@ template <class Function, class... Extras>
 void def_with_method(nb::module_& m, TensorClass& tensor, const char* name, Function function,
                      const Extras&... extras) {
   def(m, name, function, "x"_a, extras...);
-  tensor.def(name, function, extras..., nb::call_guard<nb::gil_scoped_release>(), docstring(m, name));
+  tensor.def(name, function, extras..., nb::call_guard<nb::gil_scoped_release>(),
+             docstring(m, name));
 }
 
 /// A device, its name, or None. It is resolved inside the call, so that an error can say why.
@@ -65,7 +67,9 @@ inline Device resolve_or_cpu(const DeviceArgument& argument) {
 }
 
 /// The Python object of a dtype. There is one for each.
-inline const DType* shared(DType dtype) { return &all_dtypes[static_cast<std::size_t>(dtype.id())]; }
+inline const DType* shared(DType dtype) {
+  return &all_dtypes[static_cast<std::size_t>(dtype.id())];
+}
 
 /// A Python or NumPy number, or nothing.
 optional<Scalar> to_scalar(nb::handle object) noexcept;
@@ -92,7 +96,8 @@ struct type_caster<plait::Scalar> {
     return number.has_value();
   }
 
-  static handle from_cpp(const plait::Scalar& scalar, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+  static handle from_cpp(const plait::Scalar& scalar, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
     return plait::python::from_scalar(scalar).release();
   }
 };
@@ -100,11 +105,14 @@ struct type_caster<plait::Scalar> {
 template <>
 struct type_caster<plait::Operand> {
   using Value = plait::Operand;
-  static constexpr auto Name = make_caster<plait::Tensor>::Name + const_name(" | ") + make_caster<plait::Scalar>::Name;
+  static constexpr auto Name =
+      make_caster<plait::Tensor>::Name + const_name(" | ") + make_caster<plait::Scalar>::Name;
   template <class T>
   using Cast = const Value&;
   template <class T>
-  static constexpr bool can_cast() { return true; }
+  static constexpr bool can_cast() {
+    return true;
+  }
 
   bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     if (isinstance<plait::Tensor>(source)) {
@@ -131,7 +139,8 @@ struct type_caster<plait::Dims> {
     return dims.has_value();
   }
 
-  static handle from_cpp(const plait::Dims& dims, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+  static handle from_cpp(const plait::Dims& dims, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
     PyObject* result = PyTuple_New(std::ssize(dims));
     for (Py_ssize_t i = 0; result != nullptr && i < std::ssize(dims); ++i) {
       PyTuple_SetItem(result, i, PyLong_FromLongLong(dims[i]));

@@ -31,7 +31,8 @@ optional<Scalar> from_builtin(PyObject* object) {
 optional<Scalar> to_scalar(nb::handle object) noexcept {
   if (const optional<Scalar> number = from_builtin(object.ptr())) return number;
   // NumPy's scalars describe themselves as arrays do, but cannot be indexed into.
-  if (!nb::hasattr(object, "__array_interface__") || nb::hasattr(object, "__len__")) return std::nullopt;
+  if (!nb::hasattr(object, "__array_interface__") || nb::hasattr(object, "__len__"))
+    return std::nullopt;
   const nb::object item = nb::steal(PyObject_CallMethod(object.ptr(), "item", nullptr));
   if (item.is_valid()) return from_builtin(item.ptr());
   PyErr_Clear();

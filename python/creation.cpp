@@ -27,10 +27,10 @@ void bind_creation(nb::module_& m) {
   def_creator("ones_like", ones_like, "x"_a);
   def_creator("full_like", full_like, "x"_a, "fill_value"_a);
   def_creator("arange", arange_to, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
-  def(m, "linspace", spread<3>(linspace), "start"_a, "stop"_a, "num"_a, nb::kw_only(), dtype, device,
-      "endpoint"_a = true);
-  def(m, "eye", spread<3>(eye), "n_rows"_a, "n_cols"_a = nb::none(), nb::kw_only(), "k"_a = 0, dtype,
-      device);
+  def(m, "linspace", spread<3>(linspace), "start"_a, "stop"_a, "num"_a, nb::kw_only(), dtype,
+      device, "endpoint"_a = true);
+  def(m, "eye", spread<3>(eye), "n_rows"_a, "n_cols"_a = nb::none(), nb::kw_only(), "k"_a = 0,
+      dtype, device);
 }
 
 }  // namespace plait::python

@@ -39,11 +39,17 @@ constexpr Binary binary_functions[]{
 void bind_elementwise(nb::module_& m, TensorClass& tensor) {
   for (const auto& [name, function] : unary_functions) def(m, name, function, "x"_a);
   for (const auto& [name, function] : binary_functions) def(m, name, function, "x1"_a, "x2"_a);
-  for (const auto& [name, function] : {Unary{"abs", abs}, {"sqrt", sqrt}, {"exp", exp}, {"log", log},
-                                       {"tanh", tanh}, {"round", round}, {"conj", conj}}) {
+  for (const auto& [name, function] : {Unary{"abs", abs},
+                                       {"sqrt", sqrt},
+                                       {"exp", exp},
+                                       {"log", log},
+                                       {"tanh", tanh},
+                                       {"round", round},
+                                       {"conj", conj}}) {
     tensor.def(name, function, nb::call_guard<nb::gil_scoped_release>(), docstring(m, name));
   }
-  tensor.def_prop_ro("real", real, docstring(m, "real")).def_prop_ro("imag", imag, docstring(m, "imag"));
+  tensor.def_prop_ro("real", real, docstring(m, "real"))
+      .def_prop_ro("imag", imag, docstring(m, "imag"));
 
   def(m, "mul_add", mul_add, "a"_a, "b"_a, "c"_a);
   def(m, "add_mul", add_mul, "a"_a, "b"_a, "c"_a);

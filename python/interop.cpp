@@ -22,7 +22,8 @@ bool is_list(nb::handle object) {
 }
 
 /// Returns false on reaching something that is neither a list nor a number.
-bool collect(nb::handle object, const Shape& shape, std::size_t axis, std::vector<Scalar>& numbers) {
+bool collect(nb::handle object, const Shape& shape, std::size_t axis,
+             std::vector<Scalar>& numbers) {
   const optional<Scalar> number = is_list(object) ? std::nullopt : to_scalar(object);
   if (!number && !is_list(object)) return false;
   const bool fits = number ? axis == shape.size()
@@ -38,11 +39,13 @@ bool collect(nb::handle object, const Shape& shape, std::size_t axis, std::vecto
   return true;
 }
 
-optional<Tensor> from_lists(nb::handle object, optional<DType> dtype, const DeviceArgument& device) {
+optional<Tensor> from_lists(nb::handle object, optional<DType> dtype,
+                            const DeviceArgument& device) {
   Shape shape;
   nb::object first = nb::borrow(object);
   while (is_list(first)) {
-    if (shape.size() == max_rank) throw ValueError("asarray: the lists are nested more than 16 deep");
+    if (shape.size() == max_rank)
+      throw ValueError("asarray: the lists are nested more than 16 deep");
     shape.push_back(static_cast<int64_t>(nb::len(first)));
     first = shape.back() > 0 ? nb::object(first[0]) : nb::object(nb::int_(0));
   }
@@ -66,9 +69,10 @@ Tensor from_address(std::uintptr_t address, const Shape& shape, const Strides& s
 
 /// A capsule's name before and after its consumer takes it.
 template <class Managed>
-constexpr std::array capsule_names = std::is_same_v<Managed, DLManagedTensor>
-                                         ? std::array{"dltensor", "used_dltensor"}
-                                         : std::array{"dltensor_versioned", "used_dltensor_versioned"};
+constexpr std::array capsule_names =
+    std::is_same_v<Managed, DLManagedTensor>
+        ? std::array{"dltensor", "used_dltensor"}
+        : std::array{"dltensor_versioned", "used_dltensor_versioned"};
 
 template <class Managed>
 nb::capsule to_capsule(Managed* managed) {
@@ -84,7 +88,8 @@ nb::capsule to_capsule(Managed* managed) {
 template <class To, class From>
 To* rewrap(From* original) {
   auto* wrapper = new To{};
-  if constexpr (std::is_same_v<To, DLManagedTensorVersioned>) wrapper->version = {DLPACK_MAJOR_VERSION, 0};
+  if constexpr (std::is_same_v<To, DLManagedTensorVersioned>)
+    wrapper->version = {DLPACK_MAJOR_VERSION, 0};
   wrapper->dl_tensor = original->dl_tensor;
   wrapper->manager_ctx = original;
   wrapper->deleter = [](To* self) {
@@ -106,14 +111,16 @@ nb::capsule export_capsule(Tensor x, optional<std::intptr_t> stream, optional<Pa
     throw nb::buffer_error("__dlpack__: the tensor cannot be shared on that device");
   }
   if (moves) {
-    x = x.to_device(dl_device->first == kDLCPU ? "cpu" : "cuda:" + std::to_string(dl_device->second));
+    x = x.to_device(dl_device->first == kDLCPU ? "cpu"
+                                               : "cuda:" + std::to_string(dl_device->second));
   } else if (copy == true) {
     x = x.copy();
   }
   // The consumer's stream waits for ours. The protocol numbers the default stream 1, and none -1.
   if (x.device().type() == "cuda" && stream != -1) {
     const std::intptr_t handle = stream.value_or(1) == 1 ? 0 : *stream;
-    const Stream consumer = Stream::wrap(reinterpret_cast<void*>(handle), x.device());  // NOLINT(performance-no-int-to-ptr)
+    const Stream consumer = Stream::wrap(reinterpret_cast<void*>(handle),
+                                         x.device());  // NOLINT(performance-no-int-to-ptr)
     const Event ready(x.device());
     ready.record();
     ready.wait(consumer);
@@ -130,7 +137,8 @@ Tensor import_capsule(const nb::capsule& capsule, bool must_share) {
   if (PyCapsule_IsValid(capsule.ptr(), versioned[0]) != 0) {
     auto* managed = static_cast<DLManagedTensorVersioned*>(capsule.data());
     if (must_share && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
-      throw nb::buffer_error("from_dlpack: read-only memory needs a copy, since tensors are writable");
+      throw nb::buffer_error(
+          "from_dlpack: read-only memory needs a copy, since tensors are writable");
     }
     Tensor x = from_dlpack(managed);
     PyCapsule_SetName(capsule.ptr(), versioned[1]);
@@ -160,7 +168,8 @@ void bind_interop(nb::module_& m, TensorClass& tensor) {
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, optional<bool> copy) {
-            return nb::borrow<nb::any>(nb::module_::import_("plait._interop").attr("to_numpy")(x, dtype, copy));
+            return nb::borrow<nb::any>(
+                nb::module_::import_("plait._interop").attr("to_numpy")(x, dtype, copy));
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none());
   // NumPy's operators then defer to ours, which keeps the gradient.

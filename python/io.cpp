@@ -15,7 +15,8 @@ void bind_io(nb::module_& parent) {
       [](const std::filesystem::path& path, const DeviceArgument& device) {
         return io::load_tensors(path, resolve_or_cpu(device));
       },
-      "path"_a, "device"_a = "cpu", nb::call_guard<nb::gil_scoped_release>(), docstring(m, "load_tensors"));
+      "path"_a, "device"_a = "cpu", nb::call_guard<nb::gil_scoped_release>(),
+      docstring(m, "load_tensors"));
 }
 
 }  // namespace plait::python

@@ -32,7 +32,9 @@ void bind_shapes(nb::module_& m, TensorClass& tensor) {
                   "axis1"_a, "axis2"_a);
   def_with_method(
       m, tensor, "transpose",
-      [](const Tensor& x, const optional<Dims>& axes) { return axes ? permute_dims(x, *axes) : transpose(x); },
+      [](const Tensor& x, const optional<Dims>& axes) {
+        return axes ? permute_dims(x, *axes) : transpose(x);
+      },
       "axes"_a = nb::none());
   def(m, "matrix_transpose", matrix_transpose, "x"_a);
   def(m, "moveaxis", moveaxis, "x"_a, "source"_a, "destination"_a);
@@ -49,12 +51,16 @@ void bind_parts(nb::module_& m, TensorClass& tensor) {
       "indices_or_sections"_a, first_axis);
   def(
       m, "split",
-      [](const Tensor& x, const std::vector<int64_t>& indices, int axis) { return split(x, Dims(indices), {axis}); },
+      [](const Tensor& x, const std::vector<int64_t>& indices, int axis) {
+        return split(x, Dims(indices), {axis});
+      },
       "x"_a, "indices_or_sections"_a, first_axis);
   def_with_method(m, tensor, "chunk", spread<1>(chunk), "chunks"_a, first_axis);
   m.def(
       "unstack",
-      [](const Tensor& x, int axis) { return nb::typed<nb::tuple, Tensor, nb::ellipsis>(nb::tuple(nb::cast(unstack(x, {axis})))); },
+      [](const Tensor& x, int axis) {
+        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(nb::tuple(nb::cast(unstack(x, {axis}))));
+      },
       "x"_a, first_axis, docstring(m, "unstack"));
   def(m, "concat", spread<1>(concat), "arrays"_a, "axis"_a.none() = 0);
   def(m, "stack", spread<1>(stack), "arrays"_a, first_axis);

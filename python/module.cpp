@@ -17,7 +17,8 @@ const char* docstring(nb::handle scope, const char* name) {
 void translate_error(const std::exception_ptr& error, void* /*payload*/) {
   // A message may quote bytes of a file, which need not be UTF-8.
   const auto message = [](const Error& e) {
-    return nb::steal(PyUnicode_DecodeUTF8(e.what(), std::ssize(std::string_view(e.what())), "replace"));
+    return nb::steal(
+        PyUnicode_DecodeUTF8(e.what(), std::ssize(std::string_view(e.what())), "replace"));
   };
   try {
     std::rethrow_exception(error);

@@ -28,9 +28,9 @@ void bind_functions(nb::module_ m) {
   def(m, "layer_norm", spread<1>(layer_norm), x, weight, bias, eps);
   def(m, "linear", spread<2>(linear), x, "weight"_a, bias, "activation"_a = nb::none(),
       "residual"_a = nb::none());
-  def(m, "attention", spread<6>(attention), "q"_a, "k"_a, "v"_a, nb::kw_only(), "scale"_a = nb::none(),
-      "causal"_a = false, "window"_a = nb::none(), "sinks"_a = nb::none(), "mask"_a = nb::none(),
-      "kv_lengths"_a = nb::none());
+  def(m, "attention", spread<6>(attention), "q"_a, "k"_a, "v"_a, nb::kw_only(),
+      "scale"_a = nb::none(), "causal"_a = false, "window"_a = nb::none(), "sinks"_a = nb::none(),
+      "mask"_a = nb::none(), "kv_lengths"_a = nb::none());
 }
 
 /// Parameters may come from a generator or a dict's values, not only from a list.

@@ -1,5 +1,5 @@
-// `Tensor`'s operators, as type slots: for small tensors, a method call would take longer than the work.
-// `stubs.pattern` has their signatures.
+// `Tensor`'s operators, as type slots: for small tensors, a method call would take longer than the
+// work. `stubs.pattern` has their signatures.
 
 #include "plait/operators.hpp"
 
@@ -23,7 +23,9 @@ class Side {
   explicit Side(PyObject* object) {
     if (Py_TYPE(object) == tensor_type() && nb::inst_ready(object)) {
       tensor_ = nb::inst_ptr<Tensor>(object);
-    } else if (number_ = to_scalar(object); !number_ && (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
+    } else if (number_ = to_scalar(object);
+               !number_ &&
+               (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
       converted_ = to_tensor(object);
       tensor_ = &converted_;
     }
@@ -117,12 +119,14 @@ PyObject* without_modulus(PyObject* left, PyObject* right, PyObject* modulus) {
 
 PyObject* compare(PyObject* left, PyObject* right, int relation) {
   // In the order of Py_LT to Py_GE.
-  constexpr std::array<Binary, 6> functions{less, less_equal, equal, not_equal, greater, greater_equal};
+  constexpr std::array<Binary, 6> functions{less,      less_equal, equal,
+                                            not_equal, greater,    greater_equal};
   return binary_slot(left, right, functions[relation]);
 }
 
 Tensor product(const Operand& x, const Operand& y) {
-  if (x.tensor() == nullptr || y.tensor() == nullptr) throw TypeError("matmul: a number has no axes");
+  if (x.tensor() == nullptr || y.tensor() == nullptr)
+    throw TypeError("matmul: a number has no axes");
   return matmul(*x.tensor(), *y.tensor());
 }
 

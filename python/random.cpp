@@ -9,9 +9,12 @@ void bind_random(nb::module_& parent) {
   nb::module_ m = parent.def_submodule("random");
   nb::class_<Generator> generator(m, "Generator", docstring(m, "Generator"));
   generator.def(nb::init<std::uint64_t>(), "seed"_a)
-      .def_prop_rw("state", &Generator::state, &Generator::set_state, docstring(generator, "state"));
+      .def_prop_rw("state", &Generator::state, &Generator::set_state,
+                   docstring(generator, "state"));
   def(m, "seed", seed, "seed"_a);
-  def(m, "default_generator", [](const DeviceArgument& device) { return default_generator(resolve_or_cpu(device)); },
+  def(
+      m, "default_generator",
+      [](const DeviceArgument& device) { return default_generator(resolve_or_cpu(device)); },
       "device"_a = nb::none());
 
   const auto def_draw = [&](const char* name, auto function, const auto&... parameters) {

@@ -15,11 +15,16 @@ void bind_dtypes(nb::module_& m) {
       .def(nb::init<std::string_view>(), "name"_a)
       .def_prop_ro("name", &DType::name)
       .def_prop_ro("itemsize", &DType::itemsize)
-      .def_prop_ro("kind", [](DType dtype) {
-        constexpr std::array names{"bool", "signed integer", "unsigned integer", "real floating", "complex floating"};
-        return names[static_cast<std::size_t>(dtype.kind())];
-      })
-      .def("__eq__", [](DType a, nb::handle b) { return nb::isinstance<DType>(b) && a == nb::cast<DType>(b); }, "other"_a.none())
+      .def_prop_ro("kind",
+                   [](DType dtype) {
+                     constexpr std::array names{"bool", "signed integer", "unsigned integer",
+                                                "real floating", "complex floating"};
+                     return names[static_cast<std::size_t>(dtype.kind())];
+                   })
+      .def(
+          "__eq__",
+          [](DType a, nb::handle b) { return nb::isinstance<DType>(b) && a == nb::cast<DType>(b); },
+          "other"_a.none())
       .def("__hash__", [](DType dtype) { return static_cast<int>(dtype.id()); })
       .def("__str__", &DType::name)
       .def("__repr__", [](DType dtype) { return "plait." + std::string(dtype.name()); })
@@ -44,7 +49,9 @@ void bind_dtypes(nb::module_& m) {
       .def_ro("min", &IntegerInfo::min)
       .def_ro("dtype", &IntegerInfo::dtype);
   m.def("_finfo", finfo).def("_iinfo", iinfo).def("_can_cast", can_cast);
-  m.def("_result_type", [](DType a, DType b) { return shared(result_type(a, b)); }, nb::rv_policy::reference);
+  m.def(
+      "_result_type", [](DType a, DType b) { return shared(result_type(a, b)); },
+      nb::rv_policy::reference);
 }
 
 void bind_devices(nb::module_& m) {
@@ -78,14 +85,18 @@ void bind_devices(nb::module_& m) {
       .def_ro("live_allocations", &MemoryStats::live_allocations);
 
   const auto def_for_device = [&](const char* name, auto function) {
-    def(m, name, [function](const DeviceArgument& device) { return function(resolve_or_cpu(device)); },
+    def(
+        m, name,
+        [function](const DeviceArgument& device) { return function(resolve_or_cpu(device)); },
         "device"_a = nb::none());
   };
   def_for_device("device_info", device_info);
   def_for_device("synchronize", synchronize);
   def_for_device("memory_stats", memory_stats);
   def_for_device("reset_memory_stats", reset_memory_stats);
-  def(m, "empty_cache", [](const DeviceArgument& device) { device ? empty_cache(*resolve(device)) : empty_cache(); },
+  def(
+      m, "empty_cache",
+      [](const DeviceArgument& device) { device ? empty_cache(*resolve(device)) : empty_cache(); },
       "device"_a = nb::none());
   def(m, "devices", devices);
   def(m, "set_num_threads", set_num_threads, "count"_a);
@@ -102,30 +113,55 @@ std::vector<std::unique_ptr<StreamScope>>& entered_streams() {
 void bind_streams(nb::module_& m) {
   nb::class_<Stream> stream(m, "Stream", docstring(m, "Stream"));
   stream
-      .def("__init__", [](Stream* self, const DeviceArgument& device) { new (self) Stream(resolve_or_cpu(device)); }, "device"_a)
-      .def_static("current", [](const DeviceArgument& device) { return Stream::current(resolve_or_cpu(device)); },
-                  "device"_a, docstring(stream, "current"))
-      .def_static("wrap", [](std::uintptr_t handle, const DeviceArgument& device) {
+      .def(
+          "__init__",
+          [](Stream* self, const DeviceArgument& device) {
+            new (self) Stream(resolve_or_cpu(device));
+          },
+          "device"_a)
+      .def_static(
+          "current",
+          [](const DeviceArgument& device) { return Stream::current(resolve_or_cpu(device)); },
+          "device"_a, docstring(stream, "current"))
+      .def_static(
+          "wrap",
+          [](std::uintptr_t handle, const DeviceArgument& device) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
             return Stream::wrap(reinterpret_cast<void*>(handle), resolve_or_cpu(device));
-          }, "handle"_a, "device"_a, docstring(stream, "wrap"))
+          },
+          "handle"_a, "device"_a, docstring(stream, "wrap"))
       .def_prop_ro("device", &Stream::device)
-      .def_prop_ro("native_handle", [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.native_handle()); })
-      .def("__eq__", [](const Stream& a, nb::handle b) { return nb::isinstance<Stream>(b) && a == nb::cast<Stream>(b); }, "other"_a.none())
-      .def("__enter__", [](const Stream& self) {
-        entered_streams().push_back(std::make_unique<StreamScope>(self));
-        return self;
-      })
+      .def_prop_ro(
+          "native_handle",
+          [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.native_handle()); })
+      .def(
+          "__eq__",
+          [](const Stream& a, nb::handle b) {
+            return nb::isinstance<Stream>(b) && a == nb::cast<Stream>(b);
+          },
+          "other"_a.none())
+      .def("__enter__",
+           [](const Stream& self) {
+             entered_streams().push_back(std::make_unique<StreamScope>(self));
+             return self;
+           })
       .def("__exit__", [](const Stream& /*self*/, const nb::args& /*error*/) {
         if (!entered_streams().empty()) entered_streams().pop_back();
       });
   def(stream, "synchronize", &Stream::synchronize);
 
   nb::class_<Event> event(m, "Event", docstring(m, "Event"));
-  event.def("__init__", [](Event* self, const DeviceArgument& device) { new (self) Event(resolve_or_cpu(device)); }, "device"_a);
-  def(event, "record", [](const Event& self, const optional<Stream>& on) { on ? self.record(*on) : self.record(); },
+  event.def(
+      "__init__",
+      [](Event* self, const DeviceArgument& device) { new (self) Event(resolve_or_cpu(device)); },
+      "device"_a);
+  def(
+      event, "record",
+      [](const Event& self, const optional<Stream>& on) { on ? self.record(*on) : self.record(); },
       "stream"_a = nb::none());
-  def(event, "wait", [](const Event& self, const optional<Stream>& on) { on ? self.wait(*on) : self.wait(); },
+  def(
+      event, "wait",
+      [](const Event& self, const optional<Stream>& on) { on ? self.wait(*on) : self.wait(); },
       "stream"_a = nb::none());
   def(event, "synchronize", &Event::synchronize);
 }

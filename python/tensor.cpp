@@ -38,7 +38,8 @@ IndexItem to_index_item(nb::handle item, Device device) {
   if (number && number->dtype() == bool_) return full({}, *number, {.device = device});
   if (!nb::isinstance<nb::str>(item) && nb::hasattr(item, "__len__")) {
     const Tensor positions = to_tensor(item).to_device(device);
-    return positions.size() == 0 && positions.dtype() != bool_ ? positions.astype(int64) : positions;
+    return positions.size() == 0 && positions.dtype() != bool_ ? positions.astype(int64)
+                                                               : positions;
   }
   if (PyIndex_Check(item.ptr()) != 0) return to_position(item);
   throw IndexError("index: " + std::string(nb::repr(item).c_str()) +
@@ -115,7 +116,8 @@ int64_t length_of(const Tensor& x) {
 using Pickled = std::tuple<std::string, Shape, std::string, nb::bytes, bool>;
 
 Pickled pickle(const Tensor& x) {
-  return {std::string(x.dtype().name()), x.shape(), x.device().name(), to_bytes(x), x.requires_grad()};
+  return {std::string(x.dtype().name()), x.shape(), x.device().name(), to_bytes(x),
+          x.requires_grad()};
 }
 
 void unpickle(Tensor* self, const Pickled& state) {
@@ -139,7 +141,8 @@ void bind_attributes(TensorClass& tensor) {
   attribute("is_contiguous", &Tensor::is_contiguous);
   attribute("T", &Tensor::T);
   attribute("mT", &Tensor::mT);
-  tensor.def_prop_ro("dtype", [](const Tensor& x) { return shared(x.dtype()); }, nb::rv_policy::reference);
+  tensor.def_prop_ro(
+      "dtype", [](const Tensor& x) { return shared(x.dtype()); }, nb::rv_policy::reference);
   tensor.def_prop_rw(
       "requires_grad", &Tensor::requires_grad,
       [](const Tensor& x, bool required) { x.set_requires_grad(required); },
@@ -155,13 +158,15 @@ void bind_numbers(TensorClass& tensor) {
       .def("__bool__", &Tensor::item<bool>, Unlocked())
       .def("__float__", &Tensor::item<double>, Unlocked())
       .def("__int__", [](const Tensor& x) { return nb::int_(nb::handle(item_of(x))); })
-      .def("__complex__", [](const Tensor& x) { return x.item<std::complex<double>>(); }, Unlocked())
-      .def("__index__", [](const Tensor& x) {
-        if (!x.dtype().is_integer() || x.ndim() != 0) {
-          throw TypeError("index: only an integer tensor with no axes is an integer");
-        }
-        return nb::int_(nb::handle(item_of(x)));
-      })
+      .def(
+          "__complex__", [](const Tensor& x) { return x.item<std::complex<double>>(); }, Unlocked())
+      .def("__index__",
+           [](const Tensor& x) {
+             if (!x.dtype().is_integer() || x.ndim() != 0) {
+               throw TypeError("index: only an integer tensor with no axes is an integer");
+             }
+             return nb::int_(nb::handle(item_of(x)));
+           })
       .def("__format__", [](const Tensor& x, const nb::str& specification) {
         if (nb::len(specification) == 0) return nb::str(to_string(x).c_str());
         return nb::str(item_of(x).attr("__format__")(specification));
@@ -171,30 +176,38 @@ void bind_numbers(TensorClass& tensor) {
 }  // namespace
 
 TensorClass bind_tensor(nb::module_& m) {
-  TensorClass tensor(m, "Tensor", nb::type_slots(operator_slots()), nb::is_final(),
-                     "An n-dimensional array on some device. Make one with `asarray`, `zeros` and the like.");
+  TensorClass tensor(
+      m, "Tensor", nb::type_slots(operator_slots()), nb::is_final(),
+      "An n-dimensional array on some device. Make one with `asarray`, `zeros` and the like.");
   bind_attributes(tensor);
   bind_numbers(tensor);
   tensor.def("__getitem__", get_item, "key"_a.none())
       .def("__setitem__", set_item, "key"_a.none(), "values"_a)
       .def("__len__", length_of)
-      .def("__iter__", [](const Tensor& x) {
-        length_of(x);
-        return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unstack(x))));
-      })
+      .def("__iter__",
+           [](const Tensor& x) {
+             length_of(x);
+             return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unstack(x))));
+           })
       // By identity, so that parameters can be the keys of a dict.
-      .def("__hash__", [](nb::handle self) { return reinterpret_cast<std::uintptr_t>(self.ptr()) / 16; })
-      .def("__repr__", [](const Tensor& x) { return to_string(x); }, Unlocked())
+      .def("__hash__",
+           [](nb::handle self) { return reinterpret_cast<std::uintptr_t>(self.ptr()) / 16; })
+      .def(
+          "__repr__", [](const Tensor& x) { return to_string(x); }, Unlocked())
       .def("__getstate__", pickle)
       .def("__setstate__", unpickle);
 
   def(tensor, "shares_storage_with", &Tensor::shares_storage_with, "other"_a);
   def(tensor, "record_stream", &Tensor::record_stream, "stream"_a);
   def(tensor, "detach", &Tensor::detach);
-  def(tensor, "assign", [](const Tensor& x, const Operand& values) { x.assign(values); }, "values"_a);
+  def(
+      tensor, "assign", [](const Tensor& x, const Operand& values) { x.assign(values); },
+      "values"_a);
   def(
       tensor, "to_device",
-      [](const Tensor& x, const DeviceArgument& device) { return x.to_device(resolve_or_cpu(device)); },
+      [](const Tensor& x, const DeviceArgument& device) {
+        return x.to_device(resolve_or_cpu(device));
+      },
       "device"_a);
   def(
       tensor, "backward",

@@ -11,8 +11,8 @@ namespace PLAIT_API plait {
 DLManagedTensorVersioned* to_dlpack(const Tensor& x);
 
 /// A tensor over another library's memory, or a copy if that is marked read-only. It takes over
-/// calling the deleter, unless it throws: `TypeError` for a dtype that Plait lacks, `ValueError` for
-/// such a device or DLPack version.
+/// calling the deleter, unless it throws: `TypeError` for a dtype that Plait lacks, `ValueError`
+/// for such a device or DLPack version.
 Tensor from_dlpack(DLManagedTensorVersioned* managed);
 
 }  // namespace plait

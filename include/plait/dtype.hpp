@@ -115,9 +115,9 @@ concept OneOf = (std::is_same_v<T, Options> || ...);
 
 /// A C++ type that has a dtype.
 template <class T>
-concept Element = std::is_integral_v<T> ||
-                  OneOf<T, float, double, Float16, BFloat16, Float8E4M3, Float8E5M2,
-                        std::complex<float>, std::complex<double>>;
+concept Element =
+    std::is_integral_v<T> || OneOf<T, float, double, Float16, BFloat16, Float8E4M3, Float8E5M2,
+                                   std::complex<float>, std::complex<double>>;
 
 /// The dtype that stores values of the C++ type `T`.
 template <Element T>

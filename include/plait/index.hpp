@@ -19,7 +19,8 @@ struct Slice {
 /// An open end of a slice: `slice(none, 3)` is `:3`.
 inline constexpr std::nullopt_t none = std::nullopt;
 
-/// `slice()` is `:`, `slice(a)` is `a:`, `slice(a, b)` is `a:b` and `slice(none, none, -1)` is `::-1`.
+/// `slice()` is `:`, `slice(a)` is `a:`, `slice(a, b)` is `a:b` and `slice(none, none, -1)` is
+/// `::-1`.
 inline Slice slice(std::optional<std::int64_t> start = none,
                    std::optional<std::int64_t> stop = none, std::int64_t step = 1) {
   return {start, stop, step};

@@ -2,8 +2,8 @@
 
 #include "plait/index.hpp"
 
-// Negative indices count from the end. One out of range throws `IndexError`: at once on the CPU, and
-// on a GPU at the next read or `synchronize`. Indices that are not integers throw `TypeError`.
+// Negative indices count from the end. One out of range throws `IndexError`: at once on the CPU,
+// and on a GPU at the next read or `synchronize`. Indices that are not integers throw `TypeError`.
 namespace PLAIT_API plait {
 
 /// The axis to take from; it may be left out for a vector.

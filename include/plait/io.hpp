@@ -7,8 +7,8 @@
 #include "plait/tensor.hpp"
 
 // The extension of a path chooses the format. Functions here throw `OSError` if the system refuses
-// the file, and `ValueError`, naming the file and the cause, for an unknown extension or a file that
-// is truncated or inconsistent.
+// the file, and `ValueError`, naming the file and the cause, for an unknown extension or a file
+// that is truncated or inconsistent.
 namespace PLAIT_API plait {
 namespace io {
 

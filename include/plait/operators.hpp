@@ -12,11 +12,11 @@ template <class A, class B>
 concept TensorOperands = (std::same_as<A, Tensor> && std::convertible_to<B, Operand>) ||
                          (std::convertible_to<A, Operand> && std::same_as<B, Tensor>);
 
-#define PLAIT_OPERATOR(symbol, function)            \
-  template <class A, class B>                       \
-    requires TensorOperands<A, B>                   \
-  Tensor operator symbol(const A& a, const B& b) {  \
-    return function(a, b);                          \
+#define PLAIT_OPERATOR(symbol, function)           \
+  template <class A, class B>                      \
+    requires TensorOperands<A, B>                  \
+  Tensor operator symbol(const A& a, const B& b) { \
+    return function(a, b);                         \
   }
 PLAIT_OPERATOR(+, add)
 PLAIT_OPERATOR(-, subtract)
@@ -40,8 +40,8 @@ inline Tensor operator-(const Tensor& x) { return negative(x); }
 inline Tensor operator+(const Tensor& x) { return positive(x); }
 inline Tensor operator~(const Tensor& x) { return bitwise_invert(x); }
 
-// These write to x's elements. They throw as `Tensor::assign` does, and `TypeError` if the result is
-// of a higher kind than x.
+// These write to x's elements. They throw as `Tensor::assign` does, and `TypeError` if the result
+// is of a higher kind than x.
 const Tensor& operator+=(const Tensor& x, const Operand& y);
 const Tensor& operator-=(const Tensor& x, const Operand& y);
 const Tensor& operator*=(const Tensor& x, const Operand& y);

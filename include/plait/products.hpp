@@ -7,8 +7,8 @@
 namespace PLAIT_API plait {
 
 /// The matrix product, as in NumPy: leading axes broadcast and a vector acts as a row or column.
-/// Narrow floats accumulate in `float32`. Throws `ValueError` if the inner sizes differ or an operand
-/// has no axis.
+/// Narrow floats accumulate in `float32`. Throws `ValueError` if the inner sizes differ or an
+/// operand has no axis.
 Tensor matmul(const Tensor& x, const Tensor& y);
 
 /// `"float32"`, the default, or `"tf32"`, which lets GPUs round the operands of `float32` products

@@ -43,7 +43,8 @@ struct DrawOptions {
   std::optional<Generator> generator{};
 };
 
-/// Uniform numbers from `low` up to but never `high`. Throws `TypeError` unless the dtype is floating.
+/// Uniform numbers from `low` up to but never `high`. Throws `TypeError` unless the dtype is
+/// floating.
 Tensor uniform(const Operand& low, const Operand& high, const DrawOptions& options = {});
 /// Uniform numbers from 0 up to but never 1.
 Tensor uniform(const DrawOptions& options = {});

@@ -59,7 +59,8 @@ class Stream {
   explicit Stream(Device device);
   /// The stream that this thread's work on `device` goes to.
   static Stream current(Device device);
-  /// A stream of the host program, such as a `cudaStream_t`. It must outlive the tensors it touches.
+  /// A stream of the host program, such as a `cudaStream_t`. It must outlive the tensors it
+  /// touches.
   static Stream wrap(void* handle, Device device);
 
   Device device() const { return device_; }
@@ -101,7 +102,8 @@ class Event {
   void record(const Stream& stream) const;
   /// Makes later work in the current stream wait for the mark.
   void wait() const;
-  /// Makes later work in `stream` wait for the mark. Throws `ValueError` if it is on another device.
+  /// Makes later work in `stream` wait for the mark. Throws `ValueError` if it is on another
+  /// device.
   void wait(const Stream& stream) const;
   /// Waits for the mark. Throws as `plait::synchronize` does.
   void synchronize() const;

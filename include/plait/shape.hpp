@@ -25,7 +25,8 @@ std::ostream& operator<<(std::ostream& out, const Dims& dims);
 /// The shape that two shapes broadcast to. Throws `ValueError` if there is none.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
-/// An `axis` argument: one axis, a list of them, or by default all. Negative ones count from the end.
+/// An `axis` argument: one axis, a list of them, or by default all. Negative ones count from the
+/// end.
 class Axes {
  public:
   Axes() = default;

@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts as a flat list of tensors and a hashable description of the rest."""
+"""Nested lists, tuples and dicts as a list of tensors and a hashable description of the rest."""
 
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple

@@ -22,9 +22,9 @@ File::~File() {
 
 void File::fail_with_errno(const char* action) const {
   const int code = errno;
-  throw OSError(text(function_, ": cannot ", action, ' ', path_, ": ",
-                     std::generic_category().message(code)),
-                code);
+  throw OSError(
+      text(function_, ": cannot ", action, ' ', path_, ": ", std::generic_category().message(code)),
+      code);
 }
 
 InputFile::InputFile(const std::filesystem::path& path, const char* function)

@@ -20,8 +20,8 @@ class Loop {
   void follow(std::size_t operand, const Layout& layout);
   /// The loop over only the axes inside, or outside, `axes`.
   Loop restricted(AxisSet axes, bool inside) const;
-  /// Drops axes of size 1 and merges neighbours that all operands cross evenly, keeping the order of
-  /// the steps. At least one axis remains.
+  /// Drops axes of size 1 and merges neighbours that all operands cross evenly, keeping the order
+  /// of the steps. At least one axis remains.
   void merge_axes();
   /// Orders the axes by the strides of operand `lead`, then merges them.
   void simplify(std::size_t lead);

@@ -53,7 +53,8 @@ To convert(From value, const char* function) {
 template <class To>
 To convert(Scalar::HugeInteger value, const char* function) {
   if (dtype_of<To>.is_integer()) {
-    detail::fail<ValueError>(function, "the integer ", value.approximation, " does not fit ", dtype_of<To>);
+    detail::fail<ValueError>(function, "the integer ", value.approximation, " does not fit ",
+                             dtype_of<To>);
   }
   return convert<To>(value.approximation, function);
 }

@@ -40,9 +40,9 @@ detail::Backend& find_backend(std::string_view name) {
   const auto match = std::ranges::find(found.backends, index, &detail::Backend::index);
   if (match != found.backends.end()) return **match;
   detail::fail<ValueError>("Device", std::quoted(name), " is unavailable: ",
-                           found.backends.empty()
-                               ? found.why_none
-                               : detail::text("the last usable one is ", found.backends.back()->device()));
+                           found.backends.empty() ? found.why_none
+                                                  : detail::text("the last usable one is ",
+                                                                 found.backends.back()->device()));
 }
 
 }  // namespace
@@ -53,7 +53,8 @@ Device::Device(std::string_view name) : runtime_(&find_backend(name)) {}
 std::vector<Device> devices() {
   std::vector<Device> present;
   for (const Family& family : families) {
-    for (detail::Backend* backend : family.discover().backends) present.push_back(backend->device());
+    for (detail::Backend* backend : family.discover().backends)
+      present.push_back(backend->device());
   }
   return present;
 }

@@ -53,8 +53,8 @@ Node::Node(const Primitive& primitive, const Rules& rules, const Inputs& inputs,
   }
 }
 
-// A long chain would overflow the stack if each node destroyed the next, so the outermost destructor
-// on a thread does them all in turn.
+// A long chain would overflow the stack if each node destroyed the next, so the outermost
+// destructor on a thread does them all in turn.
 Node::~Node() {
   thread_local std::vector<Edge>* pending = nullptr;
   if (pending != nullptr) {

@@ -102,8 +102,8 @@ inline bool is_tracked(const Inputs& inputs) {
          is_grad_enabled();
 }
 
-/// Where x's gradient goes now. A view follows the writes to its base. Throws, naming `function`, if
-/// a write that the tape did not see has made the history untrue.
+/// Where x's gradient goes now. A view follows the writes to its base. Throws, naming `function`,
+/// if a write that the tape did not see has made the history untrue.
 Edge history_of(const Tensor& x, const char* function);
 
 void set_history(const Tensor& x, Edge history);

@@ -33,7 +33,8 @@ Tensor read_elements(const ByteSource& source, const Shape& shape, DType dtype, 
 
 void write_elements(const Tensor& x, const ByteSink& sink) {
   const Array& array = readable(x, "save");
-  if (array.runtime().is_host() && array.is_contiguous()) return sink({array.data(), array.byte_count()});
+  if (array.runtime().is_host() && array.is_contiguous())
+    return sink({array.data(), array.byte_count()});
   if (x.nbytes() <= piece_bytes) return sink(x.tobytes());
   const Tensor plain = x.detach();
   const std::int64_t rows = x.shape(0);

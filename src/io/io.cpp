@@ -8,7 +8,8 @@ namespace {
 
 void require_known_format(const std::filesystem::path& path, const char* function) {
   if (path.extension() != ".safetensors") {
-    detail::fail<ValueError>(function, "the extension of ", path, " names no format; use .safetensors");
+    detail::fail<ValueError>(function, "the extension of ", path,
+                             " names no format; use .safetensors");
   }
 }
 

@@ -1,4 +1,5 @@
-// The format: the header's length as 8 bytes, a JSON header, then every tensor's bytes with no gaps.
+// The format: the header's length as 8 bytes, a JSON header, then every tensor's bytes with no
+// gaps.
 
 #include "io/safetensors.hpp"
 
@@ -50,7 +51,8 @@ class Header {
     for (const auto& [name, description] : fields.items()) {
       if (name != metadata_key) entries.push_back(read_entry(name, description));
     }
-    std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+    std::ranges::sort(entries, {},
+                      [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
     std::uint64_t covered = 0;
     for (const Entry& entry : entries) {
       if (entry.begin != covered) {
@@ -82,10 +84,12 @@ class Header {
     if (length > longest_header) {
       const bool is_pointer = file_.read_text(0, sizeof length) == "version ";
       refuse(is_pointer ? "it is a Git LFS pointer; fetch the real file"
-                        : text("its header claims ", length, " bytes, over the limit of ", longest_header));
+                        : text("its header claims ", length, " bytes, over the limit of ",
+                               longest_header));
     }
     data_start = sizeof length + length;
-    if (data_start > file_.size()) refuse("it is truncated within its header of ", length, " bytes");
+    if (data_start > file_.size())
+      refuse("it is truncated within its header of ", length, " bytes");
 
     std::set<std::string> names;
     const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
@@ -109,7 +113,8 @@ class Header {
       return item.is_number_unsigned() && std::in_range<std::int64_t>(item.get<std::uint64_t>());
     };
     const auto list = description.find(key);
-    if (list == description.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size)) {
+    if (list == description.end() || !list->is_array() ||
+        !std::all_of(list->begin(), list->end(), is_size)) {
       refuse("tensor \"", name, "\" has no valid ", key);
     }
     return list->get<std::vector<std::int64_t>>();
@@ -117,9 +122,11 @@ class Header {
 
   Entry read_entry(const std::string& name, const Json& description) const {
     const auto given = description.find("dtype");
-    if (given == description.end() || !given->is_string()) refuse("tensor \"", name, "\" has no dtype");
+    if (given == description.end() || !given->is_string())
+      refuse("tensor \"", name, "\" has no dtype");
     const auto* code = std::ranges::find(codes, given->get<std::string>(), &TypeCode::name);
-    if (code == codes.end()) refuse("tensor \"", name, "\" has the unsupported dtype ", given->dump());
+    if (code == codes.end())
+      refuse("tensor \"", name, "\" has the unsupported dtype ", given->dump());
 
     const Shape shape = read_sizes(name, description, "shape");
     check_shape(shape, text("load: tensor \"", name, "\" in ", file_.path()).c_str());
@@ -156,7 +163,8 @@ io::NamedTensors load_safetensors(const std::filesystem::path& path, Device devi
 void save_safetensors(const std::filesystem::path& path, const io::NamedTensors& tensors) {
   // The widest elements go first, which keeps every tensor aligned.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(), [](const auto& item) { return item.second.dtype().itemsize(); });
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& item) { return item.second.dtype().itemsize(); });
 
   Json fields = Json::object();
   std::int64_t offset = 0;
@@ -179,7 +187,8 @@ void save_safetensors(const std::filesystem::path& path, const io::NamedTensors&
   }
   header.resize(round_up(std::ssize(header), 8), ' ');
   const std::uint64_t length = header.size();
-  if (length > longest_header) fail<ValueError>("save", "a header of ", length, " bytes is too long");
+  if (length > longest_header)
+    fail<ValueError>("save", "a header of ", length, " bytes is too long");
 
   AtomicOutputFile file(path, "save");
   file.write(std::as_bytes(std::span(&length, 1)));

@@ -62,7 +62,8 @@ void check_options(const AttentionOptions& options, const Sizes& sizes) {
   detail::require_shape(options.sinks, {sizes.heads}, "sinks", function);
   detail::require_shape(options.kv_lengths, {sizes.batch}, "kv_lengths", function);
   if (!options.mask) return;
-  if (options.mask->dtype() != bool_) detail::require_floating(*options.mask, "a mask that is not bool", function);
+  if (options.mask->dtype() != bool_)
+    detail::require_floating(*options.mask, "a mask that is not bool", function);
   if (!detail::broadcasts_to(options.mask->shape(), sizes.scores())) {
     fail<ValueError>(function, "the mask is ", options.mask->shape(),
                      ", which does not broadcast to the scores' ", sizes.scores());
@@ -82,7 +83,8 @@ std::optional<Tensor> visible_keys(const AttentionOptions& options, const Sizes&
   if (!is_causal && !options.kv_lengths) return std::nullopt;
   const Tensor keys = arange(sizes.keys, {.device = device});
   if (!is_causal) return is_valid(keys, valid_keys);
-  const Tensor from_end = arange(-sizes.queries, 0, 1, {.device = device}).reshape({sizes.queries, 1});
+  const Tensor from_end =
+      arange(-sizes.queries, 0, 1, {.device = device}).reshape({sizes.queries, 1});
   return in_window(keys, from_end, valid_keys,
                    options.window.value_or(std::numeric_limits<std::int64_t>::max()));
 }
@@ -91,14 +93,16 @@ Value masked_score(Value product, Value scale, Value visible, Value mask) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
   Value score = product * scale;
   if (!mask.is_weak()) {
-    score = mask.dtype() == bool_ ? where(mask, score, hidden) : score + convert(mask, score.dtype());
+    score =
+        mask.dtype() == bool_ ? where(mask, score, hidden) : score + convert(mask, score.dtype());
   }
   return visible.is_weak() ? score : where(visible, score, hidden);
 }
 
 }  // namespace
 
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                 const AttentionOptions& options) {
   static const Formula score(function, masked_score);
   const Sizes sizes = check_operands(q, k, v);
   check_options(options, sizes);
@@ -110,7 +114,8 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
     lengths = clip(detail::as_indices(*options.kv_lengths, function), 0, sizes.keys)
                   .reshape({sizes.batch, 1, 1, 1});
     // A weight of zero would not hide a NaN past the end.
-    const Tensor valid = arange(sizes.keys, {.device = q.device()}).reshape({sizes.keys, 1}) < *lengths;
+    const Tensor valid =
+        arange(sizes.keys, {.device = q.device()}).reshape({sizes.keys, 1}) < *lengths;
     keys = where(valid, keys, 0);
     values = where(valid, values, 0);
   }
@@ -119,14 +124,15 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
   std::optional<Tensor> sinks;
   if (options.sinks) sinks = options.sinks->reshape({sizes.heads, 1, 1});
 
-  const Tensor products =
-      multiply_matrices(q.reshape(sizes.grouped(sizes.head_size)), keys.mT(), Rounding::none, function);
-  const double scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(sizes.head_size, 1)));
-  const Tensor scores = score(products.reshape(sizes.scores()), scale, detail::or_else(visible, true),
-                              detail::or_else(options.mask, true));
+  const Tensor products = multiply_matrices(q.reshape(sizes.grouped(sizes.head_size)), keys.mT(),
+                                            Rounding::none, function);
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(sizes.head_size, 1)));
+  const Tensor scores = score(products.reshape(sizes.scores()), scale,
+                              detail::or_else(visible, true), detail::or_else(options.mask, true));
   const Tensor weights = detail::attention_weights(scores, sinks, q.dtype());
-  return multiply_matrices(weights.reshape(sizes.grouped(sizes.keys)), values, Rounding::to_operands,
-                           function)
+  return multiply_matrices(weights.reshape(sizes.grouped(sizes.keys)), values,
+                           Rounding::to_operands, function)
       .reshape({sizes.batch, sizes.heads, sizes.queries, v.shape(3)});
 }
 

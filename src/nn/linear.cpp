@@ -64,7 +64,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
       has_epilogue ? detail::Rounding::none : detail::Rounding::to_operands, function);
   if (x.ndim() == 1) product = squeeze(product, 0);
   if (!has_epilogue) return product;
-  return finish.bind(product, detail::or_else(bias, 0), detail::or_else(options.residual, 0), x.dtype())
+  return finish
+      .bind(product, detail::or_else(bias, 0), detail::or_else(options.residual, 0), x.dtype())
       .over(product.shape(), x.device())
       .run();
 }

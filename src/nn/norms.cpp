@@ -23,14 +23,17 @@ Tensor normalize(const Tensor& x, const Argument& centre, const std::optional<Te
   static const Formula square("norm", [](Value element, Value middle) {
     return deviation(element, middle) * deviation(element, middle);
   });
-  static const Formula inverse_root(
-      "norm", [](Value total, Value count, Value epsilon) { return rsqrt(total / count + epsilon); });
-  static const Formula finish("norm", [](Value element, Value middle, Value scale, Value w, Value b) {
-    Value y = deviation(element, middle) * scale;
-    if (!w.is_weak()) y = y * w;
-    return cast(b.is_weak() ? y : y + b, element.dtype());
+  static const Formula inverse_root("norm", [](Value total, Value count, Value epsilon) {
+    return rsqrt(total / count + epsilon);
   });
-  const Tensor squares = square.bind(x, centre).reduce(Combine::add, AxisSet(-1, x.ndim(), "norm"), true);
+  static const Formula finish("norm",
+                              [](Value element, Value middle, Value scale, Value w, Value b) {
+                                Value y = deviation(element, middle) * scale;
+                                if (!w.is_weak()) y = y * w;
+                                return cast(b.is_weak() ? y : y + b, element.dtype());
+                              });
+  const Tensor squares =
+      square.bind(x, centre).reduce(Combine::add, AxisSet(-1, x.ndim(), "norm"), true);
   return finish(x, centre, inverse_root(squares, x.shape(-1), eps), detail::or_else(weight, 1),
                 detail::or_else(bias, 0));
 }
@@ -56,7 +59,8 @@ Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
   static const Formula widened("layer_norm", detail::widen);
   static const Formula divided("layer_norm", detail::Op::divide);
   check_arguments(x, weight, bias, options.eps, "layer_norm");
-  const Tensor total = widened.bind(x).reduce(Combine::add, AxisSet(-1, x.ndim(), "layer_norm"), true);
+  const Tensor total =
+      widened.bind(x).reduce(Combine::add, AxisSet(-1, x.ndim(), "layer_norm"), true);
   return normalize(x, divided(total, x.shape(-1)), weight, bias, options.eps);
 }
 

@@ -73,7 +73,8 @@ Tensor detail::attention_weights(const Tensor& scores, const std::optional<Tenso
 Tensor nn::softmax(const Tensor& x, const SoftmaxOptions& options) {
   static const Formula biased(
       "softmax", [](Value element, Value bias) { return widen(to_inexact(element)) + bias; });
-  const Tensor logits = options.bias ? biased.bind(x, *options.bias).over(x.shape(), x.device()).run() : x;
+  const Tensor logits =
+      options.bias ? biased.bind(x, *options.bias).over(x.shape(), x.device()).run() : x;
   const AxisSet axis = real_axis(logits, options.axis, "softmax");
   const Tensor peak = peak_of(logits, axis);
   return exponentials_over(logits, peak, sum_of_exponentials(logits, peak, axis),

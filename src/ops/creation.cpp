@@ -72,7 +72,9 @@ Tensor full_like(const Tensor& x, const Scalar& fill_value, const TensorOptions&
   return full(x.shape(), fill_value, like(x, options));
 }
 
-Tensor zeros_like(const Tensor& x, const TensorOptions& options) { return full_like(x, 0, options); }
+Tensor zeros_like(const Tensor& x, const TensorOptions& options) {
+  return full_like(x, 0, options);
+}
 Tensor ones_like(const Tensor& x, const TensorOptions& options) { return full_like(x, 1, options); }
 
 Tensor arange(const Scalar& start, const Scalar& stop, const Scalar& step,

@@ -16,7 +16,9 @@ struct Loan {
   DLManagedTensorVersioned managed;
 };
 
-void end_loan(DLManagedTensorVersioned* managed) { delete static_cast<Loan*>(managed->manager_ctx); }
+void end_loan(DLManagedTensorVersioned* managed) {
+  delete static_cast<Loan*>(managed->manager_ctx);
+}
 
 DLDataTypeCode type_code(DType dtype) {
   if (dtype == bool_) return kDLBool;
@@ -52,21 +54,20 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& x) {
   }
   auto loan = std::make_unique<Loan>(Loan{x.detach(), {}});
   detail::Array& array = detail::impl_of(loan->tensor).array;
-  loan->managed = {
-      .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
-      .manager_ctx = loan.get(),
-      .deleter = end_loan,
-      .flags = 0,
-      .dl_tensor = {
-          .data = x.data(),
-          .device = {device.type() == "cpu" ? kDLCPU : kDLCUDA, device.index()},
-          .ndim = x.ndim(),
-          .dtype = {static_cast<std::uint8_t>(type_code(x.dtype())),
-                    static_cast<std::uint8_t>(8 * x.dtype().itemsize()), 1},
-          .shape = array.shape.data(),
-          .strides = array.strides.data(),
-          .byte_offset = 0,
-      }};
+  loan->managed = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                   .manager_ctx = loan.get(),
+                   .deleter = end_loan,
+                   .flags = 0,
+                   .dl_tensor = {
+                       .data = x.data(),
+                       .device = {device.type() == "cpu" ? kDLCPU : kDLCUDA, device.index()},
+                       .ndim = x.ndim(),
+                       .dtype = {static_cast<std::uint8_t>(type_code(x.dtype())),
+                                 static_cast<std::uint8_t>(8 * x.dtype().itemsize()), 1},
+                       .shape = array.shape.data(),
+                       .strides = array.strides.data(),
+                       .byte_offset = 0,
+                   }};
   return &loan.release()->managed;
 }
 
@@ -86,7 +87,8 @@ Tensor from_dlpack(DLManagedTensorVersioned* managed) {
     if (managed->deleter != nullptr) managed->deleter(managed);
   };
   MemoryOptions options{.dtype = dtype_from(source.dtype), .device = device_from(source.device)};
-  if (source.strides != nullptr) options.strides.emplace(source.strides, source.strides + source.ndim);
+  if (source.strides != nullptr)
+    options.strides.emplace(source.strides, source.strides + source.ndim);
   const Shape shape(source.shape, source.shape + source.ndim);
   void* first = static_cast<std::byte*>(source.data) + source.byte_offset;
   if ((managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0) {

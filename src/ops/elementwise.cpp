@@ -17,22 +17,21 @@ Value is_nonzero(const Value& x) { return convert(x, bool_); }
 }  // namespace
 
 // Each row is a public function and its body: an opcode or a formula.
-#define PLAIT_UNARY(name, ...)                       \
-  Tensor name(const Tensor& x) {                     \
+#define PLAIT_UNARY(name, ...)                        \
+  Tensor name(const Tensor& x) {                      \
     static const Formula formula(#name, __VA_ARGS__); \
-    return formula(x);                               \
+    return formula(x);                                \
   }
-#define PLAIT_BINARY(name, ...)                        \
-  Tensor name(const Operand& x1, const Operand& x2) {  \
-    static const Formula formula(#name, __VA_ARGS__);   \
-    return formula(x1, x2);                            \
+#define PLAIT_BINARY(name, ...)                       \
+  Tensor name(const Operand& x1, const Operand& x2) { \
+    static const Formula formula(#name, __VA_ARGS__); \
+    return formula(x1, x2);                           \
   }
-#define PLAIT_IN_PLACE(name, op)                                      \
-  const Tensor& name(const Tensor& x, const Operand& y) {             \
-    static const Formula formula(#name, [](Value a, Value b) {        \
-      return in_place_result(compute(op, {a, b}), a.dtype());         \
-    });                                                               \
-    return update(x, formula, y);                                     \
+#define PLAIT_IN_PLACE(name, op)                                                                  \
+  const Tensor& name(const Tensor& x, const Operand& y) {                                         \
+    static const Formula formula(                                                                 \
+        #name, [](Value a, Value b) { return in_place_result(compute(op, {a, b}), a.dtype()); }); \
+    return update(x, formula, y);                                                                 \
   }
 
 // clang-format off
@@ -170,7 +169,8 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
 }
 
 Tensor astype(const Tensor& x, DType dtype, const CastOptions& options) {
-  static const Formula formula("astype", [](Value value, Value to) { return cast(value, to.dtype()); });
+  static const Formula formula("astype",
+                               [](Value value, Value to) { return cast(value, to.dtype()); });
   if (options.device && *options.device != x.device()) {
     return astype(x, dtype, {.copy = false}).to_device(*options.device);
   }

@@ -14,7 +14,8 @@ struct Argument {
   Argument(const Scalar& x) : number(x), dtype(x.dtype()) {}
   template <Element T>
   Argument(T x) : Argument(Scalar(x)) {}
-  Argument(const Operand& x) : Argument(x.tensor() ? Argument(*x.tensor()) : Argument(x.scalar())) {}
+  Argument(const Operand& x)
+      : Argument(x.tensor() ? Argument(*x.tensor()) : Argument(x.scalar())) {}
   Argument(DType type) : dtype(type) {}
 
   const Tensor* tensor = nullptr;
@@ -75,7 +76,8 @@ class Formula {
     };
   }
 
-  const Instance* instantiate(std::span<const Argument> arguments, const Signature& signature) const;
+  const Instance* instantiate(std::span<const Argument> arguments,
+                              const Signature& signature) const;
 
   const char* function_;
   Spread body_;

@@ -67,7 +67,8 @@ Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, const Shape& sh
     fail<ValueError>(function, bytes.size(), " bytes are not the size of ", dtype, ' ', shape);
   }
   // Real memory even while tracing: to a trace these elements are a constant.
-  Array array = Array::allocate(Runtime::of(options.device.value_or(Device())), shape, dtype, function);
+  Array array =
+      Array::allocate(Runtime::of(options.device.value_or(Device())), shape, dtype, function);
   upload(bytes.data(), array);
   return tensor_of(std::move(array)).astype(options.dtype.value_or(dtype), {.copy = false});
 }

@@ -45,7 +45,8 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
   static const Formula formula("masked_fill", [](Value old, Value chosen, Value fill) {
     return where(chosen, cast(fill, old.dtype()), old);
   });
-  if (mask.dtype() != bool_) fail<TypeError>("masked_fill", "the mask is ", mask.dtype(), ", not bool");
+  if (mask.dtype() != bool_)
+    fail<TypeError>("masked_fill", "the mask is ", mask.dtype(), ", not bool");
   return formula.bind(x, mask, value).over(x.shape(), x.device()).run();
 }
 

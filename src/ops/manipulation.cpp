@@ -44,7 +44,8 @@ Tensor join(Tensors parts, int axis, const char* function) {
 }
 
 /// Applies a formula of an element, its row, its column and the diagonal `k`.
-Tensor keep_triangle(const Formula& formula, const Tensor& x, std::int64_t k, const char* function) {
+Tensor keep_triangle(const Formula& formula, const Tensor& x, std::int64_t k,
+                     const char* function) {
   if (x.ndim() < 2) fail<ValueError>(function, x.shape(), " has fewer than two axes");
   const TensorOptions on_device{.device = x.device()};
   return formula(x, expand_dims(arange(x.shape(-2), on_device), 1), arange(x.shape(-1), on_device),

@@ -83,7 +83,8 @@ Tensors map_vjp(const Map& map, const Node& node, const Tensors& cotangents, con
   Flags stored = wanted;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     const Array& input = node.input_spec(i);
-    if (!wanted[i] || input.count() == element_count(map.shape) || input.dtype.is_complex()) continue;
+    if (!wanted[i] || input.count() == element_count(map.shape) || input.dtype.is_complex())
+      continue;
     stored[i] = false;
     Flags only(wanted.size(), false);
     only[i] = true;

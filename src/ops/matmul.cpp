@@ -18,8 +18,8 @@ bool is_column_major(const Layout& matrices) {
   return matrices.strides.back() != 1 && matrices.strides[matrices.rank() - 2] == 1;
 }
 
-/// `a` times `b`, summed to the shape of `operand` and in its order in memory, so that the gradient of
-/// a transposed weight needs no transposing copy.
+/// `a` times `b`, summed to the shape of `operand` and in its order in memory, so that the gradient
+/// of a transposed weight needs no transposing copy.
 Tensor operand_gradient(Tensor a, Tensor b, const Array& operand, const char* function) {
   const bool is_shared = element_count(sublist(operand.shape, 0, -2)) == 1;
   if (is_shared && sublist(a.shape(), 0, -2) == sublist(b.shape(), 0, -2)) {
@@ -46,8 +46,10 @@ const struct MatmulRules final : Rules {
     const char* function = node.primitive().function();
     const Tensor seed = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
     Tensors result(2);
-    if (wanted[0]) result[0] = operand_gradient(seed, node.input(1).mT(), node.input_spec(0), function);
-    if (wanted[1]) result[1] = operand_gradient(node.input(0).mT(), seed, node.input_spec(1), function);
+    if (wanted[0])
+      result[0] = operand_gradient(seed, node.input(1).mT(), node.input_spec(0), function);
+    if (wanted[1])
+      result[1] = operand_gradient(node.input(0).mT(), seed, node.input_spec(1), function);
     return result;
   }
 
@@ -86,7 +88,8 @@ Tensor multiply_complex(const Tensor& a, const Tensor& b, const char* function) 
 
 }  // namespace
 
-Tensor multiply_matrices(const Tensor& a, const Tensor& b, Rounding rounding, const char* function) {
+Tensor multiply_matrices(const Tensor& a, const Tensor& b, Rounding rounding,
+                         const char* function) {
   const DType dtype = a.dtype();
   const DType result = rounding == Rounding::none ? compute_type(dtype) : dtype;
   if (dtype.is_complex()) return multiply_complex(a, b, function);

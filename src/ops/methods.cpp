@@ -15,10 +15,18 @@ Tensor Tensor::T() const {
 }
 
 Tensor Tensor::mT() const { return matrix_transpose(*this); }
-Tensor Tensor::astype(DType dtype, const CastOptions& options) const { return plait::astype(*this, dtype, options); }
-Tensor Tensor::reshape(const Shape& shape, ReshapeOptions options) const { return plait::reshape(*this, shape, options); }
-Tensor Tensor::transpose(int axis1, int axis2) const { return plait::transpose(*this, axis1, axis2); }
-Tensor Tensor::flatten(int start_axis, int end_axis) const { return plait::flatten(*this, start_axis, end_axis); }
+Tensor Tensor::astype(DType dtype, const CastOptions& options) const {
+  return plait::astype(*this, dtype, options);
+}
+Tensor Tensor::reshape(const Shape& shape, ReshapeOptions options) const {
+  return plait::reshape(*this, shape, options);
+}
+Tensor Tensor::transpose(int axis1, int axis2) const {
+  return plait::transpose(*this, axis1, axis2);
+}
+Tensor Tensor::flatten(int start_axis, int end_axis) const {
+  return plait::flatten(*this, start_axis, end_axis);
+}
 Tensor Tensor::contiguous() const { return plait::contiguous(*this); }
 Tensor Tensor::copy() const { return plait::copy(*this); }
 Tensor Tensor::sum(const SumOptions& options) const { return plait::sum(*this, options); }

@@ -103,8 +103,9 @@ class Printer {
       if (shape_[axis] <= 2 * edge_items) continue;
       shortened_.insert(axis);
       shape_[axis] = 2 * edge_items;
-      shown = concat({narrow(shown, axis, 0, edge_items), narrow(shown, axis, -edge_items, edge_items)},
-                     {.axis = axis});
+      shown =
+          concat({narrow(shown, axis, 0, edge_items), narrow(shown, axis, -edge_items, edge_items)},
+                 {.axis = axis});
     }
     cells_ = format_elements(shown);
   }

@@ -46,7 +46,8 @@ Tensor flatten(const Tensor& x, int start_axis, int end_axis) {
   const int rank = std::max(x.ndim(), 1);
   const int first = normalize_axis(start_axis, rank, "flatten");
   const int last = normalize_axis(end_axis, rank, "flatten");
-  if (first > last) fail<ValueError>("flatten", "axis ", start_axis, " comes after axis ", end_axis);
+  if (first > last)
+    fail<ValueError>("flatten", "axis ", start_axis, " comes after axis ", end_axis);
   Shape shape = detail::sublist(x.shape(), 0, first);
   shape.push_back(detail::element_count(detail::sublist(x.shape(), first, last + 1)));
   return reshape(x, detail::joined(shape, detail::sublist(x.shape(), last + 1)));

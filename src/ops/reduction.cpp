@@ -126,12 +126,13 @@ Tensor prod(const Tensor& x, const SumOptions& options) {
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
   return mean_as(x, AxisSet(options.axis, x.ndim(), "mean"), options.keepdims,
-                   detail::inexact_type(x.dtype()));
+                 detail::inexact_type(x.dtype()));
 }
 
 Tensor var(const Tensor& x, const VarianceOptions& options) {
-  static const Formula finish(
-      "var", [](Value total, Value divisor, Value to) { return cast(total / divisor, to.dtype()); });
+  static const Formula finish("var", [](Value total, Value divisor, Value to) {
+    return cast(total / divisor, to.dtype());
+  });
   return spread(finish, x, options, "var");
 }
 
@@ -145,21 +146,24 @@ Tensor std(const Tensor& x, const VarianceOptions& options) {
 }
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
-  static constexpr auto finite_or_zero = [](const Value& peak) { return where(isinf(peak), 0, peak); };
-  static const Formula widened("logsumexp", [](Value element) { return widen(to_inexact(element)); });
-  static const Formula term("logsumexp", [](Value element, Value peak) {
-    return exp(element - finite_or_zero(peak));
-  });
+  static constexpr auto finite_or_zero = [](const Value& peak) {
+    return where(isinf(peak), 0, peak);
+  };
+  static const Formula widened("logsumexp",
+                               [](Value element) { return widen(to_inexact(element)); });
+  static const Formula term(
+      "logsumexp", [](Value element, Value peak) { return exp(element - finite_or_zero(peak)); });
   static const Formula finish("logsumexp", [](Value total, Value peak, Value to) {
     return cast(log(total) + finite_or_zero(peak), to.dtype());
   });
   const AxisSet axes(options.axis, x.ndim(), "logsumexp");
   const Shape shape = reduced_shape(x.shape(), axes, options.keepdims);
   const DType dtype = detail::inexact_type(x.dtype());
-  const Tensor peak = x.size() > 0 ? widened.bind(x.detach()).reduce(Combine::maximum, axes, true)
-                                   : zeros(reduced_shape(x.shape(), axes, true), {dtype, x.device()});
-  return finish(term.bind(x, peak).reduce(Combine::add, axes, options.keepdims), peak.reshape(shape),
-                dtype);
+  const Tensor peak = x.size() > 0
+                          ? widened.bind(x.detach()).reduce(Combine::maximum, axes, true)
+                          : zeros(reduced_shape(x.shape(), axes, true), {dtype, x.device()});
+  return finish(term.bind(x, peak).reduce(Combine::add, axes, options.keepdims),
+                peak.reshape(shape), dtype);
 }
 
 Tensor max(const Tensor& x, const ReduceOptions& options) {

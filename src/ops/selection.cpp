@@ -94,7 +94,9 @@ IndexedSelection select_on_axis(const Tensor& x, const Tensor& indices, int axis
   const Shape after = sublist(x.shape(), axis + 1);
   Selection selection{joined(joined(sublist(x.shape(), 0, axis), indices.shape()), after), {}};
   for (int i = 0; i < x.ndim(); ++i) {
-    selection.sources.push_back(i < axis ? i : i == axis ? Selection::indexed : i + indices.ndim() - 1);
+    selection.sources.push_back(i < axis    ? i
+                                : i == axis ? Selection::indexed
+                                            : i + indices.ndim() - 1);
   }
   const Shape aligned = joined(indices.shape(), Shape(after.size(), 1));
   return {selection, {as_indices(indices, function).reshape(aligned)}, function};

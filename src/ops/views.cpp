@@ -104,7 +104,8 @@ Tensor region_of(const Tensor& x, const Layout& region) {
   });
 }
 
-Tensor overwrite(const Tensor& x, const Layout& region, const Tensor& values, const char* function) {
+Tensor overwrite(const Tensor& x, const Layout& region, const Tensor& values,
+                 const char* function) {
   return dispatch(Overwrite(function, region), overwrite_rules, {&x, &values});
 }
 

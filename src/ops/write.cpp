@@ -60,8 +60,8 @@ Tensor as_values_for(const Tensor& x, const Operand& values, const Shape& shape,
 
 Value in_place_result(const Value& result, DType dtype) {
   if (kind_rank(result.dtype()) > kind_rank(dtype)) {
-    fail<TypeError>(result.builder().function(), "cannot store a ", result.dtype(),
-                    " result in a ", dtype, " tensor");
+    fail<TypeError>(result.builder().function(), "cannot store a ", result.dtype(), " result in a ",
+                    dtype, " tensor");
   }
   return cast(result, dtype);
 }

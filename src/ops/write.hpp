@@ -11,7 +11,8 @@ bool is_tracked_write(const Tensor& x, const Operand& values);
 Tensor as_values_for(const Tensor& x, const Operand& values, const Shape& shape,
                      const char* function);
 
-/// The result of an in-place operator as it is stored. Throws if it is of a higher kind than `dtype`.
+/// The result of an in-place operator as it is stored. Throws if it is of a higher kind than
+/// `dtype`.
 Value in_place_result(const Value& result, DType dtype);
 
 /// Writes `formula(x, y)`, which has x's dtype, to x.

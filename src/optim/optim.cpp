@@ -33,14 +33,15 @@ AdamW::AdamW(const std::vector<Tensor>& params, const AdamWOptions& options) : o
   std::set<const detail::TensorImpl*> seen;
   for (const Tensor& parameter : params) {
     if (!parameter.dtype().is_floating()) {
-      fail<TypeError>("AdamW", "parameter ", slots_.size(), " is ", parameter.dtype(), ", not floating");
+      fail<TypeError>("AdamW", "parameter ", slots_.size(), " is ", parameter.dtype(),
+                      ", not floating");
     }
     if (!seen.insert(&detail::impl_of(parameter)).second) {
       fail<ValueError>("AdamW", "parameter ", slots_.size(), " is also given earlier");
     }
     const TensorOptions wide{.dtype = detail::compute_type(parameter.dtype())};
-    slots_.push_back({parameter, zeros({}, {int64, parameter.device()}), zeros_like(parameter, wide),
-                      zeros_like(parameter, wide)});
+    slots_.push_back({parameter, zeros({}, {int64, parameter.device()}),
+                      zeros_like(parameter, wide), zeros_like(parameter, wide)});
   }
 }
 
@@ -51,11 +52,11 @@ void AdamW::set_lr(double lr) {
 
 void AdamW::step() {
   // The step count stays on the device, so that the update never waits for the host.
-  static const Formula corrections("AdamW", [](Value step, Value lr, Value log_beta1, Value log_beta2,
-                                               Value wide) {
-    const Value steps = convert(step, wide.dtype());
-    return Values{lr / -expm1(steps * log_beta1), rsqrt(-expm1(steps * log_beta2))};
-  });
+  static const Formula corrections(
+      "AdamW", [](Value step, Value lr, Value log_beta1, Value log_beta2, Value wide) {
+        const Value steps = convert(step, wide.dtype());
+        return Values{lr / -expm1(steps * log_beta1), rsqrt(-expm1(steps * log_beta2))};
+      });
   static const Formula update("AdamW", [](Value parameter, Value gradient, Value mean, Value square,
                                           Value step_size, Value root_correction, Value rate1,
                                           Value rate2, Value eps, Value decay) {
@@ -73,7 +74,8 @@ void AdamW::step() {
     if (!gradient) continue;
     step += 1;
     const Tensors factors =
-        corrections.bind(step, options_.lr, std::log(beta1), std::log(beta2), mean.dtype()).run_all();
+        corrections.bind(step, options_.lr, std::log(beta1), std::log(beta2), mean.dtype())
+            .run_all();
     update
         .bind(parameter, *gradient, mean, square, factors[0], factors[1], 1 - beta1, 1 - beta2,
               options_.eps, 1 - options_.lr * options_.weight_decay)
@@ -106,7 +108,8 @@ void AdamW::load_state_dict(const std::map<std::string, Tensor>& state) {
     const auto given = state.find(name);
     if (given == state.end()) fail<ValueError>(function, "the state lacks \"", name, '"');
     if (given->second.shape() != tensor.shape()) {
-      fail<ValueError>(function, '"', name, "\" is ", given->second.shape(), " but must be ", tensor.shape());
+      fail<ValueError>(function, '"', name, "\" is ", given->second.shape(), " but must be ",
+                       tensor.shape());
     }
     converted.push_back(given->second.detach().astype(tensor.dtype(), {false, tensor.device()}));
   }
@@ -130,7 +133,8 @@ Tensor clip_grad_norm(const std::vector<Tensor>& params, double max_norm) {
     const Tensor part = square.bind(*gradient).reduce(detail::Combine::add, all_axes, false);
     total = total.defined() ? total + part : part;
   }
-  if (gradients.empty()) return zeros({}, {.device = params.empty() ? Device() : params[0].device()});
+  if (gradients.empty())
+    return zeros({}, {.device = params.empty() ? Device() : params[0].device()});
   Tensor norm = sqrt(total);
   const Tensor factor = shrinkage(norm, max_norm);
   for (const Tensor& gradient : gradients) gradient *= factor;

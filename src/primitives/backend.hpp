@@ -15,8 +15,8 @@ struct Matmul;
 
 /// One device: its runtime and its kernels.
 ///
-/// A kernel gets checked operands, on this device and never empty, and queues its work on the current
-/// stream. Inputs may be any view. One that is not overridden throws.
+/// A kernel gets checked operands, on this device and never empty, and queues its work on the
+/// current stream. Inputs may be any view. One that is not overridden throws.
 class Backend : public Runtime {
  public:
   using Runtime::Runtime;

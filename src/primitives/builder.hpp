@@ -48,7 +48,9 @@ class Builder {
   Value emit(Op op, DType dtype, std::span<const Value> args);
   /// As `emit`, and never expanded.
   Value emit_basic(Op op, DType dtype, std::span<const Value> args, std::uint64_t immediate = 0);
-  const Instruction& instruction(const Value& value) const { return code_.instructions[value.id()]; }
+  const Instruction& instruction(const Value& value) const {
+    return code_.instructions[value.id()];
+  }
   Value value(int id) { return {this, Value::Form::instruction, id, code_.instructions[id].dtype}; }
 
   /// Emits `code` on these inputs, with new slots for its scalars after those in use. Returns the

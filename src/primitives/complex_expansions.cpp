@@ -67,10 +67,11 @@ Value complex_expansion::sqrt(const Operands& a) {
   // Scaled by a power of four, so that the sum neither overflows nor loses subnormal bits.
   const Value large = maximum(abs(x), abs(y)) > 1;
   const Value z = scaled(a.x, where(large, constant_like(x, 0x1p-2), 0x1p56));
-  const Value major = detail::sqrt((abs(real(z)) + abs(z)) * 0.5) *
-                      where(large, constant_like(x, 2), 0x1p-28);
+  const Value major =
+      detail::sqrt((abs(real(z)) + abs(z)) * 0.5) * where(large, constant_like(x, 2), 0x1p-28);
   const Value minor = where(major == 0, 0, abs(y) / (major * 2));
-  const Value root = make_complex(where(x < 0, minor, major), copysign(where(x < 0, major, minor), y));
+  const Value root =
+      make_complex(where(x < 0, minor, major), copysign(where(x < 0, major, minor), y));
   return where(isinf(y), make_complex(abs(y), y), root);
 }
 
@@ -128,8 +129,8 @@ Value complex_expansion::tanh(const Operands& a) {
 Value complex_expansion::acos(const Operands& a) {
   const Value below = detail::sqrt(shifted(-a.x, 1));
   const Value above = detail::sqrt(shifted(a.x, 1));
-  const Value general = make_complex(2 * atan2(real(below), real(above)),
-                                     detail::asinh(imag(conj(above) * below)));
+  const Value general =
+      make_complex(2 * atan2(real(below), real(above)), detail::asinh(imag(conj(above) * below)));
   const Value far =
       make_complex(atan2(abs(imag(a.x)), real(a.x)), copysign(log_of_twice(a.x), -imag(a.x)));
   return where(is_huge(a.x), far, general);
@@ -154,8 +155,8 @@ Value complex_expansion::atanh(const Operands& a) {
   const Value near_pole = (detail::log(hypot(1 + x, y)) - detail::log(distance)) * 0.5;
   const Value elsewhere = detail::log1p(x / distance / distance * 4) * 0.25;
   const Value magnitude = where(isinf(a.x), 0, where(distance < 0.5, near_pole, elsewhere));
-  const Value angle = where(is_huge(a.x), copysign(std::numbers::pi, y),
-                            atan2(2 * y, (1 - x) * (1 + x) - y * y));
+  const Value angle =
+      where(is_huge(a.x), copysign(std::numbers::pi, y), atan2(2 * y, (1 - x) * (1 + x) - y * y));
   return make_complex(copysign(magnitude, real(a.x)), angle * 0.5);
 }
 

@@ -11,17 +11,17 @@ using Flags = std::vector<bool>;
 
 /// A derivative of a program, as another program with the same scalars.
 struct Derivative {
-  /// For each input of `code`, the number of the original's input that it is. The seeds follow those
-  /// in this numbering: cotangents by the original's outputs, or tangents by its inputs.
+  /// For each input of `code`, the number of the original's input that it is. The seeds follow
+  /// those in this numbering: cotangents by the original's outputs, or tangents by its inputs.
   std::vector<int> sources;
-  /// For each output of `code`, the original's input (reverse mode) or output (forward mode) that it
-  /// belongs to. Those whose derivative is zero are left out.
+  /// For each output of `code`, the original's input (reverse mode) or output (forward mode) that
+  /// it belongs to. Those whose derivative is zero are left out.
   std::vector<int> targets;
   const Program* program = nullptr;
 };
 
-/// The gradients of the `wanted` inputs, given cotangents of the `seeded` outputs. It recomputes the
-/// forward values, so it never reads an output. `unrounded` keeps narrow floats in `float32`.
+/// The gradients of the `wanted` inputs, given cotangents of the `seeded` outputs. It recomputes
+/// the forward values, so it never reads an output. `unrounded` keeps narrow floats in `float32`.
 const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
                                      const Flags& wanted, bool unrounded = false);
 

@@ -147,8 +147,6 @@ Value expansion::logaddexp(const Operands& a) {
   return where(a.x == a.y, a.x + std::numbers::ln2, general);
 }
 
-Value expansion::keep_integers(const Operands& a) {
-  return a.dtype.is_floating() ? Value() : a.x;
-}
+Value expansion::keep_integers(const Operands& a) { return a.dtype.is_floating() ? Value() : a.x; }
 
 }  // namespace plait::detail

@@ -5,8 +5,8 @@
 namespace plait::detail {
 
 /// Picks one element of a tensor for each position of `shape`. On each of the tensor's axes, the
-/// coordinate either comes from an `int64` index, broadcast to `shape`, or is one of the position's.
-/// `take`, `take_along_axis` and NumPy's advanced indexing are all of this form.
+/// coordinate either comes from an `int64` index, broadcast to `shape`, or is one of the
+/// position's. `take`, `take_along_axis` and NumPy's advanced indexing are all of this form.
 struct Selection {
   /// In `sources`: the coordinate comes from the next index.
   static constexpr std::int64_t indexed = -1;
@@ -58,8 +58,8 @@ struct Scatter final : PrimitiveBase<Scatter> {
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
   Selection selection;
-  /// How a value joins the element, which then has a compute type. Without it the value replaces the
-  /// element, and of several for one element any may stay.
+  /// How a value joins the element, which then has a compute type. Without it the value replaces
+  /// the element, and of several for one element any may stay.
   std::optional<Combine> combine;
 };
 

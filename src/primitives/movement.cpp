@@ -21,7 +21,8 @@ void View::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
 
 void View::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   const Array& input = *inputs[0];
-  const Array whole = input.is_contiguous() ? input : backend.copy_as(input, input.dtype, function());
+  const Array whole =
+      input.is_contiguous() ? input : backend.copy_as(input, input.dtype, function());
   backend.copy(region_of(whole, region), *outputs[0], function());
 }
 

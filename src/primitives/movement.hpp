@@ -7,8 +7,8 @@
 namespace plait::detail {
 
 /// Part of the input. A *region* is the layout that a view would have if its input were contiguous.
-/// Every slice, permutation, reshape and broadcast is one, so they share one derivative. Eager views
-/// alias their input, and only put this on the tape.
+/// Every slice, permutation, reshape and broadcast is one, so they share one derivative. Eager
+/// views alias their input, and only put this on the tape.
 struct View final : PrimitiveBase<View> {
   explicit View(Layout part) : PrimitiveBase("view"), region(std::move(part)) {}
 

@@ -48,7 +48,8 @@ struct OpInfo {
   int arity;
   TypeRule types{};
   /// CUDA source, with $0, $1 and $2 for the operands, $T for the result's compute type and $S for
-  /// its storage type. Back ends implement exactly the sources and the opcodes that have a spelling.
+  /// its storage type. Back ends implement exactly the sources and the opcodes that have a
+  /// spelling.
   const char* cuda = nullptr;
   /// The seed times one partial derivative, or nothing where that is zero. It serves both modes.
   Value (*derivative)(const Partial&) = nullptr;

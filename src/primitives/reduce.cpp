@@ -44,7 +44,8 @@ void Reduce::run(Backend& backend, Arrays inputs, Arrays outputs) const {
 }
 
 Reduce::Loops Reduce::loops(Arrays inputs, const Array& output, bool with_index) const {
-  const Array spread = output.with_layout(Layout::row_major(reduced_shape(prologue.shape, axes, true)));
+  const Array spread =
+      output.with_layout(Layout::row_major(reduced_shape(prologue.shape, axes, true)));
   const Loop whole = prologue.loop(inputs, std::array{&spread}, with_index);
   Loops result{whole.restricted(axes, false), whole.restricted(axes, true), true};
   const std::size_t lead = largest_input(inputs);

@@ -76,9 +76,7 @@ Value cast(const Value& x, DType dtype) {
   return x.builder().emit(Op::cast, dtype, {&x, 1});
 }
 
-Value bitcast(const Value& x, DType dtype) {
-  return x.builder().emit(Op::bitcast, dtype, {&x, 1});
-}
+Value bitcast(const Value& x, DType dtype) { return x.builder().emit(Op::bitcast, dtype, {&x, 1}); }
 
 Value to_inexact(const Value& x) { return convert(x, inexact_type(x.dtype())); }
 

@@ -118,7 +118,9 @@ PLAIT_BINARY(operator<<, raw_left_shift)  PLAIT_BINARY(operator>>, raw_right_shi
 #undef PLAIT_UNARY
 #undef PLAIT_BINARY
 
-inline Value operator>(const Value& x, const Value& y) { return y < x; }
+        inline Value operator>(const Value& x, const Value& y) {
+  return y < x;
+}
 inline Value operator>=(const Value& x, const Value& y) { return y <= x; }
 inline Value mul_add(const Value& a, const Value& b, const Value& c) {
   return compute(Op::mul_add, {a, b, c});

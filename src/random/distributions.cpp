@@ -20,7 +20,8 @@ Value join_words(const Value& high, const Value& low) {
   return convert(high, uint64) << 32 | convert(low, uint64);
 }
 
-/// A block as uniform numbers in [0, 1), in the compute type of `dtype`: four of 24 bits or two of 53.
+/// A block as uniform numbers in [0, 1), in the compute type of `dtype`: four of 24 bits or two
+/// of 53.
 Values unit_uniforms(const Value& key, const Value& counter, DType dtype) {
   const auto words = random_words(key, counter);
   Values uniforms;
@@ -124,18 +125,20 @@ Tensor normal(const DrawOptions& options) { return normal(0, 1, options); }
 
 Tensor integers(std::int64_t low, std::int64_t high, const DrawOptions& options) {
   // The top word of a 128-bit fraction times the range, which is within 2^-64 of uniform.
-  static const Formula block("integers", [](Value key, Value counter, Value from, Value to, Value result) {
-    const auto words = random_words(key, counter);
-    const Value range = convert(convert(to, int64) - from, uint64);
-    const Value upper = join_words(words[0], words[1]);
-    const Value middle = upper * range;
-    const Value carry = middle + multiply_high(join_words(words[2], words[3]), range) < middle;
-    return cast(convert(multiply_high(upper, range) + carry, int64) + from, result.dtype());
-  });
+  static const Formula block(
+      "integers", [](Value key, Value counter, Value from, Value to, Value result) {
+        const auto words = random_words(key, counter);
+        const Value range = convert(convert(to, int64) - from, uint64);
+        const Value upper = join_words(words[0], words[1]);
+        const Value middle = upper * range;
+        const Value carry = middle + multiply_high(join_words(words[2], words[3]), range) < middle;
+        return cast(convert(multiply_high(upper, range) + carry, int64) + from, result.dtype());
+      });
   const Draw request = resolve(options, {}, int64, "integers");
   if (low >= high) fail<ValueError>("integers", "there are none from ", low, " up to ", high);
   std::uint64_t element = 0;
-  for (const Scalar& end : {Scalar(low), Scalar(high - 1)}) end.store(request.dtype, &element, "integers");
+  for (const Scalar& end : {Scalar(low), Scalar(high - 1)})
+    end.store(request.dtype, &element, "integers");
   return draw(block, request, {low, high, request.dtype});
 }
 

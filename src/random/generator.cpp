@@ -35,7 +35,9 @@ void restart(const random::Generator& generator, std::uint64_t key, std::uint64_
 std::array<Value, 4> random_words(const Value& key, const Value& counter) {
   constexpr std::array<std::uint32_t, 2> multipliers{0xD2511F53, 0xCD9E8D57};
   constexpr std::array<std::uint32_t, 2> key_steps{0x9E3779B9, 0xBB67AE85};
-  const auto halves = [](const Value& x) { return std::array{convert(x, uint32), convert(x >> 32, uint32)}; };
+  const auto halves = [](const Value& x) {
+    return std::array{convert(x, uint32), convert(x >> 32, uint32)};
+  };
 
   const auto position = halves(convert(key.builder().index() + counter, uint64));
   const Value zero = constant_like(position[0], 0);
@@ -49,7 +51,8 @@ std::array<Value, 4> random_words(const Value& key, const Value& counter) {
   return x;
 }
 
-Tensor draw(const Formula& formula, const Draw& request, std::initializer_list<Argument> parameters) {
+Tensor draw(const Formula& formula, const Draw& request,
+            std::initializer_list<Argument> parameters) {
   GeneratorState& state = GeneratorState::of(request.generator);
   std::unique_lock lock(state.mutex);
   // Passed as signed, since a number's dtype would otherwise depend on its value.
@@ -65,7 +68,8 @@ Tensor draw(const Formula& formula, const Draw& request, std::initializer_list<A
   state.counter += blocks;
   lock.unlock();
 
-  const Tensor drawn = allocate({slabs, blocks}, request.dtype, request.device, call.map.function());
+  const Tensor drawn =
+      allocate({slabs, blocks}, request.dtype, request.device, call.map.function());
   call.over({blocks}, request.device).run_into(unstack(drawn));
   return narrow(drawn.flatten(), 0, 0, count).reshape(request.shape).detach();
 }
@@ -85,7 +89,8 @@ Tensor Generator::state() const {
 
 void Generator::set_state(const Tensor& state) const {
   if (state.dtype() != uint64 || state.shape() != Shape{2}) {
-    detail::fail<ValueError>("Generator", "a state is uint64 [2], not ", state.dtype(), ' ', state.shape());
+    detail::fail<ValueError>("Generator", "a state is uint64 [2], not ", state.dtype(), ' ',
+                             state.shape());
   }
   const auto words = state.to_vector<std::uint64_t>();
   detail::restart(*this, words[0], words[1]);

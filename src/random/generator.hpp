@@ -26,8 +26,9 @@ struct Draw {
   random::Generator generator;
 };
 
-/// Fills a tensor from a formula of the key, the counter and `parameters`, which are numbers. Each of
-/// the formula's outputs fills one contiguous slab, so that no word of a block is wasted.
-Tensor draw(const Formula& formula, const Draw& request, std::initializer_list<Argument> parameters);
+/// Fills a tensor from a formula of the key, the counter and `parameters`, which are numbers. Each
+/// of the formula's outputs fills one contiguous slab, so that no word of a block is wasted.
+Tensor draw(const Formula& formula, const Draw& request,
+            std::initializer_list<Argument> parameters);
 
 }  // namespace plait::detail

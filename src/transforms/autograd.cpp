@@ -13,8 +13,8 @@ using detail::Subgraph;
 
 namespace {
 
-/// A function run on marked aliases of its arguments. Each transform has marks of its own, so nested
-/// ones cannot confuse their derivatives.
+/// A function run on marked aliases of its arguments. Each transform has marks of its own, so
+/// nested ones cannot confuse their derivatives.
 class MarkedCall {
  public:
   MarkedCall(const Function& f, const Tensors& primals, const char* function)

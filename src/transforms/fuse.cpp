@@ -104,7 +104,8 @@ class Inliner {
   }
 
   static bool is_broadcast_of(const Array& view, const Array& origin) {
-    if (view.dtype != origin.dtype || view.offset != 0 || !broadcasts_to(origin.shape, view.shape)) {
+    if (view.dtype != origin.dtype || view.offset != 0 ||
+        !broadcasts_to(origin.shape, view.shape)) {
       return false;
     }
     const Layout expected = origin.broadcast(view.shape);
@@ -148,7 +149,7 @@ std::shared_ptr<const Plan> make_plan(const Function& f, const Tensors& argument
   std::ranges::transform(arguments, std::back_inserter(placeholders), Trace::placeholder_like);
 
   const GradMode recording(true);  // The plan also serves later calls that need gradients.
-  Trace trace;  // NOLINT(misc-const-correctness): the door adds to it.
+  Trace trace;                     // NOLINT(misc-const-correctness): the door adds to it.
   const Tensors results = f(placeholders);
   Inliner inliner(placeholders, *plan);
   for (const Trace::Step& step : trace.steps()) inliner.add(step);
@@ -165,7 +166,8 @@ Tensors run_plan(const Plan& plan, const Tensors& arguments) {
                                                  : &plan.captured[i - arguments.size()]);
     }
     Tensors outputs = call.run_all();
-    for (std::size_t i = 0; i < outputs.size(); ++i) results[kernel.results[i]] = std::move(outputs[i]);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      results[kernel.results[i]] = std::move(outputs[i]);
   }
   return results;
 }

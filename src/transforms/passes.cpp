@@ -10,7 +10,9 @@ namespace {
 
 bool any_defined(const Tensors& tensors) { return std::ranges::any_of(tensors, &Tensor::defined); }
 
-void add_to(Tensor& total, Tensor term) { total = total.defined() ? total + term : std::move(term); }
+void add_to(Tensor& total, Tensor term) {
+  total = total.defined() ? total + term : std::move(term);
+}
 
 /// Whether nothing else refers to x's storage, and x is all of it.
 bool owns_its_storage(const Tensor& x) {
@@ -133,7 +135,8 @@ Tensors Subgraph::reverse(const Tensors& cotangents, bool release) const {
     Flags wanted;
     for (const Edge& edge : node.edges()) wanted.push_back(position_of(edge) >= 0);
     Tensors gradients(wanted.size());
-    if (!pending[at].empty()) gradients = node.rules().vjp(node, std::exchange(pending[at], {}), wanted);
+    if (!pending[at].empty())
+      gradients = node.rules().vjp(node, std::exchange(pending[at], {}), wanted);
     if (release) node.release();
 
     for (std::size_t i = 0; i < wanted.size(); ++i) {

@@ -7,8 +7,8 @@
 
 namespace plait::detail {
 
-/// A derivative that the user may write to: contiguous, and with a storage of its own. Rules may hand
-/// on a seed, or a broadcast of one.
+/// A derivative that the user may write to: contiguous, and with a storage of its own. Rules may
+/// hand on a seed, or a broadcast of one.
 Tensor unshared(const Tensor& derivative);
 
 /// The part of the tape that some results depend on, and the two ways of walking it. Neither

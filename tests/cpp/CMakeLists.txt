@@ -14,3 +14,13 @@ if(PLAIT_WITH_CUDA AND NOT BUILD_SHARED_LIBS)
   target_include_directories(cuda_source_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   add_test(NAME cuda_sources COMMAND cuda_source_tests --gtest_brief=1)
 endif()
+
+# The README's program.
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+string(REGEX REPLACE ".*```cpp\n([^`]*)```.*" "\\1" program "${readme}")
+file(CONFIGURE OUTPUT readme.cpp CONTENT "@program@" @ONLY)
+add_executable(readme_program ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp)
+target_link_libraries(readme_program PRIVATE plait::plait)
+add_test(NAME readme COMMAND readme_program)
+set_tests_properties(readme PROPERTIES PASS_REGULAR_EXPRESSION "dtype=float32")

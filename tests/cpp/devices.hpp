@@ -8,16 +8,19 @@
 class OnDevice : public testing::TestWithParam<plait::Device> {
  protected:
   static plait::Device device() { return GetParam(); }
-  static plait::Tensor tensor(const plait::NestedList& values, std::optional<plait::DType> dtype = {}) {
+  static plait::Tensor tensor(const plait::NestedList& values,
+                              std::optional<plait::DType> dtype = {}) {
     return plait::asarray(values, {dtype, device()});
   }
   void TearDown() override { plait::synchronize(device()); }
 };
 
-#define PLAIT_SUITE_ON_DEVICES(Suite)                                         \
-  using Suite = OnDevice;                                                     \
-  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::ValuesIn(plait::devices()), \
-                           [](const auto& run) { return std::string(run.param.type()) + std::to_string(run.param.index()); })
+#define PLAIT_SUITE_ON_DEVICES(Suite)                                             \
+  using Suite = OnDevice;                                                         \
+  INSTANTIATE_TEST_SUITE_P(                                                       \
+      Devices, Suite, testing::ValuesIn(plait::devices()), [](const auto& run) {  \
+        return std::string(run.param.type()) + std::to_string(run.param.index()); \
+      })
 
 using Numbers = std::vector<double>;
 

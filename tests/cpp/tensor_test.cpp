@@ -74,7 +74,8 @@ TEST_P(Tensors, TakeKeywordsAsStructs) {
 }
 
 TEST_P(Tensors, HoldNarrowFloats) {
-  const Tensor x = pl::asarray(std::array{pl::BFloat16(1.5), pl::BFloat16(257)}, {.device = device()});
+  const Tensor x =
+      pl::asarray(std::array{pl::BFloat16(1.5), pl::BFloat16(257)}, {.device = device()});
   const std::vector doubled = (x * pl::Float16(2)).to_vector<pl::BFloat16>();
   EXPECT_EQ(doubled[0] + doubled[1], 3 + 512);
   EXPECT_EQ(pl::Float8E4M3(17 + 0x1p-30), 18);
@@ -84,8 +85,9 @@ TEST_P(Tensors, HoldNarrowFloats) {
 
 TEST_P(Tensors, ThrowTypedErrors) {
   const Tensor x = pl::zeros({8, 512}, {.device = device()});
-  EXPECT_EQ(message_of<pl::ValueError>([&] { matmul(x, pl::zeros({256, 64}, {.device = device()})); }),
-            "matmul: inner sizes differ: x is [8, 512] and y is [256, 64]");
+  EXPECT_EQ(
+      message_of<pl::ValueError>([&] { matmul(x, pl::zeros({256, 64}, {.device = device()})); }),
+      "matmul: inner sizes differ: x is [8, 512] and y is [256, 64]");
   EXPECT_THROW(x[8], pl::IndexError);
   EXPECT_THROW(x.data<double>(), pl::TypeError);
   EXPECT_THROW(pl::zeros({1LL << 50}, {.device = device()}), pl::MemoryError);
@@ -96,8 +98,9 @@ TEST_P(Tensors, ThrowTypedErrors) {
 TEST_P(Tensors, BorrowMemoryUntilTheLastViewIsGone) {
   const Tensor owner = tensor({0.0, 1.0, 2.0, 3.0});
   int deletions = 0;
-  Tensor view = pl::from_memory(owner.data<float>() + 3, {2},
-                                {.strides = {{-2}}, .device = device(), .deleter = [&] { ++deletions; }})[slice()];
+  Tensor view = pl::from_memory(
+      owner.data<float>() + 3, {2},
+      {.strides = {{-2}}, .device = device(), .deleter = [&] { ++deletions; }})[slice()];
   view += 10;
   EXPECT_EQ(numbers(owner), Numbers({0, 11, 2, 13}));
   EXPECT_EQ(deletions, 0);
@@ -117,7 +120,8 @@ TEST_P(Tensors, PassThroughDLPack) {
 
 TEST(Printing, GoesToStreams) {
   std::ostringstream out;
-  out << pl::asarray({1.5, 2.0}) << ' ' << pl::Shape{2, 3} << ' ' << pl::int8 << ' ' << pl::Device();
+  out << pl::asarray({1.5, 2.0}) << ' ' << pl::Shape{2, 3} << ' ' << pl::int8 << ' '
+      << pl::Device();
   EXPECT_EQ(out.str(), "Tensor([1.5, 2.0], dtype=float32) [2, 3] int8 cpu");
 }
 

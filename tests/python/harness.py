@@ -119,7 +119,9 @@ class Trial:
 
     def expected(self, arrays):
         is_inexact = self.result_dtypes(1)[0] in INEXACT
-        wide = [x * 1.0 if is_inexact and x.dtype.kind in "biu" else x for x in map(widened, arrays)]
+        wide = [
+            x * 1.0 if is_inexact and x.dtype.kind in "biu" else x for x in map(widened, arrays)
+        ]
         args, kwargs = self._fill(widened, wide)
         with np.errstate(all="ignore"):
             return [np.asarray(x) for x in as_list(self.record.reference(*args, **kwargs))]

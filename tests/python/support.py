@@ -68,7 +68,9 @@ def assert_rounded_from(x, exact, ulps, scale=None):
         exact = np.clip(exact, limits.min, limits.max)
     with np.errstate(all="ignore"):
         magnitude = np.maximum(np.abs(exact), limits.smallest_normal)
-        allowed = ulps * compute_eps * (magnitude if scale is None else np.maximum(magnitude, scale))
+        allowed = (
+            ulps * compute_eps * (magnitude if scale is None else np.maximum(magnitude, scale))
+        )
         allowed = allowed + (limits.eps / 2 * magnitude if is_narrow else 0)
         overflows = np.isinf(actual) & (np.abs(exact) + allowed > limits.max)
         is_right = (
@@ -78,5 +80,7 @@ def assert_rounded_from(x, exact, ulps, scale=None):
             | (overflows & (np.sign(actual.real) == np.sign(exact.real)))
         )
     wrong = ~is_right
-    assert not wrong.any(), f"{x.dtype} at {np.argwhere(wrong)[:4]}: {actual[wrong][:4]} for {exact[wrong][:4]}"
+    assert not wrong.any(), (
+        f"{x.dtype} at {np.argwhere(wrong)[:4]}: {actual[wrong][:4]} for {exact[wrong][:4]}"
+    )
     return None

@@ -6,12 +6,13 @@ from support import host
 
 import plait as pl
 
-UNARY = "sqrt rsqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
+UNARY = ["sqrt", "rsqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]
+UNARY += [f"{a}{name}{h}" for h in ("", "h") for a in ("", "a") for name in ("sin", "cos", "tan")]
 BINARY = ["pow", "atan2", "hypot"]
 
 
 def sample(dtype, count, rng):
-    """Every magnitude, the ranges where functions bend, and the neighbourhoods of 1 and of zeros."""
+    """Every magnitude, the ranges where functions bend, and points near 1 and near zeros."""
     bits = rng.integers(0, 256, count * np.dtype(dtype).itemsize, np.uint8).view(dtype)
     signs = rng.choice([-1, 1], (4, count))
     parts = [
@@ -45,7 +46,9 @@ def worst_error(name, dtype, device, count):
     return float(errors[at]), [x[at] for x in operands]
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a long double wider than double")
+@pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant < 63, reason="needs a long double wider than double"
+)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", UNARY + BINARY)
 def test_within_four_ulp(name, dtype, device):
@@ -54,10 +57,18 @@ def test_within_four_ulp(name, dtype, device):
 
 
 def test_vectors_and_remainders_agree_on_special_values(device):
-    cases = [(pl.log, -1, np.nan), (pl.log, 0, -np.inf), (pl.exp, np.nan, np.nan), (pl.exp, 100, np.inf), (pl.sin, 1e9, 0.5458434)]
+    cases = [
+        (pl.log, -1, np.nan),
+        (pl.log, 0, -np.inf),
+        (pl.exp, np.nan, np.nan),
+        (pl.exp, 100, np.inf),
+        (pl.sin, 1e9, 0.5458434),
+    ]
     for function, x, expected in cases:
         for count in (1, 64, 67):
-            np.testing.assert_allclose(host(function(pl.full(count, float(x), device=device))), expected, rtol=1e-6)
+            np.testing.assert_allclose(
+                host(function(pl.full(count, float(x), device=device))), expected, rtol=1e-6
+            )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,18 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from support import ALL, COMPLEX, FLOAT8, FLOATS, INTEGERS, NARROW_FLOATS, assert_equal, host, numpy_dtype, widened
+from support import (
+    ALL,
+    COMPLEX,
+    FLOAT8,
+    FLOATS,
+    INTEGERS,
+    NARROW_FLOATS,
+    assert_equal,
+    host,
+    numpy_dtype,
+    widened,
+)
 
 import plait as pl
 
@@ -55,9 +66,15 @@ def test_scalars_are_not_narrowed(tensor):
     assert (tensor([1], pl.float64) * 10**30).item() == 1e30
 
 
-@pytest.mark.parametrize(("dtype", "number"), [(pl.int8, 128), (pl.uint32, -1), (pl.int64, 2**63), (pl.int64, 10**30)])
+@pytest.mark.parametrize(
+    ("dtype", "number"), [(pl.int8, 128), (pl.uint32, -1), (pl.int64, 2**63), (pl.int64, 10**30)]
+)
 def test_an_integer_that_does_not_fit_is_an_error(dtype, number, tensor):
-    for use in (lambda: tensor([1], dtype) + number, lambda: tensor([number], dtype), lambda: pl.full(1, number, dtype=dtype)):
+    for use in (
+        lambda: tensor([1], dtype) + number,
+        lambda: tensor([number], dtype),
+        lambda: pl.full(1, number, dtype=dtype),
+    ):
         with pytest.raises(ValueError, match=f"does not fit {dtype}"):
             use()
 
@@ -70,7 +87,10 @@ def test_limits():
         for name in ("bits", "eps", "max", "min", "smallest_normal"):
             assert getattr(ours, name) == float(getattr(theirs, name))
     for dtype in INTEGERS:
-        assert (pl.iinfo(dtype).min, pl.iinfo(dtype).max) == (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
+        assert (pl.iinfo(dtype).min, pl.iinfo(dtype).max) == (
+            np.iinfo(dtype.name).min,
+            np.iinfo(dtype.name).max,
+        )
         assert pl.isdtype(dtype, ("integral", pl.bool))
         assert not pl.isdtype(dtype, "real floating")
 
@@ -111,7 +131,11 @@ def test_casts_round_once_to_nearest_even(dtype, source, tensor):
     low, high = values[:-1], values[1:]
     ties = ((low + high) / 2).astype(source)
     to_even = np.where(np.arange(len(ties)) % 2 == 0, low, high)
-    for given, expected in [(ties, to_even), (np.nextafter(ties, 0), low), (np.nextafter(ties, np.inf), high)]:
+    for given, expected in [
+        (ties, to_even),
+        (np.nextafter(ties, 0), low),
+        (np.nextafter(ties, np.inf), high),
+    ]:
         assert_equal(tensor(given).astype(dtype), expected)
         assert_equal(tensor(-given).astype(dtype), -expected)
         assert_equal(tensor(given.tolist(), dtype), expected)
@@ -122,7 +146,9 @@ def test_no_double_rounding(tensor):
     assert pl.full((), 17 + 2**-30, dtype=pl.float8_e4m3fn, device=tensor(0).device).item() == 18
     assert tensor([2**30 + 2**22 + 1], pl.int32).astype(pl.bfloat16).item() == 2**30 + 2**23
     for sign in (1, -1):
-        assert tensor([sign * (2**62 + 2**54 + 1)]).astype(pl.bfloat16).item() == sign * (2**62 + 2**55)
+        assert tensor([sign * (2**62 + 2**54 + 1)]).astype(pl.bfloat16).item() == sign * (
+            2**62 + 2**55
+        )
 
 
 def test_float8_overflow(tensor):
@@ -136,7 +162,16 @@ def test_float8_overflow(tensor):
 def test_floats_truncate_and_saturate(dtype, tensor):
     limits = pl.iinfo(dtype)
     values = [np.nan, np.inf, -np.inf, 1e30, -1e30, 2.9, -2.9, float(limits.max + 1)] * 9
-    expected = [0, limits.max, limits.min, limits.max, limits.min, 2, max(-2, limits.min), limits.max] * 9
+    expected = [
+        0,
+        limits.max,
+        limits.min,
+        limits.max,
+        limits.min,
+        2,
+        max(-2, limits.min),
+        limits.max,
+    ] * 9
     for source in (pl.float32, pl.float64):
         assert tensor(values, source).astype(dtype).tolist() == expected
 
@@ -165,12 +200,18 @@ def test_shift_counts_do_not_wrap(tensor):
 
 @pytest.mark.parametrize("dtype", [*NARROW_FLOATS, pl.float32], ids=str)
 def test_nextafter_steps_in_its_own_dtype(dtype, tensor):
-    values = np.array([0, 1e-45, 1e-38, 1, 3e38], np.float32) if dtype == pl.float32 else every_code(dtype).view(numpy_dtype(dtype))
+    values = (
+        np.array([0, 1e-45, 1e-38, 1, 3e38], np.float32)
+        if dtype == pl.float32
+        else every_code(dtype).view(numpy_dtype(dtype))
+    )
     values = values[np.isfinite(widened(values))]
     for target in (pl.finfo(dtype).max, pl.finfo(dtype).min):
         towards = np.full_like(values, target)
         with np.errstate(all="ignore"):
-            assert_equal(pl.nextafter(tensor(values), tensor(towards)), np.nextafter(values, towards))
+            assert_equal(
+                pl.nextafter(tensor(values), tensor(towards)), np.nextafter(values, towards)
+            )
 
 
 def test_bitcast_rescales_the_last_axis(tensor):

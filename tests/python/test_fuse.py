@@ -22,7 +22,10 @@ def test_values_and_gradients_match_eager_without_temporaries(tensor, device, rn
     a, b, seed = (tensor(x) for x in rng.normal(size=(3, 50, 67)))
     fused = pl.fuse(chain)
     for inputs in [(a, b), (a, b[0]), (a.T.copy().T, b[:, :1])]:
-        (out, pullback), (expected, expected_pullback) = pl.vjp(fused, *inputs), pl.vjp(chain, *inputs)
+        (out, pullback), (expected, expected_pullback) = (
+            pl.vjp(fused, *inputs),
+            pl.vjp(chain, *inputs),
+        )
         assert_equal(out, host(expected))
         for ours, theirs in zip(pullback(seed), expected_pullback(seed), strict=True):
             assert_close(ours, host(theirs), 1e-12, 1e-14)

@@ -40,7 +40,9 @@ def test_a_gradient_has_its_tensors_dtype(tensor):
 
 def test_a_broadcast_gradient_is_summed_in_float32(device):
     bias = pl.zeros(2, dtype=pl.bfloat16, device=device)
-    assert gradient(lambda b: pl.ones((600, 2), dtype=b.dtype, device=device) + b, bias).tolist() == [600, 600]
+    assert gradient(
+        lambda b: pl.ones((600, 2), dtype=b.dtype, device=device) + b, bias
+    ).tolist() == [600, 600]
     assert gradient(lambda b: b[[0] * 600], bias).tolist() == [600, 0]
 
 
@@ -67,7 +69,9 @@ def test_ties_zeros_and_repeats(tensor):
     assert gradient(pl.std, tensor([2.0, 2])).tolist() == [0, 0]
     assert gradient(pl.abs, tensor([0j])).tolist() == [0]
     assert gradient(lambda x: x**0 + x**1, tensor([0.0])).tolist() == [1]
-    assert gradient(lambda x: x[[2, 0, 2, 2]] * tensor([1, 2, 4, 8]), tensor([0.0] * 3)).tolist() == [2, 0, 13]
+    assert gradient(
+        lambda x: x[[2, 0, 2, 2]] * tensor([1, 2, 4, 8]), tensor([0.0] * 3)
+    ).tolist() == [2, 0, 13]
 
 
 def test_complex_gradients_follow_pytorch(tensor):
@@ -121,7 +125,7 @@ def test_leaves_are_written_only_under_no_grad(tensor):
     column = w.T
     for target in (w, column):
         with pytest.raises(ValueError, match="leaf"):
-            target += 1
+            target.assign(0)
     with pl.no_grad():
         w += 1
     (column * column).sum().backward()
@@ -140,7 +144,13 @@ def test_an_earlier_view_follows_a_write_to_its_base(tensor):
 def run_program(library, x, steps):
     """Views of one buffer, written in place, some of them taken before the writes."""
     buffer = x * 1
-    views = [buffer, buffer.T, buffer[::-1], buffer[:, ::-1].T, buffer.reshape(-1)[::-1].reshape(3, 3)]
+    views = [
+        buffer,
+        buffer.T,
+        buffer[::-1],
+        buffer[:, ::-1].T,
+        buffer.reshape(-1)[::-1].reshape(3, 3),
+    ]
     for kind, target, source, row in steps:
         a, b = views[target], views[source]
         if kind == 0:
@@ -187,9 +197,16 @@ def test_nested_transforms_do_not_confuse_their_variables(tensor):
 
 def test_transforms_take_nested_arguments_and_leave_grad_alone(tensor):
     w = tensor(2.0, grad=True)
-    out, pullback = pl.vjp(lambda p, n: {"y": p["a"] * p["b"][0] * w * n}, {"a": tensor(3.0), "b": [tensor(5.0)]}, 2)
+    out, pullback = pl.vjp(
+        lambda p, n: {"y": p["a"] * p["b"][0] * w * n}, {"a": tensor(3.0), "b": [tensor(5.0)]}, 2
+    )
     gradients, _ = pullback({"y": tensor(1.0)})
-    assert (out["y"].item(), gradients["a"].item(), gradients["b"][0].item(), w.grad) == (60, 20, 12, None)
+    assert (out["y"].item(), gradients["a"].item(), gradients["b"][0].item(), w.grad) == (
+        60,
+        20,
+        12,
+        None,
+    )
     assert not gradient(pl.sin, tensor(1.0)).requires_grad
     assert_equal(gradient(lambda _: tensor([1.0]), tensor([1.0, 2.0])), [0, 0])
 

@@ -12,7 +12,13 @@ import plait as pl
 
 
 def test_lists_take_the_default_dtype_of_their_highest_kind():
-    for values, dtype in [([True], pl.bool), ([True, 2], pl.int64), ([1, 2.5], pl.float32), ([1, 2j], pl.complex64), ([], pl.float32)]:
+    for values, dtype in [
+        ([True], pl.bool),
+        ([True, 2], pl.int64),
+        ([1, 2.5], pl.float32),
+        ([1, 2j], pl.complex64),
+        ([], pl.float32),
+    ]:
         x = pl.asarray(values)
         assert (x.dtype, x.tolist()) == (dtype, values)
     assert pl.asarray([[], []]).shape == (2, 0)
@@ -85,7 +91,9 @@ class OldProducer:
         return self.inner.__dlpack__(stream=stream)
 
 
-@pytest.mark.parametrize("adopt", [pl.asarray, pl.from_dlpack, lambda a: pl.from_dlpack(OldProducer(a))])
+@pytest.mark.parametrize(
+    "adopt", [pl.asarray, pl.from_dlpack, lambda a: pl.from_dlpack(OldProducer(a))]
+)
 def test_borrowed_memory_lives_as_long_as_its_last_view(adopt):
     source = np.arange(4.0)
     reference = weakref.ref(source)
@@ -117,7 +125,9 @@ def test_numpy_reads_a_gpu_tensor_only_when_asked_to_copy(cuda):
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch", reason="PyTorch is installed only with the benchmark's peers")
+    return pytest.importorskip(
+        "torch", reason="PyTorch is installed only with the benchmark's peers"
+    )
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)

@@ -6,7 +6,16 @@ from support import assert_equal, assert_rounded_from, host, numpy_dtype, widene
 
 import plait as pl
 
-SHAPES = [(100_003,), (1 << 17,), (257, 1031), (512, 384), (70_001, 3), (3, 70_001), (37, 5, 3, 129), (8, 96, 64)]
+SHAPES = [
+    (100_003,),
+    (1 << 17,),
+    (257, 1031),
+    (512, 384),
+    (70_001, 3),
+    (3, 70_001),
+    (37, 5, 3, 129),
+    (8, 96, 64),
+]
 
 
 def random_view(shape, dtype, tensor, rng):
@@ -14,19 +23,30 @@ def random_view(shape, dtype, tensor, rng):
     order = rng.permutation(len(shape)) if rng.random() < 0.4 else np.arange(len(shape))
     steps = rng.choice([1, 1, 1, 1, -1, 2], len(shape))
     starts = rng.choice([0, 0, 0, 1], len(shape))
-    base = rng.integers(0, 4, np.array(shape)[order] * np.abs(steps) + starts).astype(numpy_dtype(dtype))
+    base = rng.integers(0, 4, np.array(shape)[order] * np.abs(steps) + starts).astype(
+        numpy_dtype(dtype)
+    )
     view = tensor(base)[tuple(slice(start, None) for start in starts)]
-    view = view[tuple(slice(None, None, step) for step in steps)].transpose(tuple(np.argsort(order)))
-    key = tuple(slice(start, None) for start in starts), tuple(slice(None, None, step) for step in steps)
+    view = view[tuple(slice(None, None, step) for step in steps)].transpose(
+        tuple(np.argsort(order))
+    )
+    key = (
+        tuple(slice(start, None) for start in starts),
+        tuple(slice(None, None, step) for step in steps),
+    )
     return view, widened(base[key[0]][key[1]].transpose(np.argsort(order)))
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16, pl.uint8, pl.float64, pl.complex64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [pl.float32, pl.bfloat16, pl.uint8, pl.float64, pl.complex64], ids=str
+)
 def test_maps(shape, dtype, tensor, rng):
     for _ in range(3):
         smaller = [size if rng.random() < 0.5 else 1 for size in shape]
-        (x, a), (y, b), (z, c) = (random_view(s, dtype, tensor, rng) for s in (shape, smaller, shape))
+        (x, a), (y, b), (z, c) = (
+            random_view(s, dtype, tensor, rng) for s in (shape, smaller, shape)
+        )
         assert_equal(pl.mul_add(x, y, z), a * b + c)
         assert_equal(x.copy(), a)
         z += x
@@ -38,7 +58,9 @@ def test_outputs_larger_than_the_caches(device):
     expected = np.arange(7_000_003)
     assert_equal(x[1:] + x[:-1], expected[1:] + expected[:-1])
     assert_equal(x[3:].reshape(-1, 1000)[:, 1:] * 2, expected[3:].reshape(-1, 1000)[:, 1:] * 2)
-    assert_equal(pl.full(13_000_001, 3, dtype=pl.bfloat16, device=device) == 3, np.ones(13_000_001, bool))
+    assert_equal(
+        pl.full(13_000_001, 3, dtype=pl.bfloat16, device=device) == 3, np.ones(13_000_001, bool)
+    )
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (300, 17, 200), (200, 300_000 // 16, 1)], ids=str)
@@ -65,13 +87,17 @@ def test_gathers_and_scatters(shape, dtype, tensor, rng):
         picks = rng.integers(-shape[axis], shape[axis], 3 * shape[axis])
         assert_equal(pl.take(x, tensor(picks), axis=axis), a.take(picks, axis))
         each = rng.integers(0, shape[axis], shape)
-        assert_equal(pl.take_along_axis(x, tensor(each), axis=axis), np.take_along_axis(a, each, axis))
+        assert_equal(
+            pl.take_along_axis(x, tensor(each), axis=axis), np.take_along_axis(a, each, axis)
+        )
 
         key = (slice(None),) * axis + (rng.permutation(shape[axis]),)
         x[key], a[key] = y, b
         assert_equal(x, a)
         if dtype != pl.int64:
-            pullback = pl.vjp(lambda x, picks=picks, axis=axis: pl.take(x, tensor(picks[::3]), axis=axis), x)[1]
+            pullback = pl.vjp(
+                lambda x, picks=picks, axis=axis: pl.take(x, tensor(picks[::3]), axis=axis), x
+            )[1]
             expected = np.zeros(shape)
             np.add.at(expected, (slice(None),) * axis + (picks[::3],), b)
             assert_equal(pullback(y)[0], expected)
@@ -124,7 +150,10 @@ def test_nan_stays_in_its_row_and_column(tensor):
 def test_concat_of_many_overlapping_views(tensor):
     values = np.arange(100)
     x = tensor(values)
-    assert_equal(pl.concat([x[i : i + 50] for i in range(40)]), np.concat([values[i : i + 50] for i in range(40)]))
+    assert_equal(
+        pl.concat([x[i : i + 50] for i in range(40)]),
+        np.concat([values[i : i + 50] for i in range(40)]),
+    )
 
 
 def test_sum_of_many_integers(device):
@@ -135,7 +164,15 @@ def test_results_do_not_depend_on_the_thread_count(rng):
     x, w = (pl.asarray(rng.normal(size=(777, 1301)), dtype=pl.float32) for _ in range(2))
 
     def results():
-        values = [x.sum(), x.sum(axis=0), x.var(axis=1), x @ w.T, x[0] @ w.T, x[:, 0] @ w, pl.sin(x * 3e4)]
+        values = [
+            x.sum(),
+            x.sum(axis=0),
+            x.var(axis=1),
+            x @ w.T,
+            x[0] @ w.T,
+            x[:, 0] @ w,
+            pl.sin(x * 3e4),
+        ]
         return [host(value).tobytes() for value in values]
 
     original = pl.get_num_threads()

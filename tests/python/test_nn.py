@@ -32,14 +32,20 @@ def test_norms_take_any_width(width, tensor, rng):
     x, weight, bias = rng.normal(size=(3, 3, width)).astype(np.float32)
     arguments = tensor(x), tensor(weight[0]), tensor(bias[0])
     assert_close(pl.nn.rms_norm(*arguments[:2]), reference.rms_norm(x.astype(float), weight[0]))
-    assert_close(pl.nn.layer_norm(*arguments), reference.layer_norm(x.astype(float), weight[0], bias[0]), atol=2e-6)
+    assert_close(
+        pl.nn.layer_norm(*arguments),
+        reference.layer_norm(x.astype(float), weight[0], bias[0]),
+        atol=2e-6,
+    )
 
 
 @pytest.mark.parametrize("approximate", [False, True])
 def test_gelu_does_not_overflow(approximate, tensor):
     x = tensor([-1e30, -120.0, -17, 17, 120, 1e30])
     assert_close(pl.nn.gelu(x, approximate), [0, 0, 0, 17, 120, 1e30], atol=1e-30)
-    assert_close(gradients(lambda x: pl.nn.gelu(x, approximate), x)[0], [0, 0, 0, 1, 1, 1], atol=1e-30)
+    assert_close(
+        gradients(lambda x: pl.nn.gelu(x, approximate), x)[0], [0, 0, 0, 1, 1, 1], atol=1e-30
+    )
 
 
 def test_softmax_does_not_depend_on_the_row_length(tensor):
@@ -64,7 +70,9 @@ def test_linear_with_an_epilogue_broadcasts_and_rounds_once(tensor):
 
 def test_float32_weights_train_a_bfloat16_network(tensor, rng):
     x = tensor(rng.normal(size=(1, 1, 4, 8)), pl.bfloat16)
-    weight, scale, sinks = (tensor(rng.normal(size=s), pl.float32, grad=True) for s in [(8, 8), 8, 1])
+    weight, scale, sinks = (
+        tensor(rng.normal(size=s), pl.float32, grad=True) for s in [(8, 8), 8, 1]
+    )
     hidden = pl.nn.linear(pl.nn.layer_norm(pl.nn.rms_norm(x, scale), scale, scale), weight, scale)
     out = pl.nn.attention(hidden, hidden, hidden, sinks=sinks)
     out.sum().backward()
@@ -89,7 +97,11 @@ def test_a_fully_masked_row_gives_zeros(mask, tensor):
 
 
 def test_the_causal_mask_aligns_the_last_query_with_the_last_key(tensor):
-    q, k, v = heads(tensor, [[0], [0]]), heads(tensor, [[0], [0], [0]]), heads(tensor, [[3], [6], [12]])
+    q, k, v = (
+        heads(tensor, [[0], [0]]),
+        heads(tensor, [[0], [0], [0]]),
+        heads(tensor, [[3], [6], [12]]),
+    )
     assert_close(pl.nn.attention(q, k, v, causal=True).flatten(), [4.5, 7])
 
 

@@ -23,7 +23,9 @@ def run(optimizer, parameter, gradients, tensor):
         optimizer.step()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(pl.float64, 1e-13), (pl.float32, 1e-6), (pl.bfloat16, 2**-5)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(pl.float64, 1e-13), (pl.float32, 1e-6), (pl.bfloat16, 2**-5)]
+)
 def test_adamw_follows_its_definition(dtype, tolerance, tensor, rng):
     start, *gradients = rng.normal(size=(6, 30, 67))
     parameter, unused = tensor(start.T.copy(), dtype).T, tensor([1.0], grad=True)
@@ -62,7 +64,10 @@ def test_the_rate_can_change(tensor):
 def test_a_wrong_state_changes_nothing(tensor):
     optimizer = pl.optim.AdamW([tensor([1.0], grad=True)])
     state = {name: x + 1 for name, x in optimizer.state_dict().items()}
-    for wrong, message in [({"0.step": tensor([1, 2])}, "must be"), ({"1.step": tensor(1)}, "has no")]:
+    for wrong, message in [
+        ({"0.step": tensor([1, 2])}, "must be"),
+        ({"1.step": tensor(1)}, "has no"),
+    ]:
         with pytest.raises(ValueError, match=message):
             optimizer.load_state_dict(state | wrong)
     assert all(x.item() == 0 for x in optimizer.state_dict().values())
@@ -70,7 +75,11 @@ def test_a_wrong_state_changes_nothing(tensor):
 
 def test_bad_options(tensor):
     x = tensor([1.0], grad=True)
-    for arguments, message in [({"lr": -1}, "lr"), ({"betas": (0.9, 1)}, "beta"), ({"params": [x, x]}, "also given")]:
+    for arguments, message in [
+        ({"lr": -1}, "lr"),
+        ({"betas": (0.9, 1)}, "beta"),
+        ({"params": [x, x]}, "also given"),
+    ]:
         with pytest.raises(ValueError, match=message):
             pl.optim.AdamW(**{"params": [x]} | arguments)
 

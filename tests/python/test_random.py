@@ -12,7 +12,9 @@ LEVEL = 1e-4
 @pytest.fixture
 def draw(device):
     generator = pl.random.Generator(7)
-    return lambda function, *args, **kwargs: function(*args, **{"shape": 100_001, "device": device, "generator": generator} | kwargs)
+    return lambda function, *args, **kwargs: function(
+        *args, **{"shape": 100_001, "device": device, "generator": generator} | kwargs
+    )
 
 
 def test_philox_matches_its_published_vector(draw):
@@ -24,7 +26,12 @@ def test_philox_matches_its_published_vector(draw):
 
 @pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
 def test_distributions(dtype, draw):
-    assert scipy.stats.kstest(host(draw(pl.random.uniform, -1, 3, dtype=dtype)), scipy.stats.uniform(-1, 4).cdf).pvalue > LEVEL
+    assert (
+        scipy.stats.kstest(
+            host(draw(pl.random.uniform, -1, 3, dtype=dtype)), scipy.stats.uniform(-1, 4).cdf
+        ).pvalue
+        > LEVEL
+    )
     normals = host(draw(pl.random.normal, 2, 3, dtype=dtype, shape=(4, 25_600)))
     assert scipy.stats.kstest(normals.ravel(), scipy.stats.norm(2, 3).cdf).pvalue > LEVEL
     assert np.abs(np.corrcoef(normals) - np.eye(4)).max() < 0.03
@@ -54,7 +61,10 @@ def test_uniforms_never_reach_the_upper_end(dtype, draw):
 def test_a_seed_gives_the_same_numbers_on_every_device(device):
     def draws(on):
         pl.random.seed(2**64 - 5)
-        return [f(*args, shape=70_001, device=on) for f, *args in [(pl.random.uniform,), (pl.random.integers, 1000), (pl.random.normal,)]]
+        return [
+            f(*args, shape=70_001, device=on)
+            for f, *args in [(pl.random.uniform,), (pl.random.integers, 1000), (pl.random.normal,)]
+        ]
 
     ours, theirs = draws(device), draws("cpu")
     assert_equal(ours[0], host(theirs[0]))

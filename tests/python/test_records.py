@@ -8,13 +8,24 @@ import numpy as np
 import pytest
 from harness import Trial
 from records import RECORDS, TESTED_ELSEWHERE
-from support import ALL, INEXACT, NARROW_FLOATS, assert_equal, assert_rounded_from, host, numpy_dtype, widened
+from support import (
+    ALL,
+    INEXACT,
+    NARROW_FLOATS,
+    assert_equal,
+    assert_rounded_from,
+    host,
+    numpy_dtype,
+    widened,
+)
 
 import plait as pl
 
 
 def records(keep=lambda _: True):
-    return pytest.mark.parametrize("record", [pytest.param(r, id=r.name) for r in RECORDS if keep(r)])
+    return pytest.mark.parametrize(
+        "record", [pytest.param(r, id=r.name) for r in RECORDS if keep(r)]
+    )
 
 
 def check(trial, tensors, arrays):
@@ -63,11 +74,30 @@ def test_views(record, device, rng):
 
 @records(lambda r: r.elementwise and pl.float32 in r.dtypes)
 def test_special_values(record, device, rng):
-    specials = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, 1e-40, 80.0, -80.0, 1e9, -1e9]
+    specials = [
+        np.nan,
+        np.inf,
+        -np.inf,
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        0.5,
+        -2.0,
+        3.0,
+        1e-40,
+        80.0,
+        -80.0,
+        1e9,
+        -1e9,
+    ]
     for dtype in (pl.float32, pl.float64):
         trial = Trial(record, record.cases[0], dtype, device, rng)
         grid = np.array(list(itertools.product(specials, repeat=len(trial.inputs))))
-        for columns in (np.tile(grid, (5, 1)).T, grid[:3].T):  # In whole vectors, and in a remainder.
+        for columns in (
+            np.tile(grid, (5, 1)).T,
+            grid[:3].T,
+        ):  # In whole vectors, and in a remainder.
             arrays = [column.astype(numpy_dtype(dtype)) for column in columns]
             check(trial, map(trial.on_device, arrays), arrays)
 
@@ -87,13 +117,19 @@ def has_gradient(record):
 def like(tensors, rng):
     def draw(x):
         values = rng.normal(size=x.shape) + 1j * rng.normal(size=x.shape)
-        return pl.asarray(values if pl.isdtype(x.dtype, "complex floating") else values.real, dtype=x.dtype, device=x.device)
+        return pl.asarray(
+            values if pl.isdtype(x.dtype, "complex floating") else values.real,
+            dtype=x.dtype,
+            device=x.device,
+        )
 
     return [draw(x) for x in tensors]
 
 
 def inner(left, right):
-    return sum(np.vdot(widened(host(a)), widened(host(b))).real for a, b in zip(left, right, strict=True))
+    return sum(
+        np.vdot(widened(host(a)), widened(host(b))).real for a, b in zip(left, right, strict=True)
+    )
 
 
 def check_derivatives(f, point, rng):
@@ -101,7 +137,9 @@ def check_derivatives(f, point, rng):
     direction = like(point, rng)
     outputs, tangents = pl.jvp(f, point, direction)
     step = 1e-6
-    ahead, behind = (f(*(x + d * h for x, d in zip(point, direction, strict=True))) for h in (step, -step))
+    ahead, behind = (
+        f(*(x + d * h for x, d in zip(point, direction, strict=True))) for h in (step, -step)
+    )
     for tangent, a, b in zip(tangents, ahead, behind, strict=True):
         slope = (host(a) - host(b)) / (2 * step)
         noise = 1e-7 * max(np.abs(host(a)).max(initial=0), 1)
@@ -110,7 +148,9 @@ def check_derivatives(f, point, rng):
     cotangents = like(outputs, rng)
     gradients = pl.vjp(f, *point)[1](cotangents)
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in point]
-    assert inner(gradients, direction) == pytest.approx(inner(cotangents, tangents), rel=1e-9, abs=1e-9)
+    assert inner(gradients, direction) == pytest.approx(
+        inner(cotangents, tangents), rel=1e-9, abs=1e-9
+    )
 
 
 def differentiable_trials(record, dtypes, device, rng):
@@ -148,7 +188,9 @@ def test_gradients_in_lower_precision(record, device, rng):
     for f, point in differentiable_trials(record, [pl.float32, pl.bfloat16], device, rng):
         outputs, pullback = pl.vjp(f, *point)
         cotangents = like(outputs, rng)
-        exact = pl.vjp(f, *(x.astype(pl.float64) for x in point))[1]([c.astype(pl.float64) for c in cotangents])
+        exact = pl.vjp(f, *(x.astype(pl.float64) for x in point))[1](
+            [c.astype(pl.float64) for c in cotangents]
+        )
         for gradient, wide, x in zip(pullback(cotangents), exact, point, strict=True):
             assert gradient.dtype == x.dtype
             # A composition rounds each term of a gradient before the terms meet.
@@ -180,7 +222,9 @@ def test_other_dtypes_work_or_raise_type_errors(record, device):
 
 def public_functions():
     results = {"Tensor", "DType", "Device", "DeviceInfo", "FloatInfo", "IntegerInfo", "MemoryStats"}
-    for prefix, module in [("", pl)] + [(f"{n}.", m) for n, m in vars(pl).items() if inspect.ismodule(m) and n[0] != "_"]:
+    for prefix, module in [("", pl)] + [
+        (f"{n}.", m) for n, m in vars(pl).items() if inspect.ismodule(m) and n[0] != "_"
+    ]:
         for name, value in vars(module).items():
             if callable(value) and not name.startswith("_") and name not in results:
                 yield prefix + name, value

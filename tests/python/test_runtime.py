@@ -11,8 +11,14 @@ import plait as pl
 
 
 def run_python(code, **environment):
-    return subprocess.run([sys.executable, "-c", f"import plait as pl\n{code}"], env=os.environ | environment,
-                          capture_output=True, text=True, timeout=120, check=False)
+    return subprocess.run(
+        [sys.executable, "-c", f"import plait as pl\n{code}"],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
 
 
 def test_devices(device):
@@ -112,7 +118,16 @@ def test_thread_counts():
 
 
 def test_a_forked_child_computes():
-    code = "import os\npl.set_num_threads(3)\nx = pl.ones(10**6) + 1\nif os.fork() == 0:\n  pl.set_num_threads(2); print(x.sum().item())\nelse: os.wait()"
+    code = """
+import os
+pl.set_num_threads(3)
+x = pl.ones(10**6) + 1
+if os.fork() == 0:
+    pl.set_num_threads(2)
+    print(x.sum().item())
+else:
+    os.wait()
+"""
     assert run_python(code).stdout == "2000000.0\n"
 
 
@@ -135,7 +150,9 @@ def test_float32_products_are_true_float32_unless_asked(device, tensor, rng):
 
 def test_the_kernel_cache_survives_damage(cuda, tmp_path):
     def run(folder):
-        return run_python(f"print((pl.ones(2, device='{cuda}') * 3).tolist())", PLAIT_CACHE_DIR=str(folder)).stdout
+        return run_python(
+            f"print((pl.ones(2, device='{cuda}') * 3).tolist())", PLAIT_CACHE_DIR=str(folder)
+        ).stdout
 
     assert run(tmp_path) == "[3.0, 3.0]\n"
     entries = {path: path.read_bytes() for path in tmp_path.iterdir()}

@@ -28,7 +28,9 @@ def entry(dtype="U8", shape=(2,), offsets=(0, 2)):
 
 
 def test_reads_what_the_reference_writes(path, device, rng):
-    arrays = {str(dtype): rng.uniform(0, 9, (3, 5)).astype(numpy_dtype(dtype)) for dtype in STORABLE}
+    arrays = {
+        str(dtype): rng.uniform(0, 9, (3, 5)).astype(numpy_dtype(dtype)) for dtype in STORABLE
+    }
     arrays |= {"größe/权重": np.array(1.5), "empty": np.zeros((0, 3), np.float32), "": np.arange(3)}
     safetensors.numpy.save_file(arrays, path, metadata={"format": "np"})
     loaded = pl.io.load(path, device)
@@ -41,13 +43,23 @@ def test_reads_what_the_reference_writes(path, device, rng):
 def test_the_reference_reads_what_is_written(path, tensor):
     x = tensor(np.arange(6).reshape(2, 3))
     tensors = {str(dtype): x.astype(dtype) for dtype in STORABLE}
-    tensors |= {"transposed": x.T, "broadcast": pl.broadcast_to(x[1], (2, 3)), 'q"\n\\é': x[1, 1], "empty": x[:0]}
+    tensors |= {
+        "transposed": x.T,
+        "broadcast": pl.broadcast_to(x[1], (2, 3)),
+        'q"\n\\é': x[1, 1],
+        "empty": x[:0],
+    }
     pl.io.save(str(path), tensors)
     raw = dict(safetensors.deserialize(path.read_bytes()))
     assert {name: (tuple(t["shape"]), t["data"]) for name, t in raw.items()} == {
         name: (t.shape, host(t).tobytes()) for name, t in tensors.items()
     }
-    assert [raw[str(dtype)]["dtype"] for dtype in NARROW_FLOATS] == ["F16", "BF16", "F8_E4M3", "F8_E5M2"]
+    assert [raw[str(dtype)]["dtype"] for dtype in NARROW_FLOATS] == [
+        "F16",
+        "BF16",
+        "F8_E4M3",
+        "F8_E5M2",
+    ]
 
 
 def test_a_large_view_goes_in_pieces(path, device):
@@ -58,14 +70,22 @@ def test_a_large_view_goes_in_pieces(path, device):
 
 def test_unaligned_data(path, device):
     header = json.dumps({"b": entry("F64", [1], [3, 11]), "a": entry("U8", [3], [0, 3])}).encode()
-    path.write_bytes(file_of(header + b" " * (len(header) % 2 == 0), b"abc" + np.float64(2.5).tobytes()))
-    assert {name: (x * 2).tolist() for name, x in pl.io.load(path, device).items()} == {"a": [194, 196, 198], "b": [5]}
+    path.write_bytes(
+        file_of(header + b" " * (len(header) % 2 == 0), b"abc" + np.float64(2.5).tobytes())
+    )
+    assert {name: (x * 2).tolist() for name, x in pl.io.load(path, device).items()} == {
+        "a": [194, 196, 198],
+        "b": [5],
+    }
 
 
 BROKEN = [
     (b"", "truncated"),
     (file_of({"x": entry()})[:20], "truncated within its header"),
-    (file_of({"x": entry()}, b"a"), "truncated: the header describes 2 bytes of data and the file has 1"),
+    (
+        file_of({"x": entry()}, b"a"),
+        "truncated: the header describes 2 bytes of data and the file has 1",
+    ),
     (file_of({"x": entry()}, b"abc"), "the file has 3"),
     (file_of({"x": entry("F32", [2**40], [0, 2**42])}), "truncated"),
     (file_of({"x": entry(shape=[2**40, 2**40])}), "too large"),
@@ -126,4 +146,8 @@ def test_saving_keeps_a_link_and_the_files_permissions(path):
     path.touch(0o600)
     link.symlink_to(path)
     pl.io.save(link, {"x": pl.ones(1)})
-    assert (link.is_symlink(), path.stat().st_mode & 0o777, list(pl.io.load(path))) == (True, 0o600, ["x"])
+    assert (link.is_symlink(), path.stat().st_mode & 0o777, list(pl.io.load(path))) == (
+        True,
+        0o600,
+        ["x"],
+    )

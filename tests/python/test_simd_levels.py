@@ -22,8 +22,14 @@ def test_kernels_at(level):
     environment = os.environ | {"PLAIT_SIMD": level, "CUDA_VISIBLE_DEVICES": ""}
 
     def run(*arguments):
-        return subprocess.run([sys.executable, *arguments], env=environment, cwd=Path(__file__).parent,
-                              capture_output=True, text=True, check=False)
+        return subprocess.run(
+            [sys.executable, *arguments],
+            env=environment,
+            cwd=Path(__file__).parent,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
 
     assert run("-c", "import plait; print(plait.device_info().capability)").stdout == f"{level}\n"
     result = run("-m", "pytest", "-p", "no:cacheprovider", "--tb=short", *FILES)

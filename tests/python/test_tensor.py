@@ -18,7 +18,12 @@ def test_attributes(device):
     assert x.dtype is pl.int16
     assert x.device == device
     like = pl.empty_like(x, dtype=pl.bool)
-    assert (like.shape, like.dtype, like.device, like.is_contiguous) == ((1, 3), pl.bool, x.device, True)
+    assert (like.shape, like.dtype, like.device, like.is_contiguous) == (
+        (1, 3),
+        pl.bool,
+        x.device,
+        True,
+    )
     assert pl.broadcast_shapes((2, 1), (3,), ()) == (2, 3)
 
 
@@ -31,9 +36,19 @@ def test_offsets_and_negative_strides(device):
 
 def test_views_share_storage(device):
     x = pl.zeros((4, 6), device=device)
-    views = [x[1], x.T, x.reshape(3, 8), x[:, ::2].reshape(2, 6), pl.flip(x), pl.broadcast_to(x, (2, 4, 6)), x.detach()]
+    views = [
+        x[1],
+        x.T,
+        x.reshape(3, 8),
+        x[:, ::2].reshape(2, 6),
+        pl.flip(x),
+        pl.broadcast_to(x, (2, 4, 6)),
+        x.detach(),
+    ]
     assert all(view.shares_storage_with(x) for view in views)
-    assert not any(y.shares_storage_with(x) for y in [x.copy(), x.T.reshape(-1), x[[0]], +x, x.astype(x.dtype)])
+    assert not any(
+        y.shares_storage_with(x) for y in [x.copy(), x.T.reshape(-1), x[[0]], +x, x.astype(x.dtype)]
+    )
     with pytest.raises(ValueError, match="without a copy"):
         x.T.reshape(-1, copy=False)
 
@@ -44,10 +59,14 @@ def test_reshape_is_a_view_whenever_numpy_has_one(rng):
         shape, target = (shapes[i] for i in rng.integers(len(shapes), size=2))
         steps = rng.choice([1, 1, 2, -1], len(shape))
         base = np.arange(24 * np.abs(steps).prod()).reshape(shape * np.abs(steps))
-        view = base[tuple(slice(None, None, step) for step in steps)].transpose(rng.permutation(len(shape)))
+        view = base[tuple(slice(None, None, step) for step in steps)].transpose(
+            rng.permutation(len(shape))
+        )
         x = pl.asarray(view)
         assert_equal(x.reshape(target), view.reshape(target))
-        assert x.reshape(target).shares_storage_with(x) == np.shares_memory(view.reshape(target), base)
+        assert x.reshape(target).shares_storage_with(x) == np.shares_memory(
+            view.reshape(target), base
+        )
 
 
 def test_overlapping_writes_read_first(tensor):
@@ -77,7 +96,10 @@ def test_two_tensors_over_one_array_overlap_too():
     np.testing.assert_array_equal(array[1:], expected)
 
 
-@pytest.mark.parametrize("name", "add sub mul floordiv mod pow and or xor lshift rshift".split())
+OPERATORS = ["add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+
+
+@pytest.mark.parametrize("name", OPERATORS)
 def test_operators(name, tensor):
     values = np.array([5, 2, 9])
     plain, in_place = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
@@ -92,7 +114,13 @@ def test_comparisons_and_conversions(tensor):
     x = tensor([1, 2, 3])
     for relation in (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge):
         assert_equal(relation(x, 2), relation(np.array([1, 2, 3]), 2))
-    assert (int(tensor(2.9)), float(x[0]), complex(x[1]), bool(x[2]), "abc"[x[0]]) == (2, 1.0, 2 + 0j, True, "b")
+    assert (int(tensor(2.9)), float(x[0]), complex(x[1]), bool(x[2]), "abc"[x[0]]) == (
+        2,
+        1.0,
+        2 + 0j,
+        True,
+        "b",
+    )
     assert f"{tensor(2.5):.2f}" == "2.50"
     assert [row.item() for row in x] == [1, 2, 3]
     assert operator.eq(x, None) is False
@@ -134,7 +162,7 @@ BAD_CALLS = [
     (lambda x: x[::0], ValueError, "step cannot be 0"),
     (lambda x: x[(None,) * 15], ValueError, "17 axes"),
     (lambda x: x.item(), ValueError, "one element"),
-    (lambda x: bool(x), ValueError, "one element"),
+    (bool, ValueError, "one element"),
     (lambda x: x & x, TypeError, "bitwise_and: not defined for float32"),
     (lambda x: x.assign(1j), TypeError, "imaginary"),
     (lambda x: x[0].assign(x), ValueError, r"\[2, 3\] do not broadcast to \[3\]"),
@@ -181,7 +209,9 @@ def test_a_huge_unsigned_index_does_not_wrap(tensor):
 
 
 def test_empty_products_and_nan_extremes(tensor, device):
-    assert (pl.ones((2, 0), device=device) @ pl.ones((0, 3), device=device)).tolist() == [[0] * 3] * 2
+    assert (pl.ones((2, 0), device=device) @ pl.ones((0, 3), device=device)).tolist() == [
+        [0] * 3
+    ] * 2
     for padding in (0, 100_000):
         x = tensor([2.0] * padding + [2, 9, np.nan, -4, np.nan])
         assert np.isnan([x.max().item(), x.min().item()]).all()
@@ -194,13 +224,22 @@ def test_printing(tensor, device):
     def printed(x):
         return repr(x).replace(suffix, "")
 
-    assert printed(tensor([[1, -20], [3, 4]])) == "Tensor([[  1, -20],\n        [  3,   4]], dtype=int64)"
-    assert printed(tensor([0.1, 2, np.nan], grad=True)) == "Tensor([0.1, 2.0, nan], dtype=float32, requires_grad=True)"
+    assert (
+        printed(tensor([[1, -20], [3, 4]]))
+        == "Tensor([[  1, -20],\n        [  3,   4]], dtype=int64)"
+    )
+    assert (
+        printed(tensor([0.1, 2, np.nan], grad=True))
+        == "Tensor([0.1, 2.0, nan], dtype=float32, requires_grad=True)"
+    )
     assert printed(tensor([1e-9, 1], pl.float64)) == "Tensor([1.e-09, 1.e+00], dtype=float64)"
     assert printed(tensor(1 - 2j)) == "Tensor(1.-2.j, dtype=complex64)"
     assert printed(tensor([True, False])) == "Tensor([ True, False], dtype=bool)"
     assert printed(pl.zeros((0, 2), device=device)) == "Tensor([], shape=[0, 2], dtype=float32)"
-    assert printed(pl.arange(2000, device=device)) == "Tensor([   0,    1,    2, ..., 1997, 1998, 1999], shape=[2000], dtype=int64)"
+    assert (
+        printed(pl.arange(2000, device=device))
+        == "Tensor([   0,    1,    2, ..., 1997, 1998, 1999], shape=[2000], dtype=int64)"
+    )
     assert max(map(len, printed(pl.arange(500, device=device)).splitlines()[:-1])) <= 80
 
 

@@ -18,8 +18,8 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 /// Maps memory at a huge page's boundary, so that the system can back it with huge pages.
 void* map_pages(std::size_t bytes) {
-  void* mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapped =
+      mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapped) % huge_page;
   std::byte* start = static_cast<std::byte*>(mapped) + skipped;

@@ -53,7 +53,9 @@ class Walker {
 
   /// Throws if any index is out of range.
   void check_indices() const {
-    walk(0, count(), [](std::int64_t, std::int64_t, std::int64_t) {}, [](std::int64_t, std::int64_t) {});
+    walk(
+        0, count(), [](std::int64_t, std::int64_t, std::int64_t) {},
+        [](std::int64_t, std::int64_t) {});
   }
 
  private:
@@ -156,7 +158,8 @@ void CpuBackend::scatter(const Scatter& scatter, const Array& values, Arrays ind
                          const Array& target) {
   const Walker walker(scatter.selection, target, values, indices, scatter.function());
   if (!scatter.combine) {
-    walker.check_indices();  // The target may be the user's tensor, which an error must leave whole.
+    walker
+        .check_indices();  // The target may be the user's tensor, which an error must leave whole.
     return move_elements<false>(walker, 0, walker.count(), values, target);
   }
   visit_compute_type(target.dtype, [&]<class T>(std::type_identity<T>) {

@@ -21,7 +21,8 @@ bool is_beyond_l2(const Array* array) { return array->byte_count() > (1 << 20); 
 void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
   const std::uint64_t word = size == 8 ? bits : (bits & 0xFFFFFFFF) * 0x100000001;
   const std::array line{word, word, word, word, word, word, word, word};
-  for (std::int64_t at = 0; at < n * size; at += sizeof line) std::memcpy(tile + at, &line, sizeof line);
+  for (std::int64_t at = 0; at < n * size; at += sizeof line)
+    std::memcpy(tile + at, &line, sizeof line);
 }
 
 }  // namespace
@@ -39,7 +40,8 @@ Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inp
                      : thread_scratch((plan.register_count + 1) * Plan::register_bytes)),
       repeated_(plan.loads.size(), nullptr) {
   if (longest_run >= least_prefetched_run && std::ranges::any_of(inputs, is_beyond_l2)) {
-    prefetch_share_ = round_up(ceil_div(width_, std::max<std::int64_t>(std::ssize(plan.steps), 1)), 16);
+    prefetch_share_ =
+        round_up(ceil_div(width_, std::max<std::int64_t>(std::ssize(plan.steps), 1)), 16);
   }
   tiles_.resize(plan.registers.size());
   for (int value = 0; value < std::ssize(tiles_); ++value) tiles_[value] = register_of(value);
@@ -60,14 +62,18 @@ inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const 
   step.kernel(tiles_[step.result], tiles_[a], tiles_[b], tiles_[c], n);
 }
 
-[[gnu::always_inline]] inline void Interpreter::load(const Plan::Access& access, const std::int64_t* offsets,
-                              std::int64_t start, std::int64_t n) {
+[[gnu::always_inline]] inline void Interpreter::load(const Plan::Access& access,
+                                                     const std::int64_t* offsets,
+                                                     std::int64_t start, std::int64_t n) {
   const std::int64_t stride = strides_[access.operand];
   const std::int64_t step = stride * access.element_size;
-  std::byte* source = address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
-  if (prefetch_share_ > 0 && stride == 1 && access.offset == 0) streams_.push_back({source, access.element_size});
+  std::byte* source =
+      address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
+  if (prefetch_share_ > 0 && stride == 1 && access.offset == 0)
+    streams_.push_back({source, access.element_size});
   // With several outputs, one might overwrite an input that another has yet to store.
-  if (step == access.size && access.convert == nullptr && (outputs_.size() < 2 || !access.is_stored)) {
+  if (step == access.size && access.convert == nullptr &&
+      (outputs_.size() < 2 || !access.is_stored)) {
     tiles_[access.value] = source;
     return;
   }
@@ -91,7 +97,8 @@ inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const 
   }
 }
 
-// The hardware prefetches only while a step reads memory, so arithmetic and memory would take turns.
+// The hardware prefetches only while a step reads memory, so arithmetic and memory would take
+// turns.
 inline void Interpreter::run_steps_prefetching(std::int64_t n) const {
   const Plan::Step* step = plan_.steps.data();
   const Plan::Step* end = step + plan_.steps.size();
@@ -99,7 +106,8 @@ inline void Interpreter::run_steps_prefetching(std::int64_t n) const {
     for (const auto& [address, size] : streams_) {
       const std::byte* ahead = address + prefetch_distance;
       const std::byte* last = ahead + std::min(n, asked + prefetch_share_) * size;
-      for (const std::byte* line = ahead + asked * size; line < last; line += cache_line) hwy::Prefetch(line);
+      for (const std::byte* line = ahead + asked * size; line < last; line += cache_line)
+        hwy::Prefetch(line);
     }
     if (step != end) run_step(*step++, n);
   }
@@ -155,7 +163,8 @@ void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKern
     if (writes_directly) tiles_[first.value] = destination(first, start);
     evaluate(offsets, start, n);
     if (writes_directly) continue;
-    for (const Plan::Access& access : plan_.stores) store(access, destination(access, start), n, streaming);
+    for (const Plan::Access& access : plan_.stores)
+      store(access, destination(access, start), n, streaming);
   }
 }
 

@@ -30,8 +30,9 @@ TileKernel streaming_for(Arrays inputs, Arrays outputs) {
 }
 
 bool is_flat(Arrays arrays, std::int64_t count) {
-  return std::ranges::all_of(
-      arrays, [&](const Array* array) { return array->count() == count && array->is_contiguous(); });
+  return std::ranges::all_of(arrays, [&](const Array* array) {
+    return array->count() == count && array->is_contiguous();
+  });
 }
 
 /// An outer axis that should be walked together with the innermost, in blocks: one along which a
@@ -94,7 +95,8 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
   static constexpr std::array<std::int64_t, unit_strides.size()> at_start{};
   if (count <= plan.tile && inputs.size() + outputs.size() < unit_strides.size() &&
       is_flat(inputs, count) && is_flat(outputs, count)) {
-    return Interpreter(plan, map.scalars, inputs, outputs, unit_strides, count).run(at_start.data(), count);
+    return Interpreter(plan, map.scalars, inputs, outputs, unit_strides, count)
+        .run(at_start.data(), count);
   }
 
   Loop loop = map.loop(inputs, outputs, plan.index_value >= 0);

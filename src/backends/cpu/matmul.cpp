@@ -33,12 +33,13 @@ class Product {
     const std::int64_t column_blocks = ceil_div(shape_.n, block_columns_);
     const std::int64_t blocks = row_blocks * column_blocks;
     const std::int64_t grain = ceil_div(least_task_work, block_rows_ * block_columns_ * shape_.k);
-    parallel_ranges(shape_.batch.count() * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        run_block(i / blocks, i % blocks / column_blocks * block_rows_,
-                  i % column_blocks * block_columns_);
-      }
-    });
+    parallel_ranges(shape_.batch.count() * blocks, grain,
+                    [&](std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t i = begin; i < end; ++i) {
+                        run_block(i / blocks, i % blocks / column_blocks * block_rows_,
+                                  i % column_blocks * block_columns_);
+                      }
+                    });
   }
 
  private:
@@ -47,8 +48,8 @@ class Product {
   /// Blocks as large as the caches allow, in a number that keeps the threads evenly busy.
   void choose_blocks() {
     const std::int64_t work = shape_.m * shape_.n * shape_.k;
-    const std::int64_t threads = std::min<std::int64_t>(ceil_div(thread_count(), shape_.batch.count()),
-                                                        ceil_div(work, least_task_work));
+    const std::int64_t threads = std::min<std::int64_t>(
+        ceil_div(thread_count(), shape_.batch.count()), ceil_div(work, least_task_work));
     const auto even_size = [](std::int64_t size, std::int64_t parts, std::int64_t unit) {
       return std::min(size, round_up(ceil_div(size, parts), unit));
     };
@@ -61,11 +62,14 @@ class Product {
     }
     // Each block of rows packs b again, so rows are cut only once the columns run short.
     std::int64_t column_blocks = ceil_div(shape_.n, kernels_.block_columns);
-    if (shape_.n >= 2 * kernels_.panel_columns * threads) column_blocks = round_up(column_blocks, threads);
+    if (shape_.n >= 2 * kernels_.panel_columns * threads)
+      column_blocks = round_up(column_blocks, threads);
     block_columns_ = even_size(shape_.n, column_blocks, kernels_.panel_columns);
     column_blocks = ceil_div(shape_.n, block_columns_);
     std::int64_t row_blocks = ceil_div(shape_.m, rounds_result() ? 1024 : 4096);
-    const auto is_uneven = [&](std::int64_t blocks) { return blocks % threads != 0 && blocks < 8 * threads; };
+    const auto is_uneven = [&](std::int64_t blocks) {
+      return blocks % threads != 0 && blocks < 8 * threads;
+    };
     while (is_uneven(row_blocks * column_blocks)) ++row_blocks;
     block_rows_ = even_size(shape_.m, row_blocks, kernels_.panel_rows);
   }
@@ -96,8 +100,8 @@ class Product {
     if (!rounds_result()) return;
     const TileKernel round = store_kernel(output_.dtype);
     for (std::int64_t i = 0; i < m; ++i) {
-      round(result.data + i * shape_.n * output_.dtype.itemsize(), sums.data + i * n * size, nullptr,
-            nullptr, n);
+      round(result.data + i * shape_.n * output_.dtype.itemsize(), sums.data + i * n * size,
+            nullptr, nullptr, n);
     }
   }
 

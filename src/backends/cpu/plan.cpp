@@ -7,7 +7,8 @@
 namespace plait::detail::cpu {
 namespace {
 
-Plan::Access access(int operand, int value, DType dtype, bool imaginary, TileKernel (*kernel)(DType)) {
+Plan::Access access(int operand, int value, DType dtype, bool imaginary,
+                    TileKernel (*kernel)(DType)) {
   const DType part = real_type(dtype);
   return {.operand = operand,
           .value = value,
@@ -26,7 +27,8 @@ class Translator {
   void add(const Instruction& instruction) {
     const auto& [op, dtype, args, immediate] = instruction;
     const int arity = info(op).arity;
-    const DType operand = arity > 0 ? compute_type(code_.instructions[args[arity - 1]].dtype) : dtype;
+    const DType operand =
+        arity > 0 ? compute_type(code_.instructions[args[arity - 1]].dtype) : dtype;
     const bool keeps_bits =
         op == Op::bitcast || (op == Op::convert && operand.is_integer() && dtype.is_integer() &&
                               operand.itemsize() == dtype.itemsize());
@@ -57,7 +59,8 @@ class Translator {
     const bool is_uniform = source.op == Op::constant || source.op == Op::scalar;
     const int value = new_value(is_uniform);
     if (is_uniform) {
-      plan_.uniforms.push_back({value, source.dtype.itemsize(), source.op == Op::scalar, source.immediate});
+      plan_.uniforms.push_back(
+          {value, source.dtype.itemsize(), source.op == Op::scalar, source.immediate});
     } else if (source.op == Op::index) {
       plan_.index_value = value;
     } else {
@@ -69,7 +72,8 @@ class Translator {
   }
 
   int add_step(TileKernel kernel, std::vector<int> operands) {
-    const bool is_uniform = std::ranges::all_of(operands, [&](int value) { return is_uniform_[value]; });
+    const bool is_uniform =
+        std::ranges::all_of(operands, [&](int value) { return is_uniform_[value]; });
     operands.resize(3, operands[0]);
     const int result = new_value(is_uniform);
     (is_uniform ? plan_.uniform_steps : plan_.steps)
@@ -85,20 +89,24 @@ class Translator {
   std::vector<bool> is_uniform_;
 };
 
-/// Joins each product that only one addition uses with that addition, which saves a pass over a tile.
+/// Joins each product that only one addition uses with that addition, which saves a pass over a
+/// tile.
 void join_products_with_sums(Plan& plan) {
   const auto uses = [&](int value) {
     auto count = std::ranges::count(plan.stores, value, &Plan::Access::value);
-    for (const Plan::Step& step : plan.steps) count += std::ranges::count(step.operands, value) > 0 ? 1 : 0;
+    for (const Plan::Step& step : plan.steps)
+      count += std::ranges::count(step.operands, value) > 0 ? 1 : 0;
     return count;
   };
   for (const DType dtype : {float32, float64}) {
     const TileKernel add = arithmetic_kernel(Op::add, dtype);
     const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
     for (Plan::Step& sum : plan.steps) {
-      for (int side = 0; side < 2 && sum.kernel == add && sum.operands[0] != sum.operands[1]; ++side) {
+      for (int side = 0; side < 2 && sum.kernel == add && sum.operands[0] != sum.operands[1];
+           ++side) {
         const auto product = std::ranges::find(plan.steps, sum.operands[side], &Plan::Step::result);
-        if (product == plan.steps.end() || product->kernel != multiply || uses(product->result) > 1) continue;
+        if (product == plan.steps.end() || product->kernel != multiply || uses(product->result) > 1)
+          continue;
         sum.operands = {product->operands[0], product->operands[1], sum.operands[1 - side]};
         sum.kernel = multiply_then_add_kernel(dtype);
         product->kernel = nullptr;
@@ -157,7 +165,8 @@ Plan::Plan(const Program& program, OutputUse use) {
   for (int i = 0; i < std::ssize(code.outputs); ++i) {
     const auto& [dtype, value, imaginary] = code.outputs[i];
     stores.push_back(access(i, translator.value_of(value), dtype, false, store_kernel));
-    if (imaginary >= 0) stores.push_back(access(i, translator.value_of(imaginary), dtype, true, store_kernel));
+    if (imaginary >= 0)
+      stores.push_back(access(i, translator.value_of(imaginary), dtype, true, store_kernel));
   }
   for (Access& load : loads) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();

@@ -1,4 +1,5 @@
-// Reductions. Where they are split depends only on the shape, so results do not depend on the threads.
+// Reductions. Where they are split depends only on the shape, so results do not depend on the
+// threads.
 
 #include "primitives/reduce.hpp"
 
@@ -32,7 +33,8 @@ class Reduction {
         size_(accumulator_.itemsize()) {
     const std::int64_t width = loops_.kept.inner_size();
     const std::int64_t run = loops_.reduced.inner_size();
-    by_columns_ = loops_.along_memory ? run < short_run && width > run : width >= std::min(run, short_run);
+    by_columns_ =
+        loops_.along_memory ? run < short_run && width > run : width >= std::min(run, short_run);
     if (!by_columns_) {
       part_length_ = 1 << 16;
     } else if (loops_.kept.count() * size_ >= 64 * accumulator_bytes) {
@@ -78,7 +80,8 @@ class Reduction {
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
     const TileKernel narrow = store_kernel(results.dtype);
     const std::int64_t elements = loops_.kept.count();
-    const std::int64_t grain = ceil_div(least_task_work, std::min(reduced.count(), part_length_) + 32);
+    const std::int64_t grain =
+        ceil_div(least_task_work, std::min(reduced.count(), part_length_) + 32);
     parallel_ranges(parts() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
                               reduced.strides(reduced.rank() - 1), reduced.inner_size());
@@ -117,7 +120,8 @@ class Reduction {
         ceil_div(least_task_work, std::min(loops_.reduced.count(), part_length_) * width);
     const TileKernel narrow = store_kernel(results.dtype);
     parallel_ranges(parts() * tasks_in_part, grain, [&](std::int64_t begin, std::int64_t end) {
-      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner), width);
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),
+                              width);
       alignas(64) Levels levels;
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t part = task / tasks_in_part;
@@ -137,8 +141,9 @@ class Reduction {
 
   /// Combines one part's rows of `n` terms in a tree: a level moves up to the next when it is full.
   /// Returns the totals, which lie in `levels`.
-  const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t part, const Loop::Offsets& origin,
-                       std::int64_t n, Levels& levels) const {
+  const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t part,
+                                   const Loop::Offsets& origin, std::int64_t n,
+                                   Levels& levels) const {
     const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
     std::array<std::int64_t, tree_depth> filled{};
     const auto add_to = [&](int level, std::int64_t start, const void* terms, std::int64_t count) {
@@ -156,7 +161,8 @@ class Reduction {
     };
     for_each_run(part, origin, [&](Loop::Offsets offsets, std::int64_t length) {
       for (std::int64_t row = 0; row < length; ++row) {
-        for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level) move_up(level);
+        for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level)
+          move_up(level);
         for (std::int64_t start = 0; start < n; start += plan_.tile) {
           const std::int64_t count = std::min(plan_.tile, n - start);
           add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);

@@ -1,7 +1,7 @@
 #pragma once
 
-// The inner loops, which the `simd_*.cpp` files compile once for each instruction set. Each function
-// here returns the loops for the best one that the processor has.
+// The inner loops, which the `simd_*.cpp` files compile once for each instruction set. Each
+// function here returns the loops for the best one that the processor has.
 
 #include <cstddef>
 #include <cstdint>

@@ -58,9 +58,11 @@ void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::s
   Vec<T> chains[4] = {identity, identity, identity, identity};
   std::size_t i = 0;
   for (; i + 4 * width <= n; i += 4 * width) {
-    for (std::size_t j = 0; j < 4; ++j) chains[j] = combine<op>(chains[j], hn::LoadU(d, x + i + j * width));
+    for (std::size_t j = 0; j < 4; ++j)
+      chains[j] = combine<op>(chains[j], hn::LoadU(d, x + i + j * width));
   }
-  for (; i < n; i += width) chains[0] = combine<op>(chains[0], hn::LoadNOr(identity, d, x + i, n - i));
+  for (; i < n; i += width)
+    chains[0] = combine<op>(chains[0], hn::LoadNOr(identity, d, x + i, n - i));
   Vec<T> total = combine<op>(combine<op>(chains[0], chains[1]), combine<op>(chains[2], chains[3]));
   HWY_UNROLL(4)
   for (std::size_t half = width / 2; half > 0; half /= 2) {
@@ -73,17 +75,18 @@ template <class T>
 void select(void* out, const void* a, const void* b, const void* c, std::size_t n) {
   const Tag<T> d;
   for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
-    const auto flags =
-        load_lanes(hn::Rebind<std::uint32_t, Tag<T>>(), static_cast<const std::uint32_t*>(a) + i, count);
+    const auto flags = load_lanes(hn::Rebind<std::uint32_t, Tag<T>>(),
+                                  static_cast<const std::uint32_t*>(a) + i, count);
     Vec<T> condition;
     if constexpr (sizeof(T) == 8) {
       condition = hn::PromoteTo(d, flags);
     } else {
       condition = flags;
     }
-    store_lanes(hn::IfThenElse(condition == hn::Zero(d), load_lanes(d, static_cast<const T*>(c) + i, count),
-                               load_lanes(d, static_cast<const T*>(b) + i, count)),
-                d, static_cast<T*>(out) + i, count);
+    store_lanes(
+        hn::IfThenElse(condition == hn::Zero(d), load_lanes(d, static_cast<const T*>(c) + i, count),
+                       load_lanes(d, static_cast<const T*>(b) + i, count)),
+        d, static_cast<T*>(out) + i, count);
   });
 }
 
@@ -167,19 +170,22 @@ TileKernel typed_kernel(Op op) {
 }  // namespace
 
 TileKernel find_arithmetic(Op op, DType operand) {
-  return visit_compute_type(operand, [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
+  return visit_compute_type(operand,
+                            [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
 }
 
 TileKernel find_multiply_then_add(DType dtype) {
   return visit_compute_type(dtype, []<class T>(std::type_identity<T>) {
-    return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c) PLAIT_LANES { return hn::Mul(a, b) + c; });
+    return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c)
+                             PLAIT_LANES { return hn::Mul(a, b) + c; });
   });
 }
 
 TileKernel find_fold(Op op, DType dtype) {
   return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
-    return visit_combining(
-        op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel { return fold<T, known>; });
+    return visit_combining(op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel {
+      return fold<T, known>;
+    });
   });
 }
 

@@ -61,7 +61,8 @@ void stream_bytes(void* out, const void* a, const void* /*b*/, const void* /*c*/
 
 TileKernel find_convert(DType from, DType to) {
   return visit_compute_type(from, [&]<class From>(std::type_identity<From>) {
-    return visit_compute_type(to, []<class To>(std::type_identity<To>) { return converter<To, From>(); });
+    return visit_compute_type(
+        to, []<class To>(std::type_identity<To>) { return converter<To, From>(); });
   });
 }
 

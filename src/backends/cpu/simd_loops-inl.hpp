@@ -1,4 +1,5 @@
-// Loops over tiles, and loads and stores of narrow floats. Highway includes this once for each target.
+// Loops over tiles, and loads and stores of narrow floats. Highway includes this once for each
+// target.
 
 #if defined(PLAIT_SIMD_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_SIMD_LOOPS_INL
@@ -48,8 +49,8 @@ HWY_INLINE void store_lanes(hn::Vec<D> v, D d, void* destination, std::size_t co
   }
 }
 
-/// Calls `body(i, count)` for each vector of a tile. In all but the last call `count` is a constant,
-/// so the remainder costs the main loop nothing and runs the same arithmetic.
+/// Calls `body(i, count)` for each vector of a tile. In all but the last call `count` is a
+/// constant, so the remainder costs the main loop nothing and runs the same arithmetic.
 template <class T, class Body>
 HWY_INLINE void for_each_vector(std::size_t n, const Body& body) {
   constexpr auto width = static_cast<std::size_t>(lanes<T>);
@@ -80,8 +81,8 @@ TileKernel vectorized(F /*f*/) {
     T* results = static_cast<T*>(out);
     std::size_t i = 0;
     for (; i + 4 * width <= n; i += 4 * width) {
-      const Vec<T> four[] = {result(i, width), result(i + width, width), result(i + 2 * width, width),
-                             result(i + 3 * width, width)};
+      const Vec<T> four[] = {result(i, width), result(i + width, width),
+                             result(i + 2 * width, width), result(i + 3 * width, width)};
       for (std::size_t j = 0; j < 4; ++j) hn::StoreU(four[j], Tag<T>(), results + i + j * width);
     }
     for (; i < n; i += width) store_lanes(result(i, n - i), Tag<T>(), results + i, n - i);
@@ -145,7 +146,8 @@ HWY_INLINE auto load_floats(const Stored* source, std::size_t count) {
       const auto code = hn::PromoteTo(du, stored);
       const auto magnitude = code & splat(F::magnitude_mask);
       const auto scale = splat(F::subnormal_scale);
-      const auto subnormal = hn::BitCast(du, hn::BitCast(d, scale | magnitude) - hn::BitCast(d, scale));
+      const auto subnormal =
+          hn::BitCast(du, hn::BitCast(d, scale | magnitude) - hn::BitCast(d, scale));
       auto bits = hn::ShiftLeft<F::shift>(magnitude) + splat(F::rebias);
       bits = hn::IfThenElse(magnitude < splat(F::smallest_normal), subnormal, bits);
       const auto is_special = magnitude > splat(F::overflow - (F::format.has_infinity ? 1 : 0));

@@ -42,10 +42,12 @@ struct Exponential {
   /// (exp(r) - 1 - r) / r²: a minimax fit within a quarter ULP for float, and else 1/2!, 1/3!, ...
   static constexpr auto series = [] {
     if constexpr (is_single) {
-      return std::array{4.999999815e-01F, 1.666654349e-01F, 4.166720043e-02F, 8.366538254e-03F, 1.388251822e-03F};
+      return std::array{4.999999815e-01F, 1.666654349e-01F, 4.166720043e-02F, 8.366538254e-03F,
+                        1.388251822e-03F};
     } else {
       std::array<T, 12> terms{0.5};
-      for (std::size_t i = 1; i < terms.size(); ++i) terms[i] = terms[i - 1] / static_cast<T>(i + 2);
+      for (std::size_t i = 1; i < terms.size(); ++i)
+        terms[i] = terms[i - 1] / static_cast<T>(i + 2);
       return terms;
     }
   }();
@@ -54,8 +56,9 @@ struct Exponential {
   HWY_INLINE explicit Exponential(Vec<T> x, bool exact_reduction = true)
       : shifted(hn::MulAdd(x, splat(std::numbers::log2e_v<T>), splat(rounder))),
         k(shifted - splat(rounder)) {
-    const Vec<T> r = exact_reduction ? hn::NegMulAdd(k, splat(ln2_low), hn::NegMulAdd(k, splat(ln2_high), x))
-                                     : hn::NegMulAdd(k, splat(std::numbers::ln2_v<T>), x);
+    const Vec<T> r = exact_reduction
+                         ? hn::NegMulAdd(k, splat(ln2_low), hn::NegMulAdd(k, splat(ln2_high), x))
+                         : hn::NegMulAdd(k, splat(std::numbers::ln2_v<T>), x);
     p = hn::MulAdd(polynomial(r, series), r * r, r);
   }
 
@@ -119,8 +122,8 @@ HWY_INLINE Vec<float> erf(Vec<float> x) {
   return hn::IfThenElse(hn::Abs(x) >= one, far, hn::MulAdd(x, polynomial(x * x, inner), x));
 }
 
-/// Replaces the lanes of `result` whose x is outside [low, high] with the C library's value. Highway's
-/// functions are wrong there, without warning.
+/// Replaces the lanes of `result` whose x is outside [low, high] with the C library's value.
+/// Highway's functions are wrong there, without warning.
 template <class V, class T = hn::TFromV<V>>
 HWY_INLINE V guarded(V x, V result, double low, double high, T (*exact)(T)) {
   const Tag<T> d;
@@ -132,10 +135,10 @@ HWY_INLINE V guarded(V x, V result, double low, double high, T (*exact)(T)) {
   return hn::IfThenElse(inside, result, hn::Load(d, values));
 }
 
-#define PLAIT_GUARDED(name, fast, low, high)                                    \
-  case Op::name:                                                                        \
-    return vectorized<T>([](Vec<T> x) PLAIT_LANES {                                     \
-      return guarded(x, fast, low, high, +[](T y) { return std::name(y); });    \
+#define PLAIT_GUARDED(name, fast, low, high)                                 \
+  case Op::name:                                                             \
+    return vectorized<T>([](Vec<T> x) PLAIT_LANES {                          \
+      return guarded(x, fast, low, high, +[](T y) { return std::name(y); }); \
     })
 
 // clang-format off

@@ -103,7 +103,8 @@ void pack(Typed<S> source, int64_t rows, int64_t columns, T* packed, int64_t ste
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; j += width) {
         S gathered[width];
-        for (int64_t v = 0; v < width; ++v) gathered[v] = *source.at(i, std::min(j + v, columns - 1));
+        for (int64_t v = 0; v < width; ++v)
+          gathered[v] = *source.at(i, std::min(j + v, columns - 1));
         hn::Store(load_floats(gathered, width), d, packed + i * step + j);
       }
     }
@@ -172,7 +173,8 @@ HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
   }
 }
 
-/// A block of b is packed into L2. Each strip of a then stays in L1 while it meets all of the block.
+/// A block of b is packed into L2. Each strip of a then stays in L1 while it meets all of the
+/// block.
 template <class S, class T = Compute<S>>
 void multiply_block(Matrix a_matrix, Matrix b_matrix, Matrix c_matrix, int64_t m, int64_t n,
                     int64_t k, void* scratch) {
@@ -200,7 +202,8 @@ void multiply_block(Matrix a_matrix, Matrix b_matrix, Matrix c_matrix, int64_t m
       } else {
         const int64_t in_strip = i % Block::strip_rows;
         if (in_strip == 0) {
-          pack(a.from(i, p), std::min(Block::strip_rows, m - i), depth, packed_a, Block::strip_step);
+          pack(a.from(i, p), std::min(Block::strip_rows, m - i), depth, packed_a,
+               Block::strip_step);
         }
         panel.a = packed_a + in_strip * Block::strip_step;
         panel.a_step = Block::strip_step;
@@ -238,18 +241,20 @@ void multiply_by_columns(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t 
       for (int64_t start = 0; start < k; start += slice) {
         Vec<T> sums[streams];
         for (Vec<T>& sum : sums) sum = hn::Zero(d);
-        for_each_vector<T>(std::min(slice, k - start), [&](std::size_t p, std::size_t count) PLAIT_LANES {
-          const Vec<T> x = load_floats(a.at(i, 0) + start + p, count);
-          HWY_UNROLL(8)
-          for (int64_t s = 0; s < streams; ++s) {
-            hwy::Prefetch(columns[s] + start + p + prefetch_bytes / sizeof(S));
-            sums[s] = hn::MulAdd(x, load_floats(columns[s] + start + p, count), sums[s]);
-          }
-        });
+        for_each_vector<T>(
+            std::min(slice, k - start), [&](std::size_t p, std::size_t count) PLAIT_LANES {
+              const Vec<T> x = load_floats(a.at(i, 0) + start + p, count);
+              HWY_UNROLL(8)
+              for (int64_t s = 0; s < streams; ++s) {
+                hwy::Prefetch(columns[s] + start + p + prefetch_bytes / sizeof(S));
+                sums[s] = hn::MulAdd(x, load_floats(columns[s] + start + p, count), sums[s]);
+              }
+            });
         HWY_UNROLL(8)
         for (int64_t s = 0; s < streams; ++s) totals[s] += hn::ReduceSum(d, sums[s]);
       }
-      for (int64_t s = 0; s < streams && j + s * range < n; ++s) *c.at(i, j + s * range) = static_cast<T>(totals[s]);
+      for (int64_t s = 0; s < streams && j + s * range < n; ++s)
+        *c.at(i, j + s * range) = static_cast<T>(totals[s]);
     }
   }
 }
@@ -309,7 +314,9 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(find_products);
 
-ProductKernels product_kernels(DType storage) { return HWY_DYNAMIC_DISPATCH(find_products)(storage); }
+ProductKernels product_kernels(DType storage) {
+  return HWY_DYNAMIC_DISPATCH(find_products)(storage);
+}
 
 }  // namespace plait::detail::cpu
 #endif

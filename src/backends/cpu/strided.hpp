@@ -32,7 +32,8 @@ inline void copy_strided(std::byte* to, std::int64_t to_step, const std::byte* f
   }
   visit_size(size, [=]<class T>(std::type_identity<T>) {
 #pragma GCC unroll 4
-    for (std::int64_t i = 0; i < n; ++i) std::memcpy(to + i * to_step, from + i * from_step, sizeof(T));
+    for (std::int64_t i = 0; i < n; ++i)
+      std::memcpy(to + i * to_step, from + i * from_step, sizeof(T));
   });
 }
 

@@ -35,8 +35,8 @@ std::atomic<int>& wanted_threads() {
   return count;
 }
 
-/// Waits until `value` is not `old`. It spins first, since kernels come in quick succession and waking
-/// a thread takes longer than many of them.
+/// Waits until `value` is not `old`. It spins first, since kernels come in quick succession and
+/// waking a thread takes longer than many of them.
 template <class T>
 void wait_for_change(const std::atomic<T>& value, T old) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
@@ -85,7 +85,8 @@ class Pool {
     job.work();
     // A worker that has not woken by now is not waited for.
     job_ = nullptr;
-    for (int helpers = helpers_; helpers > 0; helpers = helpers_) wait_for_change(helpers_, helpers);
+    for (int helpers = helpers_; helpers > 0; helpers = helpers_)
+      wait_for_change(helpers_, helpers);
     in_use_ = false;
   }
 

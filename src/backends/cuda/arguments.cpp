@@ -11,7 +11,8 @@ void Arguments::add_loop(const Loop& loop) {
     // Granlund and Montgomery's division by a constant, used only below 2^31.
     const std::uint64_t size = std::min<std::int64_t>(loop.sizes()[axis], std::int64_t{1} << 31);
     const std::uint64_t shift = std::bit_width(size - 1);
-    const std::uint64_t magic = axis == 0 ? 0 : (((std::uint64_t{1} << shift) - size) << 32) / size + 1;
+    const std::uint64_t magic =
+        axis == 0 ? 0 : (((std::uint64_t{1} << shift) - size) << 32) / size + 1;
     add(loop.sizes()[axis]);
     add(static_cast<std::int64_t>(shift << 32 | magic));
     for (const std::int64_t stride : loop.strides(axis)) add(stride);
@@ -21,7 +22,8 @@ void Arguments::add_loop(const Loop& loop) {
 Bases::Bases(Arrays inputs, Arrays outputs, bool with_index) {
   for (const Arrays arrays : {inputs, outputs}) {
     for (const Array* array : arrays) {
-      operands_.push_back({reinterpret_cast<std::intptr_t>(array->data()), array->dtype.itemsize()});
+      operands_.push_back(
+          {reinterpret_cast<std::intptr_t>(array->data()), array->dtype.itemsize()});
     }
   }
   if (with_index) operands_.push_back({0, 1});

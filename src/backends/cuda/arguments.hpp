@@ -28,7 +28,8 @@ class Bases {
   Bases moved(const Loop& loop, int axis, std::int64_t steps) const;
 
   /// How an operand's lanes lie in `loop`'s innermost axis, when it also moves through `outer`.
-  Access access(std::size_t operand, int lanes, const Loop& loop, const Loop* outer = nullptr) const;
+  Access access(std::size_t operand, int lanes, const Loop& loop,
+                const Loop* outer = nullptr) const;
   /// The most lanes that keep the widest operand that moves along the innermost axis to 16 bytes.
   int widest_lanes(const Loop& loop, std::size_t operands) const;
 

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <limits>
-#include "backends/cuda/tune.hpp"
 
 #include "backends/cuda/compiler.hpp"
 #include "primitives/indexing.hpp"
@@ -126,12 +125,14 @@ std::shared_ptr<void> CudaBackend::create_event() {
 
 void CudaBackend::record_event(void* event, void* stream) {
   const Scope scope(*this);
-  check(driver().cuEventRecord(static_cast<CUevent>(event), static_cast<CUstream>(stream)), "Event");
+  check(driver().cuEventRecord(static_cast<CUevent>(event), static_cast<CUstream>(stream)),
+        "Event");
 }
 
 void CudaBackend::queue_wait_for_event(void* event, void* stream) {
   const Scope scope(*this);
-  check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream), static_cast<CUevent>(event), 0), "Event");
+  check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream), static_cast<CUevent>(event), 0),
+        "Event");
 }
 
 void CudaBackend::wait_for_event(void* event) {
@@ -146,7 +147,8 @@ void CudaBackend::add_fault_arguments(Arguments& arguments, const char* function
     void* record = nullptr;
     check(driver().cuMemAlloc(&fault_claim_, sizeof(std::uint32_t)), function);
     check(driver().cuMemsetD32(fault_claim_, 0, 1), function);
-    check(driver().cuMemHostAlloc(&record, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP), function);
+    check(driver().cuMemHostAlloc(&record, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP),
+          function);
     wait_for_stream(nullptr);
     fault_ = new (record) IndexFault{};
   }
@@ -195,17 +197,17 @@ void CudaBackend::launch_kernel(CUfunction kernel, LaunchShape shape, Arguments&
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;
-  static const int pdl = tune("PDL", 1);
-  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks_x),
-                              .gridDimY = static_cast<unsigned>(shape.blocks_y),
-                              .gridDimZ = 1,
-                              .blockDimX = static_cast<unsigned>(shape.threads_x),
-                              .blockDimY = static_cast<unsigned>(threads_in_block / shape.threads_x),
-                              .blockDimZ = 1,
-                              .sharedMemBytes = 0,
-                              .hStream = stream(),
-                              .attrs = &overlap,
-                              .numAttrs = capability_ >= 90 && pdl ? 1U : 0U};
+  const CUlaunchConfig config{
+      .gridDimX = static_cast<unsigned>(shape.blocks_x),
+      .gridDimY = static_cast<unsigned>(shape.blocks_y),
+      .gridDimZ = 1,
+      .blockDimX = static_cast<unsigned>(shape.threads_x),
+      .blockDimY = static_cast<unsigned>(threads_in_block / shape.threads_x),
+      .blockDimZ = 1,
+      .sharedMemBytes = 0,
+      .hStream = stream(),
+      .attrs = &overlap,
+      .numAttrs = capability_ >= 90 ? 1U : 0U};
   void* parameter = arguments.data();
   check(driver().cuLaunchKernelEx(&config, kernel, &parameter, nullptr), function);
 }

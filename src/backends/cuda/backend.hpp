@@ -72,7 +72,8 @@ class CudaBackend final : public Backend {
 
   /// Queues the variant's kernel, which is compiled if this is its first use.
   template <class Variant>
-  void launch(const Variant& variant, LaunchShape shape, Arguments& arguments, const char* function) {
+  void launch(const Variant& variant, LaunchShape shape, Arguments& arguments,
+              const char* function) {
     const Scope scope(*this);
     const KernelKey key = variant.key();
     CUfunction kernel = find_kernel(key);
@@ -97,7 +98,8 @@ class CudaBackend final : public Backend {
   CUcontext context();
   CUfunction find_kernel(const KernelKey& key);
   CUfunction load_kernel(const KernelKey& key, const std::string& source);
-  void launch_kernel(CUfunction kernel, LaunchShape shape, Arguments& arguments, const char* function) const;
+  void launch_kernel(CUfunction kernel, LaunchShape shape, Arguments& arguments,
+                     const char* function) const;
 
   CUdevice handle_;
   int capability_;

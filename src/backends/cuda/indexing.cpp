@@ -23,21 +23,25 @@ int elements_in_unit(const Loop& loop, const Selection::IndexedAxes& axes, const
   return lanes;
 }
 
-void select(CudaBackend& backend, const Selection& selection, const Array& tensor, const Array& dense,
-            Arrays indices, SelectVariant variant, const char* function) {
+void select(CudaBackend& backend, const Selection& selection, const Array& tensor,
+            const Array& dense, Arrays indices, SelectVariant variant, const char* function) {
   const Selection::IndexedAxes axes = selection.indexed_axes(tensor);
   Loop loop = selection.loop(tensor, dense, indices);
   const auto [first, last] = tensor.extent();
   variant.walk.is_wide = is_wide({&loop}, last - first);
 
-  const int unit = variant.combine ? 1 : elements_in_unit(loop, axes, Bases(std::array{&tensor, &dense}, {}, false));
+  const int unit =
+      variant.combine ? 1
+                      : elements_in_unit(loop, axes, Bases(std::array{&tensor, &dense}, {}, false));
   loop = in_vectors(loop, unit);
   for (int axis = 0; axis < loop.rank(); ++axis) {
     loop.stride(axis, Selection::picked) /= unit;
     loop.stride(axis, Selection::dense) /= unit;
   }
   const int bytes = unit * tensor.dtype.itemsize();
-  variant.element = variant.combine ? tensor.dtype : bytes == 16 ? complex128 : unsigned_type(bytes);
+  variant.element = variant.combine ? tensor.dtype
+                    : bytes == 16   ? complex128
+                                    : unsigned_type(bytes);
   variant.indices = static_cast<int>(indices.size());
   variant.walk.rank = loop.rank();
   variant.walk.unroll = loop.count() < least_unrolled ? 1 : 4;
@@ -47,11 +51,13 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
   arguments.add_pointer(dense.data());
   for (std::size_t k = 0; k < indices.size(); ++k) {
     arguments.add_pointer(indices[k]->data());
-    for (const std::int64_t word : {axes[k].size, axes[k].stride / unit, axes[k].wrap}) arguments.add(word);
+    for (const std::int64_t word : {axes[k].size, axes[k].stride / unit, axes[k].wrap})
+      arguments.add(word);
   }
   arguments.add_loop(loop);
   backend.add_fault_arguments(arguments, function);
-  const std::int64_t blocks = ceil_div(loop.count(), std::int64_t{variant.walk.unroll} * threads_in_block);
+  const std::int64_t blocks =
+      ceil_div(loop.count(), std::int64_t{variant.walk.unroll} * threads_in_block);
   backend.launch(variant, {blocks}, arguments, function);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// NVIDIA's libraries, opened on first use so that one binary also starts where they are missing. Each
-// accessor throws `ValueError`, saying what is missing, if its library cannot be opened.
+// NVIDIA's libraries, opened on first use so that one binary also starts where they are missing.
+// Each accessor throws `ValueError`, saying what is missing, if its library cannot be opened.
 
 #include <cuda.h>
 #include <nvrtc.h>
@@ -60,7 +60,6 @@ struct Driver : SharedLibrary {
   PLAIT_IMPORT(cuEventSynchronize);
   PLAIT_IMPORT(cuModuleLoadData);
   PLAIT_IMPORT(cuModuleGetFunction);
-  PLAIT_IMPORT(cuLaunchKernel);
   PLAIT_IMPORT(cuLaunchKernelEx);
 };
 

@@ -36,11 +36,13 @@ class MapLaunch {
  private:
   void launch(const Loop& loop, const Bases& bases, int lanes, int unroll) const {
     MapVariant variant{map_.program, {loop.rank(), lanes, unroll, is_wide({&loop})}, {}};
-    for (std::size_t i = 0; i < arrays_; ++i) variant.accesses.push_back(bases.access(i, lanes, loop));
+    for (std::size_t i = 0; i < arrays_; ++i)
+      variant.accesses.push_back(bases.access(i, lanes, loop));
     Arguments arguments;
     bases.add_to(arguments, loop, map_.scalars);
     arguments.add_loop(lanes == 1 ? loop : in_vectors(loop, lanes));
-    const std::int64_t blocks = ceil_div(loop.count(), std::int64_t{lanes} * unroll * threads_in_block);
+    const std::int64_t blocks =
+        ceil_div(loop.count(), std::int64_t{lanes} * unroll * threads_in_block);
     backend_.launch(variant, {blocks}, arguments, map_.function());
   }
 
@@ -56,7 +58,8 @@ void CudaBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
   const bool with_index = map.program->uses(Op::index);
   Loop loop = map.loop(inputs, outputs, with_index);
   loop.simplify(inputs.size());
-  MapLaunch(*this, map, inputs.size(), outputs.size()).run(loop, Bases(inputs, outputs, with_index));
+  MapLaunch(*this, map, inputs.size(), outputs.size())
+      .run(loop, Bases(inputs, outputs, with_index));
 }
 
 }  // namespace plait::detail::cuda

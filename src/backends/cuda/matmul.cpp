@@ -16,7 +16,8 @@ constexpr std::uint64_t largest_workspace = 32 << 20;
 constexpr std::size_t most_plans = 1024;
 
 struct CublasLt : SharedLibrary {
-  CublasLt() : SharedLibrary(toolkit_file("libcublasLt"), "matmul: cuBLASLt, of the CUDA toolkit,") {}
+  CublasLt()
+      : SharedLibrary(toolkit_file("libcublasLt"), "matmul: cuBLASLt, of the CUDA toolkit,") {}
 
   PLAIT_IMPORT(cublasLtCreate);
   PLAIT_IMPORT(cublasLtGetStatusString);
@@ -33,8 +34,10 @@ struct CublasLt : SharedLibrary {
 const CublasLt& lt() { return library<CublasLt>(); }
 
 void check_blas(cublasStatus_t status) {
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) fail<MemoryError>("matmul", "cuBLASLt is out of memory");
-  if (status != CUBLAS_STATUS_SUCCESS) fail<Error>("matmul", "cuBLASLt: ", lt().cublasLtGetStatusString(status));
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    fail<MemoryError>("matmul", "cuBLASLt is out of memory");
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail<Error>("matmul", "cuBLASLt: ", lt().cublasLtGetStatusString(status));
 }
 
 cudaDataType_t data_type(DType dtype) {
@@ -63,7 +66,8 @@ struct Stack {
   }
 
   void align_to(const void* address) {
-    const std::uint64_t bits = reinterpret_cast<std::uintptr_t>(address) | batch_step * dtype.itemsize();
+    const std::uint64_t bits =
+        reinterpret_cast<std::uintptr_t>(address) | batch_step * dtype.itemsize();
     alignment = std::uint32_t{1} << std::countr_zero(bits | 256);
   }
 
@@ -86,7 +90,8 @@ struct Problem {
     KernelKey words{batch, allows_tf32 ? 1 : 0};
     for (const Stack& s : stacks) {
       const std::int64_t kind = static_cast<int>(s.dtype.id()) * 2 + (s.is_column_major ? 1 : 0);
-      for (const std::int64_t word : {kind, s.line_length, s.line_count, s.line_step, s.batch_step, std::int64_t{s.alignment}}) {
+      for (const std::int64_t word : {kind, s.line_length, s.line_count, s.line_step, s.batch_step,
+                                      std::int64_t{s.alignment}}) {
         words.push_back(word);
       }
     }
@@ -105,7 +110,8 @@ struct Plan {
     const auto set = [](auto setter, auto* descriptor, auto attribute, auto value) {
       check_blas(setter(descriptor, attribute, &value, sizeof value));
     };
-    for (const auto& [attribute, stack] : {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, a), {CUBLASLT_MATMUL_DESC_TRANSB, b}}) {
+    for (const auto& [attribute, stack] :
+         {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, a), {CUBLASLT_MATMUL_DESC_TRANSB, b}}) {
       set(lt().cublasLtMatmulDescSetAttribute, &operation, attribute,
           stack.is_column_major ? CUBLAS_OP_T : CUBLAS_OP_N);
     }
@@ -117,7 +123,8 @@ struct Plan {
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, largest_workspace);
     // Parts of a split sum must meet in float32, not in the output's dtype.
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, d.alignment);
@@ -125,15 +132,17 @@ struct Plan {
 
     for (std::size_t i = 0; i < layouts.size(); ++i) {
       const Stack& s = problem.stacks[i];
-      check_blas(lt().cublasLtMatrixLayoutInit_internal(&layouts[i], sizeof layouts[i], data_type(s.dtype),
-                                                        s.line_length, s.line_count, s.line_step));
+      check_blas(lt().cublasLtMatrixLayoutInit_internal(&layouts[i], sizeof layouts[i],
+                                                        data_type(s.dtype), s.line_length,
+                                                        s.line_count, s.line_step));
       const auto setter = lt().cublasLtMatrixLayoutSetAttribute;
       set(setter, &layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, problem.batch);
       set(setter, &layouts[i], CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, s.batch_step);
     }
     int found = 0;
-    check_blas(lt().cublasLtMatmulAlgoGetHeuristic(handle, &operation, &layouts[0], &layouts[1], &layouts[2],
-                                                   &layouts[2], &preference, 1, &choice, &found));
+    check_blas(lt().cublasLtMatmulAlgoGetHeuristic(handle, &operation, &layouts[0], &layouts[1],
+                                                   &layouts[2], &layouts[2], &preference, 1,
+                                                   &choice, &found));
     if (found == 0) check_blas(CUBLAS_STATUS_NOT_SUPPORTED);
   }
 
@@ -147,20 +156,25 @@ struct Plan {
 /// cuBLASLt on one GPU.
 class Blas {
  public:
-  explicit Blas(CudaBackend& backend) : backend_(backend) { check_blas(lt().cublasLtCreate(&handle_)); }
+  explicit Blas(CudaBackend& backend) : backend_(backend) {
+    check_blas(lt().cublasLtCreate(&handle_));
+  }
 
-  void multiply(const Problem& problem, const void* a, const void* b, void* d, const char* function) {
+  void multiply(const Problem& problem, const void* a, const void* b, void* d,
+                const char* function) {
     const std::shared_ptr<Plan> plan = plan_for(problem);
     const Storage workspace(backend_, plan->choice.workspaceSize, function);
     static constexpr std::array single{1.0F, 0.0F};
     static constexpr std::array twofold{1.0, 0.0};
     const auto factor = [&](int i) {
-      return problem.stacks[0].dtype == float64 ? static_cast<const void*>(&twofold[i]) : &single[i];
+      return problem.stacks[0].dtype == float64 ? static_cast<const void*>(&twofold[i])
+                                                : &single[i];
     };
     auto& [a_layout, b_layout, d_layout] = plan->layouts;
     check_blas(lt().cublasLtMatmul(handle_, &plan->operation, factor(0), a, &a_layout, b, &b_layout,
                                    factor(1), d, &d_layout, d, &d_layout, &plan->choice.algo,
-                                   workspace.memory(), plan->choice.workspaceSize, backend_.stream()));
+                                   workspace.memory(), plan->choice.workspaceSize,
+                                   backend_.stream()));
   }
 
  private:
@@ -178,12 +192,16 @@ class Blas {
   std::unordered_map<KernelKey, std::shared_ptr<Plan>, KeyHash> plans_;
 };
 
-void CudaBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) {
+void CudaBackend::matmul(const Matmul& matmul, const Array& a, const Array& b,
+                         const Array& output) {
   const MatmulShape shape(a, b, output);
   const Loop& batch = shape.batch;
-  const auto left = Stack::describe(a.dtype, shape.m, shape.k, shape.a_steps, batch.inner_stride(MatmulShape::left));
-  const auto right = Stack::describe(b.dtype, shape.k, shape.n, shape.b_steps, batch.inner_stride(MatmulShape::right));
-  const auto result = Stack::describe(output.dtype, shape.m, shape.n, {shape.n, 1}, batch.inner_stride(MatmulShape::result));
+  const auto left = Stack::describe(a.dtype, shape.m, shape.k, shape.a_steps,
+                                    batch.inner_stride(MatmulShape::left));
+  const auto right = Stack::describe(b.dtype, shape.k, shape.n, shape.b_steps,
+                                     batch.inner_stride(MatmulShape::right));
+  const auto result = Stack::describe(output.dtype, shape.m, shape.n, {shape.n, 1},
+                                      batch.inner_stride(MatmulShape::result));
   const std::int64_t longest = std::max({shape.m, shape.n, shape.k, batch.inner_size()});
   if (longest > std::numeric_limits<std::int32_t>::max() - 8 || !result) {
     fail<ValueError>(matmul.function(), "cuBLASLt cannot multiply ", a.shape, " by ", b.shape,
@@ -204,14 +222,17 @@ void CudaBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, c
 
   const Scope scope(*this);
   std::call_once(blas_opened_, [&] { blas_ = new Blas(*this); });
-  batch.for_each_run(0, batch.count(), Loop::Offsets(3, 0), [&](const Loop::Offsets& offsets, std::int64_t count) {
-    Problem problem{{*right, *left, *result}, static_cast<std::int32_t>(count), matmul.allows_tf32};
-    const std::array addresses{b.data() + offsets[MatmulShape::right] * b.dtype.itemsize(),
-                               a.data() + offsets[MatmulShape::left] * a.dtype.itemsize(),
-                               output.data() + offsets[MatmulShape::result] * output.dtype.itemsize()};
-    for (std::size_t i = 0; i < addresses.size(); ++i) problem.stacks[i].align_to(addresses[i]);
-    blas_->multiply(problem, addresses[0], addresses[1], addresses[2], matmul.function());
-  });
+  batch.for_each_run(
+      0, batch.count(), Loop::Offsets(3, 0), [&](const Loop::Offsets& offsets, std::int64_t count) {
+        Problem problem{
+            {*right, *left, *result}, static_cast<std::int32_t>(count), matmul.allows_tf32};
+        const std::array addresses{
+            b.data() + offsets[MatmulShape::right] * b.dtype.itemsize(),
+            a.data() + offsets[MatmulShape::left] * a.dtype.itemsize(),
+            output.data() + offsets[MatmulShape::result] * output.dtype.itemsize()};
+        for (std::size_t i = 0; i < addresses.size(); ++i) problem.stacks[i].align_to(addresses[i]);
+        blas_->multiply(problem, addresses[0], addresses[1], addresses[2], matmul.function());
+      });
 }
 
 }  // namespace plait::detail::cuda

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "backends/cuda/backend.hpp"
-#include "backends/cuda/tune.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -30,14 +29,13 @@ struct Division {
 /// `results` and `steps` count vectors.
 Division divide(std::int64_t results, std::int64_t steps, bool along, bool is_rounded,
                 int multiprocessors) {
-  const std::int64_t wanted_blocks = std::int64_t{multiprocessors} * tune("RB", 8);
+  const std::int64_t wanted_blocks = std::int64_t{multiprocessors} * 4;
   int team = threads_for(ceil_div(steps, 4), threads_in_block);
   if (!along) {
     // Keep a warp's loads side by side, unless there are too few results for that.
-    const int side_by_side = threads_for(results, results >= wanted_blocks * threads_in_block ? threads_in_block : tune("RX", 32));
+    const int side_by_side =
+        threads_for(results, results >= wanted_blocks * threads_in_block ? threads_in_block : 32);
     team = std::min(threads_for(steps, threads_in_block), threads_in_block / side_by_side);
-  } else if (results >= 4 * wanted_blocks) {
-    team = std::min(team, std::max(32, threads_for(ceil_div(steps, 32), threads_in_block)));
   }
   const std::int64_t blocks = ceil_div(results, threads_in_block / team);
   const std::int64_t steps_in_thread = ceil_div(steps, team);
@@ -74,26 +72,32 @@ void CudaBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& outpu
   const Loop steps = along ? in_vectors(reduced, lanes) : reduced;
 
   const bool is_rounded = output.dtype.is_floating() && reduce.combine == Combine::add;
-  const Division division = divide(results.count(), steps.count(), along, is_rounded, multiprocessors_);
+  const Division division =
+      divide(results.count(), steps.count(), along, is_rounded, multiprocessors_);
   const std::int64_t part_length = round_up(ceil_div(steps.count(), division.parts), division.team);
   const std::int64_t parts = ceil_div(steps.count(), part_length);
   const Array target = parts == 1 ? output
                                   : Array::allocate(*this, {parts, output.count()},
                                                     compute_type(output.dtype), reduce.function());
 
-  const int unroll = program->instructions.size() > 24 ? 2 : tune("RU", 4);
+  const int unroll = program->instructions.size() > 24 ? 2 : 4;
   ReduceVariant variant{{program, {steps.rank(), lanes, unroll, is_wide({&kept, &reduced})}, {}},
-                        results.rank(), along, reduce.combine, target.dtype};
+                        results.rank(),
+                        along,
+                        reduce.combine,
+                        target.dtype};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     variant.terms.accesses.push_back(bases.access(i, lanes, lane_loop, &other_loop));
   }
   Arguments arguments;
-  Bases(inputs, std::array{&target}, with_index).add_to(arguments, lane_loop, reduce.prologue.scalars);
+  Bases(inputs, std::array{&target}, with_index)
+      .add_to(arguments, lane_loop, reduce.prologue.scalars);
   arguments.add_loop(results);
   arguments.add_loop(steps);
   arguments.add(part_length);
   arguments.add(output.count());
-  launch(variant, {division.blocks, parts, along ? division.team : threads_in_block / division.team},
+  launch(variant,
+         {division.blocks, parts, along ? division.team : threads_in_block / division.team},
          arguments, reduce.function());
   if (parts > 1) reduce.combine_partials(*this, target, output);
 }

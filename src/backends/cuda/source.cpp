@@ -1,7 +1,6 @@
 #include "backends/cuda/source.hpp"
 
 #include <limits>
-#include "backends/cuda/tune.hpp"
 
 #include "plait/scalar.hpp"
 #include "primitives/lower.hpp"
@@ -75,13 +74,14 @@ std::string expression(const Code& code, const Instruction& instruction) {
 }
 
 std::string walk_source(const Walk& walk) {
-  return text("#define EARLY if (", tune("EARLY",1), ")\n#define HINT ", tune("HINT",0), "\n", prelude, "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
+  return text(prelude, "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
               constant("THREADS", threads_in_block), constant("RANK", walk.rank),
               constant("LANES", walk.lanes), constant("UNROLL", walk.unroll));
 }
 
 /// The `load` or `store` of one operand.
-std::string transfer(const char* verb, const std::string& vector, std::size_t operand, Access access) {
+std::string transfer(const char* verb, const std::string& vector, std::size_t operand,
+                     Access access) {
   return text("  ", verb, '<', access_name(access), ">(", vector, ", operands.bases[", operand,
               "], offsets[", operand, "], Index(operands.lane_steps[", operand, "]));\n");
 }
@@ -98,9 +98,10 @@ std::string inputs_source(const Code& code, const MapVariant& variant) {
     fields += "  int64 index;\n";
     loads += "  in.index = int64(operands.bases[OPERANDS - 1]) + offsets[OPERANDS - 1];\n";
   }
-  return text("struct Inputs {\n", fields, "};\n",
-              "inline void load_inputs(Inputs& in, const Operands& operands, const Index* offsets) {\n",
-              loads, "}\n");
+  return text(
+      "struct Inputs {\n", fields, "};\n",
+      "inline void load_inputs(Inputs& in, const Operands& operands, const Index* offsets) {\n",
+      loads, "}\n");
 }
 
 std::string compute_source(const Code& code) {
@@ -132,8 +133,8 @@ std::string program_source(const Code& code, const MapVariant& variant) {
   return text(walk_source(variant.walk), constant("INPUTS", std::ssize(code.inputs)),
               constant("OPERANDS", static_cast<std::int64_t>(operands)),
               "struct Operands {\n  void* bases[OPERANDS];\n  int64 lane_steps[OPERANDS];\n",
-              code.scalar_count > 0 ? text("  uint64 scalars[", code.scalar_count, "];\n") : "", "};\n",
-              inputs_source(code, variant), compute_source(code));
+              code.scalar_count > 0 ? text("  uint64 scalars[", code.scalar_count, "];\n") : "",
+              "};\n", inputs_source(code, variant), compute_source(code));
 }
 
 std::string combine_source(Combine combine, DType dtype) {
@@ -171,14 +172,16 @@ std::string MapVariant::source() const {
     stores += transfer("store", text("out.y", i), operand, accesses[operand]);
   }
   return text(program_source(code, *this),
-              "inline void store_outputs(const Outputs& out, const Operands& operands, const Index* offsets) {\n",
+              "inline void store_outputs(const Outputs& out, const Operands& operands, const "
+              "Index* offsets) {\n",
               stores, "}\n", map_kernel);
 }
 
 KernelKey ReduceVariant::key() const {
   KernelKey key = terms.key();
   key[0] = reduces;
-  for (const int field : {kept_rank, along ? 1 : 0, static_cast<int>(combine), static_cast<int>(result.id())}) {
+  for (const int field :
+       {kept_rank, along ? 1 : 0, static_cast<int>(combine), static_cast<int>(result.id())}) {
     key.push_back(field);
   }
   return key;
@@ -208,11 +211,14 @@ KernelKey SelectVariant::key() const {
 
 std::string SelectVariant::source() const {
   const int size = element.itemsize();
-  const std::string_view type = combine ? element.name() : size == 16 ? "uint4" : unsigned_type(size).name();
+  const std::string_view type = combine      ? element.name()
+                                : size == 16 ? "uint4"
+                                             : unsigned_type(size).name();
   return text(walk_source(walk), constant("INDICES", indices), constant("GATHERS", gathers ? 1 : 0),
-              constant("COMBINES", combine ? 1 : 0), constant("ADDS", combine == Combine::add ? 1 : 0),
-              "using Element = ", type, ";\n",
-              combine_source(combine.value_or(Combine::add), combine ? element : uint32), select_kernel);
+              constant("COMBINES", combine ? 1 : 0),
+              constant("ADDS", combine == Combine::add ? 1 : 0), "using Element = ", type, ";\n",
+              combine_source(combine.value_or(Combine::add), combine ? element : uint32),
+              select_kernel);
 }
 
 }  // namespace plait::detail::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
-// Generates the source of kernels. A variant holds all that a kernel is specialised on; sizes, strides
-// and scalars are arguments.
+// Generates the source of kernels. A variant holds all that a kernel is specialised on; sizes,
+// strides and scalars are arguments.
 
 #include <optional>
 #include <string>

@@ -32,7 +32,8 @@ class CudaSources : public testing::Test {
   fs::path cache_ = fs::temp_directory_path() / text("plait-kernels-", getpid());
 };
 
-MapVariant variant_of(Builder& builder, const Values& outputs, Walk walk = {}, Access access = Access::packed) {
+MapVariant variant_of(Builder& builder, const Values& outputs, Walk walk = {},
+                      Access access = Access::packed) {
   const Program* program = Program::intern(builder.finish(outputs));
   MapVariant variant{program, walk, {program->inputs.size(), access}};
   variant.accesses.resize(program->inputs.size() + outputs.size(), Access::packed);
@@ -44,11 +45,14 @@ TEST_F(CudaSources, EveryOpcodeInEveryComputeType) {
     Builder builder("test");
     const Values inputs{builder.input(dtype), builder.input(dtype), builder.input(dtype)};
     Values outputs{builder.index(), inputs[0] * builder.scalar_operand(0, int64)};
-    for (auto code = static_cast<int>(Op::stop_gradient); code < static_cast<int>(Op::count); ++code) {
+    for (auto code = static_cast<int>(Op::stop_gradient); code < static_cast<int>(Op::count);
+         ++code) {
       const OpInfo& row = info(static_cast<Op>(code));
       const bool is_defined = (row.types.kinds >> kind_rank(dtype) & 1) != 0;
-      const bool needs_unsigned = row.op == Op::multiply_high && dtype.kind() != Kind::unsigned_integer;
-      if (is_defined && !needs_unsigned) outputs.push_back(compute(row.op, Values(inputs.begin(), inputs.begin() + row.arity)));
+      const bool needs_unsigned =
+          row.op == Op::multiply_high && dtype.kind() != Kind::unsigned_integer;
+      if (is_defined && !needs_unsigned)
+        outputs.push_back(compute(row.op, Values(inputs.begin(), inputs.begin() + row.arity)));
     }
     expect_compiles(variant_of(builder, outputs));
   }

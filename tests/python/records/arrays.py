@@ -26,8 +26,15 @@ def reduction(name, reference=None, dtypes=ALL, *, empty=True, more_cases=(), do
     def x(*shape):
         return T(*shape, **(domain or {}))
 
-    cases = [Case(x(3, 4, 5), axis=1), Case(x(67)), Case(x(3, 4, 5), axis=-1, keepdims=True),
-             Case(x(3, 4), keepdims=True), Case(x()), Case(x(0, 3), axis=1), *more_cases]
+    cases = [
+        Case(x(3, 4, 5), axis=1),
+        Case(x(67)),
+        Case(x(3, 4, 5), axis=-1, keepdims=True),
+        Case(x(3, 4), keepdims=True),
+        Case(x()),
+        Case(x(0, 3), axis=1),
+        *more_cases,
+    ]
     if not name.startswith("arg"):
         cases += [Case(x(3, 4, 5), axis=(0, 2)), Case(x(3, 2), axis=())]
     if empty:
@@ -83,7 +90,16 @@ def updated_in_place(x, y):
 
 
 S = np.s_
-BASIC_KEYS = [S[1], S[-1, ::2], S[..., ::-2], S[None, 1:, None, 0], S[2:1], S[1, 2, 3], S[9:-9:-1], ()]
+BASIC_KEYS = [
+    S[1],
+    S[-1, ::2],
+    S[..., ::-2],
+    S[None, 1:, None, 0],
+    S[2:1],
+    S[1, 2, 3],
+    S[9:-9:-1],
+    (),
+]
 ADVANCED_KEYS = [
     (INDICES,),
     S[:, INDICES],
@@ -101,14 +117,31 @@ CREATION = [
     creates("full", Case((2, 3), 7), Case((), True)),
     creates("arange", Case(7), Case(2, 9, 3), Case(9, 2, -2), Case(3, 3), dtypes=REAL),
     creates("arange fractions", Case(0.5, 3, 0.3), Case(1, 0, 0.5), dtypes=FLOATS, ulps=1),
-    creates("linspace", Case(-1, 2, 7), Case(3, 1, 5, endpoint=False), Case(1, 2, 1), Case(1, 2, 0), dtypes=INEXACT, ulps=1),
+    creates(
+        "linspace",
+        Case(-1, 2, 7),
+        Case(3, 1, 5, endpoint=False),
+        Case(1, 2, 1),
+        Case(1, 2, 0),
+        dtypes=INEXACT,
+        ulps=1,
+    ),
     creates("eye", Case(3), Case(2, 4, k=1), Case(4, 3, k=-2), Case(0)),
-    *(moves(name, Case(CUBE), Case(T()), differentiable=False) for name in ["zeros_like", "ones_like"]),
+    *(
+        moves(name, Case(CUBE), Case(T()), differentiable=False)
+        for name in ["zeros_like", "ones_like"]
+    ),
     moves("full_like", Case(CUBE, 3), dtypes=NUMERIC, differentiable=False),
 ]
 
 MANIPULATION = [
-    moves("reshape", Case(CUBE, (6, -1)), Case(CUBE, (3, 2, 2, 5)), Case(T(), (1, 1)), Case(T(0, 3), (3, 0))),
+    moves(
+        "reshape",
+        Case(CUBE, (6, -1)),
+        Case(CUBE, (3, 2, 2, 5)),
+        Case(T(), (1, 1)),
+        Case(T(0, 3), (3, 0)),
+    ),
     moves("flatten", Case(CUBE), Case(CUBE, 1), Case(CUBE, 0, 1), Case(T()), reference=flatten),
     moves("expand_dims", Case(CUBE, axis=1), Case(T(3), axis=(0, -1)), Case(T(), axis=0)),
     moves("squeeze", Case(T(1, 3, 1), axis=-1), Case(T(1, 3, 1))),
@@ -120,23 +153,63 @@ MANIPULATION = [
     moves("flip", Case(CUBE, axis=(0, 2)), Case(CUBE), Case(T(0, 2))),
     moves("broadcast_to", Case(T(3, 1), (2, 3, 4)), Case(T(), (2,)), Case(T(1), (0,))),
     moves("broadcast_arrays", Case(T(3, 1), T(4), T())),
-    moves("narrow", Case(CUBE, 1, 1, 2), Case(CUBE, -1, -2, 2), Case(CUBE, 0, 3, 0), reference=narrow),
+    moves(
+        "narrow", Case(CUBE, 1, 1, 2), Case(CUBE, -1, -2, 2), Case(CUBE, 0, 3, 0), reference=narrow
+    ),
     moves("split", Case(CUBE, 2, axis=1), Case(CUBE, [1, 3, 9], axis=-1), Case(T(4), [2])),
     moves("chunk", Case(CUBE, 2, axis=2), Case(CUBE, 5), reference=chunk),
     moves("unstack", Case(CUBE, axis=1), Case(T(2))),
-    moves("concat", Case([T(2, 3), T(2, 0), T(2, 1)], axis=1), Case([T(2, 3), T()], axis=None), Case([T(3)])),
+    moves(
+        "concat",
+        Case([T(2, 3), T(2, 0), T(2, 1)], axis=1),
+        Case([T(2, 3), T()], axis=None),
+        Case([T(3)]),
+    ),
     moves("stack", Case([T(2, 3), T(2, 3)], axis=-1), Case([T(), T()])),
     *(moves(name, Case(CUBE), Case(T()), reference=np.copy) for name in ["contiguous", "copy"]),
-    *(moves(name, Case(CUBE), Case(CUBE, k=1), Case(T(4, 2), k=-1), Case(T(0, 2))) for name in ["tril", "triu"]),
+    *(
+        moves(name, Case(CUBE), Case(CUBE, k=1), Case(T(4, 2), k=-1), Case(T(0, 2)))
+        for name in ["tril", "triu"]
+    ),
 ]
 
 INDEXING = [
-    moves("take", Case(CUBE, ALONG, axis=1), Case(T(3), INDICES), Case(CUBE, np.array(1, np.uint64), axis=0), Case(CUBE, INDICES[:0], axis=2)),
-    moves("take_along_axis", Case(T(2, 4), ALONG), Case(T(3, 1), ALONG, axis=0), Case(T(2, 5), ALONG[:1], axis=1)),
-    moves("put_along_axis", Case(T(2, 4), DISTINCT[None], T(2, 2), 1), Case(T(2, 4), ALONG, True, 1), reference=put_along_axis),
-    moves("slice_assign", Case(CUBE, T(3, 2, 5), 1, 1), Case(CUBE, T(1, 4, 2), -1, -2), reference=slice_assign),
-    moves("masked_fill", Case(CUBE, np.arange(5) > 2, T()), Case(T(2), np.array(True), True), reference=lambda x, mask, value: np.where(mask, value, x)),
-    moves("Tensor.__getitem__", *(Case(CUBE, key) for key in BASIC_KEYS + ADVANCED_KEYS), reference=np.ndarray.__getitem__),
+    moves(
+        "take",
+        Case(CUBE, ALONG, axis=1),
+        Case(T(3), INDICES),
+        Case(CUBE, np.array(1, np.uint64), axis=0),
+        Case(CUBE, INDICES[:0], axis=2),
+    ),
+    moves(
+        "take_along_axis",
+        Case(T(2, 4), ALONG),
+        Case(T(3, 1), ALONG, axis=0),
+        Case(T(2, 5), ALONG[:1], axis=1),
+    ),
+    moves(
+        "put_along_axis",
+        Case(T(2, 4), DISTINCT[None], T(2, 2), 1),
+        Case(T(2, 4), ALONG, True, 1),
+        reference=put_along_axis,
+    ),
+    moves(
+        "slice_assign",
+        Case(CUBE, T(3, 2, 5), 1, 1),
+        Case(CUBE, T(1, 4, 2), -1, -2),
+        reference=slice_assign,
+    ),
+    moves(
+        "masked_fill",
+        Case(CUBE, np.arange(5) > 2, T()),
+        Case(T(2), np.array(True), True),
+        reference=lambda x, mask, value: np.where(mask, value, x),
+    ),
+    moves(
+        "Tensor.__getitem__",
+        *(Case(CUBE, key) for key in BASIC_KEYS + ADVANCED_KEYS),
+        reference=np.ndarray.__getitem__,
+    ),
     moves(
         "Tensor.__setitem__",
         Case(CUBE, S[1:, ::-2], T(2, 5)),
@@ -148,7 +221,15 @@ INDEXING = [
         reference=written,
         call=written,
     ),
-    moves("Tensor.__imul__", Case(CUBE, T(5)), reference=updated_in_place, call=updated_in_place, dtypes=[pl.float64, pl.complex128, pl.int8], ulps=2, terms=2),
+    moves(
+        "Tensor.__imul__",
+        Case(CUBE, T(5)),
+        reference=updated_in_place,
+        call=updated_in_place,
+        dtypes=[pl.float64, pl.complex128, pl.int8],
+        ulps=2,
+        terms=2,
+    ),
 ]
 
 REDUCTIONS = [
@@ -156,12 +237,20 @@ REDUCTIONS = [
     reduction("prod", result=accumulated, ulps=34, domain={"low": 0.6, "high": 1.3}),
     reduction("mean", result=inexact, terms=67),
     *(
-        reduction(name, result=lambda dtype: real(inexact(dtype)), terms=67, more_cases=[Case(CUBE, axis=0, correction=1)])
+        reduction(
+            name,
+            result=lambda dtype: real(inexact(dtype)),
+            terms=67,
+            more_cases=[Case(CUBE, axis=0, correction=1)],
+        )
         for name in ["var", "std"]
     ),
     reduction("logsumexp", scipy.special.logsumexp, ORDERED, result=inexact, terms=67),
     *(reduction(name, None, ORDERED, empty=False) for name in ["max", "min"]),
-    *(reduction(name, None, ORDERED, empty=False, result=always(pl.int64)) for name in ["argmax", "argmin"]),
+    *(
+        reduction(name, None, ORDERED, empty=False, result=always(pl.int64))
+        for name in ["argmax", "argmin"]
+    ),
     *(reduction(name, result=always(pl.bool)) for name in ["all", "any"]),
     reduction("count_nonzero", result=always(pl.int64)),
     moves(

@@ -23,7 +23,12 @@ def binary(name, reference=None, dtypes=ALL, result=same, ulps=0, terms=0, x=Non
 
 
 def ternary(name, reference, dtypes=NUMERIC, **more):
-    cases = [Case(T(67), T(67), T(67)), Case(T(3, 1), T(4), T()), Case(T(5), 2, T(5)), Case(T(0), 1, 2)]
+    cases = [
+        Case(T(67), T(67), T(67)),
+        Case(T(3, 1), T(4), T()),
+        Case(T(5), 2, T(5)),
+        Case(T(0), 1, 2),
+    ]
     return Record(name, reference, cases, dtypes, elementwise=True, **more)
 
 
@@ -63,7 +68,10 @@ RECORDS = [
     *(unary(name) for name in ["sinh", "cosh", "tanh", "asinh"]),
     *(unary(name, **INSIDE_ONE) for name in ["tan", "asin", "acos", "atanh"]),
     unary("acosh", low=1.1, high=5),
-    *(unary(name, keeping_integers(getattr(np, name)), ORDERED, same, 0) for name in ["floor", "ceil", "trunc"]),
+    *(
+        unary(name, keeping_integers(getattr(np, name)), ORDERED, same, 0)
+        for name in ["floor", "ceil", "trunc"]
+    ),
     unary("round", keeping_integers(np.round), result=same, ulps=0),
     unary("real", result=real, ulps=0),
     unary("imag", result=real, ulps=0),
@@ -91,22 +99,40 @@ RECORDS = [
     binary("copysign", None, ORDERED, inexact),
     binary("nextafter", dtypes=[pl.float64]),
     *(binary(name, result=boolean) for name in ["equal", "not_equal"]),
-    *(binary(name, None, ORDERED, boolean) for name in ["less", "less_equal", "greater", "greater_equal"]),
+    *(
+        binary(name, None, ORDERED, boolean)
+        for name in ["less", "less_equal", "greater", "greater_equal"]
+    ),
     *(binary(name, result=boolean) for name in ["logical_and", "logical_or", "logical_xor"]),
-    *(binary(name, None, BITS, x=WIDE, y=WIDE) for name in ["bitwise_and", "bitwise_or", "bitwise_xor"]),
-    *(binary(name, None, INTEGERS, x=WIDE, y=COUNTS) for name in ["bitwise_left_shift", "bitwise_right_shift"]),
+    *(
+        binary(name, None, BITS, x=WIDE, y=WIDE)
+        for name in ["bitwise_and", "bitwise_or", "bitwise_xor"]
+    ),
+    *(
+        binary(name, None, INTEGERS, x=WIDE, y=COUNTS)
+        for name in ["bitwise_left_shift", "bitwise_right_shift"]
+    ),
     ternary("mul_add", lambda a, b, c: a * b + c, ulps=1, terms=2),
     ternary("add_mul", lambda a, b, c: (a + b) * c, ulps=2),
     Record(
         "clip",
         np.clip,
-        [Case(T(67), T(67, high=0), T(67, low=0)), Case(T(3, 4), 1, 2), Case(T(9), min=1), Case(T(9), max=T())],
+        [
+            Case(T(67), T(67, high=0), T(67, low=0)),
+            Case(T(3, 4), 1, 2),
+            Case(T(9), min=1),
+            Case(T(9), max=T()),
+        ],
         REAL,
     ),
     Record(
         "where",
         np.where,
-        [Case(np.arange(67) % 3 == 0, T(67), T(67)), Case(np.array([[True], [False]]), T(3), T()), Case(np.array(False), True, T(2))],
+        [
+            Case(np.arange(67) % 3 == 0, T(67), T(67)),
+            Case(np.array([[True], [False]]), T(3), T()),
+            Case(np.array(False), True, T(2)),
+        ],
     ),
     unary("nn.relu", lambda x: np.maximum(x, 0), REAL, same, 0),
     unary("nn.sigmoid", scipy.special.expit, ORDERED),

@@ -44,7 +44,9 @@ def linear(x, weight, bias=0, activation=None, residual=0):
     return ACTIVATIONS[activation](x @ weight.T + bias) + residual
 
 
-def attention(q, k, v, *, scale=None, causal=False, window=None, sinks=None, mask=None, kv_lengths=None):
+def attention(
+    q, k, v, *, scale=None, causal=False, window=None, sinks=None, mask=None, kv_lengths=None
+):
     """One query at a time, from the definition."""
     batch, heads, queries, size = q.shape
     out = np.zeros((batch, heads, queries, v.shape[-1]))
@@ -85,8 +87,22 @@ ATTENTION_CASES = [
 ]
 
 RECORDS = [
-    Record("nn.softmax", softmax, [Case(T(3, 67)), Case(T(4, 3), axis=0), Case(T(2, 5), bias=T(5)), Case(T(2, 0)), Case(T(0, 2))], FLOATS, ulps=12),
-    Record("nn.log_softmax", log_softmax, [Case(T(3, 67)), Case(T(4, 3), axis=0)], FLOATS, terms=67),
+    Record(
+        "nn.softmax",
+        softmax,
+        [
+            Case(T(3, 67)),
+            Case(T(4, 3), axis=0),
+            Case(T(2, 5), bias=T(5)),
+            Case(T(2, 0)),
+            Case(T(0, 2)),
+        ],
+        FLOATS,
+        ulps=12,
+    ),
+    Record(
+        "nn.log_softmax", log_softmax, [Case(T(3, 67)), Case(T(4, 3), axis=0)], FLOATS, terms=67
+    ),
     Record(
         "nn.cross_entropy",
         cross_entropy,
@@ -99,9 +115,25 @@ RECORDS = [
         lambda dtype: pl.float32 if dtype in NARROW_FLOATS else dtype,
         terms=30,
     ),
-    Record("nn.embedding", lambda ids, table: table[ids], [Case(np.array([[1, 0, 1], [-1, 2, 1]]), T(4, 8)), Case(np.array(2), T(3, 5))]),
-    Record("nn.rms_norm", rms_norm, [Case(T(2, 3, 67), T(67)), Case(T(5), eps=0.5), Case(T(0, 4), T(4))], FLOATS, ulps=8),
-    Record("nn.layer_norm", layer_norm, [Case(T(2, 3, 67), T(67), T(67)), Case(T(5), eps=0.5), Case(T(2, 5), bias=T(5))], FLOATS, terms=67),
+    Record(
+        "nn.embedding",
+        lambda ids, table: table[ids],
+        [Case(np.array([[1, 0, 1], [-1, 2, 1]]), T(4, 8)), Case(np.array(2), T(3, 5))],
+    ),
+    Record(
+        "nn.rms_norm",
+        rms_norm,
+        [Case(T(2, 3, 67), T(67)), Case(T(5), eps=0.5), Case(T(0, 4), T(4))],
+        FLOATS,
+        ulps=8,
+    ),
+    Record(
+        "nn.layer_norm",
+        layer_norm,
+        [Case(T(2, 3, 67), T(67), T(67)), Case(T(5), eps=0.5), Case(T(2, 5), bias=T(5))],
+        FLOATS,
+        terms=67,
+    ),
     Record(
         "nn.linear",
         linear,
@@ -118,7 +150,14 @@ RECORDS = [
     Record("nn.attention", attention, ATTENTION_CASES, [pl.float32, pl.float64], ulps=4, terms=7),
     # Rounding the probabilities adds half the dtype's epsilon, here in units of float32's.
     *(
-        Record(f"nn.attention {dtype}", attention, ATTENTION_CASES, [dtype], ulps=pl.finfo(dtype).eps * 2**22, terms=7)
+        Record(
+            f"nn.attention {dtype}",
+            attention,
+            ATTENTION_CASES,
+            [dtype],
+            ulps=pl.finfo(dtype).eps * 2**22,
+            terms=7,
+        )
         for dtype in NARROW_FLOATS
     ),
 ]

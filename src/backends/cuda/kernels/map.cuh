@@ -6,7 +6,8 @@ struct Arguments {
   Loop<RANK, OPERANDS> loop;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + threadIdx.x;
   Index offsets[UNROLL][OPERANDS] = {};

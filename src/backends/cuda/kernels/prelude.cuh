@@ -98,7 +98,8 @@ template <int M, bool HasInfinity>
 inline void encode_to(Float8<M, HasInfinity>& out, float x) {
   using F = Float8<M, HasInfinity>;
   const uint32 bits = __float_as_uint(x) & 0x7FFFFFFF;
-  uint32 code = (bits + (bits >> F::shift & 1) + (1U << (F::shift - 1)) - 1 - F::rebias) >> F::shift;
+  uint32 code =
+      (bits + (bits >> F::shift & 1) + (1U << (F::shift - 1)) - 1 - F::rebias) >> F::shift;
   if (bits < F::rebias + (1U << 23)) {
     // Adding the scale makes the hardware round at the last place of the subnormals.
     code = __float_as_uint(fabs(x) + __uint_as_float(F::subnormal_scale)) - F::subnormal_scale;
@@ -141,12 +142,11 @@ inline T power(T base, T exponent) {
   return T(result);
 }
 
-// Every kernel starts with this. On Hopper it is launched while the kernel before it still runs, which
+// Every kernel starts with this. On Hopper it is launched as the kernel before it drains, which
 // hides the gap between them, and here it waits for that one's results.
 inline void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  EARLY asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -163,10 +163,6 @@ template <Access access, class T, int N, class Index>
 inline void load(Vector<T, N>& to, const void* base, Index offset, Index step) {
   const T* first = static_cast<const T*>(base) + offset;
   if (access == packed) {
-    if constexpr (HINT && sizeof(to) == 16) { uint4 v;
-      if (HINT == 1) asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(first));
-      else asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(first));
-      to = bitcast<Vector<T, N>>(v); return; }
     to = *reinterpret_cast<const Vector<T, N>*>(first);
     return;
   }

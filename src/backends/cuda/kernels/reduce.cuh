@@ -1,8 +1,8 @@
 // Combines the generated `compute`'s one output over a loop, for each step of another. Beyond what
 // `map.cuh` needs, the generator defines `Total`, `Result`, `identity` and `combine`.
 //
-// A block's x dimension, and a thread's lanes, run along memory: over the reduced loop if ALONG, and
-// else over the kept one. `blockIdx.y` picks a part of the reduced loop.
+// A block's x dimension, and a thread's lanes, run along memory: over the reduced loop if ALONG,
+// and else over the kept one. `blockIdx.y` picks a part of the reduced loop.
 
 struct Arguments {
   Operands operands;
@@ -14,7 +14,8 @@ struct Arguments {
 
 constexpr int TOTALS = ALONG ? 1 : LANES;
 
-inline void accumulate(Total (&totals)[LANES], const Arguments& args, const Index (&origin)[OPERANDS]) {
+inline void accumulate(Total (&totals)[LANES], const Arguments& args,
+                       const Index (&origin)[OPERANDS]) {
   const Index step = ALONG ? blockDim.x : blockDim.y;
   const int64 begin = blockIdx.y * args.part_length;
   const Index end = min(args.reduced.count, begin + args.part_length);
@@ -38,11 +39,13 @@ inline void accumulate(Total (&totals)[LANES], const Arguments& args, const Inde
       compute(terms, inputs[i], args.operands);
 #pragma unroll
       for (int lane = 0; lane < LANES; ++lane) {
-        if (at + i * step < end) group.y0.lanes[lane] = combine(group.y0.lanes[lane], terms.y0.lanes[lane]);
+        if (at + i * step < end)
+          group.y0.lanes[lane] = combine(group.y0.lanes[lane], terms.y0.lanes[lane]);
       }
     }
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) totals[lane] = combine(totals[lane], group.y0.lanes[lane]);
+    for (int lane = 0; lane < LANES; ++lane)
+      totals[lane] = combine(totals[lane], group.y0.lanes[lane]);
   }
 }
 
@@ -67,12 +70,14 @@ inline void combine_across_block(Total (&totals)[LANES]) {
     __syncthreads();
     if (member < half) {
 #pragma unroll
-      for (int i = 0; i < TOTALS; ++i) totals[i] = combine(totals[i], shared[i][thread + half * spacing]);
+      for (int i = 0; i < TOTALS; ++i)
+        totals[i] = combine(totals[i], shared[i][thread + half * spacing]);
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   const Index position = ALONG ? Index(blockIdx.x) * blockDim.y + threadIdx.y
                                : Index(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -91,5 +96,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
   Result* results = static_cast<Result*>(args.operands.bases[INPUTS]) +
                     blockIdx.y * args.results_in_part + origin[INPUTS];
 #pragma unroll
-  for (int i = 0; i < TOTALS; ++i) results[i * args.operands.lane_steps[INPUTS]] = encode<Result>(totals[i]);
+  for (int i = 0; i < TOTALS; ++i)
+    results[i * args.operands.lane_steps[INPUTS]] = encode<Result>(totals[i]);
 }

@@ -68,7 +68,8 @@ inline void scatter(T* target, const T& value) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + threadIdx.x;
   Index offsets[UNROLL][OPERANDS] = {};
@@ -98,7 +99,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const __grid_consta
 #pragma unroll
     for (int k = 0; k < INDICES; ++k) {
       const int64 given = args.axes[k].indices[offsets[i][2 + k]];
-      if (given < -args.axes[k].wrap || given >= args.axes[k].size) report(args, given, args.axes[k].size);
+      if (given < -args.axes[k].wrap || given >= args.axes[k].size)
+        report(args, given, args.axes[k].size);
     }
   }
 }

@@ -1,0 +1,59 @@
+"""Checks that each part of the tree includes only what docs/architecture.md allows it."""
+
+import graphlib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+# Each may include those before it. Any other folder of src/ is an area, which comes after them all.
+LAYERS = ["core", "primitives", "backends", "dispatch", "ops", "transforms"]
+INCLUDE = re.compile(r'^#include ([<"])(.+)[>"]', re.MULTILINE)
+
+
+def includes(folder: str) -> Iterator[tuple[Path, str, bool]]:
+    """Each file's includes, and whether they are in angle brackets."""
+    for path in sorted((ROOT / folder).rglob("*.[ch]pp")):
+        for bracket, header in INCLUDE.findall(path.read_text(encoding="utf-8")):
+            yield path.relative_to(ROOT), header, bracket == "<"
+
+
+def height(part: str) -> int:
+    return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+
+
+def source_faults() -> Iterator[str]:
+    uses: dict[str, set[str]] = {}
+    for path, header, is_system in includes("src"):
+        own, other = path.parts[1:], Path(header).parts
+        if is_system or other[0] in ("plait", "embedded"):
+            continue
+        if len(other) == 1 or ".." in other:
+            yield f"{path}: {header} must be named from src/"
+        elif height(other[0]) > height(own[0]):
+            yield f"{path}: {own[0]} is below {header}"
+        elif other[0] == "backends" and own[:2] != other[:2]:
+            if own != ("dispatch", "devices.cpp") or other[-1] != "entry.hpp":
+                yield f"{path}: {header} is private to its back end"
+        elif own[0] != other[0]:
+            uses.setdefault(own[0], set()).add(other[0])
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as cycle:
+        yield f"these areas include each other: {' -> '.join(cycle.args[1])}"
+
+
+def public_faults() -> Iterator[str]:
+    for path, header, is_system in includes("include"):
+        is_standard = is_system and "." not in header and "/" not in header
+        if not is_standard and not header.startswith("plait/"):
+            yield f"{path}: a public header cannot include {header}"
+    for folder in ("python", "examples"):
+        for path, header, _ in includes(folder):
+            if (ROOT / "src" / header).exists():
+                yield f"{path}: {header} is not public"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join([*source_faults(), *public_faults()]) or 0)

@@ -1,0 +1,67 @@
+"""Runs clang-tidy on the build's C++ files, skipping those that passed before and have not changed.
+
+A file counts as changed if it, a header that it includes, its flags or the checks have.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build"
+PASSED = BUILD / "clang-tidy-passed"
+FOLDERS = ("src", "python", "tests", "examples")
+# Options of GCC's that Clang does not know.
+GCC_ONLY = ("-fschedule-insns", "-fsched-pressure")
+
+
+@cache
+def digest_of(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def fingerprint(entry: dict[str, str]) -> str:
+    output = os.path.relpath(BUILD / entry["output"], BUILD)
+    listing = subprocess.check_output(["ninja", "-C", BUILD, "-t", "deps", output], text=True)
+    inputs = {BUILD / line.strip() for line in listing.splitlines()[1:] if line.strip()}
+    inputs |= {Path(entry["file"]), ROOT / ".clang-tidy", ROOT / "tools/packages.txt"}
+    digests = b"".join(digest_of(path) for path in sorted(inputs))
+    return hashlib.sha256(entry["command"].encode() + digests).hexdigest()
+
+
+def passes(entry: dict[str, str]) -> bool:
+    mark = PASSED / fingerprint(entry)
+    if mark.exists():
+        return True
+    removed = [f"--removed-arg={option}" for option in GCC_ONLY]
+    # One SIMD target is enough, since they all have the same source.
+    command = ["clang-tidy", "--quiet", "-p", str(BUILD), "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+    result = subprocess.run(
+        [*command, *removed, entry["file"]], capture_output=True, text=True, check=False
+    )
+    if result.returncode == 0:
+        mark.touch()
+    else:
+        print(result.stdout, result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> None:
+    entries = json.loads((BUILD / "compile_commands.json").read_text(encoding="utf-8"))
+    ours = [e for e in entries if any(Path(e["file"]).is_relative_to(ROOT / f) for f in FOLDERS)]
+    if not ours:
+        sys.exit("clang-tidy: the build lists none of this tree's files")
+    PASSED.mkdir(exist_ok=True)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        failures = list(threads.map(passes, ours)).count(False)
+    if failures:
+        sys.exit(f"clang-tidy: {failures} of {len(ours)} files have findings")
+
+
+if __name__ == "__main__":
+    main()
