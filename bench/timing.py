@@ -47,7 +47,7 @@ def copy_rate(device: str) -> float:
     source = torch.rand(2**26 if device == "cpu" else 2**28, device=device)
     target = torch.empty_like(source)
     seconds = time_together({"copy": lambda: target.copy_(source)}, device)["copy"]
-    return 2 * source.nbytes / seconds
+    return 2 * int(source.nbytes) / seconds
 
 
 def matrix_rate(device: str) -> float:

@@ -60,7 +60,6 @@ def compare_cpp(
     return difference <= TOLERANCE and is_same
 
 
-@torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description="Checks the GPT-2 examples against transformers.")
     parser.add_argument(
@@ -69,6 +68,7 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=EXAMPLES.parent / "build/examples/gpt2")
     arguments = parser.parse_args()
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

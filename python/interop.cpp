@@ -172,6 +172,13 @@ void bind_interop(nb::module_& m, TensorClass& tensor) {
                 nb::module_::import_("plait._interop").attr("to_numpy")(x, dtype, copy));
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none());
+  tensor.def(
+      "__array_namespace__",
+      [](const Tensor& /*x*/, const optional<std::string>& api_version) {
+        return nb::borrow<nb::any>(
+            nb::module_::import_("plait._inspection").attr("namespace")(api_version));
+      },
+      nb::kw_only(), "api_version"_a = nb::none());
   // NumPy's operators then defer to ours, which keeps the gradient.
   tensor.attr("__array_priority__") = 1000;
 }

@@ -22,7 +22,9 @@ void bind_shapes(nb::module_& m, TensorClass& tensor) {
         const nb::gil_scoped_release unlocked;
         return reshape(x, shape, {copy});
       },
-      "shape"_a, "copy"_a = nb::none(), docstring(m, "reshape"));
+      "shape"_a, "copy"_a = nb::none(), docstring(m, "reshape"),
+      nb::sig("def reshape(self, *shape: int | collections.abc.Sequence[int], copy: bool | None = "
+              "None) -> Tensor"));
   def_with_method(m, tensor, "flatten", flatten, "start_axis"_a = 0, "end_axis"_a = -1);
   def_with_method(m, tensor, "squeeze", squeeze, "axis"_a = nb::none());
   def(m, "expand_dims", expand_dims, "x"_a, "axis"_a = 0);
@@ -82,6 +84,10 @@ void bind_manipulation(nb::module_& m, TensorClass& tensor) {
   bind_indexing(m, tensor);
   def_with_method(m, tensor, "contiguous", contiguous);
   def_with_method(m, tensor, "copy", copy);
+  def(m, "repeat", spread<1>(repeat), "x"_a, "repeats"_a, "axis"_a = nb::none());
+  def(m, "tile", tile, "x"_a, "repetitions"_a);
+  def(m, "roll", spread<1>(roll), "x"_a, "shift"_a, "axis"_a = nb::none());
+  def(m, "_meshgrid", spread<1>(meshgrid));
   def(m, "bitcast", bitcast, "x"_a, "dtype"_a);
   def(m, "tril", spread<1>(tril), "x"_a, "k"_a = 0);
   def(m, "triu", spread<1>(triu), "x"_a, "k"_a = 0);

@@ -41,7 +41,7 @@ NB_MODULE(_core, m) {
   using namespace plait::python;
   nb::set_leak_warnings(false);  // Tensors in global variables outlive the module, as they may.
   nb::register_exception_translator(translate_error);
-  m.attr("__version__") = PLAIT_VERSION;
+  m.attr("_version") = PLAIT_VERSION;
 
   bind_runtime(m);
   TensorClass tensor = bind_tensor(m);
@@ -50,6 +50,7 @@ NB_MODULE(_core, m) {
   bind_elementwise(m, tensor);
   bind_manipulation(m, tensor);
   bind_reductions(m, tensor);
+  bind_sorting(m);
   bind_transforms(m);
   bind_nn(m);
   bind_random(m);

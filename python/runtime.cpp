@@ -145,9 +145,12 @@ void bind_streams(nb::module_& m) {
              entered_streams().push_back(std::make_unique<StreamScope>(self));
              return self;
            })
-      .def("__exit__", [](const Stream& /*self*/, const nb::args& /*error*/) {
-        if (!entered_streams().empty()) entered_streams().pop_back();
-      });
+      .def(
+          "__exit__",
+          [](const Stream& /*self*/, const nb::args& /*error*/) {
+            if (!entered_streams().empty()) entered_streams().pop_back();
+          },
+          nb::sig("def __exit__(self, *error: object) -> None"));
   def(stream, "synchronize", &Stream::synchronize);
 
   nb::class_<Event> event(m, "Event", docstring(m, "Event"));

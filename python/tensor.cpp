@@ -205,10 +205,12 @@ TensorClass bind_tensor(nb::module_& m) {
       "values"_a);
   def(
       tensor, "to_device",
-      [](const Tensor& x, const DeviceArgument& device) {
+      [](const Tensor& x, const DeviceArgument& device, const optional<Stream>& stream) {
+        optional<StreamScope> scope;
+        if (stream) scope.emplace(*stream);
         return x.to_device(resolve_or_cpu(device));
       },
-      "device"_a);
+      "device"_a, nb::kw_only(), "stream"_a = nb::none());
   def(
       tensor, "backward",
       [](const Tensor& y, const optional<Tensor>& gradient, bool create_graph) {

@@ -41,6 +41,8 @@ def passes(entry: dict[str, str]) -> bool:
     removed = [f"--removed-arg={option}" for option in GCC_ONLY]
     # One SIMD target is enough, since they all have the same source.
     command = ["clang-tidy", "--quiet", "-p", str(BUILD), "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+    # The environment's GCC searches this folder by itself, so the build does not name it.
+    command.append(f"--extra-arg=-isystem{Path(sys.prefix) / 'include'}")
     result = subprocess.run(
         [*command, *removed, entry["file"]], capture_output=True, text=True, check=False
     )

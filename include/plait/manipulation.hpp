@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "plait/tensor.hpp"
@@ -71,6 +72,33 @@ struct ConcatOptions {
 Tensor concat(const std::vector<Tensor>& arrays, ConcatOptions options = {});
 /// The tensors, of one shape, joined along a new axis. Throws `ValueError` if there are none.
 Tensor stack(const std::vector<Tensor>& arrays, AxisOptions options = {});
+
+/// The axis to repeat along, or by default the flattened tensor.
+struct RepeatOptions {
+  std::optional<int> axis{};
+};
+
+/// Each entry repeated, by one count or by a tensor of them, which waits for the device. Throws
+/// `ValueError` for a negative count and `TypeError` for one that is no integer.
+Tensor repeat(const Tensor& x, const Operand& repeats, RepeatOptions options = {});
+/// x repeated as a whole along each axis. Throws `ValueError` for a negative count.
+Tensor tile(const Tensor& x, const Dims& repetitions);
+
+/// The axes to roll along, or by default the flattened tensor.
+struct RollOptions {
+  Axes axis{};
+};
+
+/// The entries moved later by one shift, or one for each axis, wrapping around.
+Tensor roll(const Tensor& x, const Dims& shift, const RollOptions& options = {});
+
+/// `"ij"` gives the grids an axis for each vector in order, and `"xy"` swaps the first two.
+struct MeshgridOptions {
+  std::string_view indexing = "xy";
+};
+
+/// Each vector spread over the grid of them all. Throws `ValueError` for an unknown indexing.
+std::vector<Tensor> meshgrid(const std::vector<Tensor>& arrays, MeshgridOptions options = {});
 
 /// x itself if it is contiguous, or else a copy that is.
 Tensor contiguous(const Tensor& x);

@@ -17,4 +17,6 @@
 #include "plait/random.hpp"
 #include "plait/reduction.hpp"
 #include "plait/runtime.hpp"
+#include "plait/scan.hpp"
+#include "plait/sorting.hpp"
 #include "plait/tensor.hpp"

@@ -13,7 +13,9 @@ from plait import io as io
 from plait import nn as nn
 from plait import optim as optim
 from plait import random as random
-from plait._core import *  # noqa: F403
+from plait._core import *  # type: ignore[no-redef]  # noqa: F403
+from plait._inspection import __array_api_version__ as __array_api_version__
+from plait._inspection import __array_namespace_info__ as __array_namespace_info__
 from plait._interop import asarray as asarray
 from plait._interop import from_dlpack as from_dlpack
 from plait._standard import broadcast_arrays as broadcast_arrays
@@ -22,16 +24,19 @@ from plait._standard import can_cast as can_cast
 from plait._standard import finfo as finfo
 from plait._standard import iinfo as iinfo
 from plait._standard import isdtype as isdtype
+from plait._standard import meshgrid as meshgrid
+from plait._standard import nonzero as nonzero
 from plait._standard import result_type as result_type
+from plait._standard import tensordot as tensordot
+from plait._standard import topk as topk
+from plait._standard import unique_all as unique_all
+from plait._standard import unique_counts as unique_counts
+from plait._standard import unique_inverse as unique_inverse
 from plait._transforms import fuse as fuse
 from plait._transforms import jvp as jvp
 from plait._transforms import no_grad as no_grad
 from plait._transforms import vjp as vjp
 
-__version__ = _core.__version__
+__version__ = _core._version
 bool = _core.bool_
 newaxis = None
-
-# Pickles then name the public place of each class.
-for _class in (_core.Tensor, _core.DType, _core.Device):
-    _class.__module__ = __name__

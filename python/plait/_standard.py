@@ -1,6 +1,8 @@
-"""The functions of the array API standard whose signatures are particular to Python."""
+"""The array functions whose signatures or results are particular to Python."""
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from plait import _core
 from plait._core import DType, FloatInfo, IntegerInfo, Tensor
@@ -67,3 +69,64 @@ def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors in their common shape. Raises ValueError if there is none."""
     return tuple(_core._broadcast_arrays(arrays))
+
+
+def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Each vector spread over the grid of them all. Raises ValueError for an unknown indexing."""
+    return tuple(_core._meshgrid(arrays, indexing))
+
+
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """For each axis, the coordinates of the nonzero elements. Raises ValueError without axes."""
+    return tuple(_core._nonzero(x))
+
+
+def tensordot(
+    x1: Tensor, x2: Tensor, /, axes: int | tuple[int | Sequence[int], int | Sequence[int]] = 2
+) -> Tensor:
+    """The sum of products over paired axes. Raises ValueError if they differ in size."""
+    return (
+        _core._tensordot(x1, x2, axes) if isinstance(axes, int) else _core._tensordot(x1, x2, *axes)
+    )
+
+
+class TopkResult(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> TopkResult:
+    """The k largest or smallest elements in order. Raises ValueError if the axis has fewer."""
+    return TopkResult(*_core._topk(x, k, axis, largest))
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+def unique_counts(x: Tensor, /) -> UniqueCountsResult:
+    """`unique_values`, and how often each occurs."""
+    return UniqueCountsResult(*_core._unique_counts(x))
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def unique_inverse(x: Tensor, /) -> UniqueInverseResult:
+    """`unique_values`, and the positions in it that rebuild x."""
+    return UniqueInverseResult(*_core._unique_inverse(x))
+
+
+class UniqueAllResult(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+def unique_all(x: Tensor, /) -> UniqueAllResult:
+    """`unique_values`, with first positions, inverse positions and counts."""
+    return UniqueAllResult(*_core._unique_all(x))

@@ -31,7 +31,7 @@ class _FlatFunction:
         self._arguments = arguments
         self.results: Structure = None
 
-    def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
+    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         args, kwargs = unflatten(self._arguments, tensors)
         outputs, self.results = flatten(self._f(*args, **kwargs))
         return outputs

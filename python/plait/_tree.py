@@ -1,6 +1,6 @@
 """Nested lists, tuples and dicts as a list of tensors and a hashable description of the rest."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from plait._core import Tensor
@@ -44,17 +44,18 @@ def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]
         return []
     if structure is None and isinstance(tree, Tensor):
         return [tree]
-    if structure is not None:
-        is_dict = structure.kind is dict
-        if isinstance(tree, dict if is_dict else list | tuple):
-            items = [tree.get(key) for key in structure.keys] if is_dict else tree
-            if len(tree) == len(structure.items):
-                pairs = zip(items, structure.items, strict=True)
-                return [x for item, part in pairs for x in flatten_like(item, part, function)]
+    if (
+        structure is not None
+        and isinstance(tree, dict if structure.kind is dict else list | tuple)
+        and len(tree) == len(structure.items)
+    ):
+        items = [tree.get(key) for key in structure.keys] if isinstance(tree, dict) else tree
+        pairs = zip(items, structure.items, strict=True)
+        return [x for item, part in pairs for x in flatten_like(item, part, function)]
     raise ValueError(f"{function}: the seeds are not nested as the tensors they belong to are")
 
 
-def unflatten(structure: Structure, tensors: list[Tensor]) -> Any:
+def unflatten(structure: Structure, tensors: Iterable[Tensor]) -> Any:
     return _build(structure, iter(tensors))
 
 

@@ -29,6 +29,9 @@ class Rules {
   virtual Tensors jvp(const Node& node, const Tensors& tangents) const;
 };
 
+/// For primitives whose results never carry a gradient.
+inline const Rules no_rules;
+
 /// One recorded primitive, or a leaf that collects a gradient.
 class Node : public std::enable_shared_from_this<Node> {
  public:

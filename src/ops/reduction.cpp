@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ops/formula.hpp"
+#include "ops/reduction.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
@@ -12,15 +13,10 @@ namespace plait {
 using detail::AxisSet;
 using detail::Combine;
 using detail::Formula;
+using detail::sum_type;
 using detail::Value;
 
 namespace {
-
-DType sum_type(DType dtype, std::optional<DType> requested) {
-  if (requested) return *requested;
-  if (dtype.is_inexact()) return dtype;
-  return dtype.kind() == Kind::unsigned_integer ? uint64 : int64;
-}
 
 Value term_as(Value x, Value to) { return widen(cast(x, to.dtype())); }
 

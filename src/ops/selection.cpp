@@ -62,8 +62,6 @@ const struct ScatterAddRules final : SelectionRules<Scatter, 2> {
   }
 } scatter_add_rules;
 
-const Rules no_rules;
-
 /// Replacing, as a choice between old and new elements. Of several values for one element the last
 /// wins, and only it gets a gradient.
 Tensor replace_differentiably(const Tensor& x, const IndexedSelection& places,

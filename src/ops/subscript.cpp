@@ -3,7 +3,8 @@
 #include "ops/selection.hpp"
 #include "ops/views.hpp"
 #include "ops/write.hpp"
-#include "plait/index.hpp"
+#include "plait/indexing.hpp"
+#include "plait/sorting.hpp"
 
 namespace plait {
 namespace {
@@ -37,7 +38,19 @@ void drop_axis(Layout& layout, int axis, std::int64_t position) {
   layout.strides.erase(&layout.strides[axis]);
 }
 
-/// An index split in two: a view, and then the integer tensors that select from it.
+void insert_axis(Layout& layout, int axis) {
+  layout.shape.insert(layout.shape.begin() + axis, 1);
+  layout.strides.insert(layout.strides.begin() + axis, 0);
+}
+
+/// The item if it is a boolean tensor, or else null.
+const Tensor* as_mask(const IndexItem& item) {
+  const auto* x = std::get_if<Tensor>(&item.value);
+  return x != nullptr && x->dtype() == bool_ ? x : nullptr;
+}
+
+/// An index split in two: a view, and then the integer tensors that select from it. A mask stands
+/// for the coordinates of its true elements.
 class Subscript {
  public:
   Subscript(const Tensor& x, const Index& index) : items_(index.items) {
@@ -46,6 +59,8 @@ class Subscript {
     for (const IndexItem& item : items_) {
       if (std::holds_alternative<Ellipsis>(item.value)) {
         ++ellipses;
+      } else if (const Tensor* mask = as_mask(item)) {
+        used_axes += mask->ndim();
       } else if (!std::holds_alternative<NewAxis>(item.value)) {
         ++used_axes;
       }
@@ -62,20 +77,12 @@ class Subscript {
   bool is_basic() const { return indexed_axes_.empty(); }
 
   detail::IndexedSelection selection() const {
-    Tensors indices;
+    Tensors indices = index_tensors();
     Shape common;
-    for (const IndexItem& item : items_) {
-      const auto* positions = std::get_if<Tensor>(&item.value);
-      if (positions == nullptr) continue;
-      if (!positions->dtype().is_integer()) {
-        fail<IndexError>(function, "a tensor of indices must be integer, not ", positions->dtype());
-      }
-      indices.push_back(detail::as_indices(*positions, function));
-      try {
-        detail::broadcast_with(common, positions->shape(), function);
-      } catch (const ValueError& mismatch) {
-        throw IndexError(mismatch.what());
-      }
+    try {
+      for (const Tensor& index : indices) detail::broadcast_with(common, index.shape(), function);
+    } catch (const ValueError& mismatch) {
+      throw IndexError(mismatch.what());
     }
 
     const std::int64_t place = indices_are_adjacent() ? indexed_axes_.front() : 0;
@@ -94,6 +101,34 @@ class Subscript {
   }
 
  private:
+  Tensors index_tensors() const {
+    Tensors indices;
+    for (const IndexItem& item : items_) {
+      const auto* x = std::get_if<Tensor>(&item.value);
+      if (x == nullptr) continue;
+      if (x->dtype() == bool_) {
+        std::ranges::copy(nonzero(x->ndim() == 0 ? x->flatten() : *x), std::back_inserter(indices));
+      } else if (x->dtype().is_integer()) {
+        indices.push_back(detail::as_indices(*x, function));
+      } else {
+        fail<IndexError>(function, "a tensor in an index must be integer or bool, not ",
+                         x->dtype());
+      }
+    }
+    return indices;
+  }
+
+  /// A mask indexes as many axes as it has, or a new one if it has none.
+  void cover_with_mask(Layout& layout, int& axis, const Tensor& mask) {
+    const Shape covered = detail::sublist(layout.shape, axis, axis + mask.ndim());
+    const auto fits = [](std::int64_t own, std::int64_t size) { return own == size || own == 0; };
+    if (!std::ranges::equal(mask.shape(), covered, fits)) {
+      fail<IndexError>(function, "a mask of the shape ", mask.shape(), " does not match ", covered);
+    }
+    if (mask.ndim() == 0) insert_axis(layout, axis);
+    for (int i = 0; i < std::max(mask.ndim(), 1); ++i) indexed_axes_.push_back(axis++);
+  }
+
   Layout apply_basic_items(Layout layout) {
     indexed_axes_ = {};
     int axis = 0;
@@ -105,8 +140,9 @@ class Subscript {
       } else if (std::holds_alternative<Ellipsis>(item.value)) {
         axis += skipped_axes_;
       } else if (std::holds_alternative<NewAxis>(item.value)) {
-        layout.shape.insert(layout.shape.begin() + axis, 1);
-        layout.strides.insert(layout.strides.begin() + axis++, 0);
+        insert_axis(layout, axis++);
+      } else if (const Tensor* mask = as_mask(item)) {
+        cover_with_mask(layout, axis, *mask);
       } else {
         indexed_axes_.push_back(axis++);
       }
@@ -139,6 +175,11 @@ Tensor Tensor::operator[](const Index& index) const {
 }
 
 const Tensor& Tensor::set(const Index& index, const Operand& values) const {
+  // A number under a whole mask needs no coordinates, and so no wait for the device.
+  const Tensor* mask = index.items.size() == 1 ? as_mask(index.items[0]) : nullptr;
+  if (mask != nullptr && mask->shape() == shape() && values.tensor() == nullptr) {
+    return assign(masked_fill(*this, *mask, values));
+  }
   const Subscript subscript(*this, index);
   const Tensor& target = subscript.view();
   if (subscript.is_basic()) {

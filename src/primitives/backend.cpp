@@ -4,6 +4,7 @@
 #include "primitives/indexing.hpp"
 #include "primitives/matmul.hpp"
 #include "primitives/reduce.hpp"
+#include "primitives/rows.hpp"
 
 namespace plait::detail {
 namespace {
@@ -29,6 +30,12 @@ void Backend::scatter(const Scatter& scatter, const Array&, Arrays, const Array&
 
 void Backend::matmul(const Matmul& matmul, const Array&, const Array&, const Array&) {
   lacks(*this, matmul, "matmul");
+}
+
+void Backend::scan(const Scan& scan, const Array&, const Array&) { lacks(*this, scan, "scan"); }
+
+void Backend::argsort(const Argsort& argsort, const Array&, const Array&) {
+  lacks(*this, argsort, "argsort");
 }
 
 void Backend::copy(const Array& source, const Array& destination, const char* function) {

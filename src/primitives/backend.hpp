@@ -12,6 +12,8 @@ struct Reduce;
 struct Gather;
 struct Scatter;
 struct Matmul;
+struct Scan;
+struct Argsort;
 
 /// One device: its runtime and its kernels.
 ///
@@ -35,6 +37,10 @@ class Backend : public Runtime {
                        const Array& target);
   /// The output is contiguous.
   virtual void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output);
+  /// Both are contiguous.
+  virtual void scan(const Scan& scan, const Array& input, const Array& output);
+  /// Both are contiguous.
+  virtual void argsort(const Argsort& argsort, const Array& keys, const Array& output);
 
   /// Casts and copies `source`, broadcast, through `map`.
   void copy(const Array& source, const Array& destination, const char* function);

@@ -1,6 +1,7 @@
 #include "primitives/reduce.hpp"
 
 #include <cstdlib>
+#include <limits>
 
 #include "primitives/backend.hpp"
 
@@ -24,6 +25,11 @@ std::size_t largest_input(Arrays inputs) {
 Op opcode_of(Combine combine) {
   constexpr std::array opcodes{Op::add, Op::multiply, Op::minimum, Op::maximum};
   return opcodes[static_cast<std::size_t>(combine)];
+}
+
+Scalar identity_of(Combine combine) {
+  if (combine <= Combine::multiply) return combine == Combine::add ? 0 : 1;
+  return std::numeric_limits<double>::infinity() * (combine == Combine::minimum ? 1 : -1);
 }
 
 void Reduce::infer(Arrays /*inputs*/, std::size_t /*which*/, Array& output) const {

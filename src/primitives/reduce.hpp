@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plait/scalar.hpp"
 #include "primitives/map.hpp"
 
 namespace plait::detail {
@@ -9,6 +10,8 @@ enum class Combine : std::uint8_t { add, multiply, minimum, maximum };
 
 /// The opcode that combines two values so.
 Op opcode_of(Combine combine);
+/// The value that changes nothing. An infinity becomes an integer dtype's limit when it is cast.
+Scalar identity_of(Combine combine);
 
 /// Combines the one real output of `prologue` along some axes, without storing it.
 struct Reduce final : PrimitiveBase<Reduce> {

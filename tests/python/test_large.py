@@ -40,6 +40,11 @@ def test_gather_and_scatter(marked):
     assert marked[-3:].tolist() == [2, 9, 4]
 
 
+def test_scan(marked):
+    totals = pl.cumulative_sum(marked, dtype=pl.uint32)
+    assert totals[-4:].tolist() == [COUNT - 3, COUNT - 1, COUNT + 2, COUNT + 6]
+
+
 def test_matmul(marked):
     rows = marked.reshape(-1, 128).astype(pl.bfloat16)
     for columns in (1, 8):

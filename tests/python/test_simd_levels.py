@@ -11,7 +11,13 @@ import pytest
 import plait as pl
 
 X86_LEVELS = ["SSE2", "SSE4", "AVX2", "AVX3"]
-FILES = ["test_records.py", "test_dtypes.py", "test_accuracy.py", "test_kernels.py"]
+FILES = [
+    "test_records.py",
+    "test_dtypes.py",
+    "test_accuracy.py",
+    "test_kernels.py",
+    "test_ordering.py",
+]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several levels")

@@ -1,8 +1,7 @@
 #include "primitives/indexing.hpp"
 
-#include <cmath>
-
 #include "backends/cpu/backend.hpp"
+#include "backends/cpu/combine.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/cpu/strided.hpp"
 #include "backends/cpu/thread_pool.hpp"
@@ -84,22 +83,6 @@ class Walker {
   Arrays indices_;
   const char* function_;
 };
-
-template <class T>
-T combined(Combine combine, T a, T b) {
-  // Unsigned arithmetic wraps where signed would be undefined.
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-  switch (combine) {
-    case Combine::add:
-      return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
-    case Combine::multiply:
-      return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
-    case Combine::minimum:
-      return b < a || std::isnan(b) ? b : a;
-    default:
-      return b > a || std::isnan(b) ? b : a;
-  }
-}
 
 template <class T>
 void scatter_combining(const Walker& walker, Combine combine, const T* values, T* target) {

@@ -36,6 +36,9 @@ TileKernel streaming_copy_kernel();
 /// Combines `n` > 0 elements into one, with `add`, `multiply`, `minimum` or `maximum`.
 TileKernel fold_kernel(Op op, DType dtype);
 
+/// Running results of the same opcodes over `a`, after the one value at `b`.
+TileKernel scan_kernel(Op op, DType dtype);
+
 /// A strided matrix; the steps count elements.
 struct Matrix {
   std::byte* data;

@@ -1,4 +1,4 @@
-// The exact opcodes, and folds of them.
+// The exact opcodes, and folds and scans of them.
 
 #include <algorithm>
 #include <array>
@@ -69,6 +69,33 @@ void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::s
     total = combine<op>(total, hn::SlideDownLanes(d, total, half));
   }
   *static_cast<T*>(out) = hn::GetLane(total);
+}
+
+/// Running results within a vector, by doubling the distance.
+template <class T, Op op, std::size_t Distance = 1>
+HWY_INLINE Vec<T> scan_lanes(Vec<T> x) {
+  if constexpr (Distance < lanes<T>) {
+    const Tag<T> d;
+    const Vec<T> joined = combine<op>(hn::SlideUpLanes(d, x, Distance), x);
+    return scan_lanes<T, op, 2 * Distance>(hn::IfThenElse(hn::FirstN(d, Distance), x, joined));
+  } else {
+    return x;
+  }
+}
+
+template <class T, Op op>
+void scan(void* out, const void* a, const void* b, const void* /*c*/, std::size_t n) {
+  const Tag<T> d;
+  const auto last = [](Vec<T> x) PLAIT_LANES { return hn::BroadcastLane<lanes<T> - 1>(x); };
+  // A sum meets the large earlier total last, so that it is rounded against it only once.
+  const Vec<T> before = splat(*static_cast<const T*>(b));
+  Vec<T> carry = op == Op::add ? hn::Zero(d) : before;
+  for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    const Vec<T> own = scan_lanes<T, op>(load_lanes(d, static_cast<const T*>(a) + i, count));
+    const Vec<T> result = combine<op>(carry, own);
+    store_lanes(op == Op::add ? before + result : result, d, static_cast<T*>(out) + i, count);
+    carry = combine<op>(carry, last(own));
+  });
 }
 
 template <class T>
@@ -189,6 +216,14 @@ TileKernel find_fold(Op op, DType dtype) {
   });
 }
 
+TileKernel find_scan(Op op, DType dtype) {
+  return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
+    return visit_combining(op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel {
+      return scan<T, known>;
+    });
+  });
+}
+
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
@@ -200,6 +235,7 @@ namespace plait::detail::cpu {
 HWY_EXPORT(find_arithmetic);
 HWY_EXPORT(find_multiply_then_add);
 HWY_EXPORT(find_fold);
+HWY_EXPORT(find_scan);
 HWY_EXPORT(target_name);
 
 TileKernel arithmetic_kernel(Op op, DType operand) {
@@ -209,6 +245,7 @@ TileKernel multiply_then_add_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_multiply_then_add)(dtype);
 }
 TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }
+TileKernel scan_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_scan)(op, dtype); }
 const char* simd_level() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
 }  // namespace plait::detail::cpu

@@ -64,6 +64,8 @@ class CudaBackend final : public Backend {
   void scatter(const Scatter& scatter, const Array& values, Arrays indices,
                const Array& target) override;
   void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
+  void scan(const Scan& scan, const Array& input, const Array& output) override;
+  void argsort(const Argsort& argsort, const Array& keys, const Array& output) override;
 
   /// 90 for compute capability 9.0.
   int capability() const { return capability_; }

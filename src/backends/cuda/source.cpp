@@ -1,8 +1,5 @@
 #include "backends/cuda/source.hpp"
 
-#include <limits>
-
-#include "plait/scalar.hpp"
 #include "primitives/lower.hpp"
 
 namespace plait::detail::cuda {
@@ -20,8 +17,14 @@ constexpr std::string_view reduce_kernel =
 constexpr std::string_view select_kernel =
 #include "embedded/select.cuh.inc"
     ;
+constexpr std::string_view scan_kernel =
+#include "embedded/scan.cuh.inc"
+    ;
+constexpr std::string_view sort_kernel =
+#include "embedded/sort.cuh.inc"
+    ;
 
-enum KernelKind : std::uint8_t { maps, reduces, selects };
+enum KernelKind : std::uint8_t { maps, reduces, selects, scans, sorts };
 
 std::string_view type_name(DType dtype) { return dtype == bool_ ? "boolean" : dtype.name(); }
 
@@ -145,10 +148,12 @@ std::string combine_source(Combine combine, DType dtype) {
               spell(opcode_of(combine), operand, {"a", "b"}), "; }\n");
 }
 
-Scalar identity_of(Combine combine) {
-  if (combine <= Combine::multiply) return combine == Combine::add ? 0 : 1;
-  // A cast to an integer saturates.
-  return std::numeric_limits<double>::infinity() * (combine == Combine::minimum ? 1 : -1);
+/// `Total`, `identity` and `combine`.
+std::string total_source(Combine combine, DType total) {
+  std::uint64_t identity = 0;
+  identity_of(combine).store(total, &identity, "reduce");
+  return text("using Total = ", total, ";\ninline Total identity() { return ",
+              from_bits(total, text(identity, "ULL")), "; }\n", combine_source(combine, total));
 }
 
 KernelKey walk_key(KernelKind kind, const Walk& walk) {
@@ -191,13 +196,9 @@ std::string ReduceVariant::source() const {
   const DType total = compute_type(result);
   Code code = lower(*terms.program, OutputUse::consumed);
   code.outputs[0].dtype = total;
-  std::uint64_t identity = 0;
-  identity_of(combine).store(total, &identity, "reduce");
   return text(program_source(code, terms), constant("KEPT_RANK", kept_rank),
-              constant("ALONG", along ? 1 : 0), "using Total = ", total, ";\n",
-              "using Result = ", type_name(result), ";\n", "inline Total identity() { return ",
-              from_bits(total, text(identity, "ULL")), "; }\n", combine_source(combine, total),
-              reduce_kernel);
+              constant("ALONG", along ? 1 : 0), "using Result = ", type_name(result), ";\n",
+              total_source(combine, total), reduce_kernel);
 }
 
 KernelKey SelectVariant::key() const {
@@ -219,6 +220,31 @@ std::string SelectVariant::source() const {
               constant("ADDS", combine == Combine::add ? 1 : 0), "using Element = ", type, ";\n",
               combine_source(combine.value_or(Combine::add), combine ? element : uint32),
               select_kernel);
+}
+
+KernelKey ScanVariant::key() const {
+  KernelKey key = walk_key(scans, walk);
+  for (const int field :
+       {static_cast<int>(combine), static_cast<int>(dtype.id()), has_short_rows ? 1 : 0})
+    key.push_back(field);
+  return key;
+}
+
+std::string ScanVariant::source() const {
+  return text(walk_source(walk), constant("SHORT_ROWS", has_short_rows ? 1 : 0),
+              total_source(combine, dtype), scan_kernel);
+}
+
+KernelKey SortVariant::key() const {
+  KernelKey key = walk_key(sorts, walk);
+  key.push_back(stage);
+  key.push_back(keys.itemsize());
+  return key;
+}
+
+std::string SortVariant::source() const {
+  return text(walk_source(walk), constant("STAGE", stage), "using Key = ", keys, ";\n",
+              sort_kernel);
 }
 
 }  // namespace plait::detail::cuda

@@ -64,4 +64,27 @@ struct SelectVariant {
   std::string source() const;
 };
 
+struct ScanVariant {
+  Walk walk{};
+  Combine combine;
+  DType dtype;
+  /// Whether each thread takes a whole row.
+  bool has_short_rows;
+
+  KernelKey key() const;
+  std::string source() const;
+};
+
+struct SortVariant {
+  /// `Stage` in `sort.cuh`.
+  enum Stage : std::uint8_t { whole_rows, count_digits, move_by_digit };
+
+  Walk walk;
+  Stage stage;
+  DType keys;
+
+  KernelKey key() const;
+  std::string source() const;
+};
+
 }  // namespace plait::detail::cuda

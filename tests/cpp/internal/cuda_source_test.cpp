@@ -91,6 +91,17 @@ TEST_F(CudaSources, GathersAndScatters) {
   }
 }
 
+TEST_F(CudaSources, ScansAndSorts) {
+  expect_compiles(ScanVariant{{.lanes = 4, .unroll = 8}, Combine::add, float32, false});
+  expect_compiles(ScanVariant{{}, Combine::maximum, int64, false});
+  expect_compiles(ScanVariant{{}, Combine::multiply, float64, true});
+  for (const auto stage :
+       {SortVariant::whole_rows, SortVariant::count_digits, SortVariant::move_by_digit}) {
+    expect_compiles(SortVariant{{.unroll = 16}, stage, uint32});
+    expect_compiles(SortVariant{{.unroll = 8, .is_wide = true}, stage, uint64});
+  }
+}
+
 TEST_F(CudaSources, AreCachedByContentAndCheckedOnReading) {
   const std::string source = SelectVariant{}.source();
   const std::string code = compile(source, 90);

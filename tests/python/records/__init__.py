@@ -1,6 +1,6 @@
-from records import arrays, elementwise, nn
+from records import arrays, elementwise, nn, ordering
 
-RECORDS = elementwise.RECORDS + arrays.RECORDS + nn.RECORDS
+RECORDS = elementwise.RECORDS + arrays.RECORDS + ordering.RECORDS + nn.RECORDS
 
 # Public functions that do not map tensors to tensors, and the file that tests each.
 TESTED_ELSEWHERE = {

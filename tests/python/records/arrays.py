@@ -111,6 +111,15 @@ ADVANCED_KEYS = [
     S[:, INDICES[:0]],
 ]
 DISTINCT = np.array([2, 0])
+MASK = np.arange(60).reshape(3, 4, 5) % 7 < 3
+MASK_KEYS = [
+    MASK,
+    MASK[..., 0],
+    S[:, MASK[0]],
+    S[MASK[:, 0, 0], 1:, DISTINCT],
+    np.array(True),
+    S[1, np.array(False)],
+]
 
 CREATION = [
     *(creates(name, Case((2, 3)), Case(()), Case(0), Case(67)) for name in ["zeros", "ones"]),
@@ -171,6 +180,22 @@ MANIPULATION = [
         moves(name, Case(CUBE), Case(CUBE, k=1), Case(T(4, 2), k=-1), Case(T(0, 2)))
         for name in ["tril", "triu"]
     ),
+    moves(
+        "repeat",
+        Case(CUBE, 2, axis=1),
+        Case(T(2, 2), 3),
+        Case(T(2, 3), np.array([2, 0, 1]), axis=-1),
+        Case(T(2), 0),
+    ),
+    moves("tile", Case(CUBE, (2, 1)), Case(T(3), (2, 2)), Case(T(), ()), Case(T(2), (0,))),
+    moves(
+        "roll",
+        Case(CUBE, 7),
+        Case(CUBE, (1, -6), axis=(0, 2)),
+        Case(CUBE, 0, axis=1),
+        Case(T(0), 1),
+    ),
+    moves("meshgrid", Case(T(2), T(3), T(4)), Case(T(2), T(3), indexing="ij"), Case(T(2))),
 ]
 
 INDEXING = [
@@ -207,7 +232,7 @@ INDEXING = [
     ),
     moves(
         "Tensor.__getitem__",
-        *(Case(CUBE, key) for key in BASIC_KEYS + ADVANCED_KEYS),
+        *(Case(CUBE, key) for key in BASIC_KEYS + ADVANCED_KEYS + MASK_KEYS),
         reference=np.ndarray.__getitem__,
     ),
     moves(
@@ -218,6 +243,9 @@ INDEXING = [
         Case(CUBE, S[::-1, DISTINCT], T(2, 1)),
         Case(CUBE, S[DISTINCT, :, DISTINCT], T(2, 4)),
         Case(CUBE, S[:, INDICES[:0]], T()),
+        Case(CUBE, MASK, True),
+        Case(CUBE, MASK, T(MASK.sum())),
+        Case(CUBE, MASK[..., 0], T(5)),
         reference=written,
         call=written,
     ),
@@ -271,6 +299,22 @@ REDUCTIONS = [
         ),
         ulps=1,
         terms=19,
+    ),
+    moves(
+        "vecdot",
+        Case(CUBE, T(5)),
+        Case(CUBE, T(4, 1), axis=-2),
+        Case(T(2, 0), T(0)),
+        ulps=1,
+        terms=5,
+    ),
+    moves(
+        "tensordot",
+        Case(CUBE, T(4, 5, 2)),
+        Case(CUBE, T(5, 3), axes=((0, 2), (1, 0))),
+        Case(T(2), T(3), axes=0),
+        ulps=1,
+        terms=20,
     ),
 ]
 

@@ -1,0 +1,108 @@
+"""Scans, sorts and searches at sizes and on values where they commonly go wrong."""
+
+import numpy as np
+import pytest
+from records import ordering as reference
+from support import FLOATS, assert_close, assert_equal, host, numpy_dtype, widened
+
+import plait as pl
+
+SHAPES = [
+    (3, 33),
+    (70, 257),
+    (5, 1024),
+    (3, 4097),
+    (2, 40_000),
+    (2_200_003,),
+    (1 << 22,),
+    (70_001, 3),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.int32, pl.int64, pl.float64], ids=str)
+def test_scans(shape, dtype, tensor, rng):
+    values = rng.integers(-3, 4, shape)
+    totals = np.cumsum(values, -1)
+    assert_equal(pl.cumulative_sum(tensor(values, dtype), -1, dtype=dtype), totals)
+    assert_equal(pl.cumulative_sum(tensor(values, dtype), 0, dtype=dtype), np.cumsum(values, 0))
+    assert_equal(pl.cumulative_max(tensor(totals, dtype), -1), np.maximum.accumulate(totals, -1))
+
+
+def test_scan_options_and_views(tensor, device):
+    x = tensor([1, 2, 3, 4])
+    assert pl.cumulative_sum(x, exclusive=True).tolist() == [0, 1, 3, 6]
+    assert pl.cumulative_sum(x, exclusive=True, reverse=True).tolist() == [9, 7, 4, 0]
+    assert pl.cumulative_max(x, exclusive=True).tolist() == [-(2**63), 1, 2, 3]
+    assert pl.cumulative_max(x > 1, exclusive=True).tolist() == [False, False, True, True]
+    assert_equal(
+        pl.cumulative_min(tensor([2, np.nan, 1]), include_initial=True), [np.inf, 2, np.nan, np.nan]
+    )
+    a = pl.arange(12, device=device).reshape(4, 3)
+    assert pl.cumulative_sum(a[2:, 1:], axis=1).tolist() == [[7, 15], [10, 21]]
+
+
+def test_a_long_running_sum_does_not_drift(device):
+    expected = np.arange(1, 2**22 + 1) * float(np.float32(0.1))
+    assert_close(pl.cumulative_sum(pl.full(2**22, 0.1, device=device)), expected, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES[:-3], (300_001,), SHAPES[-1]], ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16, pl.int8, pl.int64, pl.float64], ids=str)
+def test_sorts_are_stable_at_any_length(shape, dtype, tensor, rng):
+    values = np.round(rng.normal(size=shape) * 30).clip(-128, 127) * (
+        1 if dtype == pl.int8 else 2**40 / 3
+    )
+    values = values.astype(numpy_dtype(dtype))
+    for descending in (False, True):
+        expected = reference.argsort(widened(values), descending=descending)
+        assert_equal(pl.argsort(tensor(values), descending=descending), expected)
+
+
+def test_sorts_are_not_limited_to_a_block_or_a_grid(tensor, device):
+    assert pl.argsort(pl.arange(20011, device=device) * 7919 % 20011)[:3].tolist() == [
+        0,
+        1031,
+        2062,
+    ]
+    assert_equal(pl.argsort(tensor([[3, 1, 2]] * 70_001)), [[1, 2, 0]] * 70_001)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in FLOATS if dtype != pl.float8_e4m3fn], ids=str)
+def test_nan_ranks_above_every_number(dtype, tensor):
+    x = tensor([4, np.nan, -np.inf, -np.nan, 0, np.inf, -0.0, -1], dtype)
+    assert pl.argsort(x).tolist() == [2, 7, 4, 6, 0, 5, 1, 3]
+    assert pl.topk(x, 3).indices.tolist() == [1, 3, 5]
+    assert np.signbit(widened(host(pl.sort(x)[2:4]))).tolist() == [False, True]
+    assert pl.searchsorted(pl.sort(x), x).tolist() == [4, 6, 0, 6, 2, 5, 2, 1]
+    assert pl.unique_counts(x).counts.tolist() == [1, 1, 2, 1, 1, 1, 1]
+    assert pl.isin(x, x).tolist() == [True, False, True, False, True, True, True, True]
+
+
+def test_integer_extremes_sort(tensor):
+    assert pl.sort(tensor([0, 2**63 - 1, -(2**63), -1])).tolist() == [-(2**63), -1, 0, 2**63 - 1]
+    assert pl.sort(tensor([2**64 - 1, 0, 2**63], pl.uint64)).tolist() == [0, 2**63, 2**64 - 1]
+
+
+def test_argwhere(tensor, device, rng):
+    assert pl.argwhere(pl.zeros((2, 3), device=device)).shape == (0, 2)
+    mask = rng.random((301, 1003)) < 0.16
+    assert_equal(pl.argwhere(tensor(mask)), np.argwhere(mask))
+
+
+def test_bad_arguments_are_named(tensor):
+    x = tensor([[1, 2], [3, 4]])
+    for call, error, message in [
+        (lambda: pl.cumulative_sum(x), ValueError, "an axis is needed"),
+        (lambda: pl.topk(x, 3), ValueError, "cannot take 3"),
+        (lambda: pl.sort(x * 1j), TypeError, "no order"),
+        (lambda: pl.searchsorted(x, x), ValueError, "must be a vector"),
+        (
+            lambda: x[tensor([True] * 3)],
+            IndexError,
+            r"mask of the shape \[3\] does not match \[2\]",
+        ),
+        (lambda: pl.repeat(x, tensor([1, -1]), axis=0), ValueError, "negative"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
