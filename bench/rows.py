@@ -151,3 +151,42 @@ def _(s: Setting) -> Work:
 @row("matrix_vector", cpu=1.1, cuda=155 / 158)
 def _(s: Setting) -> Work:
     return product(s, 1, s.size(8192, 28672, 3), s.size(4096, 8192, -8))
+
+
+@row("cumulative_sum", cpu=1.8, cuda=259 / 250)
+def _(s: Setting) -> Work:
+    a = s.random(s.size(2**24, 2**26))
+    (x,) = owned(a)
+    return Work(
+        f"{len(a)} float32",
+        lambda: pl.cumulative_sum(x),
+        s.peers(lambda a: a.cumsum(0), np.cumsum, a),
+        lambda: a.double().cumsum(0),
+        bytes_moved=2 * a.nbytes,
+    )
+
+
+@row("sort", cpu=1.2, cuda=923 / 550)
+def _(s: Setting) -> Work:
+    a = s.random(s.size(2**20, 2**24))
+    (x,) = owned(a)
+    return Work(
+        f"{len(a)} float32",
+        lambda: pl.sort(x),
+        s.peers(torch.sort, np.sort, a),
+        lambda: a.double().sort().values,
+        bytes_moved=2 * a.nbytes,
+    )
+
+
+@row("argwhere", cpu=2.5, cuda=310 / 200)
+def _(s: Setting) -> Work:
+    a = s.random(s.size(2048, 8192), s.size(2048, 8192, -1)) > 1
+    (x,) = owned(a)
+    return Work(
+        f"{list(a.shape)} bool, 16% true",
+        lambda: pl.argwhere(x),
+        s.peers(torch.argwhere, np.argwhere, a),
+        lambda: torch.argwhere(a),
+        bytes_moved=a.nbytes + 16 * int(a.sum()),
+    )
