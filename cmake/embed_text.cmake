@@ -1,11 +1,16 @@
-# embed_text(TARGET FILE...) lets the target's sources write #include "embedded/NAME.inc" for a string
-# literal that holds the file NAME.
+# embed_text(TARGET FILE...) gives the target, for each file NAME.*, a header "embedded/NAME.hpp" in
+# which plait::detail::embedded::NAME is the file's text.
 function(embed_text target)
   foreach(path IN LISTS ARGN)
-    get_filename_component(name ${path} NAME)
+    get_filename_component(name ${path} NAME_WE)
     file(READ ${path} text)
-    set(literal "R\"embedded(${text})embedded\"")
-    file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name}.inc CONTENT "@literal@\n" @ONLY)
+    file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name}.hpp @ONLY CONTENT [[
+#pragma once
+#include <string_view>
+namespace plait::detail::embedded {
+inline constexpr std::string_view @name@ = R"embedded(@text@)embedded";
+}
+]])
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   endforeach()
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

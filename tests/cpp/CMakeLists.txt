@@ -9,10 +9,22 @@ set_tests_properties(public_api PROPERTIES ENVIRONMENT PLAIT_POISON=1)
 
 # This one reaches inside the library, which a shared one does not allow.
 if(PLAIT_WITH_CUDA AND NOT BUILD_SHARED_LIBS)
-  add_executable(cuda_source_tests internal/cuda_source_test.cpp)
+  find_package(CUDAToolkit REQUIRED)
+  add_library(fake_driver SHARED internal/fake_driver.cpp)
+  target_include_directories(fake_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(
+    fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                           LIBRARY_OUTPUT_DIRECTORY fake_driver)
+
+  file(GLOB sources CONFIGURE_DEPENDS internal/*_test.cpp)
+  add_executable(cuda_source_tests ${sources})
   target_link_libraries(cuda_source_tests PRIVATE plait::plait GTest::gtest_main)
   target_include_directories(cuda_source_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  add_dependencies(cuda_source_tests fake_driver)
   add_test(NAME cuda_sources COMMAND cuda_source_tests --gtest_brief=1)
+  set_tests_properties(
+    cuda_sources PROPERTIES ENVIRONMENT_MODIFICATION
+                            LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:fake_driver>)
 endif()
 
 # The README's program.

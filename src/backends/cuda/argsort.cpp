@@ -1,12 +1,14 @@
 #include <bit>
 
 #include "backends/cuda/backend.hpp"
+#include "embedded/sort.hpp"
 #include "primitives/rows.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
 constexpr int digit_bits = 8;
+enum Stage : std::uint8_t { whole_rows, count_digits, move_by_digit };
 
 /// `Arguments` in `sort.cuh`.
 struct Pass {
@@ -43,13 +45,14 @@ void CudaBackend::argsort(const Argsort& argsort, const Array& keys, const Array
   const bool is_wide = length >> 31 != 0;
   const Walk walk{.unroll = keys.dtype == uint32 && !is_wide ? 16 : 8, .is_wide = is_wide};
   const std::int64_t tile = std::int64_t{threads_in_block} * walk.unroll;
-  const auto run = [&](SortVariant::Stage stage, std::int64_t blocks) {
+  const auto run = [&](Stage stage, std::int64_t blocks) {
     Arguments arguments = pass.arguments();
-    launch(SortVariant{walk, stage, keys.dtype}, {blocks}, arguments, function);
+    launch(Kernel(embedded::sort).with(walk).with("STAGE", stage).with("Key", keys.dtype), {blocks},
+           arguments, function);
   };
   if (length <= tile) {
     pass.shift = std::bit_width<std::uint64_t>(length - 1);
-    return run(SortVariant::whole_rows, ceil_div(pass.rows << pass.shift, tile));
+    return run(whole_rows, ceil_div(pass.rows << pass.shift, tile));
   }
 
   pass.tiles = ceil_div(length, tile);
@@ -65,9 +68,9 @@ void CudaBackend::argsort(const Argsort& argsort, const Array& keys, const Array
     };
     pass.moved_keys = pass.shift + digit_bits < argsort.key_bits ? half(key_buffers) : nullptr;
     pass.moved_positions = half(position_buffers);
-    run(SortVariant::count_digits, pass.rows * pass.tiles);
+    run(count_digits, pass.rows * pass.tiles);
     scan(Scan(function, Combine::add), places, places);
-    run(SortVariant::move_by_digit, pass.rows * pass.tiles);
+    run(move_by_digit, pass.rows * pass.tiles);
     pass.keys = pass.moved_keys;
     pass.positions = pass.moved_positions;
   }

@@ -24,6 +24,9 @@ struct LaunchShape {
   std::int64_t blocks_x;
   std::int64_t blocks_y = 1;
   int threads_x = threads_in_block;
+  int threads_y = 1;
+  /// Shared memory beyond what the kernel declares with a size.
+  int shared_bytes = 0;
 };
 
 /// One GPU, in its primary context. Each kernel is defined in the file of its name.
@@ -70,6 +73,8 @@ class CudaBackend final : public Backend {
   /// 90 for compute capability 9.0.
   int capability() const { return capability_; }
   int multiprocessors() const { return multiprocessors_; }
+  /// The most shared memory that a block can have.
+  int shared_bytes() const { return shared_bytes_; }
   CUstream stream() const { return static_cast<CUstream>(current_stream()); }
 
   /// Queues the variant's kernel, which is compiled if this is its first use.
@@ -106,6 +111,7 @@ class CudaBackend final : public Backend {
   CUdevice handle_;
   int capability_;
   int multiprocessors_;
+  int shared_bytes_;
   std::once_flag context_taken_;
   CUcontext context_ = nullptr;
 

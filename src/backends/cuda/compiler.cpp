@@ -88,8 +88,8 @@ std::string run_nvrtc(const std::string& source, const Options& options) {
 
 std::string compile(const std::string& source, int capability) {
   // Without contraction, arithmetic rounds as it does on the CPU, fused or not.
-  const Options options{text("--gpu-architecture=sm_", capability), "--std=c++17", "--fmad=false",
-                        "--device-as-default-execution-space"};
+  const Options options{text("--gpu-architecture=sm_", capability, capability == 90 ? "a" : ""),
+                        "--std=c++17", "--fmad=false", "--device-as-default-execution-space"};
   int major = 0;
   int minor = 0;
   library<Nvrtc>().nvrtcVersion(&major, &minor);

@@ -1,6 +1,7 @@
 #include "primitives/indexing.hpp"
 
 #include "backends/cuda/backend.hpp"
+#include "embedded/select.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -24,27 +25,33 @@ int elements_in_unit(const Loop& loop, const Selection::IndexedAxes& axes, const
 }
 
 void select(CudaBackend& backend, const Selection& selection, const Array& tensor,
-            const Array& dense, Arrays indices, SelectVariant variant, const char* function) {
+            const Array& dense, Arrays indices, bool gathers, std::optional<Combine> combine,
+            const char* function) {
   const Selection::IndexedAxes axes = selection.indexed_axes(tensor);
   Loop loop = selection.loop(tensor, dense, indices);
   const auto [first, last] = tensor.extent();
-  variant.walk.is_wide = is_wide({&loop}, last - first);
+  Walk walk;
+  walk.is_wide = is_wide({&loop}, last - first);
 
   const int unit =
-      variant.combine ? 1
-                      : elements_in_unit(loop, axes, Bases(std::array{&tensor, &dense}, {}, false));
+      combine ? 1 : elements_in_unit(loop, axes, Bases(std::array{&tensor, &dense}, {}, false));
   loop = in_vectors(loop, unit);
   for (int axis = 0; axis < loop.rank(); ++axis) {
     loop.stride(axis, Selection::picked) /= unit;
     loop.stride(axis, Selection::dense) /= unit;
   }
   const int bytes = unit * tensor.dtype.itemsize();
-  variant.element = variant.combine ? tensor.dtype
-                    : bytes == 16   ? complex128
-                                    : unsigned_type(bytes);
-  variant.indices = static_cast<int>(indices.size());
-  variant.walk.rank = loop.rank();
-  variant.walk.unroll = loop.count() < least_unrolled ? 1 : 4;
+  const DType element = combine ? tensor.dtype : bytes == 16 ? complex128 : unsigned_type(bytes);
+  walk.rank = loop.rank();
+  walk.unroll = loop.count() < least_unrolled ? 1 : 4;
+  Kernel kernel(embedded::select);
+  kernel.with(walk)
+      .with("INDICES", std::ssize(indices))
+      .with("GATHERS", gathers)
+      .with("Element", element);
+  kernel.with("COMBINES", combine.has_value()).with("ADDS", combine == Combine::add);
+  kernel.with_function("combine", opcode_of(combine.value_or(Combine::add)),
+                       combine ? element : uint32);
 
   Arguments arguments;
   arguments.add_pointer(tensor.data());
@@ -56,21 +63,20 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
   }
   arguments.add_loop(loop);
   backend.add_fault_arguments(arguments, function);
-  const std::int64_t blocks =
-      ceil_div(loop.count(), std::int64_t{variant.walk.unroll} * threads_in_block);
-  backend.launch(variant, {blocks}, arguments, function);
+  const std::int64_t blocks = ceil_div(loop.count(), std::int64_t{walk.unroll} * threads_in_block);
+  backend.launch(kernel, {blocks}, arguments, function);
 }
 
 }  // namespace
 
 void CudaBackend::gather(const Gather& gather, const Array& source, Arrays indices,
                          const Array& output) {
-  select(*this, gather.selection, source, output, indices, {.gathers = true}, gather.function());
+  select(*this, gather.selection, source, output, indices, true, {}, gather.function());
 }
 
 void CudaBackend::scatter(const Scatter& scatter, const Array& values, Arrays indices,
                           const Array& target) {
-  select(*this, scatter.selection, target, values, indices, {.combine = scatter.combine},
+  select(*this, scatter.selection, target, values, indices, false, scatter.combine,
          scatter.function());
 }
 

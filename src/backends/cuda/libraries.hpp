@@ -60,6 +60,8 @@ struct Driver : SharedLibrary {
   PLAIT_IMPORT(cuEventSynchronize);
   PLAIT_IMPORT(cuModuleLoadData);
   PLAIT_IMPORT(cuModuleGetFunction);
+  PLAIT_IMPORT(cuFuncGetAttribute);
+  PLAIT_IMPORT(cuFuncSetAttribute);
   PLAIT_IMPORT(cuLaunchKernelEx);
 };
 

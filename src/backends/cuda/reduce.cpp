@@ -96,9 +96,9 @@ void CudaBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& outpu
   arguments.add_loop(steps);
   arguments.add(part_length);
   arguments.add(output.count());
-  launch(variant,
-         {division.blocks, parts, along ? division.team : threads_in_block / division.team},
-         arguments, reduce.function());
+  const int threads_x = along ? division.team : threads_in_block / division.team;
+  launch(variant, {division.blocks, parts, threads_x, threads_in_block / threads_x}, arguments,
+         reduce.function());
   if (parts > 1) reduce.combine_partials(*this, target, output);
 }
 

@@ -1,3 +1,4 @@
+#include "embedded/scan.hpp"
 #include "backends/cuda/backend.hpp"
 #include "primitives/rows.hpp"
 
@@ -7,18 +8,18 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   const std::int64_t length = input.shape.back();
   const std::int64_t rows = input.count() / length;
   const int itemsize = input.dtype.itemsize();
-  ScanVariant variant{
-      .combine = scan.combine, .dtype = input.dtype, .has_short_rows = length <= 32};
+  const bool has_short_rows = length <= 32;
+  Walk walk;
   if (length > threads_in_block) {
     const bool is_aligned =
         (reinterpret_cast<std::uintptr_t>(input.data()) | length * itemsize) % 16 == 0;
-    variant.walk.lanes = is_aligned ? 16 / itemsize : 1;
+    walk.lanes = is_aligned ? 16 / itemsize : 1;
     // Large tiles hide the wait for earlier ones, but would be mostly empty on short rows.
     const int bytes_in_thread = length > 4096 ? 128 : 16;
-    variant.walk.unroll = bytes_in_thread / itemsize / variant.walk.lanes;
+    walk.unroll = bytes_in_thread / itemsize / walk.lanes;
   }
   const std::int64_t tiles =
-      ceil_div(length, std::int64_t{threads_in_block} * variant.walk.lanes * variant.walk.unroll);
+      ceil_div(length, std::int64_t{threads_in_block} * walk.lanes * walk.unroll);
   const std::int64_t slot_count = tiles > 1 ? rows * (tiles + tiles / threads_in_block) : 0;
   const Array slots = Array::allocate(*this, {slot_count, itemsize / 4}, uint64, scan.function());
   if (slot_count > 0) fill(slots, 0, scan.function());
@@ -28,8 +29,12 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   arguments.add_pointer(output.data());
   for (const std::int64_t word : {rows, length, tiles}) arguments.add(word);
   arguments.add_pointer(slots.data());
-  launch(variant, {variant.has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles},
-         arguments, scan.function());
+  launch(Kernel(embedded::scan)
+             .with(walk)
+             .with("SHORT_ROWS", has_short_rows)
+             .with_total(scan.combine, input.dtype),
+         {has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles}, arguments,
+         scan.function());
 }
 
 }  // namespace plait::detail::cuda

@@ -1,30 +1,14 @@
 #include "backends/cuda/source.hpp"
 
+#include "embedded/map.hpp"
+#include "embedded/prelude.hpp"
+#include "embedded/reduce.hpp"
 #include "primitives/lower.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
-constexpr std::string_view prelude =
-#include "embedded/prelude.cuh.inc"
-    ;
-constexpr std::string_view map_kernel =
-#include "embedded/map.cuh.inc"
-    ;
-constexpr std::string_view reduce_kernel =
-#include "embedded/reduce.cuh.inc"
-    ;
-constexpr std::string_view select_kernel =
-#include "embedded/select.cuh.inc"
-    ;
-constexpr std::string_view scan_kernel =
-#include "embedded/scan.cuh.inc"
-    ;
-constexpr std::string_view sort_kernel =
-#include "embedded/sort.cuh.inc"
-    ;
-
-enum KernelKind : std::uint8_t { maps, reduces, selects, scans, sorts };
+enum KernelKind : std::uint8_t { maps, reduces };
 
 std::string_view type_name(DType dtype) { return dtype == bool_ ? "boolean" : dtype.name(); }
 
@@ -76,10 +60,12 @@ std::string expression(const Code& code, const Instruction& instruction) {
   }
 }
 
+std::string preamble() { return text(embedded::prelude, constant("THREADS", threads_in_block)); }
+
 std::string walk_source(const Walk& walk) {
-  return text(prelude, "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
-              constant("THREADS", threads_in_block), constant("RANK", walk.rank),
-              constant("LANES", walk.lanes), constant("UNROLL", walk.unroll));
+  return text(preamble(), "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
+              constant("RANK", walk.rank), constant("LANES", walk.lanes),
+              constant("UNROLL", walk.unroll));
 }
 
 /// The `load` or `store` of one operand.
@@ -140,20 +126,20 @@ std::string program_source(const Code& code, const MapVariant& variant) {
               "};\n", inputs_source(code, variant), compute_source(code));
 }
 
-std::string combine_source(Combine combine, DType dtype) {
+std::string function_source(std::string_view name, Op op, DType dtype) {
   // Unsigned arithmetic wraps where signed would be undefined.
-  const bool wraps = dtype.is_integer() && combine <= Combine::multiply;
+  const bool wraps = dtype.is_integer() && (op == Op::add || op == Op::multiply);
   const DType operand = wraps ? unsigned_type(dtype.itemsize()) : dtype;
-  return text("inline ", dtype, " combine(", operand, " a, ", operand, " b) { return ",
-              spell(opcode_of(combine), operand, {"a", "b"}), "; }\n");
+  return text("inline ", dtype, ' ', name, '(', operand, " a, ", operand, " b) { return ",
+              spell(op, operand, {"a", "b"}), "; }\n");
 }
 
-/// `Total`, `identity` and `combine`.
-std::string total_source(Combine combine, DType total) {
+/// `Total` and `identity`.
+std::string identity_source(Combine combine, DType total) {
   std::uint64_t identity = 0;
   identity_of(combine).store(total, &identity, "reduce");
   return text("using Total = ", total, ";\ninline Total identity() { return ",
-              from_bits(total, text(identity, "ULL")), "; }\n", combine_source(combine, total));
+              from_bits(total, text(identity, "ULL")), "; }\n");
 }
 
 KernelKey walk_key(KernelKind kind, const Walk& walk) {
@@ -179,7 +165,7 @@ std::string MapVariant::source() const {
   return text(program_source(code, *this),
               "inline void store_outputs(const Outputs& out, const Operands& operands, const "
               "Index* offsets) {\n",
-              stores, "}\n", map_kernel);
+              stores, "}\n", embedded::map);
 }
 
 KernelKey ReduceVariant::key() const {
@@ -198,53 +184,62 @@ std::string ReduceVariant::source() const {
   code.outputs[0].dtype = total;
   return text(program_source(code, terms), constant("KEPT_RANK", kept_rank),
               constant("ALONG", along ? 1 : 0), "using Result = ", type_name(result), ";\n",
-              total_source(combine, total), reduce_kernel);
+              identity_source(combine, total),
+              function_source("combine", opcode_of(combine), total), embedded::reduce);
 }
 
-KernelKey SelectVariant::key() const {
-  KernelKey key = walk_key(selects, walk);
-  for (const int field : {indices, gathers ? 1 : 0, combine ? static_cast<int>(*combine) : -1,
-                          static_cast<int>(element.id())}) {
-    key.push_back(field);
+Kernel& Kernel::add(Form form, const char* name, std::int64_t value) {
+  definitions_.push_back({form, name, value});
+  return *this;
+}
+
+Kernel& Kernel::with(const Walk& walk) {
+  return with("Index", walk.is_wide ? int64 : int32)
+      .with("RANK", walk.rank)
+      .with("LANES", walk.lanes)
+      .with("UNROLL", walk.unroll);
+}
+
+// A definition with a dtype has it in its value's low byte.
+
+Kernel& Kernel::with_total(Combine combine, DType total) {
+  return add(Form::identity, "identity", static_cast<int>(combine) << 8 | id_of(total))
+      .with_function("combine", opcode_of(combine), total);
+}
+
+Kernel& Kernel::with_function(const char* name, Op op, DType dtype) {
+  return add(Form::function, name, static_cast<int>(op) << 8 | id_of(dtype));
+}
+
+Kernel& Kernel::after(const std::string_view& text) {
+  return add(Form::text, text.data(), std::ssize(text));
+}
+
+KernelKey Kernel::key() const {
+  KernelKey key{reinterpret_cast<std::intptr_t>(text_)};
+  for (const auto& [form, name, value] : definitions_) {
+    key.push_back(reinterpret_cast<std::intptr_t>(name));
+    key.push_back(value);
   }
   return key;
 }
 
-std::string SelectVariant::source() const {
-  const int size = element.itemsize();
-  const std::string_view type = combine      ? element.name()
-                                : size == 16 ? "uint4"
-                                             : unsigned_type(size).name();
-  return text(walk_source(walk), constant("INDICES", indices), constant("GATHERS", gathers ? 1 : 0),
-              constant("COMBINES", combine ? 1 : 0),
-              constant("ADDS", combine == Combine::add ? 1 : 0), "using Element = ", type, ";\n",
-              combine_source(combine.value_or(Combine::add), combine ? element : uint32),
-              select_kernel);
-}
-
-KernelKey ScanVariant::key() const {
-  KernelKey key = walk_key(scans, walk);
-  for (const int field :
-       {static_cast<int>(combine), static_cast<int>(dtype.id()), has_short_rows ? 1 : 0})
-    key.push_back(field);
-  return key;
-}
-
-std::string ScanVariant::source() const {
-  return text(walk_source(walk), constant("SHORT_ROWS", has_short_rows ? 1 : 0),
-              total_source(combine, dtype), scan_kernel);
-}
-
-KernelKey SortVariant::key() const {
-  KernelKey key = walk_key(sorts, walk);
-  key.push_back(stage);
-  key.push_back(keys.itemsize());
-  return key;
-}
-
-std::string SortVariant::source() const {
-  return text(walk_source(walk), constant("STAGE", stage), "using Key = ", keys, ";\n",
-              sort_kernel);
+std::string Kernel::source() const {
+  std::string source = preamble();
+  for (const auto& [form, name, value] : definitions_) {
+    if (form == Form::constant) {
+      source += constant(name, value);
+    } else if (form == Form::text) {
+      source.append(name, value);
+    } else if (const DType dtype = all_dtypes[value & 0xFF]; form == Form::type) {
+      source += text("using ", name, " = ", type_name(dtype), ";\n");
+    } else if (form == Form::identity) {
+      source += identity_source(static_cast<Combine>(value >> 8), dtype);
+    } else {
+      source += function_source(name, static_cast<Op>(value >> 8), dtype);
+    }
+  }
+  return source.append(*text_);
 }
 
 }  // namespace plait::detail::cuda

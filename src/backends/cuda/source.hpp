@@ -16,7 +16,7 @@ inline constexpr int threads_in_block = 256;
 enum class Access : std::uint8_t { packed, repeated, strided };
 
 /// A few numbers that tell kernels apart.
-using KernelKey = SmallVector<std::int64_t, 24>;
+using KernelKey = SmallVector<std::int64_t, 40>;
 
 /// How a kernel walks its loop.
 struct Walk {
@@ -52,39 +52,42 @@ struct ReduceVariant {
   std::string source() const;
 };
 
-struct SelectVariant {
-  Walk walk{};
-  int indices = 1;
-  bool gathers = false;
-  std::optional<Combine> combine{};
-  /// With `combine`, a compute type. Otherwise any dtype of the size that is moved at once.
-  DType element{};
+/// A file of `kernels/`, after the prelude and the definitions that it is specialised on:
+///
+///     Kernel(embedded::scan).with(walk).with("SHORT_ROWS", true).with("Key", uint32)
+class Kernel {
+ public:
+  explicit Kernel(const std::string_view& text) : text_(&text) {}
+
+  /// An integer constant.
+  Kernel& with(const char* name, std::int64_t value) { return add(Form::constant, name, value); }
+  /// The name of a type.
+  Kernel& with(const char* name, DType dtype) { return add(Form::type, name, id_of(dtype)); }
+  /// `Index`, `RANK`, `LANES` and `UNROLL`.
+  Kernel& with(const Walk& walk);
+  /// `Total`, a compute type, and its `identity()` and `combine(a, b)`.
+  Kernel& with_total(Combine combine, DType total);
+  /// A function of two values of a compute type.
+  Kernel& with_function(const char* name, Op op, DType dtype);
+  /// Another file of `kernels/`, which sees the definitions so far.
+  Kernel& after(const std::string_view& text);
 
   KernelKey key() const;
   std::string source() const;
-};
 
-struct ScanVariant {
-  Walk walk{};
-  Combine combine;
-  DType dtype;
-  /// Whether each thread takes a whole row.
-  bool has_short_rows;
+ private:
+  enum class Form : std::uint8_t { constant, type, identity, function, text };
+  struct Definition {
+    Form form;
+    const char* name;
+    std::int64_t value;
+  };
 
-  KernelKey key() const;
-  std::string source() const;
-};
+  static std::int64_t id_of(DType dtype) { return static_cast<std::int64_t>(dtype.id()); }
+  Kernel& add(Form form, const char* name, std::int64_t value);
 
-struct SortVariant {
-  /// `Stage` in `sort.cuh`.
-  enum Stage : std::uint8_t { whole_rows, count_digits, move_by_digit };
-
-  Walk walk;
-  Stage stage;
-  DType keys;
-
-  KernelKey key() const;
-  std::string source() const;
+  const std::string_view* text_;
+  SmallVector<Definition, 16> definitions_;
 };
 
 }  // namespace plait::detail::cuda

@@ -81,29 +81,9 @@ TEST_F(CudaSources, Reductions) {
   }
 }
 
-TEST_F(CudaSources, GathersAndScatters) {
-  expect_compiles(SelectVariant{{2, 1, 4, false}, 2, true, {}, complex128});
-  expect_compiles(SelectVariant{{1, 1, 1, true}, 1, false, {}, uint8});
-  for (const DType dtype : {float32, float64, int32, int64}) {
-    for (const Combine combine : {Combine::add, Combine::maximum}) {
-      expect_compiles(SelectVariant{{}, 1, false, combine, dtype});
-    }
-  }
-}
-
-TEST_F(CudaSources, ScansAndSorts) {
-  expect_compiles(ScanVariant{{.lanes = 4, .unroll = 8}, Combine::add, float32, false});
-  expect_compiles(ScanVariant{{}, Combine::maximum, int64, false});
-  expect_compiles(ScanVariant{{}, Combine::multiply, float64, true});
-  for (const auto stage :
-       {SortVariant::whole_rows, SortVariant::count_digits, SortVariant::move_by_digit}) {
-    expect_compiles(SortVariant{{.unroll = 16}, stage, uint32});
-    expect_compiles(SortVariant{{.unroll = 8, .is_wide = true}, stage, uint64});
-  }
-}
-
 TEST_F(CudaSources, AreCachedByContentAndCheckedOnReading) {
-  const std::string source = SelectVariant{}.source();
+  Builder builder("test");
+  const std::string source = variant_of(builder, {builder.input(float32)}).source();
   const std::string code = compile(source, 90);
   const fs::path entry = fs::directory_iterator(cache())->path();
   const auto written = fs::last_write_time(entry);

@@ -1,0 +1,41 @@
+// Calls public functions on the fake driver's devices, which puts their kernels through NVRTC.
+
+#include <gtest/gtest.h>
+
+#include <plait/plait.hpp>
+
+namespace plait {
+namespace {
+
+class CudaCalls : public testing::Test {
+ protected:
+  static Tensor on_hopper(const Shape& shape, DType dtype = float32) {
+    return empty(shape, {dtype, Device("cuda:0")});
+  }
+  static Tensor on_ampere(const Shape& shape, DType dtype = float32) {
+    return empty(shape, {dtype, Device("cuda:1")});
+  }
+};
+
+TEST_F(CudaCalls, GathersAndScatters) {
+  const Tensor indices = on_hopper({5}, int64);
+  EXPECT_EQ(on_hopper({9, 8})[indices].shape(), Shape({5, 8}));
+  EXPECT_NO_THROW(on_hopper({9}, uint8).set(indices, 1));
+  for (const DType dtype : {float32, float64}) {
+    EXPECT_NO_THROW(on_hopper({9}, dtype).set_requires_grad()[indices].sum().backward());
+  }
+}
+
+TEST_F(CudaCalls, Scans) {
+  EXPECT_NO_THROW(cumulative_sum(on_hopper({8192})));
+  EXPECT_NO_THROW(cumulative_max(on_ampere({101}, int64)));
+  EXPECT_NO_THROW(cumulative_prod(on_hopper({9}, float64)));
+}
+
+TEST_F(CudaCalls, Sorts) {
+  EXPECT_NO_THROW(argsort(on_hopper({7, 100})));
+  EXPECT_NO_THROW(argsort(on_ampere({100000}, float64)));
+}
+
+}  // namespace
+}  // namespace plait
