@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ class Work:
     plait: Call
     peers: dict[str, Call]
     # What Plait's result is checked against, computed in float64 where that matters.
-    expected: Callable[[], torch.Tensor]
+    expected: Callable[[], torch.Tensor] | None = None
+    # For a result that has no one right value.
+    is_right: Callable[[torch.Tensor], bool] = lambda _: False
     bytes_moved: int = 0
     operations: int = 0
 
@@ -39,14 +42,17 @@ class Setting:
         return torch.float32 if self.device == "cpu" else torch.bfloat16
 
     def peers(
-        self, in_torch: Callable[..., Any], in_numpy: Callable[..., Any], *inputs: torch.Tensor
+        self,
+        in_torch: Callable[..., Any],
+        in_numpy: Callable[..., Any] | None,
+        *inputs: torch.Tensor,
     ) -> dict[str, Call]:
         compiled = torch.compile(in_torch, dynamic=False)
         calls: dict[str, Call] = {
             "eager": lambda: in_torch(*inputs),
             "compiled": lambda: compiled(*inputs),
         }
-        if self.device == "cpu":
+        if self.device == "cpu" and in_numpy:
             arrays = [x.numpy() for x in inputs]
             calls["numpy"] = lambda: in_numpy(*arrays)
         return calls
@@ -189,4 +195,108 @@ def _(s: Setting) -> Work:
         s.peers(torch.argwhere, np.argwhere, a),
         lambda: torch.argwhere(a),
         bytes_moved=a.nbytes + 16 * int(a.sum()),
+    )
+
+
+@row("top_k", cpu=1.0, cuda=1.0)
+def _(s: Setting) -> Work:
+    a, k = s.random(s.size(64, 256), s.size(50304, 50304, -47)), 50
+    (x,) = owned(a)
+    return Work(
+        f"{k} of each row of {list(a.shape)} float32",
+        lambda: pl.topk(x, k).values,
+        s.peers(lambda a: a.topk(k), lambda a: np.argpartition(a, -k), a),
+        lambda: a.double().topk(k).values,
+        bytes_moved=a.nbytes,
+    )
+
+
+@row("row_argsort", cpu=1.0, cuda=1.0)
+def _(s: Setting) -> Work:
+    a = s.random(s.size(1024, 4096), s.size(1024, 4096, -5))
+    (x,) = owned(a)
+    return Work(
+        f"{list(a.shape)} float32",
+        lambda: pl.argsort(x),
+        s.peers(torch.argsort, np.argsort, a),
+        lambda: a.argsort(stable=True),
+        bytes_moved=3 * a.nbytes,
+    )
+
+
+@row("gather", cpu=1.0, cuda=1.0)
+def _(s: Setting) -> Work:
+    a = s.random(s.size(50304, 50304, -47), s.size(768, 768, 4))
+    ids = torch.randint(len(a), (s.size(16384, 65536),), device=s.device)
+    table, x = owned(a, ids)
+    return Work(
+        f"{len(ids)} rows of {list(a.shape)} float32",
+        lambda: pl.take(table, x, axis=0),
+        s.peers(lambda a, ids: a.index_select(0, ids), lambda a, ids: a.take(ids, 0), a, ids),
+        lambda: a[ids].double(),
+        bytes_moved=2 * len(ids) * a[0].nbytes,
+    )
+
+
+@row("transposed_copy", cpu=1.0, cuda=1.0)
+def _(s: Setting) -> Work:
+    a = s.random(s.size(4096, 8192), s.size(4096, 8192, -3))
+    (x,) = owned(a)
+    return Work(
+        f"{list(a.shape)} float32",
+        lambda: x.T.copy(),
+        s.peers(lambda a: a.T.contiguous(), lambda a: a.T.copy(), a),
+        lambda: a.T.double(),
+        bytes_moved=2 * a.nbytes,
+    )
+
+
+@row("normal", cpu=1.0, cuda=1.0)
+def _(s: Setting) -> Work:
+    n, generator = s.size(2**24, 2**26), np.random.default_rng(0)
+
+    def is_normal(x: torch.Tensor) -> bool:
+        """By Kolmogorov and Smirnov's test."""
+        quantiles = torch.special.ndtr(x.double().sort().values)
+        return bool(
+            (quantiles - torch.linspace(0, 1, n, device=x.device)).abs().max() < 2.5 / n**0.5
+        )
+
+    return Work(
+        f"{n} float32",
+        lambda: pl.random.normal(shape=n, device=s.device),
+        s.peers(
+            lambda: torch.randn(n, device=s.device),
+            lambda: generator.standard_normal(n, np.float32),
+        ),
+        is_right=is_normal,
+        bytes_moved=4 * n,
+    )
+
+
+def convolution(s: Setting, channels: int, side: int, depthwise: bool = False) -> Work:
+    """A 3×3 layer at the size of one of ResNet-50's stages."""
+    groups = channels if depthwise else 1
+    a = s.random(s.size(8, 128, -1), channels, *[s.size(side, side)] * 2, dtype=s.matrix_dtype)
+    b = s.random(channels, channels // groups, 3, 3, dtype=s.matrix_dtype)
+    x, w = owned(a, b)
+
+    def in_torch(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.conv2d(a, b, padding=1, groups=groups)
+
+    return Work(
+        f"{list(a.shape)} by {list(b.shape)} {x.dtype}",
+        lambda: pl.nn.conv2d(x, w, padding=1, groups=groups),
+        s.peers(in_torch, None, a, b),
+        lambda: in_torch(a.double(), b.double()),
+        bytes_moved=2 * a.nbytes,
+        operations=2 * a.numel() * b[0].numel(),
+    )
+
+
+for _channels, _side in [(64, 56), (128, 28), (256, 14), (512, 7)]:
+    row(f"conv_{_side}", cpu=0.7, cuda=0.7)(partial(convolution, channels=_channels, side=_side))
+for _channels, _side in [(128, 56), (512, 14)]:
+    row(f"depthwise_{_side}", cpu=0.7, cuda=0.7)(
+        partial(convolution, channels=_channels, side=_side, depthwise=True)
     )

@@ -17,23 +17,23 @@ from timing import copy_rate, matrix_rate, time_together
 import plait as pl
 
 
-def check(name: str, work: Work) -> None:
+def is_right(work: Work) -> bool:
     result = torch.from_dlpack(work.plait())
+    if work.expected is None:
+        return work.is_right(result)
     expected = work.expected()
-    if result.is_floating_point():
-        error = (result.double() - expected).norm() / expected.norm()
-        is_right = bool(error <= 8 * torch.finfo(result.dtype).eps)
-    else:
-        is_right = torch.equal(result, expected)
-    if result.shape != expected.shape or not is_right:
-        sys.exit(f"{name}: Plait's result is wrong")
+    if result.shape != expected.shape or not result.is_floating_point():
+        return bool(torch.equal(result, expected))
+    error = (result.double() - expected).norm() / expected.norm()
+    return bool(error <= 8 * torch.finfo(result.dtype).eps)
 
 
 def measure(row: Row, setting: Setting, rates: tuple[float, float]) -> list[str]:
     torch.manual_seed(0)
     torch.compiler.reset()
     work = row.prepare(setting)
-    check(row.name, work)
+    if not is_right(work):
+        sys.exit(f"{row.name}: Plait's result is wrong")
     seconds = time_together({"plait": work.plait} | work.peers, setting.device)
     own = seconds.pop("plait")
     peer = min(seconds, key=seconds.__getitem__)
@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default each one present")
     parser.add_argument("--odd", action="store_true", help="use sizes next to the round ones")
     arguments = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
     if unknown := set(arguments.rows) - set(names):
         parser.error(f"no row is named {', '.join(sorted(unknown))}; there are {', '.join(names)}")
 

@@ -7,6 +7,15 @@
 #include "plait/optim.hpp"
 
 namespace plait::python {
+
+template <>
+struct Keyword<nn::Padding> {
+  using Type = const std::variant<std::string_view, Dims>&;
+  static nn::Padding value(Type given) {
+    return std::visit([](const auto& form) { return nn::Padding(form); }, given);
+  }
+};
+
 namespace {
 
 void bind_functions(nb::module_ m) {
@@ -31,6 +40,23 @@ void bind_functions(nb::module_ m) {
   def(m, "attention", spread<6>(attention), "q"_a, "k"_a, "v"_a, nb::kw_only(),
       "scale"_a = nb::none(), "causal"_a = false, "window"_a = nb::none(), "sinks"_a = nb::none(),
       "mask"_a = nb::none(), "kv_lengths"_a = nb::none());
+}
+
+void bind_convolutions(nb::module_ m) {
+  using namespace nn;
+  const auto def_convolution = [&](const char* name, auto function, const auto&... options) {
+    def(m, name, function, "x"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1,
+        "padding"_a = 0, options...);
+  };
+  for (const auto& [name, function] :
+       {std::pair("conv1d", &conv1d), {"conv2d", &conv2d}, {"conv3d", &conv3d}}) {
+    def_convolution(name, spread<4>(function), "dilation"_a = 1, "groups"_a = 1);
+  }
+  for (const auto& [name, function] : {std::pair("conv_transpose1d", &conv_transpose1d),
+                                       {"conv_transpose2d", &conv_transpose2d}}) {
+    def_convolution(name, spread<5>(function), "output_padding"_a = 0, "groups"_a = 1,
+                    "dilation"_a = 1);
+  }
 }
 
 /// Parameters may come from a generator or a dict's values, not only from a list.
@@ -77,6 +103,7 @@ void bind_optimizers(nb::module_ m) {
 
 void bind_nn(nb::module_& m) {
   bind_functions(m.def_submodule("nn"));
+  bind_convolutions(m.def_submodule("nn"));
   bind_optimizers(m.def_submodule("optim"));
 }
 

@@ -25,6 +25,7 @@ void bind_reductions(nb::module_& m, TensorClass& tensor) {
   def_reduction("count_nonzero", spread<2>(count_nonzero));
 
   def(m, "matmul", matmul, "x1"_a, "x2"_a);
+  def(m, "semiring_matmul", semiring_matmul, "a"_a, "b"_a, "semiring"_a);
   def(m, "vecdot", spread<1>(vecdot), "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1);
   def(m, "_tensordot",
       spread<1>(nb::overload_cast<const Tensor&, const Tensor&, TensordotOptions>(tensordot)));

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "plait/convolution.hpp"
 #include "plait/indexing.hpp"
 
 // The functions of neural networks. Floats narrower than 32 bits are computed in `float32`. Those

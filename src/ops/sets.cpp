@@ -7,31 +7,23 @@
 #include "plait/operators.hpp"
 #include "plait/scan.hpp"
 #include "plait/sorting.hpp"
+#include "primitives/rows.hpp"
 
 namespace plait {
 
-using detail::Formula;
-using detail::Value;
-
 namespace {
 
-/// The row-major positions of the nonzero elements: each is sent to its rank among them.
-Tensor flat_nonzero(const Tensor& x) {
-  static const Formula flag("nonzero", [](Value element, Value to) {
-    return convert(convert(element, bool_), to.dtype());
-  });
-  static const Formula slot("nonzero",
-                            [](Value is_set, Value rank) { return convert(is_set * rank, int64); });
-  const TensorOptions indices{int64, x.device()};
-  if (x.size() == 0) return empty({0}, indices);
-  const DType counter = x.size() >> 31 == 0 ? int32 : int64;
-  const Tensor flags = flag(x, counter).flatten();
-  const Tensor ranks = cumulative_sum(flags, {.dtype = counter});
-  // The zeros all go to an extra first slot.
-  const Tensor positions = empty({ranks[-1].item<std::int64_t>() + 1}, indices);
-  positions.set(slot(flags, ranks), arange(x.size(), indices));
-  return positions[slice(1)].copy();
+/// The coordinates of the nonzero elements, [count, axes].
+Tensor locate_nonzero(const Tensor& x, const char* function) {
+  if (x.size() == 0) return empty({0, x.ndim()}, {int64, x.device()});
+  const Tensor flags = contiguous(x.detach().astype(bool_, {.copy = false}));
+  const Tensor ends =
+      cumulative_sum(dispatch(detail::CountFlags(function), detail::no_rules, {&flags}));
+  return dispatch(detail::LocateFlags(function, ends[-1].item<std::int64_t>()), detail::no_rules,
+                  {&flags, &ends});
 }
+
+Tensor flat_nonzero(const Tensor& vector) { return locate_nonzero(vector, "nonzero").flatten(); }
 
 /// A stable order in which equal elements are neighbours.
 Tensor grouping_order(const Tensor& flat) {
@@ -67,19 +59,11 @@ struct Runs {
 
 }  // namespace
 
-Tensor argwhere(const Tensor& x) {
-  static const Formula coordinate("argwhere", [](Value position, Value stride, Value size) {
-    return remainder(floor_divide(position, stride), size);
-  });
-  const TensorOptions on_device{.device = x.device()};
-  const Strides strides = detail::Layout::row_major(x.shape()).strides;
-  return coordinate(expand_dims(flat_nonzero(x), 1), asarray(strides, on_device),
-                    asarray(x.shape(), on_device));
-}
+Tensor argwhere(const Tensor& x) { return locate_nonzero(x, "argwhere"); }
 
 std::vector<Tensor> nonzero(const Tensor& x) {
   if (x.ndim() == 0) detail::fail<ValueError>("nonzero", "x needs at least one axis");
-  return x.ndim() == 1 ? Tensors{flat_nonzero(x)} : unstack(argwhere(x), {.axis = 1});
+  return unstack(locate_nonzero(x, "nonzero"), {.axis = 1});
 }
 
 Tensor unique_values(const Tensor& x) {

@@ -1,6 +1,7 @@
 #include "plait/sorting.hpp"
 
 #include <bit>
+#include <cmath>
 
 #include "ops/formula.hpp"
 #include "plait/creation.hpp"
@@ -13,6 +14,7 @@ namespace plait {
 
 using detail::fail;
 using detail::Formula;
+using detail::Sort;
 using detail::Value;
 
 namespace {
@@ -39,36 +41,97 @@ void require_order(DType dtype, const char* function) {
   if (dtype.is_complex()) fail<TypeError>(function, dtype, " numbers have no order");
 }
 
-Tensor sorting_positions(const Tensor& x, int axis, bool descending, const char* function) {
-  static const Formula keys(
-      "argsort", [](Value element, Value flipped) { return order_key(element) ^ flipped; });
+Value directed_key(Value x, Value flipped) { return order_key(x) ^ flipped; }
+
+std::uint64_t flipped_bits(DType dtype, bool descending) {
+  return descending ? ~std::uint64_t{0} >> (64 - key_bits(dtype)) : 0;
+}
+
+bool is_compute_type(DType dtype) { return dtype == detail::compute_type(dtype); }
+
+Tensor run_sort(const Tensor& rows, const Sort& sort) {
+  const Tensor input = contiguous(rows.detach());
+  return dispatch(sort, detail::no_rules, {&input});
+}
+
+/// The positions that sort each row.
+Tensor sorting_positions(const Tensor& rows, bool descending, const char* function) {
+  static const Formula keys("argsort", directed_key);
+  const int bits = key_bits(rows.dtype());
+  if (is_compute_type(rows.dtype())) {
+    return run_sort(rows, Sort(function, Sort::Result::positions, descending, bits));
+  }
+  return run_sort(keys(rows, flipped_bits(rows.dtype(), descending)),
+                  Sort(function, Sort::Result::positions, false, bits));
+}
+
+/// The first k of `sorting_positions`. Those of a long row lie in the k blocks whose own first
+/// elements come first, so only these blocks are sorted.
+Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
+  static const Formula keys("topk", directed_key);
+  static const Formula position("topk", detail::Op::mul_add);
+  constexpr std::int64_t longest_sorted_whole = 4096;
+  const std::int64_t length = rows.shape(-1);
+  if (length <= longest_sorted_whole || length < 16 * k) {
+    return narrow(sorting_positions(rows, descending, "topk"), -1, 0, k);
+  }
+  const auto width =
+      std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(std::sqrt(length / k)), 256);
+  const std::int64_t whole = length - length % width;
+  const Shape batch = detail::sublist(rows.shape(), 0, -1);
+  const Tensor blocks =
+      narrow(rows, -1, 0, whole).reshape(detail::joined(batch, {whole / width, width}));
+  const Tensor firsts =
+      keys.bind(blocks, flipped_bits(rows.dtype(), descending))
+          .reduce(detail::Combine::minimum, detail::AxisSet(-1, blocks.ndim(), "topk"), false);
+  // In their own order, which settles ties.
+  const Tensor chosen = sort(leading_positions(firsts, k, false));
+  const TensorOptions on_device{.device = rows.device()};
+  Tensor candidates =
+      position(expand_dims(chosen, -1), width, arange(width, on_device)).flatten(-2);
+  if (whole < length) {
+    const Tensor rest = arange(whole, length, 1, on_device);
+    candidates =
+        concat({candidates, broadcast_to(rest, detail::joined(batch, rest.shape()))}, {-1});
+  }
+  return take_along_axis(candidates,
+                         leading_positions(take_along_axis(rows, candidates), k, descending));
+}
+
+/// x with the axis to sort last.
+Tensor rows_of(const Tensor& x, int axis, const char* function) {
   require_order(x.dtype(), function);
-  axis = detail::normalize_axis(axis, x.ndim(), function);
-  const int bits = key_bits(x.dtype());
-  const Tensor rows =
-      keys(moveaxis(x, axis, -1), descending ? ~std::uint64_t{0} >> (64 - bits) : 0);
-  return moveaxis(dispatch(detail::Argsort(function, bits), detail::no_rules, {&rows}), -1, axis);
+  return moveaxis(x, detail::normalize_axis(axis, x.ndim(), function), -1);
 }
 
 }  // namespace
 
 Tensor argsort(const Tensor& x, SortOptions options) {
-  return sorting_positions(x, options.axis, options.descending, "argsort").contiguous();
+  const Tensor rows = rows_of(x.detach(), options.axis, "argsort");
+  return moveaxis(sorting_positions(rows, options.descending, "argsort"), -1, options.axis)
+      .contiguous();
 }
 
 Tensor sort(const Tensor& x, SortOptions options) {
-  return take_along_axis(x, sorting_positions(x, options.axis, options.descending, "sort"),
-                         {options.axis});
+  const Tensor rows = rows_of(x, options.axis, "sort");
+  const Tensor sorted =
+      is_compute_type(x.dtype()) && !detail::is_tracked({&x})
+          ? run_sort(rows,
+                     Sort("sort", Sort::Result::elements, options.descending, key_bits(x.dtype())))
+          : take_along_axis(rows, sorting_positions(rows.detach(), options.descending, "sort"));
+  return moveaxis(sorted, -1, options.axis).contiguous();
 }
 
 TopkResult topk(const Tensor& x, std::int64_t k, TopkOptions options) {
-  const int axis = detail::normalize_axis(options.axis, x.ndim(), "topk");
-  if (k < 0 || k > x.shape(axis)) {
-    fail<ValueError>("topk", "cannot take ", k, " elements from axis ", axis, " of ", x.shape());
+  const Tensor rows = rows_of(x.detach(), options.axis, "topk");
+  if (k < 0 || k > rows.shape(-1)) {
+    fail<ValueError>("topk", "cannot take ", k, " elements from axis ", options.axis, " of ",
+                     x.shape());
   }
-  const Tensor indices =
-      narrow(sorting_positions(x, axis, options.largest, "topk"), axis, 0, k).copy();
-  return {take_along_axis(x, indices, {axis}), indices};
+  const Tensor positions =
+      leading_positions(k == 0 ? narrow(rows, -1, 0, 0) : rows, k, options.largest);
+  const Tensor indices = moveaxis(positions, -1, options.axis).copy();
+  return {take_along_axis(x, indices, {options.axis}), indices};
 }
 
 // A binary search that settles one bit of every position at a time.

@@ -1,6 +1,7 @@
 #include "primitives/backend.hpp"
 
 #include "primitives/builder.hpp"
+#include "primitives/convolution.hpp"
 #include "primitives/indexing.hpp"
 #include "primitives/matmul.hpp"
 #include "primitives/reduce.hpp"
@@ -34,8 +35,23 @@ void Backend::matmul(const Matmul& matmul, const Array&, const Array&, const Arr
 
 void Backend::scan(const Scan& scan, const Array&, const Array&) { lacks(*this, scan, "scan"); }
 
-void Backend::argsort(const Argsort& argsort, const Array&, const Array&) {
-  lacks(*this, argsort, "argsort");
+void Backend::sort(const Sort& sort, const Array&, const Array&) { lacks(*this, sort, "sort"); }
+
+void Backend::count_flags(const CountFlags& count, const Array&, const Array&) {
+  lacks(*this, count, "count_flags");
+}
+
+void Backend::locate_flags(const LocateFlags& locate, const Array&, const Array&, const Array&) {
+  lacks(*this, locate, "locate_flags");
+}
+
+void Backend::semiring_matmul(const SemiringMatmul& product, const Array&, const Array&,
+                              const Array&) {
+  lacks(*this, product, "semiring_matmul");
+}
+
+void Backend::convolve(const Convolution& convolution, const Array&, const Array&, const Array&) {
+  lacks(*this, convolution, "convolve");
 }
 
 void Backend::copy(const Array& source, const Array& destination, const char* function) {

@@ -13,7 +13,11 @@ struct Gather;
 struct Scatter;
 struct Matmul;
 struct Scan;
-struct Argsort;
+struct Sort;
+struct CountFlags;
+struct LocateFlags;
+struct SemiringMatmul;
+struct Convolution;
 
 /// One device: its runtime and its kernels.
 ///
@@ -40,7 +44,18 @@ class Backend : public Runtime {
   /// Both are contiguous.
   virtual void scan(const Scan& scan, const Array& input, const Array& output);
   /// Both are contiguous.
-  virtual void argsort(const Argsort& argsort, const Array& keys, const Array& output);
+  virtual void sort(const Sort& sort, const Array& input, const Array& output);
+  /// Both are contiguous.
+  virtual void count_flags(const CountFlags& count, const Array& flags, const Array& output);
+  /// All are contiguous.
+  virtual void locate_flags(const LocateFlags& locate, const Array& flags, const Array& ends,
+                            const Array& output);
+  /// The output is contiguous.
+  virtual void semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
+                               const Array& output);
+  /// The output is contiguous.
+  virtual void convolve(const Convolution& convolution, const Array& x, const Array& weight,
+                        const Array& output);
 
   /// Casts and copies `source`, broadcast, through `map`.
   void copy(const Array& source, const Array& destination, const char* function);

@@ -13,15 +13,15 @@ MatmulShape::Steps matrix_steps(const Layout& matrices) {
   return {matrices.strides[matrices.rank() - 2], matrices.strides.back()};
 }
 
+Shape product_shape(const Layout& a, const Layout& b, const char* function) {
+  return joined(broadcast(batch_axes(a).shape, batch_axes(b).shape, function),
+                {a.shape[a.rank() - 2], b.shape.back()});
+}
+
 }  // namespace
 
 void Matmul::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
-  const Array& a = *inputs[0];
-  const Array& b = *inputs[1];
-  output.shape = batch_axes(a).shape;
-  broadcast_with(output.shape, batch_axes(b).shape, function());
-  output.shape.push_back(a.shape[a.rank() - 2]);
-  output.shape.push_back(b.shape.back());
+  output.shape = product_shape(*inputs[0], *inputs[1], function());
   output.dtype = dtype;
 }
 
@@ -31,6 +31,15 @@ void Matmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   } else {
     backend.matmul(*this, *inputs[0], *inputs[1], *outputs[0]);
   }
+}
+
+void SemiringMatmul::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+  output.shape = product_shape(*inputs[0], *inputs[1], function());
+  output.dtype = inputs[0]->dtype;
+}
+
+void SemiringMatmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  backend.semiring_matmul(*this, *inputs[0], *inputs[1], *outputs[0]);
 }
 
 MatmulShape::MatmulShape(const Layout& a, const Layout& b, const Layout& output)

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "core/loop.hpp"
-#include "primitives/primitive.hpp"
+#include "primitives/reduce.hpp"
 
 namespace plait::detail {
 
@@ -17,6 +16,19 @@ struct Matmul final : PrimitiveBase<Matmul> {
   /// The operands' dtype, or their compute type.
   DType dtype;
   bool allows_tf32;
+};
+
+/// As `Matmul`, with other operations for the sum and the product, on one real compute type.
+struct SemiringMatmul final : PrimitiveBase<SemiringMatmul> {
+  SemiringMatmul(Combine total, Combine term)
+      : PrimitiveBase("semiring_matmul"), sum(total), product(term) {}
+
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+
+  /// Two different ones of `add`, `minimum` and `maximum`.
+  Combine sum;
+  Combine product;
 };
 
 /// The sizes and strides of a batched product.

@@ -64,11 +64,13 @@ Reduce::Loops Reduce::loops(Arrays inputs, const Array& output, bool with_index)
   return result;
 }
 
-void Reduce::combine_partials(Backend& backend, const Array& partials, const Array& output) const {
+void Reduce::combine_partials(Backend& backend, Combine combine, const Array& partials,
+                              const Array& output, const char* function) {
   AxisSet parts;
   parts.insert(0);
-  const Map identity(function(), cast_program(partials.dtype, partials.dtype), partials.shape);
-  backend.reduce(Reduce(identity, combine, parts, false, dtype), std::array{&partials}, output);
+  const Map identity(function, cast_program(partials.dtype, partials.dtype), partials.shape);
+  backend.reduce(Reduce(identity, combine, parts, false, output.dtype), std::array{&partials},
+                 output);
 }
 
 }  // namespace plait::detail

@@ -39,7 +39,8 @@ struct Reduce final : PrimitiveBase<Reduce> {
 
   /// Finishes a reduction that was done in parts. `partials` is [parts, elements of the output], in
   /// the compute type.
-  void combine_partials(Backend& backend, const Array& partials, const Array& output) const;
+  static void combine_partials(Backend& backend, Combine combine, const Array& partials,
+                               const Array& output, const char* function);
 
   Map prologue;
   Combine combine;

@@ -13,13 +13,31 @@ void Scan::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   backend.scan(*this, *inputs[0], *outputs[0]);
 }
 
-void Argsort::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+void Sort::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
   output.shape = inputs[0]->shape;
+  output.dtype = result == Result::positions ? int64 : inputs[0]->dtype;
+}
+
+void Sort::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  backend.sort(*this, *inputs[0], *outputs[0]);
+}
+
+void CountFlags::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+  output.shape = {ceil_div(inputs[0]->count(), tile)};
   output.dtype = int64;
 }
 
-void Argsort::run(Backend& backend, Arrays inputs, Arrays outputs) const {
-  backend.argsort(*this, *inputs[0], *outputs[0]);
+void CountFlags::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  backend.count_flags(*this, *inputs[0], *outputs[0]);
+}
+
+void LocateFlags::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+  output.shape = {count, inputs[0]->rank()};
+  output.dtype = int64;
+}
+
+void LocateFlags::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  backend.locate_flags(*this, *inputs[0], *inputs[1], *outputs[0]);
 }
 
 }  // namespace plait::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Primitives that work along the last axis of a contiguous input.
+// Primitives that work through a contiguous input in order.
 
 #include "primitives/reduce.hpp"
 
@@ -16,16 +16,42 @@ struct Scan final : PrimitiveBase<Scan> {
   Combine combine;
 };
 
-/// The `int64` positions that put each row of `uint32` or `uint64` keys in ascending order, equal
-/// keys in theirs. Every dtype and direction is a mapping to such keys.
-struct Argsort final : PrimitiveBase<Argsort> {
-  Argsort(const char* function, int bits) : PrimitiveBase(function), key_bits(bits) {}
+/// Each row in order, equal elements in theirs. The input has a real compute type, in which NaN
+/// ranks above every number and -0 equals 0.
+struct Sort final : PrimitiveBase<Sort> {
+  enum class Result : std::uint8_t { elements, positions };
+
+  Sort(const char* function, Result wanted, bool is_descending, int bits)
+      : PrimitiveBase(function), result(wanted), descending(is_descending), key_bits(bits) {}
 
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
-  /// Only this many low bits of a key can be set.
+  Result result;
+  bool descending;
+  /// Only this many low bits of an element can be set.
   int key_bits;
+};
+
+/// How many elements of a `bool` input are set in each tile of its row-major order, as `int64`.
+struct CountFlags final : PrimitiveBase<CountFlags> {
+  static constexpr std::int64_t tile = 4096;
+
+  explicit CountFlags(const char* function) : PrimitiveBase(function) {}
+
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+};
+
+/// The coordinates of the set flags, [count, axes]. Inputs: the flags, then the running sums of
+/// their `CountFlags`.
+struct LocateFlags final : PrimitiveBase<LocateFlags> {
+  LocateFlags(const char* function, std::int64_t set) : PrimitiveBase(function), count(set) {}
+
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+
+  std::int64_t count;
 };
 
 }  // namespace plait::detail

@@ -57,6 +57,21 @@ def test_sorts_are_stable_at_any_length(shape, dtype, tensor, rng):
     for descending in (False, True):
         expected = reference.argsort(widened(values), descending=descending)
         assert_equal(pl.argsort(tensor(values), descending=descending), expected)
+        ordered = pl.sort(tensor(values), descending=descending)
+        assert ordered.tobytes() == np.take_along_axis(values, expected, -1).tobytes()
+        leading = pl.topk(tensor(values), min(shape[-1], 37), largest=descending)
+        assert_equal(leading.indices, expected[..., :37])
+
+
+@pytest.mark.parametrize("length", [9, 700, 70_000])
+def test_sorts_keep_every_bit_of_zeros_and_nans(length, tensor, rng):
+    values = rng.choice(np.float32([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1]), length)
+    for descending in (False, True):
+        expected = reference.argsort(values, descending=descending)
+        assert (
+            pl.sort(tensor(values), descending=descending).tobytes() == values[expected].tobytes()
+        )
+        assert_equal(pl.topk(tensor(values), 5, largest=descending).indices, expected[:5])
 
 
 def test_sorts_are_not_limited_to_a_block_or_a_grid(tensor, device):
@@ -86,8 +101,10 @@ def test_integer_extremes_sort(tensor):
 
 def test_argwhere(tensor, device, rng):
     assert pl.argwhere(pl.zeros((2, 3), device=device)).shape == (0, 2)
-    mask = rng.random((301, 1003)) < 0.16
-    assert_equal(pl.argwhere(tensor(mask)), np.argwhere(mask))
+    for shape, share in [((301, 1003), 0.16), ((100_001,), 1), ((41, 50, 7), 0.5), ((9000, 2), 0)]:
+        mask = rng.random(shape) < share
+        assert_equal(pl.argwhere(tensor(mask)), np.argwhere(mask))
+        assert_equal(pl.argwhere(tensor(mask)[1:]), np.argwhere(mask[1:]))
 
 
 def test_bad_arguments_are_named(tensor):

@@ -17,6 +17,7 @@ FILES = [
     "test_accuracy.py",
     "test_kernels.py",
     "test_ordering.py",
+    "test_products.py",
 ]
 
 

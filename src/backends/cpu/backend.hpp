@@ -24,7 +24,14 @@ class CpuBackend final : public Backend {
                const Array& target) override;
   void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
-  void argsort(const Argsort& argsort, const Array& keys, const Array& output) override;
+  void sort(const Sort& sort, const Array& input, const Array& output) override;
+  void count_flags(const CountFlags& count, const Array& flags, const Array& output) override;
+  void locate_flags(const LocateFlags& locate, const Array& flags, const Array& ends,
+                    const Array& output) override;
+  void semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
+                       const Array& output) override;
+  void convolve(const Convolution& convolution, const Array& x, const Array& weight,
+                const Array& output) override;
 };
 
 }  // namespace plait::detail::cpu

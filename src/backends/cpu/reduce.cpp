@@ -51,6 +51,8 @@ class Reduction {
   void run(const Array& results) const {
     if (by_columns_) {
       reduce_columns(results);
+    } else if (has_adjoining_short_runs()) {
+      reduce_adjoining_runs(results);
     } else {
       reduce_runs(results);
     }
@@ -106,6 +108,41 @@ class Reduction {
         collapse();
         store(results, part * elements + origin[inputs_.size()], totals, 1, narrow);
       }
+    });
+  }
+
+  bool has_adjoining_short_runs() const {
+    const Loop& reduced = loops_.reduced;
+    for (std::size_t i = 0; i < reduced.operands(); ++i) {
+      const bool adjoins = loops_.kept.inner_stride(i) == reduced.inner_stride(i) * reduced.count();
+      if (!adjoins && i != inputs_.size()) return false;
+    }
+    return reduced.rank() == 1 && 2 * reduced.count() <= plan_.tile;
+  }
+
+  /// One tile holds the terms of several elements.
+  void reduce_adjoining_runs(const Array& results) const {
+    const Loop& kept = loops_.kept;
+    const std::int64_t run = loops_.reduced.count();
+    const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
+    const TileKernel narrow = store_kernel(results.dtype);
+    parallel_ranges(kept.count(), least_task_work / run, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+                              loops_.reduced.strides(0), run * kept.inner_size());
+      const auto visit = [&](const Loop::Offsets& offsets, std::int64_t length) {
+        alignas(64) std::byte totals[Plan::register_bytes];
+        for (std::int64_t first = 0; first < length; first += plan_.tile / run) {
+          const std::int64_t n = std::min(plan_.tile / run, length - first);
+          const auto* terms = static_cast<const std::byte*>(
+              interpreter.evaluate(offsets.data(), first * run, n * run));
+          for (std::int64_t i = 0; i < n; ++i) {
+            fold(totals + i * size_, terms + i * run * size_, nullptr, nullptr, run);
+          }
+          store(results, offsets[inputs_.size()] + first * kept.inner_stride(inputs_.size()),
+                totals, n, narrow);
+        }
+      };
+      kept.for_each_run(begin, end, Loop::Offsets(kept.operands(), 0), visit);
     });
   }
 
@@ -195,7 +232,7 @@ void CpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& output
   const Array partials = Array::allocate(*this, {reduction.parts(), output.count()},
                                          compute_type(output.dtype), reduce.function());
   reduction.run(partials);
-  reduce.combine_partials(*this, partials, output);
+  Reduce::combine_partials(*this, reduce.combine, partials, output, reduce.function());
 }
 
 }  // namespace plait::detail::cpu

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "primitives/opcodes.hpp"
 
@@ -60,6 +61,12 @@ struct ProductKernels {
                          std::int64_t k, void* scratch);
   std::int64_t scratch_elements;
 
+  /// The most terms that `multiply_packed` takes.
+  std::int64_t block_depth;
+  /// As `multiply_block`, adding to c if `adds`, once b lies at the start of `scratch` as panels of
+  /// [`panel_depth`, `panel_columns`].
+  void (*multiply_packed)(Matrix a, Matrix c, std::int64_t m, std::int64_t n, std::int64_t k,
+                          std::int64_t panel_depth, bool adds, void* scratch);
   /// As `multiply_block` for a few rows and any n, reading b once and in place. `a` has the compute
   /// type and contiguous rows, and one of b's steps is 1.
   void (*multiply_few_rows)(Matrix a, Matrix b, Matrix c, std::int64_t m, std::int64_t n,
@@ -67,5 +74,32 @@ struct ProductKernels {
 };
 
 ProductKernels product_kernels(DType storage);
+
+/// Combines into c [m, n] the products of a [m, k] and b [k, n] under two opcodes that
+/// `fold_kernel` knows, or sets c to them unless `adds`. The rows of b and c are contiguous.
+using SemiringKernel = void (*)(Matrix a, Matrix b, Matrix c, std::int64_t m, std::int64_t n,
+                                std::int64_t k, bool adds);
+
+SemiringKernel semiring_kernel(Op sum, Op product, DType dtype);
+
+/// Evenly spaced elements of a padded image, by the offset of the first.
+struct Run {
+  std::int64_t offset;
+  std::int64_t length;
+};
+
+/// The loops of a convolution in one compute type. They may read two vectors past a run's end, and
+/// write one past what they fill. `step` is the spacing within runs.
+struct ConvolutionKernels {
+  /// For each tap, fills a row of a panel with the runs that start at that offset in x.
+  void (*gather_panel)(const void* x, std::span<const std::int64_t> taps, std::span<const Run> runs,
+                       std::int64_t step, void* panel, std::int64_t panel_columns);
+  /// Fills `output` with the runs' weighted sums over the taps. `step` is 1 or 2.
+  void (*convolve_runs)(const void* x, std::span<const std::int64_t> taps,
+                        std::span<const Run> runs, std::int64_t step, const void* weights,
+                        void* output);
+};
+
+ConvolutionKernels convolution_kernels(DType dtype);
 
 }  // namespace plait::detail::cpu

@@ -15,22 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-template <Op op, class V>
-HWY_INLINE V combine(V a, V b) {
-  if constexpr (op == Op::add) {
-    return a + b;
-  } else if constexpr (op == Op::multiply) {
-    return hn::Mul(a, b);
-  } else {
-    const V extreme = op == Op::minimum ? hn::Min(a, b) : hn::Max(a, b);
-    if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
-      return hn::IfThenElse(hn::IsEitherNaN(a, b), a + b, extreme);
-    } else {
-      return extreme;
-    }
-  }
-}
-
 /// Calls `use(std::integral_constant<Op, op>())` for an opcode that `combine` knows.
 template <class Use>
 TileKernel visit_combining(Op op, const Use& use) {

@@ -105,6 +105,23 @@ TileKernel scalarized(F /*f*/) {
   };
 }
 
+/// `add`, `multiply`, `minimum` or `maximum`.
+template <Op op, class V>
+HWY_INLINE V combine(V a, V b) {
+  if constexpr (op == Op::add) {
+    return a + b;
+  } else if constexpr (op == Op::multiply) {
+    return hn::Mul(a, b);
+  } else {
+    const V extreme = op == Op::minimum ? hn::Min(a, b) : hn::Max(a, b);
+    if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+      return hn::IfThenElse(hn::IsEitherNaN(a, b), a + b, extreme);
+    } else {
+      return extreme;
+    }
+  }
+}
+
 /// How a narrow float's fields relate to those of `float`.
 template <class Narrow>
 struct Fields {

@@ -173,52 +173,52 @@ HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
   }
 }
 
-/// A block of b is packed into L2. Each strip of a then stays in L1 while it meets all of the
-/// block.
+/// Each strip of a stays in L1 while it meets all of the packed block of b, which stays in L2.
 template <class S, class T = Compute<S>>
-void multiply_block(Matrix a_matrix, Matrix b_matrix, Matrix c_matrix, int64_t m, int64_t n,
-                    int64_t k, void* scratch) {
+void multiply_packed(Matrix a_matrix, Matrix c_matrix, int64_t m, int64_t n, int64_t k,
+                     int64_t panel_depth, bool adds, void* scratch) {
   using Block = Blocking<T>;
   const Typed<S> a(a_matrix);
-  const Typed<S> b(b_matrix);
   const Typed<T> c(c_matrix);
-  T* packed_b = static_cast<T*>(scratch);
-  T* packed_a = packed_b + Block::depth * Block::columns;
+  const T* packed_b = static_cast<T*>(scratch);
+  T* packed_a = static_cast<T*>(scratch) + Block::depth * Block::columns;
   const bool reads_a_in_place = std::is_same_v<S, T> && a.column_step == 1;
+  Panel<T> panel{};
+  panel.a_step = reads_a_in_place ? a.row_step : Block::strip_step;
+  panel.c_step = c.row_step;
+  panel.depth = k;
+  panel.adds = adds;
+  for (int64_t i = 0; i < m; i += panel_rows) {
+    const int64_t in_strip = i % Block::strip_rows;
+    if (!reads_a_in_place && in_strip == 0) {
+      pack(a.from(i, 0), std::min(Block::strip_rows, m - i), k, packed_a, Block::strip_step);
+    }
+    panel.a = reads_a_in_place ? reinterpret_cast<const T*>(a.at(i, 0))
+                               : packed_a + in_strip * Block::strip_step;
+    panel.rows = std::min<int64_t>(panel_rows, m - i);
+    for (int64_t j = 0; j < n; j += Block::panel_columns) {
+      panel.b = packed_b + j * panel_depth;
+      panel.c = c.at(i, j);
+      panel.columns = std::min(Block::panel_columns, n - j);
+      multiply_panel(panel);
+    }
+  }
+}
+
+template <class S, class T = Compute<S>>
+void multiply_block(Matrix a, Matrix b, Matrix c, int64_t m, int64_t n, int64_t k, void* scratch) {
+  using Block = Blocking<T>;
   // Even slices, so that no pass over c is for a sliver.
   const int64_t slice = round_up(ceil_div(k, ceil_div(k, Block::depth)), lanes<T>);
-
   for (int64_t p = 0; p < k; p += slice) {
     const int64_t depth = std::min(slice, k - p);
     for (int64_t j = 0; j < n; j += Block::panel_columns) {
-      pack(b.from(p, j), depth, std::min(Block::panel_columns, n - j), packed_b + j * slice,
-           Block::panel_columns);
+      pack(Typed<S>(b).from(p, j), depth, std::min(Block::panel_columns, n - j),
+           static_cast<T*>(scratch) + j * slice, Block::panel_columns);
     }
-    for (int64_t i = 0; i < m; i += panel_rows) {
-      Panel<T> panel{};
-      if (reads_a_in_place) {
-        panel.a = reinterpret_cast<const T*>(a.at(i, p));
-        panel.a_step = a.row_step;
-      } else {
-        const int64_t in_strip = i % Block::strip_rows;
-        if (in_strip == 0) {
-          pack(a.from(i, p), std::min(Block::strip_rows, m - i), depth, packed_a,
-               Block::strip_step);
-        }
-        panel.a = packed_a + in_strip * Block::strip_step;
-        panel.a_step = Block::strip_step;
-      }
-      panel.c_step = c.row_step;
-      panel.rows = std::min<int64_t>(panel_rows, m - i);
-      panel.depth = depth;
-      panel.adds = p > 0;
-      for (int64_t j = 0; j < n; j += Block::panel_columns) {
-        panel.b = packed_b + j * slice;
-        panel.c = c.at(i, j);
-        panel.columns = std::min(Block::panel_columns, n - j);
-        multiply_panel(panel);
-      }
-    }
+    const Matrix terms{reinterpret_cast<std::byte*>(Typed<S>(a).at(0, p)), a.row_step,
+                       a.column_step};
+    multiply_packed<S>(terms, c, m, n, depth, slice, p > 0, scratch);
   }
 }
 
@@ -246,7 +246,8 @@ void multiply_by_columns(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t 
               const Vec<T> x = load_floats(a.at(i, 0) + start + p, count);
               HWY_UNROLL(8)
               for (int64_t s = 0; s < streams; ++s) {
-                hwy::Prefetch(columns[s] + start + p + prefetch_bytes / sizeof(S));
+                hwy::Prefetch(reinterpret_cast<const std::byte*>(columns[s] + start + p) +
+                              prefetch_bytes);
                 sums[s] = hn::MulAdd(x, load_floats(columns[s] + start + p, count), sums[s]);
               }
             });
@@ -301,6 +302,8 @@ ProductKernels find_products(DType storage) {
         .block_columns = Block::columns,
         .multiply_block = multiply_block<S>,
         .scratch_elements = Block::depth * Block::columns + Block::strip_rows * Block::strip_step,
+        .block_depth = Block::depth,
+        .multiply_packed = multiply_packed<S>,
         .multiply_few_rows = multiply_few_rows<S>,
     };
   });

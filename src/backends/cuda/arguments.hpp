@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstring>
+
 #include "backends/cuda/source.hpp"
 
 namespace plait::detail::cuda {
@@ -7,12 +9,20 @@ namespace plait::detail::cuda {
 /// A kernel's one parameter, a struct of 64-bit words, written in the order of its fields.
 class Arguments {
  public:
+  Arguments() = default;
+  /// The fields of a struct that has the kernel's own layout.
+  template <class Fields>
+  explicit Arguments(const Fields& fields) : words_(sizeof fields / 8, 0) {
+    static_assert(std::is_trivially_copyable_v<Fields> && sizeof fields % 8 == 0);
+    std::memcpy(words_.data(), &fields, sizeof fields);
+  }
+
   void add(std::int64_t word) { words_.push_back(word); }
   void add_pointer(const volatile void* pointer) { add(reinterpret_cast<std::intptr_t>(pointer)); }
   /// `Loop` in `prelude.cuh`.
   void add_loop(const Loop& loop);
 
-  void* data() { return words_.data(); }
+  const void* data() const { return words_.data(); }
 
  private:
   SmallVector<std::int64_t, 96> words_;

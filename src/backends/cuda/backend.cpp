@@ -42,6 +42,11 @@ int CudaBackend::attribute(CUdevice_attribute which) const {
   return value;
 }
 
+bool CudaBackend::is_hopper() const {
+  static const bool is_forbidden = std::getenv("PLAIT_CUDA_PORTABLE") != nullptr;
+  return capability_ == 90 && !is_forbidden;
+}
+
 CUcontext CudaBackend::context() {
   std::call_once(context_taken_,
                  [&] { check(driver().cuDevicePrimaryCtxRetain(&context_, handle_), "cuda"); });
@@ -65,7 +70,7 @@ void* CudaBackend::allocate(std::size_t bytes) {
   const CUresult result = driver().cuMemAlloc(&buffer, bytes);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, "allocate");
-  return reinterpret_cast<void*>(buffer);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(buffer);
 }
 
 void CudaBackend::deallocate(void* buffer, std::size_t /*bytes*/) noexcept {
@@ -196,7 +201,7 @@ CUfunction CudaBackend::load_kernel(const KernelKey& key, const std::string& sou
   return kernel;
 }
 
-void CudaBackend::launch_kernel(CUfunction kernel, LaunchShape shape, Arguments& arguments,
+void CudaBackend::launch_kernel(CUfunction kernel, LaunchShape shape, const Arguments& arguments,
                                 const char* function) const {
   if (shape.blocks_x > std::numeric_limits<std::int32_t>::max()) {
     fail<ValueError>(function, "the work is too large for one CUDA kernel");
@@ -215,7 +220,7 @@ void CudaBackend::launch_kernel(CUfunction kernel, LaunchShape shape, Arguments&
                               .hStream = stream(),
                               .attrs = &overlap,
                               .numAttrs = capability_ >= 90 ? 1U : 0U};
-  void* parameter = arguments.data();
+  void* parameter = const_cast<void*>(arguments.data());
   check(driver().cuLaunchKernelEx(&config, kernel, &parameter, nullptr), function);
 }
 

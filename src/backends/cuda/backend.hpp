@@ -68,10 +68,19 @@ class CudaBackend final : public Backend {
                const Array& target) override;
   void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
-  void argsort(const Argsort& argsort, const Array& keys, const Array& output) override;
+  void sort(const Sort& sort, const Array& input, const Array& output) override;
+  void count_flags(const CountFlags& count, const Array& flags, const Array& output) override;
+  void locate_flags(const LocateFlags& locate, const Array& flags, const Array& ends,
+                    const Array& output) override;
+  void semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
+                       const Array& output) override;
+  void convolve(const Convolution& convolution, const Array& x, const Array& weight,
+                const Array& output) override;
 
   /// 90 for compute capability 9.0.
   int capability() const { return capability_; }
+  /// Whether kernels may use what only Hopper has. `PLAIT_CUDA_PORTABLE` forbids it.
+  bool is_hopper() const;
   int multiprocessors() const { return multiprocessors_; }
   /// The most shared memory that a block can have.
   int shared_bytes() const { return shared_bytes_; }
@@ -79,7 +88,7 @@ class CudaBackend final : public Backend {
 
   /// Queues the variant's kernel, which is compiled if this is its first use.
   template <class Variant>
-  void launch(const Variant& variant, LaunchShape shape, Arguments& arguments,
+  void launch(const Variant& variant, LaunchShape shape, const Arguments& arguments,
               const char* function) {
     const Scope scope(*this);
     const KernelKey key = variant.key();
@@ -105,7 +114,7 @@ class CudaBackend final : public Backend {
   CUcontext context();
   CUfunction find_kernel(const KernelKey& key);
   CUfunction load_kernel(const KernelKey& key, const std::string& source);
-  void launch_kernel(CUfunction kernel, LaunchShape shape, Arguments& arguments,
+  void launch_kernel(CUfunction kernel, LaunchShape shape, const Arguments& arguments,
                      const char* function) const;
 
   CUdevice handle_;

@@ -9,6 +9,8 @@ namespace {
 constexpr std::int64_t least_vectorized = 1 << 14;
 /// A program this long is bound by arithmetic, and copies of it only slow its compilation.
 constexpr std::size_t long_program = 96;
+/// Along a shorter axis most of a tile would be empty.
+constexpr std::int64_t least_tiled = 16;
 
 class MapLaunch {
  public:
@@ -30,19 +32,42 @@ class MapLaunch {
     }
     while (loop.inner_size() % lanes != 0) lanes /= 2;
     const bool is_long = map_.program->instructions.size() > long_program;
+    if (const std::optional<int> axis = transposed_axis(loop); axis && !is_long) {
+      Loop tiled = loop;
+      tiled.swap_axes(*axis, loop.rank() - 2);
+      return launch(tiled, bases, lanes, lanes > 4 ? 2 : 4, std::clamp(64 / lanes, 8, 32));
+    }
     launch(loop, bases, lanes, lanes == 1 && !is_long ? 4 : 1);
   }
 
  private:
-  void launch(const Loop& loop, const Bases& bases, int lanes, int unroll) const {
-    MapVariant variant{map_.program, {loop.rank(), lanes, unroll, is_wide({&loop})}, {}};
+  /// An outer axis along which an input that crosses the innermost is contiguous.
+  std::optional<int> transposed_axis(const Loop& loop) const {
+    for (std::size_t input = 0; input < inputs_ && loop.inner_size() >= least_tiled; ++input) {
+      for (int axis = 0; axis + 1 < loop.rank() && std::abs(loop.inner_stride(input)) > 1; ++axis) {
+        if (std::abs(loop.stride(axis, input)) == 1 && loop.sizes()[axis] >= least_tiled)
+          return axis;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void launch(const Loop& loop, const Bases& bases, int lanes, int unroll,
+              int tile_columns = 0) const {
+    MapVariant variant{
+        map_.program, {loop.rank(), lanes, unroll, is_wide({&loop})}, {}, tile_columns};
     for (std::size_t i = 0; i < arrays_; ++i)
       variant.accesses.push_back(bases.access(i, lanes, loop));
     Arguments arguments;
     bases.add_to(arguments, loop, map_.scalars);
     arguments.add_loop(lanes == 1 ? loop : in_vectors(loop, lanes));
-    const std::int64_t blocks =
-        ceil_div(loop.count(), std::int64_t{lanes} * unroll * threads_in_block);
+    const std::int64_t in_block = std::int64_t{unroll} * threads_in_block;
+    std::int64_t blocks = ceil_div(loop.count(), lanes * in_block);
+    if (tile_columns > 0) {
+      const std::int64_t rows = loop.sizes()[loop.rank() - 2];
+      blocks = loop.count() / (rows * loop.inner_size()) * ceil_div(rows, in_block / tile_columns) *
+               ceil_div(loop.inner_size() / lanes, tile_columns);
+    }
     backend_.launch(variant, {blocks}, arguments, map_.function());
   }
 

@@ -99,7 +99,7 @@ void CudaBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& outpu
   const int threads_x = along ? division.team : threads_in_block / division.team;
   launch(variant, {division.blocks, parts, threads_x, threads_in_block / threads_x}, arguments,
          reduce.function());
-  if (parts > 1) reduce.combine_partials(*this, target, output);
+  if (parts > 1) Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
 }
 
 }  // namespace plait::detail::cuda

@@ -1,8 +1,10 @@
 #include "backends/cuda/source.hpp"
 
+#include "backends/cuda/wgmma.hpp"
 #include "embedded/map.hpp"
 #include "embedded/prelude.hpp"
 #include "embedded/reduce.hpp"
+#include "embedded/tiles.hpp"
 #include "primitives/lower.hpp"
 
 namespace plait::detail::cuda {
@@ -32,7 +34,10 @@ std::string spell(Op op, DType dtype, const std::array<std::string, 3>& operands
   for (const char* c = info(op).cuda; *c != '\0'; ++c) {
     if (*c != '$') {
       spelled += *c;
-    } else if (*++c == 'T' || *c == 'S') {
+      continue;
+    }
+    ++c;
+    if (*c == 'T' || *c == 'S') {
       spelled += type_name(*c == 'T' ? compute_type(dtype) : dtype);
     } else {
       spelled += operands[*c - '0'];
@@ -151,6 +156,7 @@ KernelKey walk_key(KernelKind kind, const Walk& walk) {
 KernelKey MapVariant::key() const {
   KernelKey key = walk_key(maps, walk);
   key.push_back(reinterpret_cast<std::intptr_t>(program));
+  key.push_back(tile_columns);
   for (const Access access : accesses) key.push_back(static_cast<int>(access));
   return key;
 }
@@ -162,7 +168,7 @@ std::string MapVariant::source() const {
     const std::size_t operand = code.inputs.size() + i;
     stores += transfer("store", text("out.y", i), operand, accesses[operand]);
   }
-  return text(program_source(code, *this),
+  return text(program_source(code, *this), constant("TILE_COLUMNS", tile_columns),
               "inline void store_outputs(const Outputs& out, const Operands& operands, const "
               "Index* offsets) {\n",
               stores, "}\n", embedded::map);
@@ -212,7 +218,14 @@ Kernel& Kernel::with_function(const char* name, Op op, DType dtype) {
 }
 
 Kernel& Kernel::after(const std::string_view& text) {
-  return add(Form::text, text.data(), std::ssize(text));
+  return add(Form::text, "", reinterpret_cast<std::intptr_t>(&text));
+}
+
+Kernel& Kernel::with_tiles(DType element, bool has_wgmma) {
+  const bool uses_wgmma = has_wgmma && is_narrow_float(element);
+  with("Element", element).with("HAS_WGMMA", uses_wgmma);
+  if (uses_wgmma) add(Form::wgmma, "wgmma", id_of(element));
+  return after(embedded::tiles);
 }
 
 KernelKey Kernel::key() const {
@@ -230,9 +243,11 @@ std::string Kernel::source() const {
     if (form == Form::constant) {
       source += constant(name, value);
     } else if (form == Form::text) {
-      source.append(name, value);
+      source += *reinterpret_cast<const std::string_view*>(value);
     } else if (const DType dtype = all_dtypes[value & 0xFF]; form == Form::type) {
       source += text("using ", name, " = ", type_name(dtype), ";\n");
+    } else if (form == Form::wgmma) {
+      source += wgmma_source(dtype);
     } else if (form == Form::identity) {
       source += identity_source(static_cast<Combine>(value >> 8), dtype);
     } else {

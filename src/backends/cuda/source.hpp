@@ -34,6 +34,8 @@ struct MapVariant {
   Walk walk;
   /// For each input, then each output.
   SmallVector<Access, 16> accesses;
+  /// If not 0, blocks take tiles of the last two axes that are this many vectors wide.
+  int tile_columns = 0;
 
   KernelKey key() const;
   std::string source() const;
@@ -69,6 +71,8 @@ class Kernel {
   Kernel& with_total(Combine combine, DType total);
   /// A function of two values of a compute type.
   Kernel& with_function(const char* name, Op op, DType dtype);
+  /// `Element`, and `tiles.cuh` for it.
+  Kernel& with_tiles(DType element, bool has_wgmma);
   /// Another file of `kernels/`, which sees the definitions so far.
   Kernel& after(const std::string_view& text);
 
@@ -76,7 +80,7 @@ class Kernel {
   std::string source() const;
 
  private:
-  enum class Form : std::uint8_t { constant, type, identity, function, text };
+  enum class Form : std::uint8_t { constant, type, identity, function, wgmma, text };
   struct Definition {
     Form form;
     const char* name;

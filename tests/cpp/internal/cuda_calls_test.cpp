@@ -34,7 +34,22 @@ TEST_F(CudaCalls, Scans) {
 
 TEST_F(CudaCalls, Sorts) {
   EXPECT_NO_THROW(argsort(on_hopper({7, 100})));
+  EXPECT_NO_THROW(argsort(on_hopper({7, 3000}, int32)));
   EXPECT_NO_THROW(argsort(on_ampere({100000}, float64)));
+  EXPECT_NO_THROW(sort(on_hopper({100000})));
+  EXPECT_NO_THROW(argwhere(on_hopper({100, 100})));
+}
+
+TEST_F(CudaCalls, TransposedCopies) { EXPECT_NO_THROW(on_hopper({200, 300}).T().copy()); }
+
+TEST_F(CudaCalls, Products) {
+  for (const auto make : {on_hopper, on_ampere}) {
+    EXPECT_NO_THROW(nn::conv2d(make({2, 8, 9, 9}, bfloat16), make({70, 8, 3, 3}, bfloat16)));
+  }
+  EXPECT_NO_THROW(nn::conv1d(on_hopper({2, 8, 9}), on_hopper({8, 8, 3})));
+  EXPECT_NO_THROW(nn::conv2d(on_hopper({8, 9, 9}, float16), on_hopper({8, 1, 3, 3}), {},
+                             {.padding = "same", .groups = 8}));
+  EXPECT_NO_THROW(semiring_matmul(on_hopper({9, 9}, int64), on_hopper({9, 9}, int64), "min_plus"));
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 
 // The driver's own names and signatures.
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
-// NOLINTBEGIN(performance-no-int-to-ptr)
 
 namespace {
 
@@ -85,5 +84,4 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
   }
 }
 
-// NOLINTEND(performance-no-int-to-ptr)
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -1,6 +1,7 @@
 import numpy as np
 import scipy.special
 from harness import Case, Record, T
+from records import products
 from records.elementwise import gelu_tanh
 from support import FLOATS, NARROW_FLOATS
 
@@ -87,6 +88,7 @@ ATTENTION_CASES = [
 ]
 
 RECORDS = [
+    *products.RECORDS,
     Record(
         "nn.softmax",
         softmax,

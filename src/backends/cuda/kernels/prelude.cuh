@@ -127,6 +127,16 @@ inline T maximum(T a, T b) {
   return a > b || a != a ? a : b;
 }
 
+inline float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 inline uint32 multiply_high(uint32 a, uint32 b) { return __umulhi(a, b); }
 inline uint64 multiply_high(uint64 a, uint64 b) { return __umul64hi(a, b); }
 inline float power(float a, float b) { return pow(a, b); }
