@@ -6,17 +6,38 @@
 #include "binding.hpp"
 
 namespace plait::python {
+namespace {
+
+using Content = std::variant<Tensor, io::NamedTensors>;
+using Metadata = decltype(io::SaveOptions::metadata);
+
+void save(const std::filesystem::path& path, const Content& data, optional<int64_t> max_shard_size,
+          const optional<Metadata>& metadata, bool compress) {
+  const io::SaveOptions options{max_shard_size, metadata.value_or(Metadata()), compress};
+  std::visit([&](const auto& content) { io::save(path, content, options); }, data);
+}
+
+Content read_content(const std::filesystem::path& path, const DeviceArgument& device) {
+  const nb::gil_scoped_release unlocked;
+  if (io::format_of(path) == io::Format::npy) return io::load_tensor(path, resolve_or_cpu(device));
+  return io::load_tensors(path, resolve_or_cpu(device));
+}
+
+// The result's type depends on the path's value, so a union would make every caller cast.
+nb::any load(const std::filesystem::path& path, const DeviceArgument& device) {
+  return nb::borrow<nb::any>(nb::cast(read_content(path, device)));
+}
+
+}  // namespace
 
 void bind_io(nb::module_& parent) {
   nb::module_ m = parent.def_submodule("io");
-  def(m, "save", io::save, "path"_a, "data"_a);
-  m.def(
-      "load",
-      [](const std::filesystem::path& path, const DeviceArgument& device) {
-        return io::load_tensors(path, resolve_or_cpu(device));
-      },
-      "path"_a, "device"_a = "cpu", nb::call_guard<nb::gil_scoped_release>(),
-      docstring(m, "load_tensors"));
+  def(m, "save", save, "path"_a, "data"_a, nb::kw_only(), "max_shard_size"_a = nb::none(),
+      "metadata"_a = nb::none(), "compress"_a = false);
+  m.def("load", load, "path"_a, "device"_a = "cpu",
+        "Reads a tensor from `.npy`, or a dict of them from `.npz`, `.safetensors` or\n"
+        "`.safetensors.index.json`, onto `device`. Raises ValueError for an unknown extension, a\n"
+        "damaged file or a dtype that Plait lacks, and OSError.");
 }
 
 }  // namespace plait::python

@@ -1,4 +1,5 @@
 find_package(hwy 1.4 REQUIRED)
+find_package(libzip 1.11 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(PLAIT_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
@@ -14,7 +15,7 @@ target_compile_features(plait PUBLIC cxx_std_20)
 target_include_directories(plait PRIVATE .)
 target_include_directories(plait SYSTEM PRIVATE ${PLAIT_DLPACK_INCLUDE_DIR})
 target_link_libraries(
-  plait PRIVATE hwy::hwy hwy::hwy_contrib Threads::Threads ${CMAKE_DL_LIBS}
+  plait PRIVATE hwy::hwy hwy::hwy_contrib libzip::zip Threads::Threads ${CMAKE_DL_LIBS}
                 $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Contraction would make results depend on the SIMD level and on a loop's remainder.
 target_compile_options(

@@ -1,25 +1,55 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "plait/tensor.hpp"
 
-// The extension of a path chooses the format. Functions here throw `OSError` if the system refuses
-// the file, and `ValueError`, naming the file and the cause, for an unknown extension or a file
-// that is truncated or inconsistent.
+// The extension of a path, in either case, chooses the format. Functions here throw `OSError` if
+// the system refuses the file, and `ValueError`, naming the file and the cause, for an unknown
+// extension or a file that is truncated or inconsistent.
 namespace PLAIT_API plait {
 namespace io {
 
 /// Tensors by name.
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// Writes a `.safetensors` file. A failed save leaves an old file whole. Throws `TypeError` for a
-/// dtype that the format lacks.
-void save(const std::filesystem::path& path, const NamedTensors& data);
+/// What a file holds: `.npy`, `.npz`, `.safetensors` or `.safetensors.index.json`.
+enum class Format : std::uint8_t { npy, npz, safetensors, sharded_safetensors };
 
-/// Reads a `.safetensors` file onto `device`.
+/// The format that a path's extension names. Throws `ValueError` if there is none.
+Format format_of(const std::filesystem::path& path);
+
+/// Each of these belongs to certain formats, and is an error with the others.
+struct SaveOptions {
+  /// The most bytes of tensors in a shard, by default 5 GB. A larger tensor gets its own shard.
+  std::optional<std::int64_t> max_shard_size{};
+  /// Text for the header of a safetensors file, or of each shard.
+  std::map<std::string, std::string> metadata{};
+  /// Whether the members of an `.npz` are deflated.
+  bool compress = false;
+};
+
+/// Writes a tensor to `.npy`, or tensors by name to `.npz`, `.safetensors`, or
+/// `.safetensors.index.json` and shards beside it. A failed save leaves the old files whole.
+///
+/// `max_shard_size` is in bytes, by default 5 GB; `metadata` goes into safetensors headers;
+/// `compress` deflates an `.npz`. Throws `TypeError` for a dtype that the format lacks,
+/// `ValueError` for an extension or option that does not suit, and `OSError`.
+void save(const std::filesystem::path& path, const NamedTensors& data,
+          const SaveOptions& options = {});
+/// Writes a tensor to an `.npy` file. Throws as the other `save` does.
+void save(const std::filesystem::path& path, const Tensor& data, const SaveOptions& options = {});
+
+/// Reads an `.npy` file onto `device`. One in Fortran order gives column-major strides. Throws
+/// `ValueError` for another format, a damaged file or a dtype that Plait lacks, and `OSError`.
+Tensor load_tensor(const std::filesystem::path& path, Device device = {});
+
+/// Reads an `.npz` or `.safetensors` file, or the tensors that a `.safetensors.index.json` lists,
+/// onto `device`. Throws as `load_tensor` does.
 NamedTensors load_tensors(const std::filesystem::path& path, Device device = {});
 
 }  // namespace io

@@ -14,7 +14,12 @@
 namespace plait::detail {
 
 File::File(std::filesystem::path path, const char* function)
-    : path_(std::move(path)), function_(function) {}
+    : path_(std::move(path)), function_(function) {
+  // The system would stop at it, and open another file.
+  if (path_.native().find('\0') != std::string::npos) {
+    fail<ValueError>(function, "the path \"", path_.c_str(), "\" goes on after a null character");
+  }
+}
 
 File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
@@ -57,6 +62,13 @@ std::string InputFile::read_text(std::uint64_t position, std::uint64_t length) c
   return characters;
 }
 
+void refuse_lfs_pointer(const InputFile& file) {
+  constexpr std::string_view start = "version https://git-lfs";
+  if (file.size() >= start.size() && file.read_text(0, start.size()) == start) {
+    fail<ValueError>("load", file.path(), " is a Git LFS pointer; fetch the real file");
+  }
+}
+
 AtomicOutputFile::AtomicOutputFile(const std::filesystem::path& path, const char* function)
     : File(path, function) {
   // Replace the file that a link points to, not the link.
@@ -78,9 +90,11 @@ AtomicOutputFile::~AtomicOutputFile() {
 
 void AtomicOutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t count =
+        ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(position_));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno("write");
+    position_ += count;
     bytes = bytes.subspan(count);
   }
 }

@@ -38,6 +38,9 @@ class InputFile : public File {
   std::uint64_t size_ = 0;
 };
 
+/// Throws `ValueError` if this is the stand-in that a clone without Git LFS leaves for a file.
+void refuse_lfs_pointer(const InputFile& file);
+
 /// Writes beside its path, and takes that name only on `commit`: readers see the old file or the
 /// whole new one.
 class AtomicOutputFile : public File {
@@ -47,12 +50,16 @@ class AtomicOutputFile : public File {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view characters) { write(std::as_bytes(std::span(characters))); }
+  /// Where the next write goes.
+  std::uint64_t position() const { return position_; }
+  void seek(std::uint64_t position) { position_ = position; }
   /// `durable` also waits until the disk has the data.
   void commit(bool durable);
 
  private:
   std::filesystem::path target_;
   std::filesystem::path temporary_;
+  std::uint64_t position_ = 0;
 };
 
 }  // namespace plait::detail

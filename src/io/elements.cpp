@@ -14,6 +14,13 @@ constexpr std::int64_t piece_bytes = 16 << 20;
 
 }  // namespace
 
+ByteSource bytes_from(const InputFile& file, std::uint64_t position) {
+  return [&file, position](std::span<std::byte> bytes) mutable {
+    file.read(position, bytes);
+    position += bytes.size();
+  };
+}
+
 Tensor read_elements(const ByteSource& source, const Shape& shape, DType dtype, Device device) {
   Runtime& runtime = Runtime::of(device);
   Array array = Array::allocate(runtime, shape, dtype, "load");
@@ -31,17 +38,31 @@ Tensor read_elements(const ByteSource& source, const Shape& shape, DType dtype, 
   return tensor_of(std::move(array));
 }
 
-void write_elements(const Tensor& x, const ByteSink& sink) {
-  const Array& array = readable(x, "save");
-  if (array.runtime().is_host() && array.is_contiguous())
-    return sink({array.data(), array.byte_count()});
-  if (x.nbytes() <= piece_bytes) return sink(x.tobytes());
-  const Tensor plain = x.detach();
-  const std::int64_t rows = x.shape(0);
-  const std::int64_t step = piece_bytes / (x.nbytes() / rows);
-  for (std::int64_t row = 0; row < rows; row += std::max<std::int64_t>(step, 1)) {
-    write_elements(step == 0 ? plain[row] : plain[slice(row, row + step)], sink);
+ElementPieces::ElementPieces(const Tensor& x) {
+  if (readable(x, "save").count() > 0) pending_.push_back(x.detach());
+}
+
+std::span<const std::byte> ElementPieces::next() {
+  while (!pending_.empty()) {
+    current_ = std::move(pending_.back());
+    pending_.pop_back();
+    const Array& array = array_of(current_);
+    if (array.runtime().is_host() && array.is_contiguous()) {
+      return {array.data(), array.byte_count()};
+    }
+    if (current_.nbytes() <= piece_bytes) return copy_ = current_.tobytes();
+    const std::int64_t rows = current_.shape(0);
+    const std::int64_t step = piece_bytes / (current_.nbytes() / rows);
+    if (rows > 1) pending_.push_back(current_[slice(std::max<std::int64_t>(step, 1), rows)]);
+    pending_.push_back(step == 0 ? current_[0] : current_[slice(0, step)]);
   }
+  copy_ = std::vector<std::byte>();
+  return {};
+}
+
+void write_elements(const Tensor& x, AtomicOutputFile& file) {
+  ElementPieces pieces(x);
+  for (auto piece = pieces.next(); !piece.empty(); piece = pieces.next()) file.write(piece);
 }
 
 }  // namespace plait::detail

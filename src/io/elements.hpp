@@ -5,19 +5,36 @@
 #include <functional>
 #include <span>
 
+#include "core/files.hpp"
 #include "plait/tensor.hpp"
 
 namespace plait::detail {
 
 /// Fills the next bytes of a file's content.
 using ByteSource = std::function<void(std::span<std::byte>)>;
-/// Takes the next bytes of a file's content.
-using ByteSink = std::function<void(std::span<const std::byte>)>;
 
-/// A tensor of the next row-major elements of `source`.
+/// The bytes of `file` from `position` on.
+ByteSource bytes_from(const InputFile& file, std::uint64_t position);
+
+/// A tensor of the next row-major elements of `source`, which is asked for whole elements.
 Tensor read_elements(const ByteSource& source, const Shape& shape, DType dtype, Device device);
 
-/// Hands x's elements to `sink` in row-major order.
-void write_elements(const Tensor& x, const ByteSink& sink);
+/// A tensor's bytes in row-major order.
+class ElementPieces {
+ public:
+  explicit ElementPieces(const Tensor& x);
+
+  /// The next piece, valid until the next call. It is empty only at the end.
+  std::span<const std::byte> next();
+
+ private:
+  /// What is left, the last first.
+  std::vector<Tensor> pending_;
+  Tensor current_;
+  std::vector<std::byte> copy_;
+};
+
+/// Appends x's elements in row-major order.
+void write_elements(const Tensor& x, AtomicOutputFile& file);
 
 }  // namespace plait::detail

@@ -1,0 +1,55 @@
+// The format: a ZIP archive with the member NAME.npy for each tensor.
+
+#include "io/npz.hpp"
+
+#include <utility>
+
+#include "core/errors.hpp"
+#include "io/npy.hpp"
+#include "io/zip_reader.hpp"
+#include "io/zip_writer.hpp"
+
+namespace plait::detail {
+namespace {
+
+constexpr std::string_view suffix = ".npy";
+
+std::string tensor_name(const std::string& member) {
+  return member.ends_with(suffix) ? member.substr(0, member.size() - suffix.size()) : member;
+}
+
+}  // namespace
+
+io::NamedTensors load_npz(const std::filesystem::path& path, Device device) {
+  const ZipReader archive(path);
+  io::NamedTensors tensors;
+  // Every header is checked before the first tensor is allocated.
+  for (const ZipMember& member : archive.members()) {
+    read_npy_header(archive.open(member), member.size, member.description);
+    if (!tensors.emplace(tensor_name(member.name), Tensor()).second) {
+      fail<ValueError>("load", path, " holds \"", tensor_name(member.name), "\" twice");
+    }
+  }
+  for (const ZipMember& member : archive.members()) {
+    const ByteSource source = archive.open(member);
+    const NpyHeader header = read_npy_header(source, member.size, member.description);
+    tensors.at(tensor_name(member.name)) = read_npy_elements(source, header, device);
+  }
+  return tensors;
+}
+
+void save_npz(const std::filesystem::path& path, const io::NamedTensors& tensors, bool compress) {
+  std::vector<NewZipMember> members;
+  for (const auto& [name, x] : tensors) {
+    const std::string header = npy_header_of(x, text('"', name, '"'));
+    auto next = [header, elements = ElementPieces(x), is_started = false]() mutable {
+      return std::exchange(is_started, true) ? elements.next() : std::as_bytes(std::span(header));
+    };
+    members.push_back({text(name, suffix), header.size() + x.nbytes(), std::move(next)});
+  }
+  AtomicOutputFile file(path, "save");
+  write_zip(file, members, compress);
+  file.commit(/*durable=*/true);
+}
+
+}  // namespace plait::detail

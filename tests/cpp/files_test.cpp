@@ -1,0 +1,75 @@
+#include <filesystem>
+#include <random>
+
+#include "devices.hpp"
+
+namespace {
+
+namespace fs = std::filesystem;
+namespace pl = plait;
+using pl::Tensor;
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() { fs::create_directory(path_); }
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  fs::path operator/(const char* name) const { return path_ / name; }
+
+ private:
+  fs::path path_ = fs::temp_directory_path() / ("plait-" + std::to_string(std::random_device()()));
+};
+
+PLAIT_SUITE_ON_DEVICES(Files);
+
+TEST_P(Files, HoldOneTensor) {
+  const TemporaryFolder folder;
+  pl::io::save(folder / "x.npy", tensor({{1, 2, 3}, {4, 5, 6}}, pl::int16).T());
+  const Tensor x = pl::io::load_tensor(folder / "x.npy", device());
+  EXPECT_EQ(x.dtype(), pl::int16);
+  EXPECT_EQ(x.device(), device());
+  EXPECT_EQ(x.shape(), (pl::Shape{3, 2}));
+  EXPECT_EQ(numbers(x), (Numbers{1, 4, 2, 5, 3, 6}));
+}
+
+TEST_P(Files, HoldTensorsByName) {
+  const TemporaryFolder folder;
+  const pl::io::NamedTensors tensors{{"w", tensor({1.5, 2.5})}, {"b", tensor({7})}};
+  pl::io::save(folder / "m.npz", tensors, {.compress = true});
+  pl::io::save(folder / "m.safetensors", tensors, {.metadata = {{"format", "pt"}}});
+  pl::io::save(folder / "m.safetensors.index.json", tensors, {.max_shard_size = 8});
+  EXPECT_TRUE(fs::exists(folder / "m-00002-of-00002.safetensors"));
+  for (const char* name : {"m.npz", "m.safetensors", "m.safetensors.index.json"}) {
+    const pl::io::NamedTensors loaded = pl::io::load_tensors(folder / name, device());
+    EXPECT_EQ(loaded.size(), 2U);
+    EXPECT_EQ(numbers(loaded.at("w")), (Numbers{1.5, 2.5}));
+    EXPECT_EQ(numbers(loaded.at("b")), Numbers{7});
+  }
+}
+
+TEST(FileErrors, NameTheLoaderThatSuits) {
+  EXPECT_TRUE(
+      message_of<pl::ValueError>([] { pl::io::load_tensor("m.npz"); }).ends_with("load_tensors"));
+  EXPECT_TRUE(
+      message_of<pl::ValueError>([] { pl::io::load_tensors("x.npy"); }).ends_with("load_tensor"));
+  EXPECT_EQ(pl::io::format_of("M.Safetensors.Index.JSON"), pl::io::Format::sharded_safetensors);
+  EXPECT_THROW(pl::io::format_of("config.json"), pl::ValueError);
+}
+
+TEST(FileErrors, RefuseAPathThatTheSystemWouldCutShort) {
+  using namespace std::string_literals;
+  EXPECT_THROW(pl::io::load_tensor("x\0.npy"s), pl::ValueError);
+}
+
+TEST(FileErrors, RefuseNamesThatAreNotUtf8) {
+  const TemporaryFolder folder;
+  for (const char* name : {"m.npz", "m.safetensors", "m.safetensors.index.json"}) {
+    EXPECT_THROW(pl::io::save(folder / name, {{"\xff", pl::ones({1})}}), pl::ValueError);
+  }
+  EXPECT_TRUE(fs::is_empty(folder / ""));
+}
+
+}  // namespace
