@@ -10,6 +10,15 @@ Tensor arange_to(const Scalar& start, const optional<Scalar>& stop, const Scalar
   return stop ? arange(start, *stop, step, options) : arange(0, start, step, options);
 }
 
+Tensor eye_of_any_diagonal(int64_t n_rows, optional<int64_t> n_cols, nb::handle k,
+                           optional<DType> dtype, const DeviceArgument& device) {
+  // This saturates, and a diagonal beyond 64 bits misses the matrix as the furthest within do.
+  const int64_t diagonal = PyNumber_AsSsize_t(k.ptr(), nullptr);
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  const nb::gil_scoped_release unlocked;
+  return eye(n_rows, n_cols, {diagonal, dtype, resolve(device)});
+}
+
 }  // namespace
 
 void bind_creation(nb::module_& m) {
@@ -29,8 +38,10 @@ void bind_creation(nb::module_& m) {
   def_creator("arange", arange_to, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
   def(m, "linspace", spread<3>(linspace), "start"_a, "stop"_a, "num"_a, nb::kw_only(), dtype,
       device, "endpoint"_a = true);
-  def(m, "eye", spread<3>(eye), "n_rows"_a, "n_cols"_a = nb::none(), nb::kw_only(), "k"_a = 0,
-      dtype, device);
+  m.def("eye", eye_of_any_diagonal, "n_rows"_a, "n_cols"_a = nb::none(), nb::kw_only(), "k"_a = 0,
+        dtype, device, docstring(m, "eye"),
+        nb::sig("def eye(n_rows: int, n_cols: int | None = None, *, k: int = 0, dtype: DType | "
+                "None = None, device: Device | str | None = None) -> Tensor"));
 }
 
 }  // namespace plait::python

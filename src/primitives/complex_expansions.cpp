@@ -1,5 +1,6 @@
 // Complex functions in terms of real ones. The inverse functions follow Kahan, "Branch Cuts for
-// Complex Elementary Functions" (1987), so signed zeros choose the side of a cut.
+// Complex Elementary Functions" (1987), so signed zeros choose the side of a cut. Infinite and NaN
+// parts give the array API standard's special values.
 
 #include <numbers>
 
@@ -65,7 +66,7 @@ Value complex_expansion::sqrt(const Operands& a) {
   const Value x = real(a.x);
   const Value y = imag(a.x);
   // Scaled by a power of four, so that the sum neither overflows nor loses subnormal bits.
-  const Value large = maximum(abs(x), abs(y)) > 1;
+  const Value large = (abs(x) > 1) | (abs(y) > 1);
   const Value z = scaled(a.x, where(large, constant_like(x, 0x1p-2), 0x1p56));
   const Value major =
       detail::sqrt((abs(real(z)) + abs(z)) * 0.5) * where(large, constant_like(x, 2), 0x1p-28);
@@ -77,13 +78,20 @@ Value complex_expansion::sqrt(const Operands& a) {
 
 Value complex_expansion::exp(const Operands& a) {
   const Value magnitude = detail::exp(real(a.x));
-  return make_complex(magnitude * cos(imag(a.x)), times_keeping_zero(magnitude, sin(imag(a.x))));
+  const Value sine = sin(imag(a.x));
+  const Value general =
+      make_complex(magnitude * cos(imag(a.x)), times_keeping_zero(magnitude, sine));
+  // At an unknown angle, only the magnitudes 0 and infinity say anything.
+  const Value limit = make_complex(magnitude, where(magnitude == 0, copysign(0, imag(a.x)), sine));
+  return where(isinf(real(a.x)) & isnan(sine), limit, general);
 }
 
 Value complex_expansion::expm1(const Operands& a) {
   const Value half_sine = sin(imag(a.x) * 0.5);
-  return make_complex(detail::expm1(real(a.x)) * cos(imag(a.x)) - 2 * half_sine * half_sine,
-                      imag(detail::exp(a.x)));
+  // Adding 0 turns -0 into +0.
+  const Value near_zero = detail::expm1(real(a.x)) * cos(imag(a.x)) - 2 * half_sine * half_sine + 0;
+  const Value power = detail::exp(a.x);
+  return make_complex(where(abs(real(a.x)) < 1, near_zero, real(power) - 1), imag(power));
 }
 
 Value complex_expansion::log(const Operands& a) {
@@ -105,14 +113,18 @@ Value complex_expansion::log1p(const Operands& a) {
 }
 
 Value complex_expansion::sinh(const Operands& a) {
-  return make_complex(detail::sinh(real(a.x)) * cos(imag(a.x)),
-                      times_keeping_zero(detail::cosh(real(a.x)), sin(imag(a.x))));
+  const Value x = real(a.x);
+  const Value cosine = cos(imag(a.x));
+  return make_complex(where(isnan(cosine) & ((x == 0) | isinf(x)), x, detail::sinh(x) * cosine),
+                      times_keeping_zero(detail::cosh(x), sin(imag(a.x))));
 }
 
 Value complex_expansion::cosh(const Operands& a) {
+  const Value x = real(a.x);
   const Value sine = sin(imag(a.x));
-  return make_complex(detail::cosh(real(a.x)) * cos(imag(a.x)),
-                      where(sine == 0, detail::sign(real(a.x)), detail::sinh(real(a.x))) * sine);
+  const Value product = where(sine == 0, copysign(1, x), detail::sinh(x)) * sine;
+  return make_complex(where(isnan(sine) & isinf(x), abs(x), detail::cosh(x) * cos(imag(a.x))),
+                      where(isnan(sine) & (x == 0), x, product));
 }
 
 Value complex_expansion::tanh(const Operands& a) {
@@ -123,7 +135,10 @@ Value complex_expansion::tanh(const Operands& a) {
   const Value divisor = 1 + secant_squared * s * s;
   const Value general = make_complex(secant_squared * detail::cosh(x) * s / divisor, t / divisor);
   const Value far = make_complex(copysign(1, x), 4 * t / secant_squared * detail::exp(-2 * abs(x)));
-  return where(abs(x) > 20, far, general);
+  const Value finite = where((abs(x) > 20) & ~isnan(t), far, general);
+  const Value on_axes =
+      make_complex(where(x == 0, x, real(finite)), where(t == 0, t, imag(finite)));
+  return where(isinf(x), make_complex(copysign(1, x), copysign(0, imag(a.x))), on_axes);
 }
 
 Value complex_expansion::acos(const Operands& a) {
@@ -133,7 +148,8 @@ Value complex_expansion::acos(const Operands& a) {
       make_complex(2 * atan2(real(below), real(above)), detail::asinh(imag(conj(above) * below)));
   const Value far =
       make_complex(atan2(abs(imag(a.x)), real(a.x)), copysign(log_of_twice(a.x), -imag(a.x)));
-  return where(is_huge(a.x), far, general);
+  const Value result = where(is_huge(a.x) | isinf(a.x), far, general);
+  return make_complex(where(real(a.x) == 0, std::numbers::pi / 2, real(result)), imag(result));
 }
 
 Value complex_expansion::acosh(const Operands& a) {
@@ -145,7 +161,8 @@ Value complex_expansion::asinh(const Operands& a) {
   const Value z = over_i(a.x);
   const Value product = detail::sqrt(shifted(-z, 1)) * detail::sqrt(shifted(z, 1));
   const Value angle = atan2(real(z), where(is_huge(z), abs(imag(z)), real(product)));
-  return make_complex(copysign(imag(compute(Op::acos, {z})), real(a.x)), angle);
+  return make_complex(copysign(imag(compute(Op::acos, {z})), real(a.x)),
+                      where(imag(a.x) == 0, imag(a.x), angle));
 }
 
 Value complex_expansion::atanh(const Operands& a) {
@@ -154,9 +171,10 @@ Value complex_expansion::atanh(const Operands& a) {
   const Value distance = hypot(1 - x, y);
   const Value near_pole = (detail::log(hypot(1 + x, y)) - detail::log(distance)) * 0.5;
   const Value elsewhere = detail::log1p(x / distance / distance * 4) * 0.25;
-  const Value magnitude = where(isinf(a.x), 0, where(distance < 0.5, near_pole, elsewhere));
-  const Value angle =
-      where(is_huge(a.x), copysign(std::numbers::pi, y), atan2(2 * y, (1 - x) * (1 + x) - y * y));
+  const Value magnitude =
+      where(isinf(a.x) | (x == 0), 0, where(distance < 0.5, near_pole, elsewhere));
+  const Value angle = where(is_huge(a.x) | isinf(y), copysign(std::numbers::pi, y),
+                            atan2(2 * y, (1 - x) * (1 + x) - y * y));
   return make_complex(copysign(magnitude, real(a.x)), angle * 0.5);
 }
 

@@ -72,7 +72,8 @@ Value expansion::abs(const Operands& a) {
 }
 
 Value expansion::sign(const Operands& a) {
-  const Value positive_or_same = where(a.x > 0, 1, a.x);
+  // Both zeros give +0.
+  const Value positive_or_same = where(a.x > 0, 1, a.dtype.is_floating() ? detail::abs(a.x) : a.x);
   if (a.dtype.kind() == Kind::unsigned_integer) return positive_or_same;
   return where(a.x < 0, -1, positive_or_same);
 }
@@ -146,6 +147,13 @@ Value expansion::logaddexp(const Operands& a) {
   // Equal infinities would subtract to NaN.
   return where(a.x == a.y, a.x + std::numbers::ln2, general);
 }
+
+// A polynomial that is within rounding elsewhere may still miss the exact values at zero.
+Value expansion::sin(const Operands& a) {
+  return where(a.x == 0, a.x, basic(Op::sin, a.dtype, a.x));
+}
+
+Value expansion::cos(const Operands& a) { return where(a.x == 0, 1, basic(Op::cos, a.dtype, a.x)); }
 
 Value expansion::keep_integers(const Operands& a) { return a.dtype.is_floating() ? Value() : a.x; }
 
