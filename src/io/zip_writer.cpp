@@ -125,7 +125,7 @@ bool add_member(zip_t* archive, const std::string& name, Source& content, bool c
     zip_source_free(source);
     if (zip_error_code_zip(zip_get_error(archive)) != ZIP_ER_INVAL) return false;
     fail<ValueError>("save", "ZIP cannot hold the name \"", name.substr(0, 100),
-                     "\": it must be printable UTF-8 of at most 65535 bytes");
+                     "\": it must be UTF-8 of at most 65535 bytes");
   }
   // zlib's usual level: libzip's own default is the slowest.
   const zip_uint32_t level = compress ? 6 : 0;

@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import zipfile
 
@@ -43,13 +44,17 @@ def header_of(descr="'|u1'", order="False", shape="(2,)"):
 
 
 def zip_of(members, method=zipfile.ZIP_STORED, **claims):
-    """`claims` replace what the archive's directory says of the last member."""
+    """`claims` replace what both of the first member's headers say of it."""
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", method) as archive:
         for name, content in members.items():
-            archive.writestr(name, content)
+            with archive.open(name, "w", force_zip64=True) as member:
+                member.write(content)
+        first = archive.filelist[0]
         for field, value in claims.items():
-            setattr(archive.filelist[-1], field, value)
+            setattr(first, field, value)
+        file.seek(first.header_offset)
+        file.write(first.FileHeader(zip64=True))
     return file.getvalue()
 
 
@@ -172,6 +177,15 @@ def test_numpy_reads_the_archives_that_are_written(compress, npz, tensor):
     assert member.date_time == (1980, 1, 1, 0, 0, 0)
 
 
+def test_reads_an_archive_that_was_written_to_a_pipe(npz):
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as pipe:
+        np.savez_compressed(pipe, x=np.arange(3))
+    with os.fdopen(reading, "rb") as pipe:
+        npz.write_bytes(pipe.read())
+    assert pl.io.load(npz)["x"].tolist() == [0, 1, 2]
+
+
 def test_empty_archives_and_folders(npz):
     pl.io.save(npz, {})
     with np.load(npz) as archive:
@@ -249,13 +263,15 @@ BROKEN_NPZ = [
     (GOOD, "not a ZIP archive"),
     (zip_of({"x.npy": GOOD})[:-30], "truncated"),
     (zip_of({"a.npy": GOOD, "x.npy": GOOD[:-1]}), 'member "x.npy" .*truncated'),
-    (zip_of({"a.npy": GOOD, "notes.txt": "some words"}), 'member "notes.txt" .*signature'),
+    (zip_of({"a.npy": GOOD, "notes.txt": b"some words"}), 'member "notes.txt" .*signature'),
     (zip_of({"x.npy": GOOD, "x": GOOD}), '"x" twice'),
-    (zip_of({"x.npy": HUGE}, file_size=CLAIM), "stored bytes cannot give"),
+    (zip_of({"x.npy": HUGE}, file_size=CLAIM), "stored"),
     (zip_of({"x.npy": HUGE}, zipfile.ZIP_DEFLATED, file_size=CLAIM), "deflated bytes cannot give"),
-    (zip_of({"x.npy": HUGE}, file_size=CLAIM, compress_size=CLAIM), "has room for"),
+    (zip_of({"x.npy": HUGE}, file_size=CLAIM, compress_size=CLAIM), "truncated"),
+    (zip_of({"x.npy": b"", "y.npy": bytes(999)}, file_size=999, compress_size=999), "has room for"),
     (zip_of({"x.npy": GOOD}, zipfile.ZIP_BZIP2), "ZIP method 12"),
-    (zip_of({"x.npy": GOOD}, flag_bits=1), "encrypted"),
+    (zip_of({"x.npy": GOOD}).replace(b"x.npy", b"y.npy", 1), "inconsistent"),
+    (zip_of({"x.npy": GOOD}, zipfile.ZIP_DEFLATED, flag_bits=1), "encrypted"),
 ]
 
 
