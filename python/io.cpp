@@ -30,14 +30,15 @@ nb::any load(const std::filesystem::path& path, const DeviceArgument& device) {
 
 }  // namespace
 
-void bind_io(nb::module_& parent) {
-  nb::module_ m = parent.def_submodule("io");
-  def(m, "save", save, "path"_a, "data"_a, nb::kw_only(), "max_shard_size"_a = nb::none(),
+void bind_io(nb::module_& m) {
+  nb::module_ area = m.def_submodule("io");
+  def(area, "save", save, "path"_a, "data"_a, nb::kw_only(), "max_shard_size"_a = nb::none(),
       "metadata"_a = nb::none(), "compress"_a = false);
-  m.def("load", load, "path"_a, "device"_a = "cpu",
-        "Reads a tensor from `.npy`, or a dict of them from `.npz`, `.safetensors` or\n"
-        "`.safetensors.index.json`, onto `device`. Raises ValueError for an unknown extension, a\n"
-        "damaged file or a dtype that Plait lacks, and OSError.");
+  area.def(
+      "load", load, "path"_a, "device"_a = "cpu",
+      "Reads a tensor from `.npy`, or a dict of them from `.npz`, `.safetensors` or\n"
+      "`.safetensors.index.json`, onto `device`. Raises ValueError for an unknown extension, a\n"
+      "damaged file or a dtype that Plait lacks, and OSError.");
 }
 
 }  // namespace plait::python

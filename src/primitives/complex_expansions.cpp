@@ -10,8 +10,6 @@
 namespace plait::detail {
 namespace {
 
-using complex_expansion::scaled;
-
 /// a * b, but a zero `b` stays zero beside an infinite `a`.
 Value times_keeping_zero(const Value& a, const Value& b) { return where(b == 0, b, a * b); }
 
