@@ -28,8 +28,10 @@ void bind_creation(nb::module_& m);
 void bind_manipulation(nb::module_& m, TensorClass& tensor);
 void bind_reductions(nb::module_& m, TensorClass& tensor);
 void bind_sorting(nb::module_& m);
+void bind_statistics(nb::module_& m);
 void bind_transforms(nb::module_& m);
 void bind_nn(nb::module_& m);
+void bind_pooling(nb::module_& m);
 void bind_random(nb::module_& m);
 void bind_io(nb::module_& m);
 

@@ -51,8 +51,10 @@ NB_MODULE(_core, m) {
   bind_manipulation(m, tensor);
   bind_reductions(m, tensor);
   bind_sorting(m);
+  bind_statistics(m);
   bind_transforms(m);
   bind_nn(m);
+  bind_pooling(m);
   bind_random(m);
   bind_io(m);
 }

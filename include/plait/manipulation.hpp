@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plait/tensor.hpp"
+#include "plait/creation.hpp"
 
 // Negative axes count from the end. An axis out of range throws `IndexError`, and one named twice
 // `ValueError`.
@@ -41,6 +41,31 @@ Tensor flip(const Tensor& x, const FlipOptions& options = {});
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// Views of the tensors in their common shape.
 std::vector<Tensor> broadcast_arrays(const std::vector<Tensor>& arrays);
+
+/// Where a view starts in the storage, by default at `x.offset()`.
+struct AsStridedOptions {
+  std::optional<std::int64_t> offset{};
+};
+
+/// A view of x's storage with any shape and strides, which count elements, not bytes. Throws
+/// `ValueError` if it would reach outside the tensor that owns the storage (a detached view counts
+/// as an owner), or needs a gradient and that tensor repeats elements.
+Tensor as_strided(const Tensor& x, const Shape& shape, const Strides& strides,
+                  AsStridedOptions options = {});
+
+/// Options of `sliding_window`.
+struct SlidingWindowOptions {
+  /// One axis for each size of the window, by default all of x's.
+  Axes axis{};
+  /// The distance between windows: one for all, or one for each axis.
+  Dims step{1};
+};
+
+/// A view of the windows of x: the axes count positions, and the window's own axes come last, as in
+/// NumPy's `sliding_window_view`. Throws `ValueError` if a window does not fit or a step is not
+/// positive.
+Tensor sliding_window(const Tensor& x, const Shape& window_shape,
+                      const SlidingWindowOptions& options = {});
 
 /// The axis of a function that works along one, by default the first.
 struct AxisOptions {
@@ -92,6 +117,20 @@ struct RollOptions {
 /// The entries moved later by one shift, or one for each axis, wrapping around.
 Tensor roll(const Tensor& x, const Dims& shift, const RollOptions& options = {});
 
+/// Options of `pad`.
+struct PadOptions {
+  /// `"constant"`, `"edge"`, `"reflect"`, `"symmetric"` or `"wrap"`.
+  std::string_view mode = "constant";
+  /// In any of the forms of the widths; 0 by default. Later axes fill the corners.
+  std::optional<NestedList> constant_values{};
+};
+
+/// A copy of x with entries added before and after each axis, as in NumPy. The widths are one
+/// number, one pair (before, after), or a pair for each axis; the mode is constant, edge, reflect,
+/// symmetric or wrap. Throws `ValueError` for a negative width, an unknown mode, or an empty axis
+/// that has nothing to repeat, and `TypeError` for a width that is no integer.
+Tensor pad(const Tensor& x, const NestedList& pad_width, const PadOptions& options = {});
+
 /// `"ij"` gives the grids an axis for each vector in order, and `"xy"` swaps the first two.
 struct MeshgridOptions {
   std::string_view indexing = "xy";
@@ -117,5 +156,16 @@ struct TriangleOptions {
 Tensor tril(const Tensor& x, TriangleOptions options = {});
 /// The matrices of x with zeros below diagonal `k`. Throws `ValueError` for fewer than two axes.
 Tensor triu(const Tensor& x, TriangleOptions options = {});
+
+/// A diagonal: above the main one if positive.
+struct DiagonalOptions {
+  std::int64_t k = 0;
+};
+
+/// Of a matrix, a view of diagonal `k`; of a vector, a square matrix with it on that diagonal.
+/// Throws `ValueError` for other ranks.
+Tensor diag(const Tensor& x, DiagonalOptions options = {});
+/// A square matrix with the flattened x on diagonal `k`, and zeros elsewhere.
+Tensor diagflat(const Tensor& x, DiagonalOptions options = {});
 
 }  // namespace plait

@@ -13,6 +13,10 @@ from plait import io as io
 from plait import nn as nn
 from plait import optim as optim
 from plait import random as random
+from plait import spatial as spatial
+from plait._arrays import einsum as einsum
+from plait._arrays import histogram as histogram
+from plait._arrays import mode as mode
 from plait._core import *  # type: ignore[no-redef]  # noqa: F403
 from plait._inspection import __array_api_version__ as __array_api_version__
 from plait._inspection import __array_namespace_info__ as __array_namespace_info__

@@ -4,7 +4,9 @@
 
 #include <limits>
 
+#include "dispatch/trace.hpp"
 #include "ops/formula.hpp"
+#include "ops/reduction.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
@@ -61,6 +63,59 @@ const struct ScatterAddRules final : SelectionRules<Scatter, 2> {
     return {scatter(filled[0], selection_of(node), filled[1], Combine::add)};
   }
 } scatter_add_rules;
+
+class ScatterExtremeRules final : public SelectionRules<Scatter, 2> {
+ public:
+  explicit ScatterExtremeRules(bool self_ties) noexcept : self_ties_(self_ties) {}
+
+  void save(Node& node) const override {
+    for (std::size_t i = 0; i < node.edges().size(); ++i) node.save_input(i);
+    node.save_outputs();
+  }
+
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    const Winners winners = winners_of(node);
+    const Tensor share = cotangents[0] / winners.count;
+    Tensors result(wanted.size());
+    if (wanted[0]) result[0] = where(winners.own, share, 0);
+    if (wanted[1]) result[1] = where(winners.values, gather(share, selection_of(node)), 0);
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    const Winners winners = winners_of(node);
+    const Tensors filled = or_zeros(node, {tangents[0], tangents[1]});
+    return {scatter(where(winners.own, filled[0], 0), selection_of(node),
+                    where(winners.values, filled[1], 0), Combine::add) /
+            winners.count};
+  }
+
+ private:
+  /// Which of x's elements and of the values are the result, and how many are for each element.
+  struct Winners {
+    Tensor own;
+    Tensor values;
+    Tensor count;
+  };
+
+  Winners winners_of(const Node& node) const {
+    static const Formula is_hit("scatter_reduce",
+                                [](Value x, Value best) { return (x == best) | isnan(x); });
+    const auto scope = no_grad();
+    const IndexedSelection places = selection_of(node);
+    const Tensor best = node.output(0);
+    const Tensor values = is_hit(node.input(1), gather(best, places));
+    const Tensor count = scatter(broadcast_zeros(best.shape(), int64, best.device()), places,
+                                 values.astype(int64), Combine::add);
+    const Tensor own = self_ties_ ? is_hit(node.input(0), best) : count == 0;
+    return {own, values, count + own};
+  }
+
+  bool self_ties_;
+};
+
+const ScatterExtremeRules extremes_with_self_rules(true);
+const ScatterExtremeRules extremes_without_self_rules(false);
 
 /// Replacing, as a choice between old and new elements. Of several values for one element the last
 /// wins, and only it gets a gradient.
@@ -134,6 +189,33 @@ Tensor scatter(const Tensor& x, const IndexedSelection& where, const Tensor& val
   return dispatch(Scatter(where.function, where.selection, combine),
                   combine == Combine::add ? scatter_add_rules : no_rules,
                   with_indices({&x, &values}, where.indices));
+}
+
+Tensor scatter_extremes(const Tensor& x, const IndexedSelection& where, const Tensor& values,
+                        Combine combine, bool self_ties) {
+  return dispatch(Scatter(where.function, where.selection, combine),
+                  self_ties ? extremes_with_self_rules : extremes_without_self_rules,
+                  with_indices({&x, &values}, where.indices));
+}
+
+Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>& weights,
+             const char* function) {
+  const DType given = weights ? weights->dtype() : int64;
+  const DType dtype = given.is_inexact() ? promote(given, float64, function) : sum_type(given, {});
+  const Tensor terms = weights ? weights->astype(dtype, {.copy = false})
+                               : broadcast_to(ones({}, {dtype, slots.device()}), slots.shape());
+  const Tensor totals = broadcast_zeros({size}, dtype, slots.device());
+  return scatter(totals, select_on_axis(totals, slots, 0, function), terms, Combine::add);
+}
+
+void require_all(const Tensor& holds, const char* message) {
+  if (array_of(holds).runtime().is_host() && Trace::current() == nullptr) {
+    if (!holds.all().item<bool>()) throw ValueError(message);
+    return;
+  }
+  // The index into this one element is 1 if the check fails.
+  const Tensor fails = logical_not(holds.all()).astype(int64).reshape({1});
+  gather(fails, select_on_axis(fails, fails, 0, message));
 }
 
 void scatter_in_place(const Tensor& x, const IndexedSelection& where, const Tensor& values) {

@@ -29,6 +29,21 @@ Tensor gather(const Tensor& x, const IndexedSelection& where);
 Tensor scatter(const Tensor& x, const IndexedSelection& where, const Tensor& values,
                std::optional<Combine> combine);
 
+/// As `scatter` with `minimum` or `maximum`, for x of a compute type, and differentiable. Values
+/// that tie share the gradient, and so does x's own element if `self_ties`.
+Tensor scatter_extremes(const Tensor& x, const IndexedSelection& where, const Tensor& values,
+                        Combine combine, bool self_ties);
+
+/// For each of `size` slots, how often the vector `slots` names it, or the sum of those weights.
+/// The totals have 64 bits, or 128 if complex, since they grow by one term at a time.
+Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>& weights,
+             const char* function);
+
+/// Checks values without waiting for a GPU. Unless all of `holds` is true, throws `ValueError` on
+/// the CPU; a GPU, or a trace, reports it as it does an index out of range. `message` is a literal
+/// that starts with the function's name.
+void require_all(const Tensor& holds, const char* message);
+
 /// Replaces the selected elements of x itself, without recording.
 void scatter_in_place(const Tensor& x, const IndexedSelection& where, const Tensor& values);
 

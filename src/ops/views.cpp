@@ -98,6 +98,14 @@ Layout narrowed(const Layout& layout, int axis, std::int64_t start, std::int64_t
   return layout.sliced(axis, first, length);
 }
 
+Layout windowed(Layout layout, int axis, std::int64_t size, std::int64_t step,
+                std::int64_t dilation) {
+  const std::int64_t count = (layout.shape[axis] - (size - 1) * dilation - 1) / step + 1;
+  layout.shape.push_back(size);
+  layout.strides.push_back(layout.strides[axis] * (size > 1 ? dilation : 1));
+  return layout.sliced(axis, 0, count, step);
+}
+
 Tensor region_of(const Tensor& x, const Layout& region) {
   return make_view(contiguous(x), [&](const Layout& whole) {
     return Layout{region.shape, region.strides, region.offset + whole.offset};

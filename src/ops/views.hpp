@@ -23,6 +23,11 @@ Tensor make_view(const Tensor& x, const Rearrange& rearrange) {
 Layout narrowed(const Layout& layout, int axis, std::int64_t start, std::int64_t length,
                 const char* function);
 
+/// The windows of `size` entries, `dilation` apart, that start every `step` along an axis, which
+/// they must fit. That axis then counts the windows, and a new last one runs through each.
+Layout windowed(Layout layout, int axis, std::int64_t size, std::int64_t step,
+                std::int64_t dilation = 1);
+
 /// A region of x: a view if x is contiguous.
 Tensor region_of(const Tensor& x, const Layout& region);
 

@@ -1,6 +1,7 @@
-from records import arrays, elementwise, nn, ordering
+from records import arrays, elementwise, nn, ordering, pooling, shapes, statistics
 
 RECORDS = elementwise.RECORDS + arrays.RECORDS + ordering.RECORDS + nn.RECORDS
+RECORDS += shapes.RECORDS + statistics.RECORDS + pooling.RECORDS
 
 # Public functions that do not map tensors to tensors, and the file that tests each.
 TESTED_ELSEWHERE = {

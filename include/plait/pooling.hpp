@@ -1,0 +1,44 @@
+#pragma once
+
+#include "plait/tensor.hpp"
+
+// Pooling takes [batch, channels, height, width] or [channels, height, width]. A kernel size,
+// stride or dilation has one entry, or one for each of the two axes. Padding may also have four:
+// top, bottom, left, right. It must be less than the span of a window.
+namespace PLAIT_API plait {
+namespace nn {
+
+/// Options of `max_pool2d`.
+struct MaxPoolOptions {
+  /// The kernel size by default.
+  std::optional<Dims> stride{};
+  Dims padding{0};
+  Dims dilation{1};
+  /// Keep a last window that runs past the end, unless it starts in the padding.
+  bool ceil_mode = false;
+};
+
+/// The largest element of each window over the last two axes, as in PyTorch, or NaN if it holds
+/// one; ties share the gradient. Padding has 1, 2 or 4 entries (top, bottom, left, right). Throws
+/// `ValueError` if no window fits or an argument is out of range, and `TypeError` for complex
+/// numbers.
+Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
+
+/// Options of `avg_pool2d`; those that `max_pool2d` has too mean the same.
+struct AvgPoolOptions {
+  std::optional<Dims> stride{};
+  Dims padding{0};
+  bool ceil_mode = false;
+  /// Whether the padding's zeros count as elements.
+  bool count_include_pad = true;
+  /// What to divide each sum by, in place of its count.
+  std::optional<std::int64_t> divisor_override{};
+};
+
+/// The mean of each window over the last two axes, as in PyTorch. Padding has 1, 2 or 4 entries
+/// (top, bottom, left, right). Throws `ValueError` if no window fits or an argument is out of
+/// range, and `TypeError` unless x is floating.
+Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
+
+}  // namespace nn
+}  // namespace plait

@@ -1,0 +1,66 @@
+"""Functions beyond the array API standard whose signatures or results are particular to Python."""
+
+import operator
+from collections.abc import Sequence, Sized
+from typing import NamedTuple
+
+from plait import _core
+from plait._core import Tensor
+from plait._interop import asarray
+
+
+def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
+    """The sum of products that the subscripts describe, as in NumPy: `einsum("ij,jk->ik", a, b)`.
+
+    A label repeated within an operand takes its diagonal, `...` stands for the unnamed axes, and
+    axes of size 1 broadcast. Operands are multiplied in pairs, in an order chosen by cost. Raises
+    ValueError for subscripts that are malformed or do not fit the operands.
+    """
+    return _core._einsum(subscripts, operands)
+
+
+class ModeResult(NamedTuple):
+    mode: Tensor
+    count: Tensor  # type: ignore[assignment]  # SciPy's name hides the tuple's method.
+
+
+def mode(
+    x: Tensor,
+    axis: int | Sequence[int] | None = 0,
+    nan_policy: str = "propagate",
+    keepdims: bool = False,
+) -> ModeResult:
+    """The commonest element, the smallest on a tie, and its count, as in SciPy.
+
+    NaNs count as one value unless omitted, and no elements give NaN and 0. Raises ValueError for an
+    empty axis of integers, an unknown `nan_policy`, or a NaN if that is "raise".
+    """
+    return ModeResult(*_core._mode(x, axis, nan_policy, keepdims))
+
+
+class HistogramResult(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
+
+def histogram(
+    x: Tensor,
+    bins: int | Tensor | Sequence[float] = 10,
+    range: tuple[float, float] | None = None,
+    density: bool = False,
+    weights: Tensor | None = None,
+) -> HistogramResult:
+    """How many elements lie in each of `bins` equal bins, or between those edges, as in NumPy.
+
+    A bin holds its left edge, and the last also its right one. Raises ValueError for no bins, edges
+    that decrease, weights of another shape, or a range that is reversed or not finite.
+    """
+    if isinstance(bins, str):
+        raise TypeError(f"histogram: bins is {bins!r} but must be a count or the edges")
+    if not isinstance(bins, Tensor):
+        bins = (
+            asarray(bins, dtype=_core.float64, device=x.device)
+            if isinstance(bins, Sized)
+            else operator.index(bins)
+        )
+    return HistogramResult(*_core._histogram(x, bins, range, density, weights))

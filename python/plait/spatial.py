@@ -1,0 +1,3 @@
+"""Distances between points."""
+
+from plait._core.spatial import *  # noqa: F403

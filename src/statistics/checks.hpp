@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/errors.hpp"
+#include "ops/selection.hpp"
+#include "plait/operators.hpp"
+
+namespace plait::detail {
+
+/// Throws `TypeError` for complex numbers.
+inline void require_real(const Tensor& x, const char* function) {
+  if (x.dtype().is_complex()) fail<TypeError>(function, "not defined for ", x.dtype());
+}
+
+/// Whether SciPy's `nan_policy` leaves NaNs out. `refusal` is the message of `require_all` if it
+/// forbids them.
+inline bool omits_nan(const Tensor& x, std::string_view policy, const char* function,
+                      const char* refusal) {
+  if (policy != "propagate" && policy != "omit" && policy != "raise") {
+    fail<ValueError>(function, "the nan_policy \"", policy,
+                     "\" is not one of propagate, omit and raise");
+  }
+  if (policy == "raise") require_all(~isnan(x), refusal);
+  return policy == "omit";
+}
+
+}  // namespace plait::detail
