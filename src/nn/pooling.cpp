@@ -3,6 +3,7 @@
 #include "nn/checks.hpp"
 #include "ops/formula.hpp"
 #include "ops/views.hpp"
+#include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 
@@ -23,9 +24,12 @@ namespace {
 struct AxisWindows {
   std::int64_t span() const { return (kernel - 1) * dilation + 1; }
   std::int64_t padded_size() const { return before + size + after; }
-  /// How many neighbouring taps never meet those of another window.
-  std::int64_t disjoint_taps() const {
-    return padded_size() + overhang - span() < stride ? kernel : (stride - 1) / dilation + 1;
+  /// How many neighbouring taps to treat at once: a run that no other window's meets if that is
+  /// longer than the row of windows, which otherwise makes the better inner loop.
+  std::int64_t block_size() const {
+    const std::int64_t count = (padded_size() + overhang - span()) / stride + 1;
+    const std::int64_t run = count == 1 ? kernel : std::min(kernel, (stride - 1) / dilation + 1);
+    return run > count ? run : 1;
   }
 
   std::int64_t size;
@@ -60,14 +64,29 @@ struct Windows {
 
   /// A padded layout with two more axes, which run through each window's taps.
   Layout of(Layout layout) const {
+    int position = layout.rank() - 2;
     for (const AxisWindows& axis : axes) {
-      // The first window's axis moves the second spatial axis to the same place from the end.
-      layout = windowed(layout, layout.rank() - 2, axis.kernel, axis.stride, axis.dilation);
+      layout = windowed(layout, position++, axis.kernel, axis.stride, axis.dilation);
     }
     return layout;
   }
   Tensor of(const Tensor& x) const {
     return detail::make_view(x, [&](const Layout& layout) { return of(layout); });
+  }
+
+  /// Calls `visit` with functions that each narrow a view of windows to a block of taps. Within a
+  /// block no element is repeated, and together they are all the taps.
+  template <class Visit>
+  void for_each_block(const Visit& visit) const {
+    const std::int64_t height = axes[0].block_size();
+    const std::int64_t width = axes[1].block_size();
+    for (std::int64_t i = 0; i < axes[0].kernel; i += height) {
+      for (std::int64_t j = 0; j < axes[1].kernel; j += width) {
+        visit([&](const Tensor& taps) {
+          return taps[{ellipsis, slice(i, i + height), slice(j, j + width)}];
+        });
+      }
+    }
   }
 
   std::array<AxisWindows, 2> axes;
@@ -100,23 +119,13 @@ struct Pool final : detail::PrimitiveBase<Pool> {
   Combine combine;
 };
 
-/// The gradient of a pool's input. `term` takes a function that narrows a view of windows to some
-/// taps, and returns their gradient. Those taps are distinct elements, so it is added in place.
+/// The gradient of a pool's input, from `term`, which gives that of a block of taps.
 template <class Term>
 Tensor add_up_taps(const Node& node, Device device, const Term& term) {
   const Windows& windows = node.primitive<Pool>().windows;
   const Array& input = node.input_spec(0);
   const Tensor gradient = zeros(input.shape, {detail::compute_type(input.dtype), device});
-  const auto& [down, across] = windows.axes;
-  for (std::int64_t i = 0; i < down.kernel; i += down.disjoint_taps()) {
-    for (std::int64_t j = 0; j < across.kernel; j += across.disjoint_taps()) {
-      const auto block = [&](const Tensor& taps) {
-        return narrow(narrow(taps, -2, i, std::min(down.disjoint_taps(), down.kernel - i)), -1, j,
-                      std::min(across.disjoint_taps(), across.kernel - j));
-      };
-      block(windows.of(gradient)) += term(block);
-    }
-  }
+  windows.for_each_block([&](const auto& block) { block(windows.of(gradient)) += term(block); });
   return gradient.astype(input.dtype, {.copy = false});
 }
 
@@ -134,30 +143,34 @@ const struct SumPoolRules final : detail::Rules {
   }
 } sum_pool_rules;
 
-/// The taps of a recorded max pool, and how many in each window tie for the maximum.
+/// The taps of a recorded max pool, and how many in each window tie for its maximum.
 struct Ties {
-  explicit Ties(const Node& node)
-      : taps(node.primitive<Pool>().windows.of(node.input(0).detach())),
-        inside(node.primitive<Pool>().windows.of(
-            node.primitive<Pool>().windows.inside(taps.device()))),
-        best(for_each_tap(node.output(0).detach())),
-        count(share()
-                  .bind(taps, inside, best, 1.0, 1)
-                  .reduce(Combine::add, taps_of(taps.ndim()), true)) {}
+  explicit Ties(const Node& node) : best(for_each_tap(node.output(0).detach())) {
+    const Windows& windows = node.primitive<Pool>().windows;
+    taps = windows.of(node.input(0).detach());
+    inside = windows.of(windows.inside(best.device()));
+    count = zeros_like(best, {.dtype = detail::compute_type(best.dtype())});
+    windows.for_each_block([&](const auto& block) {
+      count += if_tied()
+                   .bind(block(taps), block(inside), best, 1)
+                   .reduce(Combine::add, taps_of(taps.ndim()), true);
+    });
+    count = maximum(count, 1);  // A dilated window may hold only padding.
+  }
 
-  /// For a tap that is the maximum, its share of an amount; for others 0.
-  static const Formula& share() {
+  /// An amount for a tap that is the maximum, and 0 for others.
+  static const Formula& if_tied() {
     static const Formula formula(
-        "max_pool2d", [](Value tap, Value is_inside, Value largest, Value amount, Value ties) {
-          const Value part = convert(amount, detail::compute_type(tap.dtype())) / maximum(ties, 1);
-          return where(is_inside & ((tap == largest) | isnan(tap)), part, 0);
+        "max_pool2d", [](Value tap, Value is_inside, Value largest, Value amount) {
+          return where(is_inside & ((tap == largest) | isnan(tap)),
+                       convert(amount, detail::compute_type(tap.dtype())), 0);
         });
     return formula;
   }
 
+  Tensor best;
   Tensor taps;
   Tensor inside;
-  Tensor best;
   Tensor count;
 };
 
@@ -170,18 +183,19 @@ const struct MaxPoolRules final : detail::Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents,
               const detail::Flags& /*wanted*/) const override {
     const Ties ties(node);
-    const Tensor seed = for_each_tap(cotangents[0]);
-    return {add_up_taps(node, seed.device(), [&](const auto& block) {
-      return Ties::share()(block(ties.taps), block(ties.inside), ties.best, seed, ties.count);
+    const Tensor share = for_each_tap(cotangents[0]) / ties.count;
+    return {add_up_taps(node, share.device(), [&](const auto& block) {
+      return Ties::if_tied()(block(ties.taps), block(ties.inside), ties.best, share);
     })};
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
     const Ties ties(node);
     const Tensor seeds = node.primitive<Pool>().windows.of(tangents[0]);
-    return {Ties::share()
-                .bind(ties.taps, ties.inside, ties.best, seeds, ties.count)
-                .reduce(Combine::add, taps_of(seeds.ndim()), false, seeds.dtype())};
+    const Tensor totals = Ties::if_tied()
+                              .bind(ties.taps, ties.inside, ties.best, seeds)
+                              .reduce(Combine::add, taps_of(seeds.ndim()), true);
+    return {squeeze(totals / ties.count, {-2, -1}).astype(seeds.dtype(), {.copy = false})};
   }
 } max_pool_rules;
 

@@ -1,6 +1,6 @@
 #include "ops/formula.hpp"
-#include "ops/selection.hpp"
 #include "ops/views.hpp"
+#include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait {
@@ -84,22 +84,22 @@ Value folded(const Value& position, const Value& period, const Value& top) {
   return minimum(phase, top - phase);
 }
 
-/// The formula of the width before an axis and its size that tells where each entry comes from.
+/// Where each entry of a margin comes from, given its first position and the size of the axis.
 const Formula& sources_for(std::string_view mode) {
-  static constexpr auto position = [](const Value& before) {
-    return before.builder().index() - before;
+  static constexpr auto position = [](const Value& first) {
+    return first.builder().index() + first;
   };
-  static const Formula edge("pad", [](Value before, Value size) {
-    return minimum(maximum(position(before), 0), size - 1);
+  static const Formula edge("pad", [](Value first, Value size) {
+    return minimum(maximum(position(first), 0), size - 1);
   });
-  static const Formula reflect("pad", [](Value before, Value size) {
-    return folded(position(before), 2 * size - 2, 2 * size - 2);
+  static const Formula reflect("pad", [](Value first, Value size) {
+    return folded(position(first), 2 * size - 2, 2 * size - 2);
   });
-  static const Formula symmetric("pad", [](Value before, Value size) {
-    return folded(position(before), 2 * size, 2 * size - 1);
+  static const Formula symmetric("pad", [](Value first, Value size) {
+    return folded(position(first), 2 * size, 2 * size - 1);
   });
   static const Formula wrap(
-      "pad", [](Value before, Value size) { return remainder(position(before), size); });
+      "pad", [](Value first, Value size) { return remainder(position(first), size); });
   if (mode == "edge") return edge;
   if (mode == "reflect") return reflect;
   if (mode == "symmetric") return symmetric;
@@ -109,19 +109,22 @@ const Formula& sources_for(std::string_view mode) {
 }
 
 Tensor pad_with_elements(const Tensor& x, const Margins& margins, const Formula& sources) {
-  detail::IndexedSelection places{{margins.shape, detail::iota(x.ndim())}, {}, "pad"};
+  if (margins.shape == x.shape()) return x.copy();
+  Tensor result = x;
   for (int axis = 0; axis < x.ndim(); ++axis) {
-    if (margins.before(axis) + margins.after(axis) == 0) continue;
-    if (x.shape(axis) == 0) {
+    const std::int64_t size = x.shape(axis);
+    if (margins.shape[axis] == size) continue;
+    if (size == 0) {
       fail<ValueError>("pad", "only a constant can extend the empty axis ", axis, " of ",
                        x.shape());
     }
-    const Shape column = detail::joined({margins.shape[axis]}, Shape(x.ndim() - 1 - axis, 1));
-    places.selection.sources[axis] = detail::Selection::indexed;
-    places.indices.push_back(
-        sources.bind(margins.before(axis), x.shape(axis)).over(column, x.device()).run());
+    const auto margin = [&](std::int64_t first, std::int64_t length) {
+      return take(result, sources.bind(first, size).over({length}, x.device()).run(), {axis});
+    };
+    const std::int64_t before = margins.before(axis);
+    result = concat({margin(-before, before), result, margin(size, margins.after(axis))}, {axis});
   }
-  return places.indices.empty() ? x.copy() : gather(x, places);
+  return result;
 }
 
 }  // namespace

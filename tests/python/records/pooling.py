@@ -64,6 +64,7 @@ CASES = [
     Case(IMAGES, 3, 2, (0, 2, 1, 0), ceil_mode=True),
     Case(IMAGES, 2, 3, 1, ceil_mode=True),
     Case(T(2, 3, 4), (3, 4)),
+    Case(T(1, 8, 9), 5, (3, 4)),
     Case(T(1, 2, 2), 3, 2, ceil_mode=True),
     Case(T(0, 2, 4, 4), 2),
 ]
