@@ -13,7 +13,7 @@ namespace plait::python {
 template <class Field>
 struct Keyword {
   using Type = const Field&;
-  static const Field& value(const Field& given) { return given; }
+  static Field value(const Field& given) { return given; }
 };
 
 template <>

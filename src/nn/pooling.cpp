@@ -134,7 +134,7 @@ Tensor for_each_tap(const Tensor& pooled) { return expand_dims(pooled, {-2, -1})
 const struct SumPoolRules final : detail::Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents,
               const detail::Flags& /*wanted*/) const override {
-    const Tensor seed = for_each_tap(cotangents[0]);
+    Tensor seed = for_each_tap(cotangents[0]);
     return {add_up_taps(node, seed.device(), [&](const auto& /*block*/) { return seed; })};
   }
 

@@ -101,7 +101,7 @@ Tensor chebyshev(const Pairs& pairs) {
   static const Formula with_gradient("cdist", [](Value largest, Value mean) {
     return where(largest < infinity, largest + (mean - stop_gradient(mean)), mean);
   });
-  const Tensor largest = largest_gap(pairs);
+  Tensor largest = largest_gap(pairs);
   if (!detail::is_tracked({&pairs.first, &pairs.second, &pairs.weights})) return largest;
   const Tensor ties = pairs.reduce(Combine::add, is_tied, largest).detach();
   return with_gradient(largest, pairs.reduce(Combine::add, share, largest, ties));
