@@ -2,6 +2,7 @@
 
 #include "primitives/builder.hpp"
 #include "primitives/convolution.hpp"
+#include "primitives/generate.hpp"
 #include "primitives/indexing.hpp"
 #include "primitives/matmul.hpp"
 #include "primitives/reduce.hpp"
@@ -18,6 +19,10 @@ namespace {
 }  // namespace
 
 void Backend::map(const Map& map, Arrays, Arrays) { lacks(*this, map, "map"); }
+
+void Backend::generate(const Generate& generate, Arrays, Arrays) {
+  lacks(*this, generate, "generate");
+}
 
 void Backend::reduce(const Reduce& reduce, Arrays, const Array&) { lacks(*this, reduce, "reduce"); }
 

@@ -7,6 +7,7 @@
 
 namespace plait::detail {
 
+struct Generate;
 struct Map;
 struct Reduce;
 struct Gather;
@@ -31,6 +32,8 @@ class Backend : public Runtime {
 
   /// An output may be any view without repeated elements, and may be exactly one of the inputs.
   virtual void map(const Map& map, Arrays inputs, Arrays outputs);
+  /// The inputs and outputs are contiguous.
+  virtual void generate(const Generate& generate, Arrays inputs, Arrays outputs);
   /// The output is contiguous.
   virtual void reduce(const Reduce& reduce, Arrays inputs, const Array& output);
   /// The output is contiguous.
