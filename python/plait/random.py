@@ -1,3 +1,3 @@
-"""Seeded random numbers."""
+"""Seeded random numbers, and evenly spread points."""
 
 from plait._core.random import *  # noqa: F403

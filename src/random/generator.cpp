@@ -3,12 +3,16 @@
 #include <map>
 #include <random>
 
+#include "ops/formula.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
+#include "random/blocks.hpp"
 
 namespace plait {
 namespace detail {
 namespace {
+
+constexpr std::array<std::string_view, 4> engine_names{"philox", "threefry", "pcg64", "xoshiro256"};
 
 /// The default generators, which all start from the latest seed.
 struct Defaults {
@@ -22,78 +26,128 @@ struct Defaults {
   std::map<std::string, random::Generator> by_device;
 };
 
-void restart(const random::Generator& generator, std::uint64_t key, std::uint64_t counter) {
+std::optional<Recurrence> recurrence_of(Engine engine) {
+  if (engine == Engine::pcg64) return Recurrence::pcg64;
+  if (engine == Engine::xoshiro256) return Recurrence::xoshiro256;
+  return std::nullopt;
+}
+
+std::int64_t state_size(Engine engine) { return engine == Engine::philox ? 3 : 4; }
+
+/// A seed is a counter-based engine's key. SplitMix64 spreads it over the others' states, so that
+/// neighbouring seeds give unrelated streams.
+EngineState seeded(Engine engine, std::uint64_t seed) {
+  EngineState state{seed};
+  if (!recurrence_of(engine)) return state;
+  for (std::uint64_t& word : state) {
+    word = seed += 0x9E3779B97F4A7C15;
+    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9;
+    word = (word ^ word >> 27) * 0x94D049BB133111EB;
+    word ^= word >> 31;
+  }
+  if (engine == Engine::pcg64) state[2] |= 1;
+  return state;
+}
+
+void restart(const random::Generator& generator, const EngineState& words) {
   GeneratorState& state = GeneratorState::of(generator);
   const std::scoped_lock lock(state.mutex);
-  state.key = key;
-  state.counter = counter;
+  state.words = words;
+}
+
+Values as_words(const Block& block) {
+  return {join_words(block[1], block[0]), join_words(block[3], block[2])};
 }
 
 }  // namespace
 
-// Salmon, Moraes, Dror and Shaw, "Parallel Random Numbers: As Easy as 1, 2, 3" (2011).
-std::array<Value, 4> random_words(const Value& key, const Value& counter) {
-  constexpr std::array<std::uint32_t, 2> multipliers{0xD2511F53, 0xCD9E8D57};
-  constexpr std::array<std::uint32_t, 2> key_steps{0x9E3779B9, 0xBB67AE85};
-  const auto halves = [](const Value& x) {
-    return std::array{convert(x, uint32), convert(x >> 32, uint32)};
-  };
-
-  const auto position = halves(convert(key.builder().index() + counter, uint64));
-  const Value zero = constant_like(position[0], 0);
-  std::array x{position[0], position[1], zero, zero};
-  auto k = halves(convert(convert(key, int64), uint64));
-  for (int round = 0; round < 10; ++round) {
-    x = {multiply_high(x[2], multipliers[1]) ^ x[1] ^ k[0], x[2] * multipliers[1],
-         multiply_high(x[0], multipliers[0]) ^ x[3] ^ k[1], x[0] * multipliers[0]};
-    k = {k[0] + key_steps[0], k[1] + key_steps[1]};
+EngineState GeneratorState::reserve(std::int64_t count) {
+  const std::scoped_lock lock(mutex);
+  const EngineState before = words;
+  if (const auto recurrence = recurrence_of(engine)) {
+    words = advanced(*recurrence, before, count);
+  } else {
+    words[state_size(engine) - 2] += ceil_div(count, 2);
   }
-  return x;
+  return before;
 }
 
-Tensor draw(const Formula& formula, const Draw& request,
-            std::initializer_list<Argument> parameters) {
-  GeneratorState& state = GeneratorState::of(request.generator);
-  std::unique_lock lock(state.mutex);
-  // Passed as signed, since a number's dtype would otherwise depend on its value.
-  std::vector<Argument> arguments{static_cast<std::int64_t>(state.key),
-                                  static_cast<std::int64_t>(state.counter)};
-  arguments.insert(arguments.end(), parameters);
-  MapCall call = formula.bind_all(arguments);
-  check_shape(request.shape, call.map.function());
-  const std::int64_t count = element_count(request.shape);
-  const std::int64_t slabs = std::ssize(call.map.program->outputs);
-  // Slabs stay aligned for vector stores.
-  const std::int64_t blocks = round_up(ceil_div(count, slabs), 16);
-  state.counter += blocks;
-  lock.unlock();
-
-  const Tensor drawn =
-      allocate({slabs, blocks}, request.dtype, request.device, call.map.function());
-  call.over({blocks}, request.device).run_into(unstack(drawn));
-  return narrow(drawn.flatten(), 0, 0, count).reshape(request.shape).detach();
+Tensor GeneratorState::next_words(std::int64_t count, Device device, const char* function) {
+  static const Formula philox_words("bits", [](Value key, Value counter, Value stream) {
+    return as_words(philox(key, counter, stream));
+  });
+  static const Formula threefry_words("bits",
+                                      [](Value low, Value high, Value counter, Value stream) {
+                                        return as_words(threefry(low, high, counter, stream));
+                                      });
+  check_shape({count}, function);
+  const EngineState start = reserve(count);
+  if (const auto recurrence = recurrence_of(engine)) {
+    return dispatch(Generate(function, *recurrence, start, count, device), no_rules, {});
+  }
+  const auto s = std::bit_cast<std::array<std::int64_t, 4>>(start);
+  MapCall call = engine == Engine::philox ? philox_words.bind(s[0], s[1], s[2])
+                                          : threefry_words.bind(s[0], s[1], s[2], s[3]);
+  const Tensor blocks = allocate({ceil_div(count, 2), 2}, uint64, device, function);
+  call.over({blocks.shape(0)}, device).run_into(unstack(blocks, {.axis = 1}));
+  return narrow(blocks.flatten(), 0, 0, count).detach();
 }
 
 }  // namespace detail
 
 namespace random {
 
-Generator::Generator(std::uint64_t seed) : state_(std::make_shared<detail::GeneratorState>()) {
-  state_->key = seed;
+using detail::Engine;
+using detail::engine_names;
+using detail::fail;
+
+Generator::Generator(std::uint64_t seed, GeneratorOptions options)
+    : state_(std::make_shared<detail::GeneratorState>()) {
+  const auto* name = std::ranges::find(engine_names, options.engine);
+  if (name == engine_names.end()) {
+    fail<ValueError>("Generator", "the engine is \"", options.engine,
+                     "\", not one of philox, threefry, pcg64 and xoshiro256");
+  }
+  state_->engine = static_cast<Engine>(name - engine_names.begin());
+  state_->words = detail::seeded(state_->engine, seed);
+}
+
+std::string_view Generator::engine() const {
+  return engine_names[static_cast<std::size_t>(state_->engine)];
 }
 
 Tensor Generator::state() const {
   const std::scoped_lock lock(state_->mutex);
-  return asarray(std::array{state_->key, state_->counter});
+  return asarray(std::span(state_->words).first(detail::state_size(state_->engine)));
 }
 
 void Generator::set_state(const Tensor& state) const {
-  if (state.dtype() != uint64 || state.shape() != Shape{2}) {
-    detail::fail<ValueError>("Generator", "a state is uint64 [2], not ", state.dtype(), ' ',
-                             state.shape());
+  const Shape shape{detail::state_size(state_->engine)};
+  if (state.dtype() != uint64 || state.shape() != shape) {
+    fail<ValueError>("Generator", "a state of ", engine(), " is uint64 ", shape, ", not ",
+                     state.dtype(), ' ', state.shape());
   }
-  const auto words = state.to_vector<std::uint64_t>();
-  detail::restart(*this, words[0], words[1]);
+  detail::EngineState words{};
+  std::ranges::copy(state.to_vector<std::uint64_t>(), words.begin());
+  if (state_->engine == Engine::pcg64 && words[2] % 2 == 0) {
+    fail<ValueError>("Generator", "pcg64 needs an odd increment, but its low word is ", words[2]);
+  }
+  if (state_->engine == Engine::xoshiro256 && words == detail::EngineState{}) {
+    fail<ValueError>("Generator", "xoshiro256 never leaves a state of zeros");
+  }
+  detail::restart(*this, words);
+}
+
+Tensor Generator::bits(std::int64_t n, const TensorOptions& options) const {
+  const DType dtype =
+      options.dtype.value_or(detail::recurrence_of(state_->engine) ? uint64 : uint32);
+  if (dtype.kind() != Kind::unsigned_integer) {
+    fail<TypeError>("bits", "the dtype is ", dtype, ", not an unsigned integer");
+  }
+  detail::check_shape({n}, "bits");
+  const Tensor words = state_->next_words(detail::ceil_div(n, 8 / dtype.itemsize()),
+                                          options.device.value_or(Device()), "bits");
+  return narrow(bitcast(words, dtype), 0, 0, n).detach();
 }
 
 Generator default_generator(Device device) {
@@ -106,7 +160,9 @@ void seed(std::uint64_t seed) {
   auto& defaults = detail::Defaults::instance();
   const std::scoped_lock lock(defaults.mutex);
   defaults.seed = seed;
-  for (const auto& [name, generator] : defaults.by_device) detail::restart(generator, seed, 0);
+  for (const auto& [name, generator] : defaults.by_device) {
+    detail::restart(generator, detail::seeded(Engine::philox, seed));
+  }
 }
 
 }  // namespace random

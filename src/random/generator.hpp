@@ -2,33 +2,26 @@
 
 #include <mutex>
 
-#include "ops/formula.hpp"
 #include "plait/random.hpp"
+#include "primitives/generate.hpp"
 
 namespace plait::detail {
+
+enum class Engine : std::uint8_t { philox, threefry, pcg64, xoshiro256 };
 
 struct GeneratorState {
   static GeneratorState& of(const random::Generator& generator) { return *generator.state_; }
 
+  /// Moves past `count` words of 64 bits, and returns the state before. Counter-based engines move
+  /// by whole blocks of two.
+  EngineState reserve(std::int64_t count);
+  /// The next `count` words of 64 bits, computed on `device`.
+  Tensor next_words(std::int64_t count, Device device, const char* function);
+
+  Engine engine = Engine::philox;
   std::mutex mutex;
-  std::uint64_t key = 0;
-  std::uint64_t counter = 0;
+  /// For a counter-based engine: its key, in one word or two, then its counter's two halves.
+  EngineState words{};
 };
-
-/// Four random `uint32` words for this element: the Philox block at `counter` plus its index.
-std::array<Value, 4> random_words(const Value& key, const Value& counter);
-
-/// Where and what to draw, with every default filled in.
-struct Draw {
-  Shape shape;
-  DType dtype;
-  Device device;
-  random::Generator generator;
-};
-
-/// Fills a tensor from a formula of the key, the counter and `parameters`, which are numbers. Each
-/// of the formula's outputs fills one contiguous slab, so that no word of a block is wasted.
-Tensor draw(const Formula& formula, const Draw& request,
-            std::initializer_list<Argument> parameters);
 
 }  // namespace plait::detail

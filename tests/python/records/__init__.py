@@ -15,5 +15,9 @@ TESTED_ELSEWHERE = {
     "test_optim.py": "optim.AdamW optim.clip_grad_norm",
     "test_random.py": "random.Generator random.seed random.default_generator random.uniform "
     "random.normal random.integers random.categorical",
+    "test_distributions.py": "random.permutation random.bernoulli random.multinomial random.poisson "
+    "random.binomial random.beta random.gamma random.exponential random.laplace random.chisquare "
+    "random.standard_t random.f random.multivariate_normal random.wishart random.dirichlet",
+    "test_quasirandom.py": "random.sobol random.halton random.latin_hypercube",
     "test_safetensors.py": "io.save io.load",
 }

@@ -1,0 +1,98 @@
+#include "random/rejection.hpp"
+
+#include <cmath>
+
+#include "plait/creation.hpp"
+#include "plait/indexing.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
+#include "plait/reduction.hpp"
+#include "plait/scan.hpp"
+
+namespace plait::detail {
+namespace {
+
+/// Each round fails with a chance below exp(-`safety`), or 2^-72. There are fewer than 2^8 rounds.
+constexpr double safety = 50;
+/// So few elements take all their trials in one kernel.
+constexpr std::int64_t few = 512;
+
+bool varies(const Parameter& parameter) {
+  return parameter.tensor.defined() && parameter.tensor.ndim() > 0;
+}
+
+class Rounds {
+ public:
+  Rounds(const Sampler& trial, double rejection_rate, const Draw& request)
+      : trial_(trial), rejection_rate_(rejection_rate), request_(request) {}
+
+  /// The parameters that vary are vectors of `count` elements.
+  Tensor run(const std::vector<Parameter>& parameters, std::int64_t count) const {
+    static const Formula slot_of("random", [](Value candidate, Value rejections) {
+      return where(candidate == rejected, rejections - 1, -1);
+    });
+    static const Formula merged("random", [](Value candidate, Value retried) {
+      return where(candidate == rejected, retried, candidate);
+    });
+    if (count <= few) return run_at_once(parameters, count);
+    const Tensor candidates = try_once(parameters, {count});
+    const Tensor slots = slot_of(candidates, cumulative_sum(candidates == rejected));
+    // By Hoeffding's inequality.
+    const auto size = static_cast<double>(count);
+    const auto room = std::llround(size * rejection_rate_ + std::sqrt(size * safety / 2)) + 1;
+    return merged(candidates, take(run(moved_to_slots(parameters, slots, room), room), slots));
+  }
+
+ private:
+  Tensor try_once(const std::vector<Parameter>& parameters, const Shape& shape) const {
+    return trial_.draw_each(request_.with(shape, float64), {parameters.begin(), parameters.end()});
+  }
+
+  Tensor run_at_once(const std::vector<Parameter>& parameters, std::int64_t count) const {
+    static const Formula marked(
+        "random", [](Value candidate) { return nan_unless(candidate != rejected, candidate); });
+    const auto trials = std::llround((safety + std::log(few)) / -std::log(rejection_rate_)) + 1;
+    const Tensor candidates = try_once(parameters, {trials, count});
+    const Tensor first = argmax(candidates != rejected, {.axis = 0, .keepdims = true});
+    return marked(take_along_axis(candidates, first, {.axis = 0})[0]);
+  }
+
+  /// A slot that stays empty takes the first element's parameters, and nothing reads its result.
+  std::vector<Parameter> moved_to_slots(std::vector<Parameter> parameters, const Tensor& slots,
+                                        std::int64_t room) const {
+    if (std::ranges::none_of(parameters, varies)) return parameters;
+    // Accepted elements all write to the spare last entry.
+    const Tensor origins = zeros({room + 1}, {int64, request_.device});
+    origins.set(slots, arange(slots.size(), {.device = request_.device}));
+    for (Parameter& parameter : parameters) {
+      if (varies(parameter)) parameter.tensor = take(parameter.tensor, origins[slice(0, room)]);
+    }
+    return parameters;
+  }
+
+  const Sampler& trial_;
+  double rejection_rate_;
+  const Draw& request_;
+};
+
+}  // namespace
+
+Tensor first_accepted(const Sampler& trial, double rejection_rate,
+                      std::vector<Parameter> parameters, const Draw& request) {
+  check_shape(request.shape, request.function);
+  const std::int64_t count = element_count(request.shape);
+  for (Parameter& parameter : parameters) {
+    if (!parameter.tensor.defined()) continue;
+    const Tensor x = parameter.tensor.detach();
+    parameter.tensor =
+        x.size() == 1 ? x.reshape({}) : broadcast_to(x, request.shape).reshape({count});
+  }
+  return Rounds(trial, rejection_rate, request).run(parameters, count).reshape(request.shape);
+}
+
+Value exp_remainder(const Value& x) {
+  const Value series = x * x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120))));
+  return where(abs(x) < 1e-3, series, expm1(x) - x);
+}
+
+}  // namespace plait::detail
