@@ -5,9 +5,8 @@ from scipy.stats import qmc
 from support import FLOATS, assert_close, assert_equal, host
 
 import plait as pl
-from plait import random
 
-METHODS = [random.sobol, random.halton, random.latin_hypercube]
+METHODS = [pl.random.sobol, pl.random.halton, pl.random.latin_hypercube]
 # Each of two sums of ten digits may round once for each, in any order.
 HALTON_ROUNDING = 20 * 2**-53
 
@@ -15,7 +14,9 @@ HALTON_ROUNDING = 20 * 2**-53
 @pytest.fixture
 def points(device):
     return lambda method, n, d, **options: method(
-        n, d, **{"dtype": pl.float64, "device": device, "generator": random.Generator(3)} | options
+        n,
+        d,
+        **{"dtype": pl.float64, "device": device, "generator": pl.random.Generator(3)} | options,
     )
 
 
@@ -28,15 +29,15 @@ def assert_one_in_each_slice(x):
 
 def test_sobol_matches_scipy(points):
     expected = qmc.Sobol(40, scramble=False).random(1024)
-    assert_equal(points(random.sobol, 1024, 40, scramble=False, dtype=None), expected)
-    assert_equal(points(random.sobol, 7, 40, scramble=False, skip=500), expected[500:507])
+    assert_equal(points(pl.random.sobol, 1024, 40, scramble=False, dtype=None), expected)
+    assert_equal(points(pl.random.sobol, 7, 40, scramble=False, skip=500), expected[500:507])
 
 
 def test_every_direction_number_matches_scipy(device):
     # Point 2^(k+1) - 1 is direction number k, which SciPy cannot skip to in reasonable time.
     directions = qmc.Sobol(21_201, scramble=False, bits=32)._sv / 2**32
     for k in range(32):
-        x = random.sobol(
+        x = pl.random.sobol(
             1, 21_201, scramble=False, skip=2 ** (k + 1) - 1, dtype=pl.float64, device=device
         )
         assert_equal(x[0], directions[:, k])
@@ -44,20 +45,20 @@ def test_every_direction_number_matches_scipy(device):
 
 def test_halton_matches_scipy(points):
     expected = qmc.Halton(200, scramble=False).random(600)
-    assert_close(points(random.halton, 600, 200, scramble=False), expected, HALTON_ROUNDING)
+    assert_close(points(pl.random.halton, 600, 200, scramble=False), expected, HALTON_ROUNDING)
     assert_close(
-        points(random.halton, 9, 200, scramble=False, skip=591), expected[591:], HALTON_ROUNDING
+        points(pl.random.halton, 9, 200, scramble=False, skip=591), expected[591:], HALTON_ROUNDING
     )
-    assert points(random.halton, 1, 1, scramble=False, skip=2**32 - 1).item() == 1 - 2**-32
+    assert points(pl.random.halton, 1, 1, scramble=False, skip=2**32 - 1).item() == 1 - 2**-32
 
 
 def test_scrambling_keeps_the_points_even(points):
-    x = host(points(random.sobol, 256, 30, shape=3, dtype=pl.float32))
+    x = host(points(pl.random.sobol, 256, 30, shape=3, dtype=pl.float32))
     assert_one_in_each_slice(x)
     for rows in (2, 16, 64):
         boxes = np.floor(x[..., 0] * rows) * (256 // rows) + np.floor(x[..., 1] * (256 // rows))
         assert (np.sort(boxes) == np.arange(256)).all()
-    x = host(points(random.halton, 256, 4, shape=3))
+    x = host(points(pl.random.halton, 256, 4, shape=3))
     for axis, n in enumerate([256, 243, 125, 49]):
         assert_one_in_each_slice(x[:, :n, axis, None])
 
@@ -73,7 +74,7 @@ def test_scrambled_points_are_uniform_and_integrate_well(method, points):
     assert estimates.std() < integrand.std() / np.sqrt(128) / 3
 
 
-@pytest.mark.parametrize("method", [random.sobol, random.halton])
+@pytest.mark.parametrize("method", [pl.random.sobol, pl.random.halton])
 def test_skipping_continues_a_scrambled_sequence(method, points):
     whole = host(points(method, 600, 5))
     assert_close(points(method, 10, 5), whole[:10], HALTON_ROUNDING)
@@ -82,8 +83,8 @@ def test_skipping_continues_a_scrambled_sequence(method, points):
 
 def test_latin_hypercube(points):
     for dtype, n in [(pl.float64, 999), (pl.float32, 30_001), (pl.float16, 999)]:
-        assert_one_in_each_slice(host(points(random.latin_hypercube, n, 4, dtype=dtype)))
-    centres = points(random.latin_hypercube, 8, 2, scramble=False)
+        assert_one_in_each_slice(host(points(pl.random.latin_hypercube, n, 4, dtype=dtype)))
+    centres = points(pl.random.latin_hypercube, 8, 2, scramble=False)
     assert_equal(pl.sort(centres, axis=0), np.tile(np.arange(0.5, 8)[:, None] / 8, 2))
 
 
@@ -91,7 +92,7 @@ def test_latin_hypercube(points):
 def test_a_seed_gives_the_same_points_on_every_device(method, points):
     for engine in ("philox", "pcg64"):
         x, y = (
-            points(method, 300, 7, generator=random.Generator(1, engine), **place)
+            points(method, 300, 7, generator=pl.random.Generator(1, engine), **place)
             for place in ({}, {"device": "cpu"})
         )
         assert_close(x, host(y), HALTON_ROUNDING)
@@ -119,7 +120,7 @@ def test_no_points_and_bad_arguments(method, points):
 
 def test_the_limits_of_the_sequences():
     with pytest.raises(ValueError, match="21201"):
-        random.sobol(2, 21_202)
+        pl.random.sobol(2, 21_202)
     for skip in (-1, 2**32 - 1):
         with pytest.raises(ValueError, match="skip"):
-            random.halton(2, 2, skip=skip)
+            pl.random.halton(2, 2, skip=skip)
