@@ -5,6 +5,7 @@ include(GNUInstallDirs)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/plait)
 install(TARGETS plait EXPORT plait-targets FILE_SET HEADERS)
+install(FILES LICENSE NOTICE TYPE DOC)
 install(EXPORT plait-targets NAMESPACE plait:: DESTINATION ${package_dir})
 
 configure_package_config_file(

@@ -19,7 +19,7 @@ add_custom_command(
   OUTPUT docstrings.inc DEPENDS ${extractor} ${headers}
   COMMAND ${Python_EXECUTABLE} ${extractor} docstrings.inc ${headers})
 
-nanobind_add_module(_core STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources} docstrings.inc)
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN plait NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources} docstrings.inc)
 target_link_libraries(_core PRIVATE plait::plait)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(_core SYSTEM PRIVATE ${PLAIT_DLPACK_INCLUDE_DIR})

@@ -32,7 +32,7 @@ void bind_statistics(nb::module_& m);
 void bind_transforms(nb::module_& m);
 void bind_nn(nb::module_& m);
 void bind_pooling(nb::module_& m);
-void bind_random(nb::module_& m);
+void bind_random(nb::module_& parent);
 void bind_io(nb::module_& m);
 
 /// The type slots of `Tensor`'s operators.
@@ -101,7 +101,11 @@ struct type_caster<plait::Scalar> {
 
   static handle from_cpp(const plait::Scalar& scalar, rv_policy /*policy*/,
                          cleanup_list* /*cleanup*/) noexcept {
-    return plait::python::from_scalar(scalar).release();
+    try {
+      return plait::python::from_scalar(scalar).release();
+    } catch (...) {
+      return {};  // nanobind reports it as a failed conversion.
+    }
   }
 };
 

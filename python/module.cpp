@@ -35,6 +35,21 @@ void translate_error(const std::exception_ptr& error, void* /*payload*/) {
   }
 }
 
+namespace {
+
+/// Gives the type of `function` a `__signature__`. nanobind's types refuse new attributes, but
+/// under `NB_DOMAIN` no other extension shares them.
+void add_signatures(nb::handle function, bool is_bound) {
+  const auto getter = nb::cpp_function([is_bound](nb::handle self) {
+    return nb::module_::import_("plait._signatures")
+        .attr("signature_of")(self, "is_bound"_a = is_bound);
+  });
+  const nb::object attributes = nb::steal(PyObject_GenericGetDict(function.type().ptr(), nullptr));
+  attributes["__signature__"] = nb::builtins()["property"](getter);
+  PyType_Modified(reinterpret_cast<PyTypeObject*>(function.type().ptr()));
+}
+
+}  // namespace
 }  // namespace plait::python
 
 NB_MODULE(_core, m) {
@@ -57,4 +72,7 @@ NB_MODULE(_core, m) {
   bind_pooling(m);
   bind_random(m);
   bind_io(m);
+  add_signatures(nb::getattr(m, "sum"), false);
+  add_signatures(nb::getattr(tensor, "sum"), false);
+  add_signatures(nb::getattr(nb::cast(plait::Tensor()), "sum"), true);
 }

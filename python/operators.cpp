@@ -130,6 +130,30 @@ Tensor product(const Operand& x, const Operand& y) {
   return matmul(*x.tensor(), *y.tensor());
 }
 
+const Tensor& product_in_place(const Tensor& x, const Operand& y) {
+  // The copy keeps what the gradient needs from being overwritten.
+  const Tensor result =
+      product(x.requires_grad() || (y.tensor() && y.tensor()->requires_grad()) ? x.copy() : x, y);
+  if (result.shape() != x.shape())
+    throw ValueError("matmul: the product in place must have the shape of x");
+  if (result.dtype().is_inexact() != x.dtype().is_inexact())
+    throw TypeError("matmul: the product in place must have the kind of x");
+  return x.assign(result);
+}
+
+PyObject* quotient_and_remainder(PyObject* left, PyObject* right) {
+  nb::object quotient = nb::steal(binary<floor_divide>(left, right));
+  if (!quotient || quotient.is(nb::not_implemented())) return quotient.release().ptr();
+  const nb::object rest = nb::steal(binary<remainder>(left, right));
+  return rest ? PyTuple_Pack(2, quotient.ptr(), rest.ptr()) : nullptr;
+}
+
+int contains(PyObject* self, PyObject* sought) {
+  const nb::object found = nb::steal(binary_slot(
+      self, sought, [](const Operand& x, const Operand& y) { return equal(x, y).any(); }));
+  return !found ? -1 : found.is(nb::not_implemented()) ? 0 : PyObject_IsTrue(found.ptr());
+}
+
 template <class Function>
 PyType_Slot slot(int id, Function* function) {
   return {id, reinterpret_cast<void*>(function)};
@@ -152,6 +176,9 @@ PyType_Slot* operator_slots() {
       slot(Py_nb_lshift, binary<bitwise_left_shift>),
       slot(Py_nb_rshift, binary<bitwise_right_shift>),
       slot(Py_nb_matrix_multiply, binary<product>),
+      slot(Py_nb_divmod, quotient_and_remainder),
+      slot(Py_sq_contains, contains),
+      slot(Py_nb_inplace_matrix_multiply, in_place<product_in_place>),
       slot(Py_nb_inplace_add, in_place<&operator+= >),
       slot(Py_nb_inplace_subtract, in_place<&operator-= >),
       slot(Py_nb_inplace_multiply, in_place<&operator*= >),

@@ -149,9 +149,14 @@ const struct ReduceRules final : Rules {
     static const Formula widened("jvp", [](Value x) { return widen(x); });
     const auto& reduce = node.primitive<Reduce>();
     if (reduce.combine == Combine::multiply) return Rules::jvp(node, tangents);
-    Tensor terms = map_jvp(reduce.prologue, node, tangents)[0];
-    if (!terms.defined()) return {Tensor()};
-    if (reduce.combine != Combine::add) terms = share_among_extremes(node, terms);
+    const DerivativeCall derivative(
+        forward_derivative(*reduce.prologue.program, defined_flags(tangents)), reduce.prologue,
+        node, tangents);
+    if (derivative.is_zero()) return {Tensor()};
+    if (reduce.combine == Combine::add) {
+      return {derivative.call().reduce(Combine::add, reduce.axes, reduce.keepdims, reduce.dtype)};
+    }
+    const Tensor terms = share_among_extremes(node, derivative.call().run());
     return {widened.bind(terms).reduce(Combine::add, reduce.axes, reduce.keepdims, reduce.dtype)};
   }
 

@@ -12,7 +12,6 @@
 namespace plait {
 
 using detail::fail;
-using detail::Layout;
 using detail::normalize_axis;
 
 namespace {

@@ -148,13 +148,6 @@ Value expansion::logaddexp(const Operands& a) {
   return where(a.x == a.y, a.x + std::numbers::ln2, general);
 }
 
-// A polynomial that is within rounding elsewhere may still miss the exact values at zero.
-Value expansion::sin(const Operands& a) {
-  return where(a.x == 0, a.x, basic(Op::sin, a.dtype, a.x));
-}
-
-Value expansion::cos(const Operands& a) { return where(a.x == 0, 1, basic(Op::cos, a.dtype, a.x)); }
-
 Value expansion::keep_integers(const Operands& a) { return a.dtype.is_floating() ? Value() : a.x; }
 
 }  // namespace plait::detail

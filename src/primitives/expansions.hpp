@@ -20,8 +20,6 @@ Value invert(const Operands& a);
 Value left_shift(const Operands& a);
 Value right_shift(const Operands& a);
 Value logaddexp(const Operands& a);
-Value sin(const Operands& a);
-Value cos(const Operands& a);
 /// For `floor` and its like.
 Value keep_integers(const Operands& a);
 

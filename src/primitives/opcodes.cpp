@@ -162,9 +162,9 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::erf, "erf", 1, floating, "erf($0)", [](D d) { return d.seed * (2 * inv_sqrtpi) * exp(-d.x * d.x); }},
 
   {Op::sin, "sin", 1, inexact, "sin($0)",
-   [](D d) { return d.seed * cos(d.x); }, expansion::sin, turned<Op::sinh>},
+   [](D d) { return d.seed * cos(d.x); }, nullptr, turned<Op::sinh>},
   {Op::cos, "cos", 1, inexact, "cos($0)",
-   [](D d) { return -d.seed * sin(d.x); }, expansion::cos, [](A a) { return cosh(cx::times_i(a.x)); }},
+   [](D d) { return -d.seed * sin(d.x); }, nullptr, [](A a) { return cosh(cx::times_i(a.x)); }},
   {Op::tan, "tan", 1, inexact, "tan($0)",
    [](D d) { return d.seed * (1 + d.out * d.out); }, nullptr, turned<Op::tanh>},
   {Op::asin, "asin", 1, inexact, "asin($0)",

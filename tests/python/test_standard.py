@@ -1,5 +1,6 @@
 """Cases of the array API standard that are easy to miss."""
 
+import inspect
 import math
 from math import inf, nan, pi
 
@@ -133,3 +134,21 @@ def test_eye_takes_any_integer_as_its_diagonal(device):
     assert pl.eye(2, k=np.int8(-1), device=device).tolist() == [[0, 0], [1, 0]]
     with pytest.raises(TypeError, match="integer"):
         pl.eye(2, k=1.0)
+
+
+def test_functions_and_methods_have_signatures():
+    parameters = inspect.signature(pl.sum).parameters
+    assert list(parameters) == ["x", "axis", "dtype", "keepdims"]
+    assert parameters["keepdims"].kind == inspect.Parameter.KEYWORD_ONLY
+    assert parameters["keepdims"].default is False
+    assert list(inspect.signature(pl.ones(1).reshape).parameters) == ["shape", "copy"]
+
+
+def test_products_in_place_divmod_and_membership(tensor):
+    x = alias = tensor([[1, 2], [3, -4]])
+    x @= tensor([[0, 1], [1, 0]])
+    assert alias.tolist() == [[2, 1], [-4, 3]]
+    with pytest.raises(ValueError, match="shape of x"):
+        x @= x[:, :1]
+    assert [part.tolist() for part in divmod(x[1], 3)] == [[-2, 1], [2, 0]]
+    assert (3 in x, 5 in x, "3" in x) == (True, False, False)

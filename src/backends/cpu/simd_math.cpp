@@ -163,8 +163,8 @@ TileKernel typed_kernel(Op op) {
     PLAIT_GUARDED(log2,  hn::Log2(d, x),  tiny, huge);
     PLAIT_GUARDED(log10, hn::Log10(d, x), tiny, huge);
     PLAIT_GUARDED(log1p, hn::Log1p(d, x), -0.999, 1e30);
-    PLAIT_GUARDED(sin,   hn::Sin(d, x),   -39000, 39000);
-    PLAIT_GUARDED(cos,   hn::Cos(d, x),   -39000, 39000);
+    PLAIT_GUARDED(sin,   hn::IfThenElse(x == hn::Zero(d), x, hn::Sin(d, x)), -39000, 39000);
+    PLAIT_GUARDED(cos,   hn::IfThenElse(x == hn::Zero(d), splat(T{1}), hn::Cos(d, x)), -39000, 39000);
     PLAIT_GUARDED(asin,  hn::Asin(d, x),  -1, 1);
     PLAIT_GUARDED(acos,  hn::Acos(d, x),  -1, 1);
     PLAIT_GUARDED(atan,  hn::Atan(d, x),  -1e30, 1e30);

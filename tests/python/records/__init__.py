@@ -1,7 +1,7 @@
-from records import arrays, elementwise, nn, ordering, pooling, shapes, statistics
+from records import arrays, elementwise, nn, ordering, pooling, products, shapes, statistics
 
 RECORDS = elementwise.RECORDS + arrays.RECORDS + ordering.RECORDS + nn.RECORDS
-RECORDS += shapes.RECORDS + statistics.RECORDS + pooling.RECORDS
+RECORDS += shapes.RECORDS + statistics.RECORDS + pooling.RECORDS + products.RECORDS
 
 # Public functions that do not map tensors to tensors, and the file that tests each.
 TESTED_ELSEWHERE = {
@@ -15,9 +15,10 @@ TESTED_ELSEWHERE = {
     "test_optim.py": "optim.AdamW optim.clip_grad_norm",
     "test_random.py": "random.Generator random.seed random.default_generator random.uniform "
     "random.normal random.integers random.categorical",
-    "test_distributions.py": "random.permutation random.bernoulli random.multinomial random.poisson "
-    "random.binomial random.beta random.gamma random.exponential random.laplace random.chisquare "
-    "random.standard_t random.f random.multivariate_normal random.wishart random.dirichlet",
+    "test_distributions.py": "random.permutation random.bernoulli random.multinomial "
+    "random.poisson random.binomial random.beta random.gamma random.exponential random.laplace "
+    "random.chisquare random.standard_t random.f random.multivariate_normal random.wishart "
+    "random.dirichlet",
     "test_quasirandom.py": "random.sobol random.halton random.latin_hypercube",
     "test_safetensors.py": "io.save io.load",
 }

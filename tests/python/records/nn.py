@@ -1,7 +1,6 @@
 import numpy as np
 import scipy.special
 from harness import Case, Record, T
-from records import products
 from records.elementwise import gelu_tanh
 from support import FLOATS, NARROW_FLOATS
 
@@ -88,7 +87,6 @@ ATTENTION_CASES = [
 ]
 
 RECORDS = [
-    *products.RECORDS,
     Record(
         "nn.softmax",
         softmax,
