@@ -90,8 +90,23 @@ Values open_uniforms(const Block& block, DType dtype) {
 
 std::array<Value, 2> normal_pair(const Value& first, const Value& second) {
   const Value radius = sqrt(log(1 - first) * -2);
-  const Value angle = (second - 0.5) * (2 * std::numbers::pi);
-  return {radius * cos(angle), radius * sin(angle)};
+  if (first.dtype() == float64) {
+    const Value angle = (second - 0.5) * (2 * std::numbers::pi);
+    return {radius * cos(angle), radius * sin(angle)};
+  }
+  // Half the angle is within a right angle of 0, where Taylor's series need no reduction.
+  const Value half = (second - 0.5) * std::numbers::pi;
+  const auto series = [square = half * half](std::initializer_list<double> coefficients) {
+    Value sum;
+    for (const double next : coefficients) sum = sum.defined() ? mul_add(sum, square, next) : next;
+    return sum;
+  };
+  const Value sine =
+      half * series({-1 / 39916800.0, 1 / 362880.0, -1 / 5040.0, 1 / 120.0, -1 / 6.0, 1});
+  const Value cosine =
+      series({1 / 479001600.0, -1 / 3628800.0, 1 / 40320.0, -1 / 720.0, 1 / 24.0, -0.5, 1});
+  const Value height = radius * sine * 2;
+  return {radius - height * sine, height * cosine};
 }
 
 }  // namespace plait::detail

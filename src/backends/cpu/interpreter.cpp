@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::int64_t cache_line = 64;
 constexpr std::int64_t least_prefetched_run = 256;
-/// Far enough ahead to cover memory's latency, and near enough to stay in L1.
+/// Far enough ahead to cover memory's latency.
 constexpr std::int64_t prefetch_distance = 4096;
 
 bool is_beyond_l2(const Array* array) { return array->byte_count() > (1 << 20); }
@@ -39,7 +39,9 @@ Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inp
                      ? inline_storage_
                      : thread_scratch((plan.register_count + 1) * Plan::register_bytes)),
       repeated_(plan.loads.size(), nullptr) {
-  if (longest_run >= least_prefetched_run && std::ranges::any_of(inputs, is_beyond_l2)) {
+  // One step over several inputs keeps memory busy by itself.
+  const bool gains = plan.steps.size() > 1 || plan.loads.size() == 1;
+  if (gains && longest_run >= least_prefetched_run && std::ranges::any_of(inputs, is_beyond_l2)) {
     prefetch_share_ =
         round_up(ceil_div(width_, std::max<std::int64_t>(std::ssize(plan.steps), 1)), 16);
   }
@@ -59,7 +61,8 @@ inline std::byte* Interpreter::address(const Array& array, const Plan::Access& a
 
 inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const {
   const auto& [a, b, c] = step.operands;
-  step.kernel(tiles_[step.result], tiles_[a], tiles_[b], tiles_[c], n);
+  (&step == streamed_step_ ? plan_.streaming_last_step : step.kernel)(
+      tiles_[step.result], tiles_[a], tiles_[b], tiles_[c], n);
 }
 
 [[gnu::always_inline]] inline void Interpreter::load(const Plan::Access& access,
@@ -107,7 +110,7 @@ inline void Interpreter::run_steps_prefetching(std::int64_t n) const {
       const std::byte* ahead = address + prefetch_distance;
       const std::byte* last = ahead + std::min(n, asked + prefetch_share_) * size;
       for (const std::byte* line = ahead + asked * size; line < last; line += cache_line)
-        hwy::Prefetch(line);
+        prefetch_to_l2(line);
     }
     if (step != end) run_step(*step++, n);
   }
@@ -155,9 +158,14 @@ void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKern
   };
   // The last step can write straight to memory if its result is the only output.
   const Plan::Access& first = plan_.stores[0];
-  const bool writes_directly = plan_.stores.size() == 1 && !plan_.steps.empty() &&
-                               first.convert == nullptr && strides_[inputs_.size()] == 1 &&
-                               streaming == nullptr;
+  bool writes_directly = plan_.stores.size() == 1 && !plan_.steps.empty() &&
+                         first.convert == nullptr && strides_[inputs_.size()] == 1;
+  if (writes_directly && streaming != nullptr) {
+    writes_directly = plan_.streaming_last_step != nullptr && width_ == plan_.tile &&
+                      reinterpret_cast<std::uintptr_t>(destination(first, 0)) % cache_line == 0;
+    streamed_step_ = writes_directly ? &plan_.steps.back() : nullptr;
+    tiles_[first.value] = register_of(first.value);
+  }
   for (std::int64_t start = 0; start < length; start += width_) {
     const std::int64_t n = std::min(width_, length - start);
     if (writes_directly) tiles_[first.value] = destination(first, start);

@@ -58,6 +58,8 @@ class Interpreter {
   SmallVector<Stream, 8> streams_;
   /// How many elements of each are asked for before each step, or 0 for none.
   std::int64_t prefetch_share_ = 0;
+  /// The step that stores past the caches, if any.
+  const Plan::Step* streamed_step_ = nullptr;
   alignas(64) std::byte inline_storage_[inline_registers * Plan::register_bytes];
 };
 

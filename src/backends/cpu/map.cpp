@@ -50,6 +50,53 @@ std::optional<int> axis_to_block(const Loop& loop, std::size_t input_count) {
   return std::nullopt;
 }
 
+/// The inputs of a block, of which the transposed ones are first copied to contiguous rows.
+class BlockInputs {
+ public:
+  BlockInputs(Arrays inputs, const Loop& loop, int row_axis, const Shape& block,
+              const char* function)
+      : inputs_(inputs),
+        loop_(loop),
+        arrays_(inputs.begin(), inputs.end()),
+        steps_(loop),
+        staged_(inputs.size()) {
+    // Not a power of two, so that the rows fall in different cache sets.
+    const std::int64_t pitch = block[1] + 16;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Array& input = *inputs[i];
+      const bool is_transposed =
+          loop.stride(row_axis, i) == 1 && std::abs(loop.inner_stride(i)) > short_run;
+      if (!is_transposed || block[0] < short_run || input.dtype.itemsize() > 8) continue;
+      staged_[i] = Array::allocate(input.runtime(), {block[0], pitch}, input.dtype, function);
+      arrays_[i] = &staged_[i];
+      steps_.stride(row_axis, i) = pitch;
+      steps_.stride(loop.rank() - 1, i) = 1;
+    }
+  }
+
+  Arrays arrays() const { return arrays_; }
+  /// The strides within a block.
+  const Loop& steps() const { return steps_; }
+
+  /// Copies the block at `offsets`, and moves those to the copies.
+  void stage(Loop::Offsets& offsets, std::int64_t rows, std::int64_t columns) const {
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (arrays_[i] == inputs_[i]) continue;
+      const int size = inputs_[i]->dtype.itemsize();
+      transpose_kernel(size)(
+          {inputs_[i]->data() + std::exchange(offsets[i], 0) * size, 1, loop_.inner_stride(i)},
+          {staged_[i].data(), staged_[i].strides[0], 1}, rows, columns);
+    }
+  }
+
+ private:
+  Arrays inputs_;
+  const Loop& loop_;
+  std::vector<const Array*> arrays_;
+  Loop steps_;
+  std::vector<Array> staged_;
+};
+
 void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outputs, Loop loop,
                    int row_axis) {
   const int inner = loop.rank() - 1;
@@ -57,30 +104,38 @@ void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outpu
   if (has_short_runs) loop.swap_axes(row_axis, inner);
   const std::int64_t rows = loop.sizes()[row_axis];
   const std::int64_t columns = loop.inner_size();
-  const std::int64_t block_rows = std::min<std::int64_t>(rows, 64);
-  const std::int64_t block_columns = has_short_runs ? plan.tile : 64;
+  const std::int64_t block_rows = std::min<std::int64_t>(rows, 128);
+  const std::int64_t block_columns = std::min(columns, has_short_runs ? plan.tile : 256);
   const std::int64_t column_blocks = ceil_div(columns, block_columns);
   const std::int64_t blocks = ceil_div(rows, block_rows) * column_blocks;
-
   AxisSet blocked;
   blocked.insert(row_axis);
   blocked.insert(inner);
   const Loop outer = loop.restricted(blocked, false);
+  const TileKernel streaming =
+      has_short_runs || columns < 256 ? nullptr : streaming_for(inputs, outputs);
+
   const std::int64_t grain = ceil_div(grain_of(plan), block_rows * block_columns);
   parallel_ranges(outer.count() * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
-    Interpreter interpreter(plan, map.scalars, inputs, outputs, loop.strides(inner), block_columns);
+    const BlockInputs sources(inputs, loop, row_axis, {block_rows, block_columns}, map.function());
+    Interpreter interpreter(plan, map.scalars, sources.arrays(), outputs,
+                            sources.steps().strides(inner), block_columns);
     for (std::int64_t block = begin; block < end; ++block) {
       const std::int64_t row = block % blocks / column_blocks * block_rows;
       const std::int64_t column = block % column_blocks * block_columns;
+      const std::int64_t height = std::min(block_rows, rows - row);
+      const std::int64_t width = std::min(block_columns, columns - column);
       Loop::Offsets offsets(loop.operands(), 0);
       outer.advance(offsets, block / blocks);
       loop.step(offsets, row_axis, row);
       loop.step(offsets, inner, column);
-      for (std::int64_t i = row; i < std::min(rows, row + block_rows); ++i) {
-        interpreter.run(offsets.data(), std::min(block_columns, columns - column));
-        loop.step(offsets, row_axis, 1);
+      sources.stage(offsets, height, width);
+      for (std::int64_t i = 0; i < height; ++i) {
+        interpreter.run(offsets.data(), width, streaming);
+        sources.steps().step(offsets, row_axis, 1);
       }
     }
+    if (streaming != nullptr) hwy::FlushStream();
   });
 }
 

@@ -173,6 +173,7 @@ Plan::Plan(const Program& program, OutputUse use) {
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
   join_products_with_sums(*this);
+  if (!steps.empty()) streaming_last_step = streaming_twin_of(steps.back().kernel);
   assign_registers(*this, translator.value_count());
 }
 

@@ -54,6 +54,8 @@ struct Plan {
   int index_value = -1;
   std::vector<Step> steps;
   std::vector<Access> stores;
+  /// The last step's kernel with stores that bypass the caches, or null.
+  TileKernel streaming_last_step = nullptr;
 
   /// For each value, its register.
   std::vector<int> registers;

@@ -14,6 +14,9 @@ namespace plait::detail::cpu {
 /// The name of the instruction set in use.
 const char* simd_level();
 
+/// More lines can be on their way to L2 than to L1.
+inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 /// Computes `n` contiguous results from up to three contiguous operands. `out` may be an operand of
 /// the same element size.
 using TileKernel = void (*)(void* out, const void* a, const void* b, const void* c, std::size_t n);
@@ -33,6 +36,8 @@ TileKernel load_kernel(DType storage);
 TileKernel store_kernel(DType storage);
 /// Copies `n` bytes past the caches. The thread must call `hwy::FlushStream` afterwards.
 TileKernel streaming_copy_kernel();
+/// The same arithmetic, stored so at an address that starts a cache line; null if there is none.
+TileKernel streaming_twin_of(TileKernel kernel);
 
 /// Combines `n` > 0 elements into one, with `add`, `multiply`, `minimum` or `maximum`.
 TileKernel fold_kernel(Op op, DType dtype);
@@ -46,6 +51,12 @@ struct Matrix {
   std::int64_t row_step;
   std::int64_t column_step;
 };
+
+/// Copies a matrix with contiguous columns to one with contiguous rows.
+using TransposeKernel = void (*)(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns);
+
+/// For elements of up to 8 bytes.
+TransposeKernel transpose_kernel(int size);
 
 /// The loops of a matrix product for one storage type. Their results have its compute type.
 struct ProductKernels {

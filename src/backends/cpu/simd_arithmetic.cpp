@@ -192,6 +192,31 @@ TileKernel find_multiply_then_add(DType dtype) {
   });
 }
 
+template <class T>
+TileKernel streaming_twin(TileKernel kernel) {
+  using V = Vec<T>;
+  constexpr auto stream = [](auto f) { return vectorized<T, Stores::streamed>(f); };
+  const std::array<std::pair<TileKernel, TileKernel>, 6> twins{{
+      {typed_kernel<T>(Op::add), stream([](V a, V b) PLAIT_LANES { return a + b; })},
+      {typed_kernel<T>(Op::subtract), stream([](V a, V b) PLAIT_LANES { return a - b; })},
+      {typed_kernel<T>(Op::multiply), stream([](V a, V b) PLAIT_LANES { return a * b; })},
+      {typed_kernel<T>(Op::divide), stream([](V a, V b) PLAIT_LANES { return a / b; })},
+      {typed_kernel<T>(Op::mul_add),
+       stream([](V a, V b, V c) PLAIT_LANES { return hn::MulAdd(a, b, c); })},
+      {find_multiply_then_add(dtype_of<T>),
+       stream([](V a, V b, V c) PLAIT_LANES { return hn::Mul(a, b) + c; })},
+  }};
+  for (const auto& [cached, streamed] : twins) {
+    if (cached == kernel) return streamed;
+  }
+  return nullptr;
+}
+
+TileKernel find_streaming_twin(TileKernel kernel) {
+  const TileKernel single = streaming_twin<float>(kernel);
+  return single != nullptr ? single : streaming_twin<double>(kernel);
+}
+
 TileKernel find_fold(Op op, DType dtype) {
   return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
     return visit_combining(op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel {
@@ -218,6 +243,7 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(find_arithmetic);
 HWY_EXPORT(find_multiply_then_add);
+HWY_EXPORT(find_streaming_twin);
 HWY_EXPORT(find_fold);
 HWY_EXPORT(find_scan);
 HWY_EXPORT(target_name);
@@ -227,6 +253,9 @@ TileKernel arithmetic_kernel(Op op, DType operand) {
 }
 TileKernel multiply_then_add_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_multiply_then_add)(dtype);
+}
+TileKernel streaming_twin_of(TileKernel kernel) {
+  return HWY_DYNAMIC_DISPATCH(find_streaming_twin)(kernel);
 }
 TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }
 TileKernel scan_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_scan)(op, dtype); }

@@ -59,6 +59,42 @@ void stream_bytes(void* out, const void* a, const void* /*b*/, const void* /*c*/
 
 }  // namespace
 
+template <class T>
+void transpose(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns) {
+  const hn::CappedTag<T, 16> d;
+  constexpr std::int64_t width = hn::MaxLanes(d);
+  const auto source = [&](std::int64_t i, std::int64_t j) {
+    return reinterpret_cast<const T*>(from.data) + i + j * from.column_step;
+  };
+  const auto target = [&](std::int64_t i, std::int64_t j) {
+    return reinterpret_cast<T*>(to.data) + i * to.row_step + j;
+  };
+  const std::int64_t whole_rows = rows - rows % width;
+  const std::int64_t whole_columns = columns - columns % width;
+  for (std::int64_t j = 0; j < whole_columns; j += width) {
+    for (std::int64_t i = 0; i < whole_rows; i += width) {
+      hn::Vec<decltype(d)> square[width];
+      HWY_UNROLL(16)
+      for (std::int64_t v = 0; v < width; ++v) {
+        square[v] = hn::LoadU(d, source(i, j + v));
+        prefetch_to_l2(source(i, j + v + width));
+      }
+      transpose_square(d, square);
+      HWY_UNROLL(16)
+      for (std::int64_t v = 0; v < width; ++v) hn::StoreU(square[v], d, target(i + v, j));
+    }
+  }
+  for (std::int64_t j = 0; j < columns; ++j) {
+    for (std::int64_t i = j < whole_columns ? whole_rows : 0; i < rows; ++i)
+      std::memcpy(target(i, j), source(i, j), sizeof(T));
+  }
+}
+
+TransposeKernel find_transpose(int size) {
+  if (size <= 2) return size == 1 ? transpose<std::uint8_t> : transpose<std::uint16_t>;
+  return size == 4 ? transpose<std::uint32_t> : transpose<std::uint64_t>;
+}
+
 TileKernel find_convert(DType from, DType to) {
   return visit_compute_type(from, [&]<class From>(std::type_identity<From>) {
     return visit_compute_type(
@@ -102,12 +138,14 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(find_convert);
 HWY_EXPORT(find_load);
+HWY_EXPORT(find_transpose);
 HWY_EXPORT(find_store);
 HWY_EXPORT(find_streaming_copy);
 
 TileKernel convert_kernel(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_convert)(from, to);
 }
+TransposeKernel transpose_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_transpose)(size); }
 TileKernel load_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_load)(storage); }
 TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
 TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }

@@ -60,8 +60,10 @@ HWY_INLINE void for_each_vector(std::size_t n, const Body& body) {
   if (i < n) body(i, n - i);
 }
 
+enum class Stores : std::uint8_t { cached, streamed };
+
 /// The tile kernel of a stateless function of one to three vectors of `T`.
-template <class T, class F>
+template <class T, Stores stores = Stores::cached, class F>
 TileKernel vectorized(F /*f*/) {
   return [](void* out, const void* a, const void* b, const void* c, std::size_t n) HWY_ATTR {
     const auto result = [&](std::size_t i, std::size_t count) PLAIT_LANES {
@@ -83,7 +85,13 @@ TileKernel vectorized(F /*f*/) {
     for (; i + 4 * width <= n; i += 4 * width) {
       const Vec<T> four[] = {result(i, width), result(i + width, width),
                              result(i + 2 * width, width), result(i + 3 * width, width)};
-      for (std::size_t j = 0; j < 4; ++j) hn::StoreU(four[j], Tag<T>(), results + i + j * width);
+      for (std::size_t j = 0; j < 4; ++j) {
+        if constexpr (stores == Stores::streamed) {
+          hn::Stream(four[j], Tag<T>(), results + i + j * width);
+        } else {
+          hn::StoreU(four[j], Tag<T>(), results + i + j * width);
+        }
+      }
     }
     for (; i < n; i += width) store_lanes(result(i, n - i), Tag<T>(), results + i, n - i);
   };
@@ -103,6 +111,22 @@ TileKernel scalarized(F /*f*/) {
       }
     }
   };
+}
+
+/// Each round of interleaving moves one bit of the lane number into the vector number.
+template <class D, std::size_t Width>
+HWY_INLINE void transpose_square(D d, hn::Vec<D> (&rows)[Width]) {
+  HWY_UNROLL(4)
+  for (std::size_t round = 1; round < Width; round *= 2) {
+    hn::Vec<D> mixed[Width];
+    HWY_UNROLL(8)
+    for (std::size_t i = 0; i < Width / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(d, rows[i], rows[i + Width / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(d, rows[i], rows[i + Width / 2]);
+    }
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < Width; ++i) rows[i] = mixed[i];
+  }
 }
 
 /// `add`, `multiply`, `minimum` or `maximum`.

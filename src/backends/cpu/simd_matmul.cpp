@@ -57,23 +57,6 @@ struct Typed {
   int64_t column_step;
 };
 
-/// Each round of interleaving moves one bit of the lane number into the vector number.
-template <class T>
-HWY_INLINE void transpose_square(Vec<T> (&rows)[lanes<T>]) {
-  constexpr int width = lanes<T>;
-  HWY_UNROLL(4)
-  for (int round = 1; round < width; round *= 2) {
-    Vec<T> mixed[width];
-    HWY_UNROLL(8)
-    for (std::ptrdiff_t i = 0; i < width / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveWholeLower(Tag<T>(), rows[i], rows[i + width / 2]);
-      mixed[2 * i + 1] = hn::InterleaveWholeUpper(Tag<T>(), rows[i], rows[i + width / 2]);
-    }
-    HWY_UNROLL(16)
-    for (int i = 0; i < width; ++i) rows[i] = mixed[i];
-  }
-}
-
 /// Converts a matrix into aligned rows `step` apart. It may write up to a vector past the last row
 /// and column, with zeros or copies of the edge.
 template <class S, class T = Compute<S>>
@@ -94,7 +77,7 @@ void pack(Typed<S> source, int64_t rows, int64_t columns, T* packed, int64_t ste
         for (int64_t v = 0; v < width; ++v) {
           square[v] = load_floats(source.at(0, std::min(j + v, columns - 1)) + i, count);
         }
-        transpose_square<T>(square);
+        transpose_square(d, square);
         HWY_UNROLL(16)
         for (int64_t v = 0; v < width; ++v) hn::Store(square[v], d, packed + (i + v) * step + j);
       });
@@ -246,8 +229,8 @@ void multiply_by_columns(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t 
               const Vec<T> x = load_floats(a.at(i, 0) + start + p, count);
               HWY_UNROLL(8)
               for (int64_t s = 0; s < streams; ++s) {
-                hwy::Prefetch(reinterpret_cast<const std::byte*>(columns[s] + start + p) +
-                              prefetch_bytes);
+                prefetch_to_l2(reinterpret_cast<const std::byte*>(columns[s] + start + p) +
+                               prefetch_bytes);
                 sums[s] = hn::MulAdd(x, load_floats(columns[s] + start + p, count), sums[s]);
               }
             });

@@ -14,8 +14,8 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
     const bool is_aligned =
         (reinterpret_cast<std::uintptr_t>(input.data()) | length * itemsize) % 16 == 0;
     walk.lanes = is_aligned ? 16 / itemsize : 1;
-    // Large tiles hide the wait for earlier ones, but would be mostly empty on short rows.
-    const int bytes_in_thread = length > 4096 ? 128 : 16;
+    // Large tiles would be mostly empty on short rows.
+    const int bytes_in_thread = length > 2048 ? 64 : 16;
     walk.unroll = bytes_in_thread / itemsize / walk.lanes;
   }
   const std::int64_t tiles =
@@ -24,16 +24,20 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   const Array slots = Array::allocate(*this, {slot_count, itemsize / 4}, uint64, scan.function());
   if (slot_count > 0) fill(slots, 0, scan.function());
 
+  const std::int64_t lag =
+      tiles == 1 ? 0
+                 : std::min<std::int64_t>(rows * tiles,
+                                          std::getenv("LAG") ? std::atoi(std::getenv("LAG")) : 512);
   Arguments arguments;
   arguments.add_pointer(input.data());
   arguments.add_pointer(output.data());
-  for (const std::int64_t word : {rows, length, tiles}) arguments.add(word);
+  for (const std::int64_t word : {rows, length, tiles, lag}) arguments.add(word);
   arguments.add_pointer(slots.data());
   launch(Kernel(embedded::scan)
              .with(walk)
              .with("SHORT_ROWS", has_short_rows)
              .with_total(scan.combine, input.dtype),
-         {has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles}, arguments,
+         {has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles + lag}, arguments,
          scan.function());
 }
 

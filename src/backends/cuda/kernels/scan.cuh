@@ -1,14 +1,15 @@
 // Scans rows in one pass over memory. The generator defines `Total`, `identity`, `combine` and the
 // constants in capitals.
 //
-// A block scans one tile of a row and publishes its total. The total before a tile is then that of
-// the earlier tiles of its group, and of the earlier groups. Both are combined in a fixed tree, so
-// results repeat exactly, and no tile waits for more than two others in turn.
+// A block totals one tile and publishes that, then scans the tile that is `lag` earlier, which is
+// still in the L2 cache. By then the totals before it are known, so no block waits: they are those
+// of the earlier tiles of its group, and of the earlier groups. All are combined in fixed trees, so
+// results repeat exactly.
 
 struct Arguments {
   const Total* input;
   Total* output;
-  int64 rows, length, tiles;
+  int64 rows, length, tiles, lag;
   // Zeroed. For each row, a slot for each tile and then for each group.
   volatile uint64* slots;
 };
@@ -56,27 +57,72 @@ inline Total across_warps(Total own, Total& all, Total (&shared)[WARPS]) {
   return before;
 }
 
-inline Total total_before(const Arguments& args, int64 row, int64 tile, Total own) {
+// The totals of all the block's threads.
+inline Total across_block(Total own, Total (&shared)[WARPS]) {
+  Total all;
+  across_warps(scan_warp(own), all, shared);
+  return all;
+}
+
+struct Tile {
+  // Counted through all rows. It need not exist.
+  Tile(const Arguments& arguments, int64 number) : args(arguments) {
+    const bool exists = number >= 0 && number < args.rows * args.tiles;
+    const int64 row = uint32(number) / uint32(args.tiles);
+    in_row = uint32(number) % uint32(args.tiles);
+    origin = row * args.length + int64(in_row) * TILE;
+    count = exists ? min(int64(TILE), args.length - int64(in_row) * TILE) : 0;
+    slots = row * (args.tiles + args.tiles / THREADS);
+  }
+
+  // Each warp takes a contiguous piece, a vector for each thread at a time.
+  static int at(int i) { return ((threadIdx.x / 32 * UNROLL + i) * 32 + threadIdx.x % 32) * LANES; }
+
+  void read(Vector<Total, LANES> (&values)[UNROLL]) const {
+#pragma unroll
+    for (int i = 0; i < UNROLL; ++i) {
+      for (int lane = 0; lane < LANES; ++lane) values[i].lanes[lane] = identity();
+      if (at(i) < count) load<packed>(values[i], args.input + origin, at(i), 1);
+    }
+  }
+
+  Total await_in_group() const {
+    return await(args.slots, slots + in_row / THREADS * THREADS + threadIdx.x);
+  }
+  int64 group_slot(int group) const { return slots + args.tiles + group; }
+
+  // This thread's share of the totals before the tile. It waits for the tile's own too, since the
+  // output may be the input.
+  Total share_of_earlier() const {
+    Total share = threadIdx.x <= in_row % THREADS ? await_in_group() : identity();
+    if (threadIdx.x == in_row % THREADS) share = identity();
+    for (int group = threadIdx.x; group < in_row / THREADS; group += THREADS) {
+      share = combine(share, await(args.slots, group_slot(group)));
+    }
+    return share;
+  }
+
+  const Arguments& args;
+  int64 origin, slots;
+  int in_row, count;
+};
+
+inline void publish_totals(const Arguments& args) {
   __shared__ Total shared[2][WARPS];
-  const int64 tile_slots = row * (args.tiles + args.tiles / THREADS);
-  const int64 group_slots = tile_slots + args.tiles;
-  const int64 group = tile / THREADS;
-  const int place = tile % THREADS;
-  if (threadIdx.x == 0) publish(args.slots, tile_slots + tile, own);
-
-  Total in_group;
-  const Total neighbour = threadIdx.x < place
-                              ? await(args.slots, tile_slots + group * THREADS + threadIdx.x)
-                              : identity();
-  across_warps(scan_warp(neighbour), in_group, shared[0]);
-  if (threadIdx.x == 0 && place == THREADS - 1)
-    publish(args.slots, group_slots + group, combine(in_group, own));
-
-  Total groups = identity();
-  for (int64 i = threadIdx.x; i < group; i += THREADS)
-    groups = combine(groups, await(args.slots, group_slots + i));
-  across_warps(scan_warp(groups), groups, shared[1]);
-  return combine(groups, in_group);
+  if (const Tile tile(args, blockIdx.x); tile.count > 0) {
+    Vector<Total, LANES> values[UNROLL];
+    tile.read(values);
+    Total own = identity();
+#pragma unroll
+    for (int i = 0; i < UNROLL * LANES; ++i) own = combine(own, values[i / LANES].lanes[i % LANES]);
+    own = across_block(own, shared[0]);
+    if (threadIdx.x == 0) publish(args.slots, tile.slots + tile.in_row, own);
+  }
+  if (const Tile last(args, blockIdx.x - args.lag / 2);
+      last.count > 0 && last.in_row % THREADS == THREADS - 1) {
+    const Total group = across_block(last.await_in_group(), shared[1]);
+    if (threadIdx.x == 0) publish(args.slots, last.group_slot(last.in_row / THREADS), group);
+  }
 }
 
 // Rows of a few elements get a thread each.
@@ -93,21 +139,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   if (SHORT_ROWS) return scan_short_row(args);
-  __shared__ Total shared[WARPS];
-  const int64 row = blockIdx.x / uint32(args.tiles);
-  const int64 tile = blockIdx.x % uint32(args.tiles);
-  const int64 origin = row * args.length + tile * TILE;
-  const int count = min(int64(TILE), args.length - tile * TILE);
-  // Each warp takes a contiguous piece, a vector for each thread at a time.
-  const int first = (threadIdx.x / 32 * 32 * UNROLL + threadIdx.x % 32) * LANES;
-
+  __shared__ Total shared[2][WARPS];
+  const Tile tile(args, blockIdx.x - args.lag);
   Vector<Total, LANES> values[UNROLL];
-#pragma unroll
-  for (int i = 0; i < UNROLL; ++i) {
-    const int at = first + i * 32 * LANES;
-    for (int lane = 0; lane < LANES; ++lane) values[i].lanes[lane] = identity();
-    if (at < count) load<packed>(values[i], args.input + origin, at, 1);
-  }
+  tile.read(values);
+  if (args.tiles > 1) publish_totals(args);
+  if (tile.count == 0) return;
+  const Total share = args.tiles > 1 ? tile.share_of_earlier() : identity();
+
   Total carry = identity();
 #pragma unroll
   for (int i = 0; i < UNROLL; ++i) {
@@ -120,13 +159,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     carry = __shfl_sync(~0U, through, 31);
   }
   Total total;
-  carry = across_warps(carry, total, shared);
-  if (args.tiles > 1) carry = combine(total_before(args, row, tile, total), carry);
+  carry = across_warps(carry, total, shared[0]);
+  if (args.tiles > 1) carry = combine(across_block(share, shared[1]), carry);
 #pragma unroll
   for (int i = 0; i < UNROLL; ++i) {
-    const int at = first + i * 32 * LANES;
     for (int lane = 0; lane < LANES; ++lane)
       values[i].lanes[lane] = combine(carry, values[i].lanes[lane]);
-    if (at < count) store<packed>(values[i], args.output + origin, at, 1);
+    if (Tile::at(i) < tile.count)
+      store<packed>(values[i], args.output + tile.origin, Tile::at(i), 1);
   }
 }
