@@ -10,15 +10,17 @@ if not ALLOCATOR_SETTINGS.items() <= os.environ.items():
     os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR_SETTINGS)
 
 import numpy as np
+import rows  # noqa: F401
 import torch
-from rows import ROWS, Row, Setting, Work
 from timing import copy_rate, matrix_rate, time_together
+from work import ROWS, Row, Setting, Work
 
 import plait as pl
 
 
 def is_right(work: Work) -> bool:
-    result = torch.from_dlpack(work.plait())
+    results = work.plait()
+    result = torch.from_dlpack(results[0] if isinstance(results, list | tuple) else results)
     if work.expected is None:
         return work.is_right(result)
     expected = work.expected()

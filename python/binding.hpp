@@ -31,6 +31,8 @@ void bind_sorting(nb::module_& m);
 void bind_statistics(nb::module_& m);
 void bind_transforms(nb::module_& m);
 void bind_nn(nb::module_& m);
+void bind_normalization(nb::module_& parent);
+void bind_attention(nb::module_& parent);
 void bind_pooling(nb::module_& m);
 void bind_random(nb::module_& parent);
 void bind_io(nb::module_& m);

@@ -69,6 +69,8 @@ NB_MODULE(_core, m) {
   bind_statistics(m);
   bind_transforms(m);
   bind_nn(m);
+  bind_normalization(m);
+  bind_attention(m);
   bind_pooling(m);
   bind_random(m);
   bind_io(m);

@@ -21,25 +21,14 @@ namespace {
 void bind_functions(nb::module_ m) {
   using namespace nn;
   const auto x = "x"_a;
-  const auto weight = "weight"_a = nb::none();
   const auto bias = "bias"_a = nb::none();
-  const auto eps = "eps"_a = NormOptions().eps;
   def(m, "relu", relu, x);
   def(m, "sigmoid", sigmoid, x);
   def(m, "silu", silu, x);
   def(m, "gelu", spread<1>(gelu), x, "approximate"_a = false);
-  def(m, "softmax", spread<2>(softmax), x, "axis"_a = -1, bias);
-  def(m, "log_softmax", spread<1>(log_softmax), x, "axis"_a = -1);
-  def(m, "cross_entropy", spread<2>(cross_entropy), "logits"_a, "targets"_a,
-      "ignore_index"_a = CrossEntropyOptions().ignore_index, "reduction"_a = "mean");
   def(m, "embedding", embedding, "ids"_a, "table"_a);
-  def(m, "rms_norm", spread<1>(rms_norm), x, weight, eps);
-  def(m, "layer_norm", spread<1>(layer_norm), x, weight, bias, eps);
   def(m, "linear", spread<2>(linear), x, "weight"_a, bias, "activation"_a = nb::none(),
       "residual"_a = nb::none());
-  def(m, "attention", spread<6>(attention), "q"_a, "k"_a, "v"_a, nb::kw_only(),
-      "scale"_a = nb::none(), "causal"_a = false, "window"_a = nb::none(), "sinks"_a = nb::none(),
-      "mask"_a = nb::none(), "kv_lengths"_a = nb::none());
 }
 
 void bind_convolutions(nb::module_ m) {

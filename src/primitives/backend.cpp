@@ -59,6 +59,16 @@ void Backend::convolve(const Convolution& convolution, const Array&, const Array
   lacks(*this, convolution, "convolve");
 }
 
+AttentionSupport Backend::supports(const AttentionForm&, Arrays) { return {}; }
+
+void Backend::attention(const Attention& attention, Arrays, Arrays) {
+  lacks(*this, attention, "attention");
+}
+
+void Backend::attention_gradient(const AttentionGradient& gradient, Arrays, Arrays) {
+  lacks(*this, gradient, "attention_gradient");
+}
+
 void Backend::copy(const Array& source, const Array& destination, const char* function) {
   if (destination.count() == 0) return;
   map(Map(function, cast_program(source.dtype, destination.dtype), destination.shape),

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/array.hpp"
+#include "primitives/attention.hpp"
 
 namespace plait::detail {
 
@@ -59,6 +59,13 @@ class Backend : public Runtime {
   /// The output is contiguous.
   virtual void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                         const Array& output);
+
+  /// By default, that there is no kernel.
+  virtual AttentionSupport supports(const AttentionForm& form, Arrays operands);
+  /// The outputs are contiguous.
+  virtual void attention(const Attention& attention, Arrays inputs, Arrays outputs);
+  /// The outputs are contiguous.
+  virtual void attention_gradient(const AttentionGradient& gradient, Arrays inputs, Arrays outputs);
 
   /// Casts and copies `source`, broadcast, through `map`.
   void copy(const Array& source, const Array& destination, const char* function);

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from records import nn as reference
+from records import attention, nn, normalization
 from support import assert_close
 
 import plait as pl
@@ -81,10 +81,10 @@ def random_weights(rng):
 
 def gpt2_logits(w, tokens):
     def norm(x, name):
-        return reference.layer_norm(x, w[f"{name}.weight"], w[f"{name}.bias"])
+        return normalization.layer_norm(x, w[f"{name}.weight"], w[f"{name}.bias"])
 
     def dense(x, name, activation=None):
-        return reference.linear(x, w[f"{name}.weight"].T, w[f"{name}.bias"], activation)
+        return nn.linear(x, w[f"{name}.weight"].T, w[f"{name}.bias"], activation)
 
     x = w["wte.weight"][tokens].astype(float) + w["wpe.weight"][: len(tokens)]
     for layer in range(CONFIG["n_layer"]):
@@ -92,7 +92,7 @@ def gpt2_logits(w, tokens):
         qkv = dense(norm(x, f"{h}.ln_1"), f"{h}.attn.c_attn").reshape(
             1, len(tokens), 3, CONFIG["n_head"], -1
         )
-        mixed = reference.attention(*qkv.transpose(2, 0, 3, 1, 4), causal=True)
+        mixed = attention.attention(*qkv.transpose(2, 0, 3, 1, 4), causal=True)
         x = x + dense(mixed.swapaxes(1, 2).reshape(x.shape), f"{h}.attn.c_proj")
         x = x + dense(dense(norm(x, f"{h}.ln_2"), f"{h}.mlp.c_fc", "gelu_tanh"), f"{h}.mlp.c_proj")
     return norm(x, "ln_f") @ w["wte.weight"].T

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from records import nn as reference
+from records import normalization
 from support import assert_close, assert_equal, host
 
 import plait as pl
@@ -31,10 +31,10 @@ def test_rms_norm_gradient(tensor):
 def test_norms_take_any_width(width, tensor, rng):
     x, weight, bias = rng.normal(size=(3, 3, width)).astype(np.float32)
     arguments = tensor(x), tensor(weight[0]), tensor(bias[0])
-    assert_close(pl.nn.rms_norm(*arguments[:2]), reference.rms_norm(x.astype(float), weight[0]))
+    assert_close(pl.nn.rms_norm(*arguments[:2]), normalization.rms_norm(x.astype(float), weight[0]))
     assert_close(
         pl.nn.layer_norm(*arguments),
-        reference.layer_norm(x.astype(float), weight[0], bias[0]),
+        normalization.layer_norm(x.astype(float), weight[0], bias[0]),
         atol=2e-6,
     )
 

@@ -1,8 +1,8 @@
 #include "backends/cuda/source.hpp"
 
+#include "backends/cuda/spelling.hpp"
 #include "backends/cuda/wgmma.hpp"
 #include "embedded/map.hpp"
-#include "embedded/prelude.hpp"
 #include "embedded/reduce.hpp"
 #include "embedded/tiles.hpp"
 #include "primitives/lower.hpp"
@@ -12,38 +12,8 @@ namespace {
 
 enum KernelKind : std::uint8_t { maps, reduces };
 
-std::string_view type_name(DType dtype) { return dtype == bool_ ? "boolean" : dtype.name(); }
-
 std::string_view access_name(Access access) {
   return access == Access::packed ? "packed" : access == Access::repeated ? "repeated" : "strided";
-}
-
-std::string constant(std::string_view name, std::int64_t value) {
-  return text("constexpr int ", name, " = ", value, ";\n");
-}
-
-/// A value of a compute type from an expression for its bits.
-std::string from_bits(DType dtype, const std::string& bits) {
-  return text("bitcast<", dtype, ">(", unsigned_type(dtype.itemsize()), '(', bits, "))");
-}
-
-/// An opcode's spelling with its placeholders filled in.
-std::string spell(Op op, DType dtype, const std::array<std::string, 3>& operands) {
-  if (info(op).cuda == nullptr) fail<Error>(info(op).name, "has no CUDA spelling");
-  std::string spelled;
-  for (const char* c = info(op).cuda; *c != '\0'; ++c) {
-    if (*c != '$') {
-      spelled += *c;
-      continue;
-    }
-    ++c;
-    if (*c == 'T' || *c == 'S') {
-      spelled += type_name(*c == 'T' ? compute_type(dtype) : dtype);
-    } else {
-      spelled += operands[*c - '0'];
-    }
-  }
-  return spelled;
 }
 
 std::string expression(const Code& code, const Instruction& instruction) {
@@ -63,14 +33,6 @@ std::string expression(const Code& code, const Instruction& instruction) {
     default:
       return spell(op, dtype, {text('v', args[0]), text('v', args[1]), text('v', args[2])});
   }
-}
-
-std::string preamble() { return text(embedded::prelude, constant("THREADS", threads_in_block)); }
-
-std::string walk_source(const Walk& walk) {
-  return text(preamble(), "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
-              constant("RANK", walk.rank), constant("LANES", walk.lanes),
-              constant("UNROLL", walk.unroll));
 }
 
 /// The `load` or `store` of one operand.
@@ -129,22 +91,6 @@ std::string program_source(const Code& code, const MapVariant& variant) {
               "struct Operands {\n  void* bases[OPERANDS];\n  int64 lane_steps[OPERANDS];\n",
               code.scalar_count > 0 ? text("  uint64 scalars[", code.scalar_count, "];\n") : "",
               "};\n", inputs_source(code, variant), compute_source(code));
-}
-
-std::string function_source(std::string_view name, Op op, DType dtype) {
-  // Unsigned arithmetic wraps where signed would be undefined.
-  const bool wraps = dtype.is_integer() && (op == Op::add || op == Op::multiply);
-  const DType operand = wraps ? unsigned_type(dtype.itemsize()) : dtype;
-  return text("inline ", dtype, ' ', name, '(', operand, " a, ", operand, " b) { return ",
-              spell(op, operand, {"a", "b"}), "; }\n");
-}
-
-/// `Total` and `identity`.
-std::string identity_source(Combine combine, DType total) {
-  std::uint64_t identity = 0;
-  identity_of(combine).store(total, &identity, "reduce");
-  return text("using Total = ", total, ";\ninline Total identity() { return ",
-              from_bits(total, text(identity, "ULL")), "; }\n");
 }
 
 KernelKey walk_key(KernelKind kind, const Walk& walk) {

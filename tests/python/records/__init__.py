@@ -1,7 +1,29 @@
-from records import arrays, elementwise, nn, ordering, pooling, products, shapes, statistics
+from records import (
+    arrays,
+    attention,
+    elementwise,
+    nn,
+    normalization,
+    ordering,
+    pooling,
+    products,
+    shapes,
+    statistics,
+)
 
-RECORDS = elementwise.RECORDS + arrays.RECORDS + ordering.RECORDS + nn.RECORDS
-RECORDS += shapes.RECORDS + statistics.RECORDS + pooling.RECORDS + products.RECORDS
+_AREAS = [
+    elementwise,
+    arrays,
+    shapes,
+    ordering,
+    statistics,
+    products,
+    nn,
+    normalization,
+    attention,
+    pooling,
+]
+RECORDS = [record for area in _AREAS for record in area.RECORDS]
 
 # Public functions that do not map tensors to tensors, and the file that tests each.
 TESTED_ELSEWHERE = {

@@ -1,0 +1,63 @@
+import numpy as np
+from harness import Case, Record, T
+from support import NARROW_FLOATS
+
+import plait as pl
+
+
+def attention(
+    q, k, v, *, scale=None, causal=False, window=None, sinks=None, mask=None, kv_lengths=None
+):
+    """One query at a time, from the definition."""
+    batch, heads, queries, size = q.shape
+    out = np.zeros((batch, heads, queries, v.shape[-1]))
+    if mask is not None:
+        mask = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
+        mask = np.broadcast_to(mask, (batch, heads, queries, k.shape[2]))
+    for b, h, i in np.ndindex(batch, heads, queries):
+        valid = k.shape[2] if kv_lengths is None else kv_lengths[b]
+        end = max(valid - queries + i + 1, 0) if causal else valid
+        seen = np.arange(0 if window is None else max(end - window, 0), end)
+        shared = h // (heads // k.shape[1])
+        scores = k[b, shared, seen] @ q[b, h, i] * (scale or size**-0.5)
+        weights = np.exp(scores if mask is None else scores + mask[b, h, i, seen])
+        total = weights.sum() + (0 if sinks is None else np.exp(sinks[h]))
+        if total > 0:
+            out[b, h, i] = weights @ v[b, shared, seen] / total
+    return out
+
+
+def qkv(queries, keys, heads=4, shared=2):
+    return T(2, heads, queries, 6, low=-1, high=1), T(2, shared, keys, 6), T(2, shared, keys, 3)
+
+
+SOME_ROWS_HIDDEN = np.arange(15).reshape(3, 5) % 7 > 4
+ATTENTION_CASES = [
+    Case(*qkv(5, 7), causal=True),
+    Case(*qkv(3, 5, heads=2), scale=0.3),
+    Case(*qkv(5, 3), causal=True),
+    Case(*qkv(5, 7), causal=True, window=2, sinks=T(4)),
+    Case(*qkv(1, 7), causal=True, window=3),
+    Case(*qkv(3, 5), mask=SOME_ROWS_HIDDEN),
+    Case(*qkv(3, 5), mask=T(4, 1, 5)),
+    Case(*qkv(3, 5), causal=True, kv_lengths=np.array([2, 5])),
+    Case(*qkv(1, 5), kv_lengths=np.array([0, 3], np.int32), sinks=T(4)),
+    Case(*qkv(2, 0)),
+    Case(*qkv(0, 2), causal=True),
+]
+
+RECORDS = [
+    Record("nn.attention", attention, ATTENTION_CASES, [pl.float32, pl.float64], ulps=4, terms=7),
+    # Rounding the probabilities adds half the dtype's epsilon, here in units of float32's.
+    *(
+        Record(
+            f"nn.attention {dtype}",
+            attention,
+            ATTENTION_CASES,
+            [dtype],
+            ulps=pl.finfo(dtype).eps * 2**22,
+            terms=7,
+        )
+        for dtype in NARROW_FLOATS
+    ),
+]
