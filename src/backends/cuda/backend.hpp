@@ -77,6 +77,10 @@ class CudaBackend final : public Backend {
                        const Array& output) override;
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                 const Array& output) override;
+  AttentionSupport supports(const AttentionForm& form, Arrays operands) override;
+  void attention(const Attention& attention, Arrays inputs, Arrays outputs) override;
+  void attention_gradient(const AttentionGradient& gradient, Arrays inputs,
+                          Arrays outputs) override;
 
   /// 90 for compute capability 9.0.
   int capability() const { return capability_; }

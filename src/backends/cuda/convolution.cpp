@@ -3,7 +3,7 @@
 
 #include "embedded/convolution.hpp"
 
-#include "backends/cuda/backend.hpp"
+#include "backends/cuda/matrices.hpp"
 #include "embedded/direct_convolution.hpp"
 #include "primitives/builder.hpp"
 #include "primitives/convolution.hpp"
@@ -147,17 +147,7 @@ class Convolver {
 
   /// A contiguous array with the axes in `order`, the last padded with zeros to whole chunks.
   Array with_channels_last(const Array& array, const Dims& order) const {
-    const Array view = array.with_layout(array.permuted(order));
-    Shape shape = view.shape;
-    shape.back() = round_up(shape.back(), 16 / array.dtype.itemsize());
-    if (shape == view.shape && view.is_contiguous() &&
-        reinterpret_cast<std::uintptr_t>(view.data()) % 16 == 0) {
-      return contiguous(view);
-    }
-    Array result = Array::allocate(backend_, shape, array.dtype, function_);
-    if (shape != view.shape) backend_.fill(result, 0, function_);
-    backend_.copy(view, result.with_layout(result.sliced(5, 0, view.shape.back())), function_);
-    return result;
+    return contiguous(in_chunks(backend_, array.with_layout(array.permuted(order)), function_));
   }
 
   /// `pixels` and `chunks` in `convolution.cuh`.

@@ -62,6 +62,7 @@ struct Driver : SharedLibrary {
   PLAIT_IMPORT(cuModuleGetFunction);
   PLAIT_IMPORT(cuFuncGetAttribute);
   PLAIT_IMPORT(cuFuncSetAttribute);
+  PLAIT_IMPORT(cuTensorMapEncodeTiled);
   PLAIT_IMPORT(cuLaunchKernelEx);
 };
 

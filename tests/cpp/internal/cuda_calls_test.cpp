@@ -42,6 +42,13 @@ TEST_F(CudaCalls, Sorts) {
 
 TEST_F(CudaCalls, TransposedCopies) { EXPECT_NO_THROW(on_hopper({200, 300}).T().copy()); }
 
+TEST_F(CudaCalls, Attention) {
+  for (const auto make : {on_hopper, on_ampere}) {
+    const Tensor x = make({1, 2, 200, 64}, bfloat16).set_requires_grad();
+    EXPECT_NO_THROW(nn::attention(x, x, x, {.causal = true}).backward(x.detach()));
+  }
+}
+
 TEST_F(CudaCalls, Products) {
   for (const auto make : {on_hopper, on_ampere}) {
     EXPECT_NO_THROW(nn::conv2d(make({2, 8, 9, 9}, bfloat16), make({70, 8, 3, 3}, bfloat16)));

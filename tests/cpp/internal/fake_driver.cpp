@@ -40,6 +40,9 @@ PLAIT_DOES_NOTHING(cuEventDestroy, CUevent)
 PLAIT_DOES_NOTHING(cuEventRecord, CUevent, CUstream)
 PLAIT_DOES_NOTHING(cuEventSynchronize, CUevent)
 PLAIT_DOES_NOTHING(cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)
+PLAIT_DOES_NOTHING(cuTensorMapEncodeTiled, CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
+                   const cuuint64_t*, const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
+                   CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)
 PLAIT_DOES_NOTHING(cuLaunchKernelEx, const CUlaunchConfig*, CUfunction, void**, void**)
 
 CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }

@@ -1,0 +1,180 @@
+// One *producer* warp fills tiles ahead of TEAMS teams that consume them. The producer comes after
+// the teams in the block. With HAS_WGMMA it uses Hopper's copy engine where it can.
+
+// Registers move between whole teams, so a producer that gives up its own is padded to one.
+constexpr bool TRADES_REGISTERS = HAS_WGMMA && TEAMS > 1;
+constexpr int BLOCK_THREADS = TEAMS * TEAM + (TRADES_REGISTERS ? TEAM : 32);
+
+// The same in a whole warp, as the compiler can see.
+inline int team_number() { return __shfl_sync(~0U, threadIdx.x / TEAM, 0); }
+
+template <class Produce, class Consume>
+inline void run_roles(const Produce& produce, const Consume& consume) {
+  if (team_number() == TEAMS) {
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x % TEAM < 32) produce();
+    end_copy_group();
+    wait_for_copies<0>();
+  } else {
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume();
+  }
+}
+
+// Barriers for all the teams' threads, numbered from 1.
+inline void meet_at(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(TEAMS * TEAM) : "memory");
+}
+inline void pass_by(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(TEAMS * TEAM) : "memory");
+}
+
+inline void arrive(uint32 barrier) {
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)
+               : "memory");
+}
+
+inline void wait_for_phase(uint32 barrier, uint32 parity) {
+#if __CUDA_ARCH__ >= 900
+#define PLAIT_POLL "try_wait"
+#else
+#define PLAIT_POLL "test_wait"
+#endif
+  asm volatile("{ .reg .pred p; again: mbarrier." PLAIT_POLL
+               ".parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
+               "r"(parity)
+               : "memory");
+}
+
+// Buffers that are used in turn, each with a barrier for being full and one for being empty. The
+// producer and each consumer keep their own place.
+template <int Stages>
+struct Ring {
+  static constexpr int BYTES = 16 * Stages;
+
+  uint32 full() const { return barriers + 16 * stage; }
+  uint32 empty() const { return full() + 8; }
+
+  // By one thread, before a barrier of the block.
+  void initialize() const {
+    for (int i = 0; i < 2 * Stages; ++i) {
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers + 8 * i),
+                   "r"(i % 2 == 0 ? 32 : 4 * TEAMS)
+                   : "memory");
+    }
+    publish_tiles();
+  }
+
+  void wait_until_empty() const { wait_for_phase(empty(), phase ^ 1); }
+  void wait_until_full() const { wait_for_phase(full(), phase); }
+
+  void advance() {
+    if (++stage == Stages) stage = 0, phase ^= 1;
+  }
+
+  // A consumer's warp is done with its buffer, and moves on.
+  void release() {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) arrive(empty());
+    advance();
+  }
+
+  uint32 barriers;
+  uint32 stage = 0, phase = 0;
+};
+
+// Matrices [batch, heads, rows, columns] whose rows are whole, aligned chunks.
+struct alignas(64) Matrices {
+  const Element* row(int batch, int head, int number) const {
+    return data + batch * batch_step + head * head_step + number * row_step;
+  }
+
+  // For the copy engine, if `has_map`: boxes of one panel of a tile.
+  uint64 map[16];
+  const Element* data;
+  int64 batch_step, head_step, row_step;
+  int rows, columns;
+  int has_map;
+};
+
+// The producer's work on the next buffer of a ring, which is handed over when this ends.
+template <int Stages>
+class Filling {
+ public:
+  explicit Filling(Ring<Stages>& ring) : ring_(ring) { ring.wait_until_empty(); }
+
+  ~Filling() {
+    if constexpr (!HAS_WGMMA) {
+      asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(ring_.full()) : "memory");
+    } else if (has_own_copies_) {
+      end_copy_group();
+      wait_for_copies<0>();
+    }
+    arrive(ring_.full());
+    ring_.advance();
+  }
+
+  // Rows from `first` on, with zeros from `end` on and past the last column.
+  template <int Columns, int Rows>
+  void rows(Tile<Rows> tile, const Matrices& from, int batch, int head, int first, int end) {
+    if constexpr (HAS_WGMMA) {
+      if (from.has_map && (first + Rows <= end || end == from.rows)) {
+        if (threadIdx.x % 32 != 0) return;
+        expect(Rows * Columns * sizeof(Element));
+#pragma unroll
+        for (int column = 0; column < Columns; column += PANEL_WIDTH) {
+          asm volatile(
+              "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+              "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.from(0, column).address),
+              "l"(from.map), "r"(column), "r"(first), "r"(head), "r"(batch), "r"(ring_.full())
+              : "memory");
+        }
+        return;
+      }
+    }
+    const Element* start = from.row(batch, head, first);
+    gather<Columns>(tile, from, end - first, [&](int row) { return start + row * from.row_step; });
+  }
+
+  // The first `count` rows from wherever `address(row)` says, and zeros.
+  template <int Columns, int Rows, class Address>
+  void gather(Tile<Rows> tile, const Matrices& from, int count, const Address& address) {
+    has_own_copies_ = true;
+#pragma unroll(HAS_WGMMA ? 1 : 4)
+    for (int row = threadIdx.x % 32 / 8; row < Rows; row += 4) {
+      const Element* source = address(row);
+#pragma unroll
+      for (int panel = 0; panel < Columns / PANEL_WIDTH; ++panel) {
+        const int chunk = 8 * panel + threadIdx.x % 8;
+        const bool exists = row < count && chunk * CHUNK < from.columns;
+        copy_chunk(tile.at(row, chunk), exists ? source + chunk * CHUNK : from.data, exists);
+      }
+    }
+  }
+
+  // Whole, aligned chunks.
+  void bytes(uint32 to, const void* from, int count) {
+    if constexpr (HAS_WGMMA) {
+      if (threadIdx.x % 32 != 0) return;
+      expect(count);
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+          "[%3];" ::"r"(to),
+          "l"(from), "r"(count), "r"(ring_.full())
+          : "memory");
+    } else {
+      for (int i = threadIdx.x % 32; i < count / 16; i += 32) {
+        copy_chunk(to + 16 * i, static_cast<const Element*>(from) + i * CHUNK, true);
+      }
+    }
+  }
+
+ private:
+  void expect(int count) const {
+    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(ring_.full()), "r"(count)
+                 : "memory");
+  }
+
+  Ring<Stages>& ring_;
+  bool has_own_copies_ = false;
+};

@@ -1,0 +1,51 @@
+#include "backends/cuda/matrices.hpp"
+
+namespace plait::detail::cuda {
+
+Array in_chunks(CudaBackend& backend, const Array& x, const char* function) {
+  const int size = x.dtype.itemsize();
+  const int last = x.rank() - 1;
+  std::int64_t bits = reinterpret_cast<std::intptr_t>(x.data()) | x.shape[last] * size;
+  for (int axis = 0; axis < last; ++axis) bits |= x.shape[axis] > 1 ? x.strides[axis] * size : 0;
+  if (bits % 16 == 0 && x.strides[last] == 1) return x;
+  Shape shape = x.shape;
+  shape[last] = round_up(shape[last], 16 / size);
+  Array padded = Array::allocate(backend, shape, x.dtype, function);
+  if (shape != x.shape) backend.fill(padded, 0, function);
+  backend.copy(x, padded.with_layout(padded.sliced(last, 0, x.shape[last])), function);
+  return padded;
+}
+
+Matrices describe_matrices(const Array& x, int tile_rows, const char* function) {
+  Matrices matrices{{},
+                    x.data(),
+                    x.strides[0],
+                    x.strides[1],
+                    x.strides[2],
+                    static_cast<int>(x.shape[2]),
+                    static_cast<int>(x.shape[3]),
+                    0};
+  if (tile_rows == 0) return matrices;
+  // The driver counts axes from the innermost.
+  std::array<cuuint64_t, 4> sizes{};
+  std::array<cuuint64_t, 3> strides{};
+  for (int i = 0; i < 4; ++i) sizes[i] = x.shape[3 - i];
+  for (int i = 0; i < 3; ++i) {
+    const std::int64_t bytes = x.shape[2 - i] > 1 ? x.strides[2 - i] * x.dtype.itemsize() : 16;
+    if (bytes <= 0 || bytes >> 40 != 0) return matrices;
+    strides[i] = bytes;
+  }
+  const std::array<cuuint32_t, 4> box{64, static_cast<cuuint32_t>(tile_rows), 1, 1};
+  const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
+  CUtensorMap map;
+  check(driver().cuTensorMapEncodeTiled(
+            &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, x.data(), sizes.data(), strides.data(),
+            box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        function);
+  std::ranges::copy(map.opaque, matrices.map.begin());
+  matrices.has_map = 1;
+  return matrices;
+}
+
+}  // namespace plait::detail::cuda

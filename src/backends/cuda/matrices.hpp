@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/cuda/backend.hpp"
+
+namespace plait::detail::cuda {
+
+/// `Matrices` in `pipeline.cuh`.
+struct alignas(64) Matrices {
+  std::array<std::uint64_t, 16> map;
+  const void* data;
+  std::int64_t batch_step, head_step, row_step;
+  int rows, columns;
+  int has_map;
+};
+
+/// x if its last axis is whole, aligned chunks of 16 bytes, or else a copy padded with zeros to
+/// that.
+Array in_chunks(CudaBackend& backend, const Array& x, const char* function);
+
+/// Describes [batch, heads, rows, columns] from `in_chunks`. The copy engine moves `tile_rows` at
+/// once, unless that is 0.
+Matrices describe_matrices(const Array& x, int tile_rows, const char* function);
+
+}  // namespace plait::detail::cuda
