@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include "plait/tensor.hpp"
 
@@ -25,10 +24,30 @@ struct AttentionOptions {
 };
 
 /// Scaled dot-product attention over [batch, heads, length, head size]. k and v have a divisor of
-/// q's heads. A query that sees no key gives zeros. Throws `ValueError` for a window without
-/// `causal` or below 1.
+/// q's heads. A query that sees no key gives zeros. Throws `ValueError` for shapes that do not fit
+/// together, and for a window without `causal` or below 1.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options = {});
+
+/// Options of `attention_varlen`, which apply to each sequence as in `attention`.
+struct AttentionVarlenOptions {
+  /// Multiplies the scores but not the sinks; by default 1 / sqrt(head size).
+  std::optional<double> scale{};
+  /// Hide later keys; a sequence's last query lines up with its last key.
+  bool causal = false;
+  /// With `causal`, keep only this many keys, which end at the query's own.
+  std::optional<std::int64_t> window{};
+  /// [heads]: exp(sink) joins the denominator of each of the head's rows.
+  std::optional<Tensor> sinks{};
+};
+
+/// Attention within each of the sequences that lie one after another in [tokens, heads, head size].
+/// The integer vectors `cu_seqlens_q` and `cu_seqlens_k` hold each sequence's first token, and then
+/// the number of tokens. Throws as `attention` does, and `ValueError` unless they rise from 0 to
+/// that number, which a GPU reports as it does an index out of range.
+Tensor attention_varlen(const Tensor& q, const Tensor& k, const Tensor& v,
+                        const Tensor& cu_seqlens_q, const Tensor& cu_seqlens_k,
+                        const AttentionVarlenOptions& options = {});
 
 }  // namespace nn
 }  // namespace plait

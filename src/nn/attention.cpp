@@ -1,139 +1,154 @@
-// Attention as a composition. It stores every score, so its memory is quadratic in the length.
+// Checks attention's arguments, and brings them into the form that both of its paths take.
+
+#include "plait/attention.hpp"
 
 #include <cmath>
-#include <limits>
 
+#include "nn/attention_paths.hpp"
 #include "nn/checks.hpp"
-#include "nn/softmax.hpp"
 #include "ops/formula.hpp"
-#include "ops/matmul.hpp"
 #include "ops/selection.hpp"
-#include "plait/creation.hpp"
-#include "plait/nn.hpp"
-#include "plait/operators.hpp"
+#include "plait/index.hpp"
+#include "plait/manipulation.hpp"
 
 namespace plait::nn {
 
+using detail::AttentionForm;
 using detail::fail;
 using detail::Formula;
-using detail::Rounding;
 using detail::Value;
 
 namespace {
 
-constexpr const char* function = "attention";
+/// The axis of heads is the same in both layouts.
+constexpr int heads_axis = 1;
 
-struct Sizes {
-  std::int64_t batch, heads, kv_heads, queries, keys, head_size;
-
-  Shape scores() const { return {batch, heads, queries, keys}; }
-  /// The heads of a group become rows of one product, so that k and v are not repeated.
-  Shape grouped(std::int64_t columns) const {
-    return {batch, kv_heads, heads / kv_heads * queries, columns};
-  }
-};
-
-Sizes check_operands(const Tensor& q, const Tensor& k, const Tensor& v) {
+void check_operands(const AttentionForm& form, const Tensor& q, const Tensor& k, const Tensor& v) {
+  const char* function = function_of(form);
   const auto fail_shapes = [&](const char* problem) {
     fail<ValueError>(function, problem, ": q is ", q.shape(), ", k is ", k.shape(), " and v is ",
                      v.shape());
   };
   detail::require_floating(q, "q", function);
-  if (q.ndim() != 4 || k.ndim() != 4 || v.ndim() != 4) {
-    fail_shapes("each must be [batch, heads, length, head size]");
+  detail::require_floating(k, "k", function);
+  detail::require_floating(v, "v", function);
+  const int rank = form.is_packed ? 3 : 4;
+  if (q.ndim() != rank || k.ndim() != rank || v.ndim() != rank) {
+    fail_shapes(form.is_packed ? "each must be [tokens, heads, head size]"
+                               : "each must be [batch, heads, length, head size]");
   }
-  if (detail::sublist(k.shape(), 0, 3) != detail::sublist(v.shape(), 0, 3)) {
-    fail_shapes("k and v differ in batch, heads or length");
+  if (detail::sublist(k.shape(), 0, -1) != detail::sublist(v.shape(), 0, -1)) {
+    fail_shapes("k and v may differ only in head size");
   }
-  if (q.shape(0) != k.shape(0) || q.shape(3) != k.shape(3)) {
-    fail_shapes("q and k differ in batch or head size");
-  }
-  if (k.shape(1) == 0 || q.shape(1) % k.shape(1) != 0) {
+  if (!form.is_packed && q.shape(0) != k.shape(0)) fail_shapes("q and k differ in batch");
+  if (q.shape().back() != k.shape().back()) fail_shapes("q and k differ in head size");
+  if (k.shape(heads_axis) == 0 || q.shape(heads_axis) % k.shape(heads_axis) != 0) {
     fail_shapes("the heads of k do not divide those of q");
   }
-  return {q.shape(0), q.shape(1), k.shape(1), q.shape(2), k.shape(2), q.shape(3)};
 }
 
-void check_options(const AttentionOptions& options, const Sizes& sizes) {
-  if (options.window && !options.causal) fail<ValueError>(function, "a window needs causal");
-  if (options.window && *options.window < 1) {
-    fail<ValueError>(function, "the window is ", *options.window, " but must be at least 1");
-  }
-  detail::require_shape(options.sinks, {sizes.heads}, "sinks", function);
-  detail::require_shape(options.kv_lengths, {sizes.batch}, "kv_lengths", function);
-  if (!options.mask) return;
-  if (options.mask->dtype() != bool_)
-    detail::require_floating(*options.mask, "a mask that is not bool", function);
-  if (!detail::broadcasts_to(options.mask->shape(), sizes.scores())) {
-    fail<ValueError>(function, "the mask is ", options.mask->shape(),
-                     ", which does not broadcast to the scores' ", sizes.scores());
-  }
-}
+/// One call, with the operands that it has so far.
+struct Call {
+  Call(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionVarlenOptions& options,
+       bool is_packed)
+      : form{.causal = options.causal,
+             .has_sinks = options.sinks.has_value(),
+             .is_packed = is_packed} {
+    const char* function = function_of(form);
+    check_operands(form, q, k, v);
+    if (options.window && !options.causal) fail<ValueError>(function, "a window needs causal");
+    if (options.window && *options.window < 1) {
+      fail<ValueError>(function, "the window is ", *options.window, " but must be at least 1");
+    }
+    detail::require_shape(options.sinks, {q.shape(heads_axis)}, "sinks", function);
 
-/// Which keys each query sees by position alone, or nothing if it sees them all.
-std::optional<Tensor> visible_keys(const AttentionOptions& options, const Sizes& sizes,
-                                   const detail::Argument& valid_keys, Device device) {
-  static const Formula is_valid(function, detail::Op::less);
-  static const Formula in_window(function, [](Value key, Value query, Value valid, Value window) {
-    const Value age = query + valid - key;
-    return (age >= 0) & (age < window);
-  });
-  // One query sees every valid key, causal or not.
-  const bool is_causal = options.causal && (sizes.queries > 1 || options.window);
-  if (!is_causal && !options.kv_lengths) return std::nullopt;
-  const Tensor keys = arange(sizes.keys, {.device = device});
-  if (!is_causal) return is_valid(keys, valid_keys);
-  const Tensor from_end =
-      arange(-sizes.queries, 0, 1, {.device = device}).reshape({sizes.queries, 1});
-  return in_window(keys, from_end, valid_keys,
-                   options.window.value_or(std::numeric_limits<std::int64_t>::max()));
-}
-
-Value masked_score(Value product, Value scale, Value visible, Value mask) {
-  constexpr double hidden = -std::numeric_limits<double>::infinity();
-  Value score = product * scale;
-  if (!mask.is_weak()) {
-    score =
-        mask.dtype() == bool_ ? where(mask, score, hidden) : score + convert(mask, score.dtype());
+    form.scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(q.shape().back(), 1)));
+    // A window that hides nothing is none, so kernels never meet a huge one.
+    if (options.window && *options.window < k.shape(is_packed ? 0 : 2))
+      form.window = *options.window;
+    operands = {q, k.astype(q.dtype(), {.copy = false}), v.astype(q.dtype(), {.copy = false})};
+    if (options.sinks) {
+      const DType wide = detail::compute_type(q.dtype());
+      operands.push_back(contiguous(options.sinks->astype(wide, {.copy = false})));
+    }
   }
-  return visible.is_weak() ? score : where(visible, score, hidden);
+
+  void add_mask(const Tensor& mask) {
+    const char* function = function_of(form);
+    if (mask.dtype() != bool_) detail::require_floating(mask, "a mask that is not bool", function);
+    Shape scores = operands[0].shape();
+    scores.back() = operands[1].shape(2);
+    if (!detail::broadcasts_to(mask.shape(), scores)) {
+      fail<ValueError>(function, "the mask is ", mask.shape(),
+                       ", which does not broadcast to the scores' ", scores);
+    }
+    const DType wide = detail::compute_type(operands[0].dtype());
+    form.has_mask = true;
+    operands.push_back(mask.dtype() == float64 ? mask.astype(wide, {.copy = false}) : mask);
+  }
+
+  void add_positions(const Tensor& positions, const char* name) {
+    if (!positions.dtype().is_integer()) {
+      fail<TypeError>(function_of(form), name, " must be integers, not ", positions.dtype());
+    }
+    operands.push_back(contiguous(detail::as_indices(positions, function_of(form))));
+  }
+
+  AttentionForm form;
+  Tensors operands;
+};
+
+/// Both vectors are checked at once, since a check costs a GPU several launches.
+void check_starts(const Tensor& query_starts, std::int64_t queries, const Tensor& key_starts,
+                  std::int64_t keys) {
+  static const Formula both_rise(
+      "attention_varlen",
+      [](Value first_q, Value before_q, Value after_q, Value last_q, Value count_q, Value first_k,
+         Value before_k, Value after_k, Value last_k, Value count_k) {
+        return (first_q == 0) & (before_q <= after_q) & (last_q == count_q) & (first_k == 0) &
+               (before_k <= after_k) & (last_k == count_k);
+      });
+  // Without sequences, the only element is paired with itself.
+  const std::int64_t pairs = std::max<std::int64_t>(query_starts.size() - 1, 1);
+  const auto before = [&](const Tensor& starts) { return narrow(starts, 0, 0, pairs); };
+  const auto after = [&](const Tensor& starts) { return narrow(starts, 0, -pairs, pairs); };
+  detail::require_all(
+      both_rise(query_starts[0], before(query_starts), after(query_starts), query_starts[-1],
+                queries, key_starts[0], before(key_starts), after(key_starts), key_starts[-1],
+                keys),
+      "attention_varlen: cu_seqlens_q and cu_seqlens_k must start at 0, never decrease, and end at "
+      "the number of tokens of q and of k");
 }
 
 }  // namespace
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
-  static const Formula score(function, masked_score);
-  const Sizes sizes = check_operands(q, k, v);
-  check_options(options, sizes);
-
-  Tensor keys = k.astype(q.dtype(), {.copy = false});
-  Tensor values = v.astype(q.dtype(), {.copy = false});
-  std::optional<Tensor> lengths;
+  Call call(q, k, v, {options.scale, options.causal, options.window, options.sinks}, false);
+  if (options.mask) call.add_mask(*options.mask);
   if (options.kv_lengths) {
-    lengths = clip(detail::as_indices(*options.kv_lengths, function), 0, sizes.keys)
-                  .reshape({sizes.batch, 1, 1, 1});
-    // A weight of zero would not hide a NaN past the end.
-    const Tensor valid =
-        arange(sizes.keys, {.device = q.device()}).reshape({sizes.keys, 1}) < *lengths;
-    keys = where(valid, keys, 0);
-    values = where(valid, values, 0);
+    detail::require_shape(options.kv_lengths, {q.shape(0)}, "kv_lengths", "attention");
+    call.form.has_lengths = true;
+    call.add_positions(*options.kv_lengths, "kv_lengths");
   }
-  const std::optional<Tensor> visible =
-      visible_keys(options, sizes, detail::or_else(lengths, sizes.keys), q.device());
-  std::optional<Tensor> sinks;
-  if (options.sinks) sinks = options.sinks->reshape({sizes.heads, 1, 1});
+  return fused_attention(call.form, call.operands);
+}
 
-  const Tensor products = multiply_matrices(q.reshape(sizes.grouped(sizes.head_size)), keys.mT(),
-                                            Rounding::none, function);
-  const double scale =
-      options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(sizes.head_size, 1)));
-  const Tensor scores = score(products.reshape(sizes.scores()), scale,
-                              detail::or_else(visible, true), detail::or_else(options.mask, true));
-  const Tensor weights = detail::attention_weights(scores, sinks, q.dtype());
-  return multiply_matrices(weights.reshape(sizes.grouped(sizes.keys)), values,
-                           Rounding::to_operands, function)
-      .reshape({sizes.batch, sizes.heads, sizes.queries, v.shape(3)});
+Tensor attention_varlen(const Tensor& q, const Tensor& k, const Tensor& v,
+                        const Tensor& cu_seqlens_q, const Tensor& cu_seqlens_k,
+                        const AttentionVarlenOptions& options) {
+  Call call(q, k, v, options, true);
+  if (cu_seqlens_q.ndim() != 1 || cu_seqlens_q.size() == 0 ||
+      cu_seqlens_k.shape() != cu_seqlens_q.shape()) {
+    fail<ValueError>("attention_varlen", "cu_seqlens_q is ", cu_seqlens_q.shape(),
+                     " and cu_seqlens_k is ", cu_seqlens_k.shape(),
+                     ", but both must be [sequences + 1]");
+  }
+  call.add_positions(cu_seqlens_q, "cu_seqlens_q");
+  call.add_positions(cu_seqlens_k, "cu_seqlens_k");
+  check_starts(call.operands[call.operands.size() - 2], q.shape(0), call.operands.back(),
+               k.shape(0));
+  return fused_attention(call.form, call.operands);
 }
 
 }  // namespace plait::nn

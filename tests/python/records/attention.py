@@ -27,6 +27,17 @@ def attention(
     return out
 
 
+def attention_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, **options):
+    sequences = zip(
+        np.split(q, cu_seqlens_q[1:-1]),
+        np.split(k, cu_seqlens_k[1:-1]),
+        np.split(v, cu_seqlens_k[1:-1]),
+        strict=True,
+    )
+    results = [attention(*(x.swapaxes(0, 1)[None] for x in each), **options) for each in sequences]
+    return np.concatenate(results, axis=2)[0].swapaxes(0, 1)
+
+
 def qkv(queries, keys, heads=4, shared=2):
     return T(2, heads, queries, 6, low=-1, high=1), T(2, shared, keys, 6), T(2, shared, keys, 3)
 
@@ -46,18 +57,29 @@ ATTENTION_CASES = [
     Case(*qkv(0, 2), causal=True),
 ]
 
-RECORDS = [
-    Record("nn.attention", attention, ATTENTION_CASES, [pl.float32, pl.float64], ulps=4, terms=7),
-    # Rounding the probabilities adds half the dtype's epsilon, here in units of float32's.
-    *(
-        Record(
-            f"nn.attention {dtype}",
-            attention,
-            ATTENTION_CASES,
-            [dtype],
-            ulps=pl.finfo(dtype).eps * 2**22,
-            terms=7,
-        )
-        for dtype in NARROW_FLOATS
-    ),
+
+def packed(queries, keys, dtype=np.int64):
+    starts = (np.cumsum([0, *lengths]).astype(dtype) for lengths in (queries, keys))
+    q = T(sum(queries), 4, 6, low=-1, high=1)
+    return q, T(sum(keys), 2, 6), T(sum(keys), 2, 3), *starts
+
+
+VARLEN_CASES = [
+    Case(*packed([2, 3], [4, 3]), scale=0.3),
+    Case(*packed([3, 0, 2, 1], [2, 1, 5, 0], np.int32), causal=True),
+    Case(*packed([4, 1], [5, 3]), causal=True, window=2, sinks=T(4)),
+    Case(*packed([2], [0])),
+    Case(*packed([0], [2]), causal=True),
 ]
+
+
+def records_of(reference, cases):
+    name = f"nn.{reference.__name__}"
+    yield Record(name, reference, cases, [pl.float32, pl.float64], ulps=4, terms=7)
+    for dtype in NARROW_FLOATS:
+        # Rounding the probabilities adds half the dtype's epsilon, here in units of float32's.
+        ulps = pl.finfo(dtype).eps * 2**22
+        yield Record(f"{name} {dtype}", reference, cases, [dtype], ulps=ulps, terms=7)
+
+
+RECORDS = [*records_of(attention, ATTENTION_CASES), *records_of(attention_varlen, VARLEN_CASES)]

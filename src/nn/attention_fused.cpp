@@ -1,0 +1,121 @@
+// Attention through a back end's kernels.
+
+#include <limits>
+
+#include "nn/attention_paths.hpp"
+#include "ops/formula.hpp"
+#include "plait/index.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/reduction.hpp"
+#include "primitives/backend.hpp"
+#include "transforms/fused.hpp"
+
+namespace plait::detail {
+namespace {
+
+constexpr std::size_t sinks_index = 3;
+
+std::size_t mask_index(const AttentionForm& form) { return sinks_index + (form.has_sinks ? 1 : 0); }
+
+/// The operands as the primitives take them.
+Tensors for_kernels(const AttentionForm& form, Tensors operands) {
+  if (form.has_mask) {
+    Shape scores = operands[0].shape();
+    scores.back() = operands[1].shape(2);
+    operands[mask_index(form)] = broadcast_to(operands[mask_index(form)], scores);
+  }
+  return operands;
+}
+
+AttentionSupport support_for(const AttentionForm& form, const Tensors& operands) {
+  const DType dtype = operands[0].dtype();
+  if (dtype != float32 && dtype != float16 && dtype != bfloat16) return {};
+  if (std::ranges::any_of(operands, [](const Tensor& x) { return x.size() == 0; })) return {};
+  const Tensors inputs = for_kernels(form, operands);
+  SmallVector<const Array*, 8> arrays;
+  for (const Tensor& x : inputs) arrays.push_back(&array_of(x));
+  return Backend::of(operands[0].device()).supports(form, arrays);
+}
+
+/// The whole result from those of the parts. Comparing the parts in pairs needs no maximum to guard
+/// against overflow, which saves a kernel: a ratio that overflows only makes a weight 0.
+Tensor merge_parts(const Tensor& results, const Tensor& log_denominators, DType dtype) {
+  static const Formula ratio("attention", [](Value other, Value own) {
+    return exp(where(other == own, 0, other - own));  // Both may be -infinity.
+  });
+  static const Formula weighted("attention", Op::divide);
+  const Tensor whole_over_part =
+      ratio.bind(expand_dims(log_denominators, 1), log_denominators)
+          .reduce(Combine::add, AxisSet(0, results.ndim() + 1, ""), false);
+  return weighted.bind(results, whole_over_part)
+      .reduce(Combine::add, AxisSet(0, results.ndim(), ""), false, dtype);
+}
+
+/// The result, and the logarithms of each part's denominators.
+Tensors attend(const AttentionForm& form, int parts, const Tensors& operands) {
+  Tensors outputs(2);
+  dispatch(Attention(function_of(form), form, parts), no_rules,
+           inputs_of(for_kernels(form, operands)), outputs);
+  outputs[0] =
+      parts == 1 ? outputs[0][0] : merge_parts(outputs[0], outputs[1], operands[0].dtype());
+  return outputs;
+}
+
+/// A sink is a key whose value is zero, so of its score's gradient only the row's mean remains.
+Tensor sinks_gradient(const Tensor& sinks, const Tensor& log_denominators, const Tensor& result,
+                      const Tensor& cotangent) {
+  static const Formula term("attention", [](Value sink, Value log_denominator, Value y, Value dy) {
+    constexpr double absent = -std::numeric_limits<double>::infinity();
+    return -where(sink == absent, 0, exp(sink - log_denominator)) * widen(y) * widen(dy);
+  });
+  const int rank = result.ndim();
+  const AxisSet all_but_heads(rank == 4 ? Dims{0, 2, 3} : Dims{0, 2}, rank, "");
+  return term
+      .bind(sinks.reshape(joined(sinks.shape(), Shape(rank - 2, 1))), log_denominators, result,
+            cotangent)
+      .reduce(Combine::add, all_but_heads, false);
+}
+
+Tensors gradients_of(const AttentionForm& form, const Tensors& operands, const Tensors& outputs,
+                     const Tensor& cotangent, const Flags& wanted) {
+  const Tensor& result = outputs[0];
+  const Tensor log_denominators =
+      outputs[1].shape(0) == 1 ? outputs[1][0] : logsumexp(outputs[1], {.axis = 0});
+  Tensors gradients(operands.size());
+  if (wanted[0] || wanted[1] || wanted[2]) {
+    Tensors inputs = for_kernels(form, operands);
+    inputs.insert(inputs.end(), {result, cotangent, log_denominators});
+    dispatch(AttentionGradient(function_of(form), form), no_rules, inputs_of(inputs),
+             std::span(gradients).first(3));
+  }
+  if (form.has_sinks && wanted[sinks_index]) {
+    gradients[sinks_index] =
+        sinks_gradient(operands[sinks_index], log_denominators, result, cotangent);
+  }
+  return gradients;
+}
+
+}  // namespace
+
+Tensor fused_attention(const AttentionForm& form, const Tensors& operands) {
+  const AttentionSupport support = support_for(form, operands);
+  if (support.parts == 0) return composed_attention(form, operands);
+  const Fused operation{
+      .function = function_of(form),
+      .composition =
+          [form](const Tensors& inputs) { return Tensors{composed_attention(form, inputs)}; },
+      .forward = [form,
+                  support](const Tensors& inputs) { return attend(form, support.parts, inputs); },
+      .backward =
+          [form, support](const Tensors& inputs, const Tensors& outputs, const Tensors& cotangents,
+                          const Flags& wanted) {
+            if (!support.has_gradient || (form.has_mask && wanted[mask_index(form)]))
+              return Tensors();
+            return gradients_of(form, inputs, outputs, cotangents[0], wanted);
+          },
+      .saves_outputs = support.has_gradient,
+  };
+  return operation(operands)[0];
+}
+
+}  // namespace plait::detail

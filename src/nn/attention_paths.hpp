@@ -1,0 +1,24 @@
+#pragma once
+
+// The two ways to compute attention. Both take checked operands in the order of
+// `AttentionOperands`, except that the mask is not yet broadcast and the sinks have q's compute
+// type.
+
+#include "plait/autograd.hpp"
+#include "primitives/attention.hpp"
+
+namespace plait::detail {
+
+/// The public function that errors name.
+inline const char* function_of(const AttentionForm& form) {
+  return form.is_packed ? "attention_varlen" : "attention";
+}
+
+/// From other functions, for every dtype and derivative. It stores every score, so its memory is
+/// quadratic in the length.
+Tensor composed_attention(const AttentionForm& form, const Tensors& operands);
+
+/// With the back end's kernels where it has them, and else as `composed_attention`.
+Tensor fused_attention(const AttentionForm& form, const Tensors& operands);
+
+}  // namespace plait::detail
