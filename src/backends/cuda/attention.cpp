@@ -95,7 +95,6 @@ class Launcher {
     const bool has_mask = operands.mask != nullptr;
     Kernel kernel(text);
     kernel.with("SIZE", shape.size).with("TEAMS", plan.teams).with("STAGES", plan.stages);
-    kernel.with("X", std::getenv("X") ? std::atoi(std::getenv("X")) : 0);
     kernel.with("Result", result).with("IS_PACKED", shape.is_packed);
     kernel.with("HAS_MASK", has_mask).with("Mask", has_mask ? operands.mask->dtype : bool_);
     kernel.with("IS_PRESCALED", has_mask || !(fields.scale > 0) || operands.q.dtype == float32);
@@ -156,14 +155,15 @@ void CudaBackend::attention(const Attention& attention, Arrays inputs, Arrays ou
       launcher.results_in(result.with_layout(Layout::row_major(sublist(result.shape, 1))));
   fields.logarithms = outputs[1]->data();
   fields.rows_in_part = outputs[1]->count() / attention.parts;
+  const int blocks = multiprocessors_ * launcher.plan.residents;
   const bool items_differ =
       form.is_packed || form.has_lengths || (form.causal && fields.window == 0 && fields.tiles > 1);
-  if (items_differ && launcher.items() > multiprocessors_)
+  if (items_differ && launcher.items() > blocks)
     fields.counter = launcher.allocate({}, int32, true);
   Kernel kernel = launcher.kernel(embedded::attention, result.dtype);
   kernel.with("KEYS", launcher.plan.step).with("QUERY_STAGES", launcher.plan.query_stages);
-  launcher.launch(kernel,
-                  launcher.pipelined(std::min<std::int64_t>(launcher.items(), multiprocessors_)));
+  kernel.with("IS_STACKED", fields.stacked > 1).with("RESIDENTS", launcher.plan.residents);
+  launcher.launch(kernel, launcher.pipelined(std::min<std::int64_t>(launcher.items(), blocks)));
 }
 
 void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays inputs,

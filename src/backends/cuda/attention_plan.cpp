@@ -33,12 +33,21 @@ AttentionPlan AttentionPlan::forward(const AttentionShape& shape, const Attentio
   const std::int64_t share = shape.is_packed ? shape.sequences : 1;
   // A few queries would leave tiles empty, and have each head of a group read K and V again.
   if (shape.queries / share < 128) plan.stacked = shape.group;
-  plan.step = shape.has_wgmma ? (shape.size > 128 ? 64 : 128) : (shape.row_bytes > 256 ? 32 : 64);
+  const std::int64_t seen =
+      form.window > 0 ? std::min(form.window, shape.keys) : shape.keys / share;
+  // With few keys an item is mostly waiting, so several small blocks take turns.
+  const int x = std::getenv("X") ? std::atoi(std::getenv("X")) : 3;
+  if (shape.has_wgmma && shape.size == 64 && seen <= 256) plan.residents = x;
+  const bool has_long_steps = shape.has_wgmma && shape.size <= 128 && plan.residents == 1;
+  plan.step = has_long_steps ? 128 : shape.has_wgmma || shape.row_bytes <= 256 ? 64 : 32;
+  // Each further block also takes its spare bytes, and 1 KB for the system.
+  const int room =
+      (shape.shared_bytes - (plan.residents - 1) * (spare_bytes + 1024)) / plan.residents;
   const int stage_bytes = 2 * plan.step * shape.row_bytes;
   const auto stages_beside = [&](int query_rows) {
-    return (shape.shared_bytes - query_rows * shape.row_bytes) / stage_bytes;
+    return (room - query_rows * shape.row_bytes) / stage_bytes;
   };
-  const bool has_registers = shape.has_wgmma || shape.size <= 128;
+  const bool has_registers = (shape.has_wgmma || shape.size <= 128) && plan.residents == 1;
   if (shape.queries * plan.stacked / share > 64 && has_registers && stages_beside(128) >= 2)
     plan.teams = 2;
   const int rows = 64 * plan.teams;
@@ -53,8 +62,6 @@ AttentionPlan AttentionPlan::forward(const AttentionShape& shape, const Attentio
       std::max<std::int64_t>(section_bytes / (2 * shape.keys / share * shape.row_bytes + 1), 1);
   plan.section = std::min(plan.units, cached_heads * shape.group / plan.stacked);
   // Keys are divided only to occupy idle multiprocessors, and when that repays merging the parts.
-  const std::int64_t seen =
-      form.window > 0 ? std::min(form.window, shape.keys) : shape.keys / share;
   plan.parts = std::clamp<std::int64_t>(
       std::min(shape.multiprocessors / (plan.units * plan.tiles), seen / 512), 1, 128);
   if (seen < 2048) plan.parts = 1;
@@ -77,7 +84,7 @@ AttentionPlan AttentionPlan::backward(const AttentionShape& shape) {
   plan.parts = ceil_div(shape.size, 128);
   // Several waves of blocks, so that the last are short, of few heads, so that they share what they
   // read.
-  plan.section = ceil_div(plan.units, ceil_div(plan.units * plan.tiles, 4 * shape.multiprocessors));
+  plan.section = ceil_div(plan.units, ceil_div(plan.units * plan.tiles, 2 * shape.multiprocessors));
   if (std::getenv("SECTION")) plan.section = std::atoi(std::getenv("SECTION"));
   return plan;
 }

@@ -35,6 +35,8 @@ struct AttentionPlan {
   int step = 64;
   int stages = 0;
   int query_stages = 1;
+  /// The blocks that share a multiprocessor.
+  int residents = 1;
   int shared_bytes = 0;
   std::int64_t stacked = 1, units = 0, section = 0, tiles = 0, parts = 1;
 };

@@ -3,17 +3,19 @@
 
 constexpr int ROWS = 64 * TEAMS;
 
+inline int stacked(const Arguments& args) { return IS_STACKED ? args.stacked : 1; }
+
 struct Item {
   Item() = default;
   Item(const Arguments& args, int number) {
-    const Order order(args, number, true, {args.query_starts, args.q.rows, args.stacked, ROWS});
+    const Order order(args, number, true, {args.query_starts, args.q.rows, stacked(args), ROWS});
     sequence = Sequence(args, order.sequence);
-    head = order.unit * args.stacked;
+    head = order.unit * stacked(args);
     first_row = order.tile * ROWS;
-    rows = min(ROWS, sequence.queries * args.stacked - first_row);
+    rows = min(ROWS, sequence.queries * stacked(args) - first_row);
     part = order.part;
-    first_key = sequence.begin_key(args, first_row / args.stacked);
-    const int keys = sequence.end_key(args, (first_row + rows - 1) / args.stacked) - first_key;
+    first_key = sequence.begin_key(args, first_row / stacked(args));
+    const int keys = sequence.end_key(args, (first_row + rows - 1) / stacked(args)) - first_key;
     const int all_steps = (max(keys, 0) + KEYS - 1) / KEYS;
     const int share = (all_steps + args.parts - 1) / args.parts;
     first_key += part * share * KEYS;
@@ -49,14 +51,14 @@ inline void produce_item(const Arguments& args, Buffers& buffers, const Item& it
     Filling filling(buffers.queries);
     if (threadIdx.x % 32 == 0) buffers.item() = item;
     // Rows of q and k past the sequence may hold anything: they are not stored, or are masked.
-    if (args.stacked == 1) {
+    if (stacked(args) == 1) {
       filling.rows<SIZE>(buffers.q(), args.q, sequence.batch, item.head,
                          sequence.first_query + item.first_row, args.q.rows);
     } else {
       filling.gather<SIZE>(buffers.q(), args.q, item.rows, [&](int row) {
         const uint32 number = item.first_row + row;
-        return args.q.row(sequence.batch, item.head + number % args.stacked,
-                          sequence.first_query + number / args.stacked);
+        return args.q.row(sequence.batch, item.head + number % stacked(args),
+                          sequence.first_query + number / stacked(args));
       });
     }
   }
@@ -86,13 +88,15 @@ struct Softmax {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       begin[half] = item.sequence.begin_key(args, query(half));
-      count[half] = max(item.sequence.end_key(args, query(half)) - begin[half], 0);
+      end[half] = item.sequence.end_key(args, query(half));
     }
   }
 
   static int row(int half) { return threadIdx.x / TEAM * 64 + row_of_sum(2 * half); }
-  int query(int half) const { return uint32(item.first_row + row(half)) / args.stacked; }
-  int head(int half) const { return item.head + uint32(item.first_row + row(half)) % args.stacked; }
+  int query(int half) const { return uint32(item.first_row + row(half)) / stacked(args); }
+  int head(int half) const {
+    return item.head + uint32(item.first_row + row(half)) % stacked(args);
+  }
 
   void mask(float (&scores)[KEYS / 2], int first_key) const {
     if constexpr (IS_PRESCALED) {
@@ -102,13 +106,16 @@ struct Softmax {
                               first_key + column_of_sum(i));
       }
     }
-    const bool sees_all = first_key >= max(begin[0], begin[1]) &&
-                          first_key + KEYS <= min(begin[0] + count[0], begin[1] + count[1]);
-    if (__all_sync(~0U, sees_all)) return;
+    const int own = first_key + column_of_sum(0);
+    if (__any_sync(~0U, first_key < max(begin[0], begin[1]))) {
 #pragma unroll
-    for (int i = 0; i < KEYS / 2; ++i) {
-      if (first_key - begin[i / 2 % 2] + column_of_sum(i) >= uint32(count[i / 2 % 2]))
-        scores[i] = -INFINITE;
+      for (int i = 0; i < KEYS / 2; ++i)
+        scores[i] = i / 4 * 8 + i % 2 < begin[i / 2 % 2] - own ? -INFINITE : scores[i];
+    }
+    if (__any_sync(~0U, first_key + KEYS > min(end[0], end[1]))) {
+#pragma unroll
+      for (int i = 0; i < KEYS / 2; ++i)
+        scores[i] = i / 4 * 8 + i % 2 < end[i / 2 % 2] - own ? scores[i] : -INFINITE;
     }
   }
 
@@ -163,18 +170,9 @@ struct Softmax {
 
   const Arguments& args;
   const Item& item;
-  int begin[2], count[2];
+  int begin[2], end[2];
   float peaks[2] = {-INFINITE, -INFINITE}, totals[2] = {}, shrinkage[2];
 };
-
-// Two teams take turns to start their products, so that one's softmax runs beside the other's
-// products.
-inline void wait_for_turn(int team) {
-  if constexpr (TRADES_REGISTERS && !(X & 1)) meet_at(1 + team);
-}
-inline void end_turn(int team) {
-  if constexpr (TRADES_REGISTERS && !(X & 1)) pass_by(2 - team);
-}
 
 // Each step's softmax also runs beside the product of the step before.
 inline void attend(float (&sums)[SIZE / 2], Softmax& softmax, Buffers& buffers, int team) {
@@ -191,17 +189,15 @@ inline void attend(float (&sums)[SIZE / 2], Softmax& softmax, Buffers& buffers, 
 #pragma unroll 1
   for (int step = 1; step < steps; ++step) {
     buffers.keys.wait_until_full();
-    wait_for_turn(team);
     multiply<SIZE>(scores, q, buffers.k(), false);
     buffers.values.wait_until_full();
     multiply<true>(sums, weights, buffers.v(), true);
-    end_turn(team);
     finish_products<1>(scores);
     buffers.keys.release();
     softmax.update(scores, first_key + step * KEYS);
     // Peaks soon stop growing. The branch also keeps the compiler from waiting before the softmax.
     pin(scores);
-    if ((X & 2) || __any_sync(~0U, softmax.shrinkage[0] != 1 || softmax.shrinkage[1] != 1)) {
+    if (__any_sync(~0U, softmax.shrinkage[0] != 1 || softmax.shrinkage[1] != 1)) {
       finish_products<0>(sums);
 #pragma unroll
       for (int i = 0; i < SIZE / 2; ++i) sums[i] *= softmax.shrinkage[i / 2 % 2];
@@ -218,7 +214,6 @@ inline void attend(float (&sums)[SIZE / 2], Softmax& softmax, Buffers& buffers, 
 
 inline void consume(const Arguments& args, Buffers buffers) {
   const int team = team_number();
-  if (team == 1) end_turn(team);
   while (true) {
     buffers.queries.wait_until_full();
     const Item& item = buffers.item();
@@ -231,7 +226,7 @@ inline void consume(const Arguments& args, Buffers buffers) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENTS)
     kernel(const __grid_constant__ Arguments args) {
   const Buffers buffers;
   if (threadIdx.x == 0)

@@ -240,7 +240,7 @@ struct Team {
     const Tile<KEYS> shared_slopes = buffers.scores(turn ^= 1);
     store_operand(shared_slopes.from(64 * team), slope_operand);
     publish_tiles();
-    meet_at(1);
+    meet_teams();
     constexpr int squares = QUERIES * COLUMNS / SQUARE / TEAMS;
 #pragma unroll
     for (int i = 0; i < squares; ++i) {
@@ -256,8 +256,8 @@ struct Team {
       } else {
         finish_products<0>(sums);
       }
-      if (!(X & 4) || sums[0] == 123.4F)
-        add_square(args.query_sums + (int64(slot) * QUERIES + row) * SIZE + column * 64, sums);
+
+      add_square(args.query_sums + (int64(slot) * QUERIES + row) * SIZE + column * 64, sums);
     }
     finish_products<0>(key_sums);
     pin(value_sums);

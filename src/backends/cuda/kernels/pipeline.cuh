@@ -21,13 +21,8 @@ inline void run_roles(const Produce& produce, const Consume& consume) {
   }
 }
 
-// Barriers for all the teams' threads, numbered from 1.
-inline void meet_at(int barrier) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(TEAMS * TEAM) : "memory");
-}
-inline void pass_by(int barrier) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(TEAMS * TEAM) : "memory");
-}
+// A barrier for the teams' threads.
+inline void meet_teams() { asm volatile("bar.sync 1, %0;" ::"n"(TEAMS * TEAM) : "memory"); }
 
 inline void arrive(uint32 barrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)

@@ -107,11 +107,10 @@ struct Tile {
   int in_row, count;
 };
 
-inline void publish_totals(const Arguments& args) {
+inline void publish_totals(const Arguments& args, const Tile& tile,
+                           const Vector<Total, LANES> (&values)[UNROLL]) {
   __shared__ Total shared[2][WARPS];
-  if (const Tile tile(args, blockIdx.x); tile.count > 0) {
-    Vector<Total, LANES> values[UNROLL];
-    tile.read(values);
+  if (tile.count > 0) {
     Total own = identity();
 #pragma unroll
     for (int i = 0; i < UNROLL * LANES; ++i) own = combine(own, values[i / LANES].lanes[i % LANES]);
@@ -135,17 +134,19 @@ inline void scan_short_row(const Arguments& args) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 5)
     kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   if (SHORT_ROWS) return scan_short_row(args);
   __shared__ Total shared[2][WARPS];
-  const Tile tile(args, blockIdx.x - args.lag);
-  Vector<Total, LANES> values[UNROLL];
+  const Tile ahead(args, args.tiles > 1 ? int64(blockIdx.x) : -1),
+      tile(args, blockIdx.x - args.lag);
+  Vector<Total, LANES> values_ahead[UNROLL], values[UNROLL];
+  ahead.read(values_ahead);
   tile.read(values);
-  if (args.tiles > 1) publish_totals(args);
+  const Total share = args.tiles > 1 && tile.count > 0 ? tile.share_of_earlier() : identity();
+  if (args.tiles > 1) publish_totals(args, ahead, values_ahead);
   if (tile.count == 0) return;
-  const Total share = args.tiles > 1 ? tile.share_of_earlier() : identity();
 
   Total carry = identity();
 #pragma unroll
