@@ -132,7 +132,7 @@ Tensor categorical(const Tensor& logits, const DrawOptions& options = {});
 // They have no gradient, so a floating dtype throws `ValueError` if a parameter requires one.
 
 /// 1 with probability `p`, and otherwise 0, by default as `int64`. Throws `ValueError` for a number
-/// outside [0, 1]. As `bool` cannot mark such an element of a tensor, it then throws `IndexError`.
+/// outside [0, 1]. As `bool` cannot mark such an element of a tensor, it then throws that too.
 Tensor bernoulli(const Operand& p, const DrawOptions& options = {});
 /// Poisson counts with mean `lam`, by default `int64`. Throws `ValueError` unless that is from 0 to
 /// 9e18.

@@ -5,7 +5,7 @@
 #include "plait/tensor.hpp"
 
 // Distances between points, as in SciPy. None of these waits for a GPU: a wrong *value* in a tensor
-// there is reported like an index out of range, as an `IndexError` by the next read.
+// there is a `ValueError` at the next read.
 namespace PLAIT_API plait {
 namespace spatial {
 

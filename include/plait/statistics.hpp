@@ -7,7 +7,7 @@
 
 // Integers give `float32` where a result need not be one of them. Functions here throw `TypeError`
 // for complex numbers, `cov` and `corrcoef` aside. None waits for a GPU: a wrong *value* in a
-// tensor there is reported like an index out of range, as an `IndexError` by the next read.
+// tensor there is a `ValueError` at the next read.
 namespace PLAIT_API plait {
 
 /// The middle element, or the mean of the two middle ones; NaN if there is a NaN or no element.

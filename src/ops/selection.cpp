@@ -209,10 +209,6 @@ Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>
 }
 
 void require_all(const Tensor& holds, const char* message) {
-  if (array_of(holds).runtime().is_host() && Trace::current() == nullptr) {
-    if (!holds.all().item<bool>()) throw ValueError(message);
-    return;
-  }
   // The index into this one element is 1 if the check fails.
   const Tensor fails = logical_not(holds.all()).astype(int64).reshape({1});
   gather(fails, select_on_axis(fails, fails, 0, message));

@@ -39,9 +39,8 @@ Tensor scatter_extremes(const Tensor& x, const IndexedSelection& where, const Te
 Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>& weights,
              const char* function);
 
-/// Checks values without waiting for a GPU. Unless all of `holds` is true, throws `ValueError` on
-/// the CPU; a GPU, or a trace, reports it as it does an index out of range. `message` is a literal
-/// that starts with the function's name.
+/// Checks values without waiting for a GPU. Unless all of `holds` is true, throws `ValueError`: at
+/// once on the CPU, and on a GPU at the next read. `message` is a literal, "function: cause".
 void require_all(const Tensor& holds, const char* message);
 
 /// Replaces the selected elements of x itself, without recording.

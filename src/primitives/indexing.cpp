@@ -38,6 +38,7 @@ Loop Selection::loop(const Layout& tensor, const Layout& dense_side, Arrays indi
 }
 
 void fail_index(const char* function, std::int64_t index, std::int64_t size) {
+  if (std::string_view(function).find(": ") != std::string_view::npos) throw ValueError(function);
   fail<IndexError>(function, "index ", index, " is out of range for an axis of size ", size);
 }
 

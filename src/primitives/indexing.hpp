@@ -34,7 +34,8 @@ struct Selection {
   Loop loop(const Layout& tensor, const Layout& dense_side, Arrays indices) const;
 };
 
-/// Throws the `IndexError` for an index outside an axis of this size.
+/// Throws the `IndexError` for an index outside an axis of this size. Checks of values borrow
+/// this way of reporting: a whole message, "function: cause", is thrown as a `ValueError`.
 [[noreturn]] void fail_index(const char* function, std::int64_t index, std::int64_t size);
 
 /// Reads a selection. Inputs: the tensor, then the indices.

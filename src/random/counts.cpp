@@ -255,7 +255,7 @@ Tensor bernoulli(const Operand& p, const DrawOptions& options) {
   // Only an index out of range can report a fault from a device without waiting for it.
   const Tensor outcomes = arange(2, {.device = request.device}) == 1;
   return gather(outcomes, select_on_axis(outcomes, sampler.draw_each(request, {chance, int64}), 0,
-                                         "bernoulli, whose p must be from 0 to 1"));
+                                         "bernoulli: p must be from 0 to 1"));
 }
 
 Tensor poisson(const Operand& lam, const DrawOptions& options) {

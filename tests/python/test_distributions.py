@@ -403,7 +403,7 @@ def test_invalid_elements_are_marked(draw, tensor):
     assert_equal(pl.random.binomial(tensor([2.5]), 0.5), [INVALID])
     assert_equal(pl.random.poisson(tensor([1e4, -1]), dtype=pl.uint8), [255, 255])
     assert_equal(pl.random.poisson(tensor([-1]), dtype=pl.float32), [np.nan])
-    with pytest.raises(IndexError, match="p must be from 0 to 1"):
+    with pytest.raises(ValueError, match="p must be from 0 to 1"):
         pl.random.bernoulli(bad, dtype=pl.bool).tolist()
 
 

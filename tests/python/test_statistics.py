@@ -204,5 +204,5 @@ def test_wrong_values(call, message, tensor, device):
         call(tensor([[0.0, 1], [2, 3]]))
         pl.synchronize(device)
 
-    with pytest.raises(ValueError if device == "cpu" else IndexError, match=message):
+    with pytest.raises(ValueError, match=message):
         call_and_wait()
