@@ -33,6 +33,10 @@ class CpuBackend final : public Backend {
                        const Array& output) override;
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                 const Array& output) override;
+  AttentionSupport supports(const AttentionForm& form, Arrays operands) override;
+  void attention(const Attention& attention, Arrays inputs, Arrays outputs) override;
+  void attention_gradient(const AttentionGradient& gradient, Arrays inputs,
+                          Arrays outputs) override;
 };
 
 }  // namespace plait::detail::cpu

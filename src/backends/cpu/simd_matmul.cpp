@@ -1,6 +1,5 @@
-// Matrix products: packers that convert, a register-tiled micro-kernel, and a path for a few rows.
-
-#include <hwy/cache_control.h>
+// Matrix products: packers that convert, the loops around the micro-kernel, and a path for a few
+// rows.
 
 #include <algorithm>
 
@@ -11,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd_matmul.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include "backends/cpu/simd_loops-inl.hpp"
+#include "backends/cpu/simd_panel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -19,10 +18,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
-// The accumulators, one row of b and one element of a fill the registers.
-constexpr int panel_rows = 6;
-constexpr int panel_vectors = has_32_registers ? 4 : 2;
 // Half the L2 cache of the processors that have each kind of vector.
 constexpr int64_t block_bytes = HWY_MAX_BYTES >= 64 ? 512 * 1024 : 256 * 1024;
 
@@ -31,7 +26,7 @@ using Compute = std::conditional_t<std::is_same_v<S, double>, double, float>;
 
 template <class T>
 struct Blocking {
-  static constexpr int64_t panel_columns = panel_vectors * lanes<T>;
+  static constexpr int64_t panel_columns = panel_width<T>;
   static constexpr int64_t depth = 2048 / sizeof(T);
   static constexpr int64_t columns = block_bytes / 2048;
   /// Rows of a are packed in strips of whole vectors and whole panels.
@@ -90,68 +85,6 @@ void pack(Typed<S> source, int64_t rows, int64_t columns, T* packed, int64_t ste
           gathered[v] = *source.at(i, std::min(j + v, columns - 1));
         hn::Store(load_floats(gathered, width), d, packed + i * step + j);
       }
-    }
-  }
-}
-
-/// One panel of the product: c = a times packed b, or c plus that.
-template <class T>
-struct Panel {
-  const T* a;
-  int64_t a_step;
-  const T* b;
-  T* c;
-  int64_t c_step;
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  bool adds;
-};
-
-template <class T, int Vectors = panel_vectors>
-HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
-  const Tag<T> d;
-  constexpr int64_t width = lanes<T>;
-  if constexpr (Vectors > 1) {
-    if (panel.columns <= (Vectors - 1) * width) return multiply_panel<T, Vectors - 1>(panel);
-  }
-  // Rows past the edge repeat the last one, and are not stored.
-  const T* a_rows[panel_rows];
-  Vec<T> sums[panel_rows][Vectors];
-  HWY_UNROLL(8)
-  for (int64_t i = 0; i < panel_rows; ++i) {
-    const int64_t row = std::min(i, panel.rows - 1);
-    a_rows[i] = panel.a + row * panel.a_step;
-    HWY_UNROLL(4)
-    for (int64_t v = 0; v < Vectors; ++v) {
-      sums[i][v] = hn::Zero(d);
-      hwy::Prefetch(panel.c + row * panel.c_step + v * width);
-    }
-  }
-
-  const T* b = panel.b;
-  HWY_UNROLL(2)
-  for (int64_t p = 0; p < panel.depth; ++p, b += Blocking<T>::panel_columns) {
-    Vec<T> b_row[Vectors];
-    HWY_UNROLL(4)
-    for (int64_t v = 0; v < Vectors; ++v) b_row[v] = hn::Load(d, b + v * width);
-    HWY_UNROLL(8)
-    for (int64_t i = 0; i < panel_rows; ++i) {
-      const Vec<T> factor = hn::Set(d, a_rows[i][p]);
-      HWY_UNROLL(4)
-      for (int64_t v = 0; v < Vectors; ++v) sums[i][v] = hn::MulAdd(factor, b_row[v], sums[i][v]);
-    }
-  }
-
-  const Panel<T> to = panel;  // A copy, which the stores below cannot alias.
-  HWY_UNROLL(8)
-  for (int64_t i = 0; i < panel_rows; ++i) {
-    if (i >= to.rows) break;
-    HWY_UNROLL(4)
-    for (int64_t v = 0; v < Vectors; ++v) {
-      T* c = to.c + i * to.c_step + v * width;
-      const std::size_t count = v + 1 < Vectors ? width : to.columns - v * width;
-      store_lanes(to.adds ? sums[i][v] + load_lanes(d, c, count) : sums[i][v], d, c, count);
     }
   }
 }
