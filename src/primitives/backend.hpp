@@ -11,6 +11,7 @@ struct Generate;
 struct Map;
 struct Reduce;
 struct Gather;
+struct MapEach;
 struct Scatter;
 struct Matmul;
 struct Scan;
@@ -32,6 +33,8 @@ class Backend : public Runtime {
 
   /// An output may be any view without repeated elements, and may be exactly one of the inputs.
   virtual void map(const Map& map, Arrays inputs, Arrays outputs);
+  /// By default, through `map`, one group of operands at a time.
+  virtual void map_each(const MapEach& map, Arrays inputs, Arrays outputs);
   /// The inputs and outputs are contiguous.
   virtual void generate(const Generate& generate, Arrays inputs, Arrays outputs);
   /// The output is contiguous.

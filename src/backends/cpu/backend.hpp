@@ -17,6 +17,7 @@ class CpuBackend final : public Backend {
   void download(void* buffer, std::size_t offset, std::size_t bytes, void* destination) override;
 
   void map(const Map& map, Arrays inputs, Arrays outputs) override;
+  void map_each(const MapEach& map, Arrays inputs, Arrays outputs) override;
   void generate(const Generate& generate, Arrays inputs, Arrays outputs) override;
   void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;
   void gather(const Gather& gather, const Array& source, Arrays indices,

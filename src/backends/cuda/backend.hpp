@@ -61,6 +61,7 @@ class CudaBackend final : public Backend {
   void wait_for_event(void* event) override;
 
   void map(const Map& map, Arrays inputs, Arrays outputs) override;
+  void map_each(const MapEach& map, Arrays inputs, Arrays outputs) override;
   void generate(const Generate& generate, Arrays inputs, Arrays outputs) override;
   void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;
   void gather(const Gather& gather, const Array& source, Arrays indices,
