@@ -26,6 +26,21 @@ void bind_functions(nb::module_ m) {
   def(m, "sigmoid", sigmoid, x);
   def(m, "silu", silu, x);
   def(m, "gelu", spread<1>(gelu), x, "approximate"_a = false);
+  def(m, "elu", spread<1>(elu), x, "alpha"_a = EluOptions().alpha);
+  def(m, "leaky_relu", spread<1>(leaky_relu), x,
+      "negative_slope"_a = LeakyReluOptions().negative_slope);
+  def(m, "softplus", spread<2>(softplus), x, "beta"_a = SoftplusOptions().beta,
+      "threshold"_a = SoftplusOptions().threshold);
+  def(m, "gated", spread<1>(gated), "gate"_a, "up"_a, "activation"_a = GatedOptions().activation);
+  const auto alpha = "alpha"_a = ClampedSwigluOptions().alpha;
+  const auto limit = "limit"_a = ClampedSwigluOptions().limit;
+  def(m, "clamped_swiglu", spread<2>(clamped_swiglu), "gate"_a, "up"_a, alpha, limit);
+  def(m, "clamped_swiglu_interleaved", spread<2>(clamped_swiglu_interleaved), x, alpha, limit);
+  def(m, "dropout", spread<2>(dropout), x, "p"_a, "training"_a = true, "generator"_a = nb::none());
+  def(m, "rope", spread<4>(rope), x, "positions"_a, "base"_a = RopeOptions().base,
+      "interleaved"_a = false, "frequencies"_a = nb::none(), "scale"_a = 1.0);
+  def(m, "one_hot", spread<2>(one_hot), "ids"_a, "num_classes"_a = -1,
+      "dtype"_a = nb::cast(shared(OneHotOptions().dtype), nb::rv_policy::reference));
   def(m, "embedding", embedding, "ids"_a, "table"_a);
   def(m, "linear", spread<2>(linear), x, "weight"_a, bias, "activation"_a = nb::none(),
       "residual"_a = nb::none());
@@ -60,24 +75,45 @@ std::vector<Tensor> listed(const Parameters& parameters) {
   return tensors;
 }
 
-void bind_optimizers(nb::module_ m) {
+void bind_sgd(nb::module_& m) {
+  using optim::SGD;
+  const optim::SGDOptions defaults;
+  nb::class_<SGD, optim::Optimizer> sgd(m, "SGD", docstring(m, "SGD"));
+  sgd.def(
+      "__init__",
+      [](SGD* self, const Parameters& params, double lr, double momentum, double dampening,
+         double weight_decay, bool nesterov, bool maximize) {
+        new (self) SGD(listed(params), {lr, momentum, dampening, weight_decay, nesterov, maximize});
+      },
+      "params"_a, "lr"_a = defaults.lr, "momentum"_a = defaults.momentum,
+      "dampening"_a = defaults.dampening, "weight_decay"_a = defaults.weight_decay,
+      "nesterov"_a = defaults.nesterov, nb::kw_only(), "maximize"_a = defaults.maximize,
+      docstring(sgd, "SGD"));
+}
+
+void bind_adamw(nb::module_& m) {
   using optim::AdamW;
   const optim::AdamWOptions defaults;
-  nb::class_<AdamW> adamw(m, "AdamW", docstring(m, "AdamW"));
-  adamw
-      .def(
-          "__init__",
-          [](AdamW* self, const Parameters& params, double lr, std::pair<double, double> betas,
-             double eps, double weight_decay) {
-            new (self) AdamW(listed(params), {lr, betas, eps, weight_decay});
-          },
-          "params"_a, "lr"_a = defaults.lr, "betas"_a = defaults.betas, "eps"_a = defaults.eps,
-          "weight_decay"_a = defaults.weight_decay, docstring(adamw, "AdamW"))
-      .def_prop_rw("lr", &AdamW::lr, &AdamW::set_lr);
-  def(adamw, "step", &AdamW::step);
-  def(adamw, "zero_grad", &AdamW::zero_grad);
-  def(adamw, "state_dict", &AdamW::state_dict);
-  def(adamw, "load_state_dict", &AdamW::load_state_dict, "state"_a);
+  nb::class_<AdamW, optim::Optimizer> adamw(m, "AdamW", docstring(m, "AdamW"));
+  adamw.def(
+      "__init__",
+      [](AdamW* self, const Parameters& params, double lr, std::pair<double, double> betas,
+         double eps,
+         double weight_decay) { new (self) AdamW(listed(params), {lr, betas, eps, weight_decay}); },
+      "params"_a, "lr"_a = defaults.lr, "betas"_a = defaults.betas, "eps"_a = defaults.eps,
+      "weight_decay"_a = defaults.weight_decay, docstring(adamw, "AdamW"));
+}
+
+void bind_optimizers(nb::module_ m) {
+  using optim::Optimizer;
+  nb::class_<Optimizer> optimizer(m, "Optimizer", docstring(m, "Optimizer"));
+  optimizer.def_prop_rw("lr", &Optimizer::lr, &Optimizer::set_lr);
+  def(optimizer, "step", &Optimizer::step);
+  def(optimizer, "zero_grad", &Optimizer::zero_grad);
+  def(optimizer, "state_dict", &Optimizer::state_dict);
+  def(optimizer, "load_state_dict", &Optimizer::load_state_dict, "state"_a);
+  bind_sgd(m);
+  bind_adamw(m);
   m.def(
       "clip_grad_norm",
       [](const Parameters& params, double max_norm) {

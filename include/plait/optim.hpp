@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,7 +9,68 @@
 #include "plait/tensor.hpp"
 
 namespace PLAIT_API plait {
+
+namespace detail {
+struct OptimizerState;
+}
+
 namespace optim {
+
+/// What the optimizers share. A step updates many parameters in each kernel and never waits for the
+/// device. State is kept in at least `float32`.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  double lr() const { return lr_; }
+  /// Throws `ValueError` for a negative rate.
+  void set_lr(double lr);
+
+  /// Updates, in place, each parameter that has a gradient.
+  virtual void step() = 0;
+  /// Clears the parameters' gradients.
+  void zero_grad();
+
+  /// The live state, under names that start with the parameter's number, such as `"0.step"`.
+  std::map<std::string, Tensor> state_dict() const;
+  /// Copies a state in. Throws `ValueError`, changing nothing, unless its names and shapes match.
+  void load_state_dict(const std::map<std::string, Tensor>& state);
+
+ protected:
+  Optimizer(std::shared_ptr<const detail::OptimizerState> state, double lr);
+  Optimizer(const Optimizer&) = default;
+  Optimizer& operator=(const Optimizer&) = default;
+
+  const detail::OptimizerState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const detail::OptimizerState> state_;
+  double lr_ = 0;
+};
+
+/// Options of `SGD`.
+struct SGDOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  bool maximize = false;
+};
+
+/// Stochastic gradient descent. With momentum, the state of parameter i is `"i.step"` and
+/// `"i.momentum_buffer"`, which its first gradient enters undamped.
+class SGD final : public Optimizer {
+ public:
+  /// Throws `ValueError` for an option out of range, `nesterov` with dampening or without momentum,
+  /// or a parameter given twice, and `TypeError` for one that is not floating.
+  explicit SGD(const std::vector<Tensor>& params, const SGDOptions& options = {});
+
+  void step() override;
+
+ private:
+  SGDOptions options_;
+};
 
 /// Options of `AdamW`.
 struct AdamWOptions {
@@ -18,37 +80,18 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
-/// Adam with decoupled weight decay. Its moments are kept in at least `float32`.
-class AdamW {
+/// Adam with decoupled weight decay. The state of parameter i is `"i.step"`, `"i.exp_avg"` and
+/// `"i.exp_avg_sq"`.
+class AdamW final : public Optimizer {
  public:
   /// Throws `ValueError` for an option out of range or a parameter given twice, and `TypeError` for
   /// one that is not floating.
   explicit AdamW(const std::vector<Tensor>& params, const AdamWOptions& options = {});
 
-  double lr() const { return options_.lr; }
-  /// Throws `ValueError` for a negative rate.
-  void set_lr(double lr);
-
-  /// Updates, in place, each parameter that has a gradient.
-  void step();
-  /// Clears the parameters' gradients.
-  void zero_grad();
-
-  /// The live state of parameter i, as `"i.step"`, `"i.exp_avg"` and `"i.exp_avg_sq"`.
-  std::map<std::string, Tensor> state_dict() const;
-  /// Copies a state in. Throws `ValueError`, changing nothing, unless its names and shapes match.
-  void load_state_dict(const std::map<std::string, Tensor>& state);
+  void step() override;
 
  private:
-  struct Slot {
-    Tensor parameter;
-    Tensor step;
-    Tensor exp_avg;
-    Tensor exp_avg_sq;
-  };
-
   AdamWOptions options_;
-  std::vector<Slot> slots_;
 };
 
 /// Scales the parameters' gradients in place so that their joint 2-norm is at most `max_norm`, and

@@ -1,48 +1,38 @@
+#include <limits>
+
 #include "nn/activations.hpp"
 #include "nn/checks.hpp"
 #include "ops/formula.hpp"
 #include "ops/matmul.hpp"
 #include "ops/selection.hpp"
+#include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
+#include "plait/reduction.hpp"
 
 namespace plait::nn {
 
 using detail::fail;
 using detail::Formula;
 using detail::Value;
+namespace activation = detail::activation;
 
 namespace {
 
 /// Everything after the product, rounded once. An absent term is a number, and is left out.
-template <Value (*activate)(const Value&)>
-Value epilogue(Value product, Value bias, Value residual, Value to) {
-  const Value activated = activate(bias.is_weak() ? product : product + bias);
-  return cast(residual.is_weak() ? activated : activated + residual, to.dtype());
-}
+template <activation::Function activate>
+struct Epilogue {
+  static constexpr const char* function = "linear";
+
+  static Value apply(Value product, Value bias, Value residual, Value to) {
+    const Value activated = activate(bias.is_weak() ? product : product + bias);
+    return cast(residual.is_weak() ? activated : activated + residual, to.dtype());
+  }
+};
 
 const Formula& epilogue_for(std::optional<std::string_view> name) {
-  namespace activation = detail::activation;
-  struct Named {
-    std::string_view name;
-    Formula formula;
-  };
-  static const Formula plain("linear", epilogue<activation::identity>);
-  static const std::array<Named, 6> known{{
-      {"relu", {"linear", epilogue<activation::relu>}},
-      {"sigmoid", {"linear", epilogue<detail::sigmoid>}},
-      {"tanh", {"linear", epilogue<detail::tanh>}},
-      {"silu", {"linear", epilogue<activation::silu>}},
-      {"gelu", {"linear", epilogue<activation::gelu>}},
-      {"gelu_tanh", {"linear", epilogue<activation::gelu_tanh>}},
-  }};
-  if (!name) return plain;
-  const auto* found = std::ranges::find(known, *name, &Named::name);
-  if (found == known.end()) {
-    fail<ValueError>("linear", "unknown activation \"", *name,
-                     "\"; there are relu, sigmoid, tanh, silu, gelu and gelu_tanh");
-  }
-  return found->formula;
+  static const Formula plain("linear", Epilogue<activation::identity>::apply);
+  return name ? activation::formula_named<Epilogue>(*name) : plain;
 }
 
 }  // namespace
@@ -75,6 +65,25 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
     fail<ValueError>("embedding", "the table is ", table.shape(), " but must be a matrix");
   }
   return gather(table, detail::select_on_axis(table, ids, 0, "embedding"));
+}
+
+Tensor one_hot(const Tensor& ids, OneHotOptions options) {
+  constexpr const char* function = "one_hot";
+  static const Formula matches(function, [](Value id, Value candidate, Value to) {
+    return cast(id == candidate, to.dtype());
+  });
+  const Tensor indices = detail::as_indices(ids, function);
+  std::int64_t count = options.num_classes;
+  if (count < -1) fail<ValueError>(function, "num_classes is ", count, " but must be at least -1");
+  if (count == -1) {
+    if (ids.size() == 0) fail<ValueError>(function, "there are no ids to infer num_classes from");
+    const auto largest = max(indices).item<std::int64_t>();
+    count = std::clamp<std::int64_t>(largest, -1, std::numeric_limits<std::int64_t>::max() - 1) + 1;
+  }
+  const Tensor classes = arange(count, {int64, ids.device()});
+  // Looking the ids up checks their range and resolves the negative ones.
+  const Tensor chosen = gather(classes, detail::select_on_axis(classes, indices, 0, function));
+  return matches(expand_dims(chosen, -1), classes, options.dtype);
 }
 
 }  // namespace plait::nn

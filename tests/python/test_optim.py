@@ -1,6 +1,8 @@
+from functools import partial
+
 import numpy as np
 import pytest
-from support import assert_close, assert_equal, host
+from support import assert_close, assert_equal, host, widened
 
 import plait as pl
 
@@ -38,15 +40,20 @@ def test_adamw_follows_its_definition(dtype, tolerance, tensor, rng):
     assert parameter.grad is None
 
 
-def test_training_resumes_from_a_saved_state(tensor, rng, tmp_path):
+@pytest.mark.parametrize(
+    "make",
+    [partial(pl.optim.AdamW, **OPTIONS), partial(pl.optim.SGD, momentum=0.9, dampening=0.5)],
+    ids=["AdamW", "SGD"],
+)
+def test_training_resumes_from_a_saved_state(make, tensor, rng, tmp_path):
     start, *gradients = rng.normal(size=(7, 5))
     first = tensor(start, grad=True)
-    optimizer = pl.optim.AdamW([first], **OPTIONS)
+    optimizer = make([first])
     run(optimizer, first, gradients[:3], tensor)
     pl.io.save(tmp_path / "state.safetensors", optimizer.state_dict())
 
     second = tensor(host(first), grad=True)
-    resumed = pl.optim.AdamW([second], **OPTIONS)
+    resumed = make([second])
     resumed.load_state_dict(pl.io.load(tmp_path / "state.safetensors"))
     run(optimizer, first, gradients[3:], tensor)
     run(resumed, second, gradients[3:], tensor)
@@ -91,3 +98,129 @@ def test_clip_grad_norm(tensor):
     assert parameters[0].grad.item() == 3
     assert pl.optim.clip_grad_norm(parameters, 1).item() == 5
     assert_close(pl.concat([p.grad for p in parameters[:2]]), [0.6, -0.8])
+
+
+def sgd(x, gradients, lr, momentum=0, dampening=0, weight_decay=0, nesterov=False, maximize=False):
+    velocity = None
+    for gradient in gradients:
+        g = (-gradient if maximize else gradient) + weight_decay * x
+        if momentum:
+            velocity = g if velocity is None else momentum * velocity + (1 - dampening) * g
+            g = g + momentum * velocity if nesterov else velocity
+        x = x - lr * g
+    return x
+
+
+def assorted_parameters(tensor, rng):
+    """More than one launch takes, with whole blocks, tails, and every kind of layout."""
+    shapes = [
+        (),
+        (0, 3),
+        (1,),
+        (2048,),
+        (4096,),
+        (70001,),
+        (3, 2049),
+        *((n,) for n in range(2, 40)),
+    ]
+    parameters = [tensor(rng.normal(size=shape), pl.float32) for shape in shapes]
+    buffer = tensor(rng.normal(size=20000), pl.float32)
+    parameters += [buffer[1:9000], buffer[9000:12000], buffer[12000::2]]
+    parameters.append(tensor(rng.normal(size=(30, 67)), pl.float32).T)
+    for position, dtype in [(3, pl.float64), (9, pl.bfloat16), (20, pl.float64)]:
+        parameters.insert(position, tensor(rng.normal(size=5003), dtype))
+    parameters.append(pl.asarray(rng.normal(size=7), device="cpu", copy=True))
+    for parameter in parameters:
+        parameter.requires_grad = True
+    return parameters
+
+
+TOLERANCES = {pl.float64: 1e-13, pl.float32: 1e-6, pl.bfloat16: 2**-5}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reference", "options"),
+    [
+        (pl.optim.AdamW, adamw, OPTIONS),
+        (pl.optim.SGD, sgd, {"lr": 0.1}),
+        (pl.optim.SGD, sgd, {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "maximize": True}),
+        (pl.optim.SGD, sgd, {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.2, "nesterov": True}),
+    ],
+)
+def test_each_of_many_parameters_follows_its_own_steps(kind, reference, options, tensor, rng):
+    parameters = assorted_parameters(tensor, rng)
+    starts = [widened(host(p.detach())) for p in parameters]
+    histories = [[] for _ in parameters]
+    optimizer = kind(parameters, **options)
+    assert isinstance(optimizer, pl.optim.Optimizer)
+    for share in (0.6, 1, 0, 1):
+        optimizer.zero_grad()
+        for p, history in zip(parameters, histories, strict=True):
+            if rng.random() < share:
+                p.grad = pl.asarray(rng.normal(size=p.shape), dtype=p.dtype, device=p.device)
+                history.append(widened(host(p.grad)))
+        optimizer.step()
+
+    state = optimizer.state_dict()
+    for i, (p, start, history) in enumerate(zip(parameters, starts, histories, strict=True)):
+        tolerance = TOLERANCES[p.dtype]
+        assert_close(p, reference(start, history, **options), tolerance, tolerance)
+        assert not state or state[f"{i}.step"].item() == len(history)
+
+
+@pytest.mark.parametrize("dtype", [pl.float64, pl.float32, pl.bfloat16, pl.float8_e4m3fn], ids=str)
+def test_a_step_writes_nothing_beside_a_parameter(dtype, tensor):
+    buffer = tensor(np.zeros(40000), dtype)
+    expected = np.zeros(40000)
+    places = [slice(16, 16 + 8192), slice(9008, 18001), slice(18003, 39000), slice(39008, 39009)]
+    parameters = [buffer[place] for place in places]
+    for parameter, place in zip(parameters, places, strict=True):
+        parameter.requires_grad = True
+        expected[place] = np.arange(parameter.size) % 7 + 1
+        parameter.grad = tensor(-expected[place], dtype)
+    pl.optim.SGD(parameters, lr=1).step()
+    assert_equal(buffer, expected)
+
+
+def test_parameters_that_share_memory_are_updated_in_turn(tensor):
+    buffer = tensor(np.zeros(100000), pl.float32)
+    parameters = [buffer[:], buffer[:], buffer[5:]]
+    for parameter in parameters:
+        parameter.requires_grad = True
+        parameter.grad = pl.ones_like(parameter)
+    pl.optim.SGD(parameters, lr=1).step()
+    assert_equal(buffer, np.where(np.arange(100000) < 5, -2, -3))
+
+
+def test_the_names_of_the_state(tensor):
+    parameters = [tensor([1.0], grad=True)]
+    assert set(pl.optim.AdamW(parameters).state_dict()) == {"0.step", "0.exp_avg", "0.exp_avg_sq"}
+    assert set(pl.optim.SGD(parameters, 0.1, 0.9).state_dict()) == {"0.step", "0.momentum_buffer"}
+    assert pl.optim.SGD(parameters).state_dict() == {}
+
+
+def test_a_step_is_noticed_by_a_pending_gradient(tensor):
+    parameter = tensor([1.0], grad=True)
+    loss = (parameter * parameter).sum()
+    run(pl.optim.SGD([parameter]), parameter, [[1.0]], tensor)
+    with pytest.raises(ValueError, match="writ"):
+        loss.backward()
+
+
+def test_bad_options_of_sgd(tensor):
+    for options in [{"momentum": -1}, {"weight_decay": np.nan}, {"nesterov": True}, {"lr": -1}]:
+        with pytest.raises(ValueError, match=f"SGD: {next(iter(options))}"):
+            pl.optim.SGD([tensor([1.0], grad=True)], **options)
+
+
+def test_clipping_scales_many_gradients(tensor, rng):
+    parameters = assorted_parameters(tensor, rng)
+    for parameter in parameters:
+        parameter.grad = parameter.detach().copy()
+    before = [widened(host(p.grad)) for p in parameters]
+    norm = np.sqrt(sum((g * g).sum() for g in before))
+    assert_close(pl.optim.clip_grad_norm(parameters, 2), norm)
+    for parameter, g in zip(parameters, before, strict=True):
+        assert_close(
+            parameter.grad, g * 2 / norm, 2**-8 if parameter.dtype == pl.bfloat16 else 1e-6
+        )

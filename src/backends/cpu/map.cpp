@@ -7,6 +7,7 @@
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/interpreter.hpp"
 #include "backends/cpu/thread_pool.hpp"
+#include "primitives/map_each.hpp"
 
 namespace plait::detail::cpu {
 namespace {
@@ -169,6 +170,29 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
                       });
     if (streaming != nullptr) hwy::FlushStream();
   });
+}
+
+void CpuBackend::map_each(const MapEach& map, Arrays inputs, Arrays outputs) {
+  const Plan& plan = map.program->attachment<PlanFor<OutputUse::stored>>();
+  const MapEach::Split split = map.split(inputs, outputs);
+  // The groups are laid end to end, each from a whole tile so that threads share no cache line.
+  std::vector<std::int64_t> starts{0};
+  for (const MapEach::Group& group : split.flat)
+    starts.push_back(starts.back() + round_up(group.count(), plan.tile));
+
+  parallel_ranges(starts.back(), grain_of(plan), [&](std::int64_t begin, std::int64_t end) {
+    for (auto i = std::ranges::upper_bound(starts, begin) - starts.begin() - 1; starts[i] < end;
+         ++i) {
+      const MapEach::Group& group = split.flat[i];
+      const std::int64_t first = std::max<std::int64_t>(begin - starts[i], 0);
+      const std::int64_t length = std::min(end - starts[i], group.count()) - first;
+      Loop::Offsets offsets = split.strides;
+      for (std::int64_t& offset : offsets) offset *= first;
+      Interpreter(plan, map.scalars, group.inputs, group.outputs, split.strides, length)
+          .run(offsets.data(), length);
+    }
+  });
+  for (const MapEach::Group& group : split.others) map.run_alone(*this, group);
 }
 
 }  // namespace plait::detail::cpu

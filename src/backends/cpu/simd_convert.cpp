@@ -3,6 +3,7 @@
 #include <cstring>
 #include <limits>
 
+#include "backends/cpu/strided.hpp"
 #include "core/dtype.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -57,7 +58,35 @@ void stream_bytes(void* out, const void* a, const void* /*b*/, const void* /*c*/
   if (i < n) std::memcpy(to + i, from + i, n - i);
 }
 
+template <class T>
+void pack_alternate(std::byte* destination, const std::byte* source, std::int64_t n) {
+  constexpr std::int64_t prefetch_distance = 8192;
+  const Tag<T> d;
+  auto* to = reinterpret_cast<T*>(destination);
+  const auto* from = reinterpret_cast<const T*>(source);
+  const auto load = [&](std::int64_t at) PLAIT_LANES { return hn::LoadU(d, from + at); };
+  std::int64_t i = 0;
+  HWY_UNROLL(2)
+  for (; i + lanes<T> < n; i += lanes<T>) {
+    prefetch_to_l2(source + 2 * i * sizeof(T) + prefetch_distance);
+    hn::StoreU(hn::ConcatEven(d, load(2 * i + lanes<T>), load(2 * i)), d, to + i);
+  }
+  if (n > lanes<T>) {
+    // The last vector starts one element early, so that it ends with the last one wanted.
+    i = n - lanes<T>;
+    return hn::StoreU(hn::ConcatOdd(d, load(2 * i - 1 + lanes<T>), load(2 * i - 1)), d, to + i);
+  }
+  for (; i < n; ++i) std::memcpy(to + i, from + 2 * i, sizeof(T));
+}
+
 }  // namespace
+
+void copy_alternate_of(std::byte* to, const std::byte* from, std::int64_t n, int size) {
+  if (size == 1) return pack_alternate<std::uint8_t>(to, from, n);
+  if (size == 2) return pack_alternate<std::uint16_t>(to, from, n);
+  if (size == 4) return pack_alternate<std::uint32_t>(to, from, n);
+  pack_alternate<std::uint64_t>(to, from, n);
+}
 
 template <class T>
 void transpose(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns) {
@@ -136,11 +165,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::detail::cpu {
 
+HWY_EXPORT(copy_alternate_of);
 HWY_EXPORT(find_convert);
 HWY_EXPORT(find_load);
 HWY_EXPORT(find_transpose);
 HWY_EXPORT(find_store);
 HWY_EXPORT(find_streaming_copy);
+
+void copy_alternate(std::byte* to, const std::byte* from, std::int64_t n, int size) {
+  HWY_DYNAMIC_DISPATCH(copy_alternate_of)(to, from, n, size);
+}
 
 TileKernel convert_kernel(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_convert)(from, to);

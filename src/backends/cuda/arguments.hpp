@@ -40,6 +40,9 @@ class Bases {
   /// How an operand's lanes lie in `loop`'s innermost axis, when it also moves through `outer`.
   Access access(std::size_t operand, int lanes, const Loop& loop,
                 const Loop* outer = nullptr) const;
+  /// As `access` for each of a map's arrays, but with vectors for a stride of 2 where possible.
+  SmallVector<Access, 16> accesses(std::size_t inputs, std::size_t arrays, int lanes,
+                                   const Loop& loop) const;
   /// The most lanes that keep the widest operand that moves along the innermost axis to 16 bytes.
   int widest_lanes(const Loop& loop, std::size_t operands) const;
 
@@ -47,12 +50,22 @@ class Bases {
   void add_to(Arguments& arguments, const Loop& loop, const ScalarBits& scalars) const;
 
   std::int64_t address(std::size_t operand) const { return operands_[operand].address; }
+  int itemsize(std::size_t operand) const { return operands_[operand].itemsize; }
 
  private:
   struct Operand {
     std::int64_t address;
     int itemsize;
+    /// Whether its buffer may end right after its last element.
+    bool is_foreign = false;
   };
+
+  /// Whether the operand's vectors of `lanes` are aligned when they start `lead` elements early.
+  bool is_aligned(std::size_t operand, int lanes, int lead, const Loop& loop,
+                  const Loop* outer = nullptr) const;
+  /// Whether each element of the next operand comes right after one of this operand.
+  bool is_followed_by_next(std::size_t operand, const Loop& loop) const;
+
   SmallVector<Operand, 8> operands_;
 };
 

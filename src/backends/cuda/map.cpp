@@ -20,7 +20,11 @@ class MapLaunch {
   void run(const Loop& loop, const Bases& bases) const {
     if (loop.count() < least_vectorized) return launch(loop, bases, 1, 1);
     int lanes = bases.widest_lanes(loop, arrays_);
-    while (bases.access(inputs_, lanes, loop) != Access::packed) lanes /= 2;
+    // A vector that is dealt out to two operands also keeps to 16 bytes, so that a warp's accesses
+    // stay side by side. Threads then take two.
+    const bool is_halved = lanes > 2 && has_wide_pairs(loop, bases, lanes);
+    if (is_halved) lanes /= 2;
+    while (!stores_vectors(loop, bases, lanes)) lanes /= 2;
     const std::int64_t rest = loop.inner_size() % lanes;
     if (rest > 0 && loop.rank() == 1) {
       // A short second kernel costs less than giving up on vectors.
@@ -37,10 +41,25 @@ class MapLaunch {
       tiled.swap_axes(*axis, loop.rank() - 2);
       return launch(tiled, bases, lanes, lanes > 4 ? 2 : 4, std::clamp(64 / lanes, 8, 32));
     }
-    launch(loop, bases, lanes, lanes == 1 && !is_long ? 4 : 1);
+    launch(loop, bases, lanes, is_long ? 1 : lanes == 1 ? 4 : is_halved ? 2 : 1);
   }
 
  private:
+  bool stores_vectors(const Loop& loop, const Bases& bases, int lanes) const {
+    const Access access = bases.accesses(inputs_, arrays_, lanes, loop)[inputs_];
+    return access == Access::packed || access == Access::even;
+  }
+
+  /// Whether an operand of stride 2 would move more than 16 bytes at once.
+  bool has_wide_pairs(const Loop& loop, const Bases& bases, int lanes) const {
+    const auto accesses = bases.accesses(inputs_, arrays_, lanes, loop);
+    for (std::size_t i = 0; i < arrays_; ++i) {
+      const bool is_pair = accesses[i] == Access::even || accesses[i] == Access::odd;
+      if (is_pair && 2 * lanes * bases.itemsize(i) > 16) return true;
+    }
+    return false;
+  }
+
   /// An outer axis along which an input that crosses the innermost is contiguous.
   std::optional<int> transposed_axis(const Loop& loop) const {
     for (std::size_t input = 0; input < inputs_ && loop.inner_size() >= least_tiled; ++input) {
@@ -54,10 +73,10 @@ class MapLaunch {
 
   void launch(const Loop& loop, const Bases& bases, int lanes, int unroll,
               int tile_columns = 0) const {
-    MapVariant variant{
-        map_.program, {loop.rank(), lanes, unroll, is_wide({&loop})}, {}, tile_columns};
-    for (std::size_t i = 0; i < arrays_; ++i)
-      variant.accesses.push_back(bases.access(i, lanes, loop));
+    const MapVariant variant{map_.program,
+                             {loop.rank(), lanes, unroll, is_wide({&loop})},
+                             bases.accesses(inputs_, arrays_, lanes, loop),
+                             tile_columns};
     Arguments arguments;
     bases.add_to(arguments, loop, map_.scalars);
     arguments.add_loop(lanes == 1 ? loop : in_vectors(loop, lanes));

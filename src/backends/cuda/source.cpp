@@ -3,6 +3,7 @@
 #include "backends/cuda/spelling.hpp"
 #include "backends/cuda/wgmma.hpp"
 #include "embedded/map.hpp"
+#include "embedded/map_each.hpp"
 #include "embedded/reduce.hpp"
 #include "embedded/tiles.hpp"
 #include "primitives/lower.hpp"
@@ -10,10 +11,11 @@
 namespace plait::detail::cuda {
 namespace {
 
-enum KernelKind : std::uint8_t { maps, reduces };
+enum KernelKind : std::uint8_t { maps, reduces, maps_each };
 
 std::string_view access_name(Access access) {
-  return access == Access::packed ? "packed" : access == Access::repeated ? "repeated" : "strided";
+  constexpr std::array names{"packed", "repeated", "strided", "even", "odd"};
+  return names.at(static_cast<std::size_t>(access));
 }
 
 std::string expression(const Code& code, const Instruction& instruction) {
@@ -35,19 +37,30 @@ std::string expression(const Code& code, const Instruction& instruction) {
   }
 }
 
-/// The `load` or `store` of one operand.
-std::string transfer(const char* verb, const std::string& vector, std::size_t operand,
-                     Access access) {
-  return text("  ", verb, '<', access_name(access), ">(", vector, ", operands.bases[", operand,
-              "], offsets[", operand, "], Index(operands.lane_steps[", operand, "]));\n");
+/// The `load` or `store` of `count` operands from the `first`, whose vectors are numbered after
+/// `prefix`.
+std::string transfers(const char* verb, const char* prefix, std::size_t first, std::size_t count,
+                      const MapVariant& variant) {
+  std::string lines;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t operand = first + i;
+    const std::string place = text("operands.bases[", operand, "], offsets[", operand, ']');
+    if (i + 1 < count && variant.accesses[operand + 1] == Access::paired) {
+      lines += text("  ", verb, "_pair(", prefix, i, ", ", prefix, i + 1, ", ", place, ");\n");
+      ++i;
+    } else {
+      lines += text("  ", verb, '<', access_name(variant.accesses[operand]), ">(", prefix, i, ", ",
+                    place, ", Index(operands.lane_steps[", operand, "]));\n");
+    }
+  }
+  return lines;
 }
 
 std::string inputs_source(const Code& code, const MapVariant& variant) {
   std::string fields;
-  std::string loads;
+  std::string loads = transfers("load", "in.x", 0, code.inputs.size(), variant);
   for (std::size_t i = 0; i < code.inputs.size(); ++i) {
     fields += text("  Vector<", type_name(code.inputs[i]), ", LANES> x", i, ";\n");
-    loads += transfer("load", text("in.x", i), i, variant.accesses[i]);
   }
   if (code.uses(Op::index)) {
     // The index is an operand whose base is a number.
@@ -109,15 +122,38 @@ KernelKey MapVariant::key() const {
 
 std::string MapVariant::source() const {
   const Code code = lower(*program, OutputUse::stored);
-  std::string stores;
-  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
-    const std::size_t operand = code.inputs.size() + i;
-    stores += transfer("store", text("out.y", i), operand, accesses[operand]);
-  }
+  const std::string stores =
+      transfers("store", "out.y", code.inputs.size(), code.outputs.size(), *this);
   return text(program_source(code, *this), constant("TILE_COLUMNS", tile_columns),
               "inline void store_outputs(const Outputs& out, const Operands& operands, const "
               "Index* offsets) {\n",
               stores, "}\n", embedded::map);
+}
+
+KernelKey MapEachVariant::key() const {
+  KernelKey key = map.key();
+  key[0] = maps_each;
+  key.push_back(groups);
+  return key;
+}
+
+std::string MapEachVariant::source() const {
+  const Code code = lower(*map.program, OutputUse::stored);
+  std::string loads;
+  std::string stores;
+  for (std::size_t i = 0; i < code.inputs.size(); ++i) {
+    loads +=
+        text("  move.template read<", access_name(map.accesses[i]), ">(in.x", i, ", ", i, ");\n");
+  }
+  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
+    stores += text("  move.write(out.y", i, ", INPUTS + ", i, ");\n");
+  }
+  return text(
+      program_source(code, map), constant("GROUPS", groups),
+      "template <class Move>\ninline void read_inputs(Inputs& in, const Move& move) {\n", loads,
+      "}\n",
+      "template <class Move>\ninline void write_outputs(const Outputs& out, const Move& move) {\n",
+      stores, "}\n", embedded::map_each);
 }
 
 KernelKey ReduceVariant::key() const {

@@ -13,7 +13,17 @@ namespace plait::detail::cuda {
 inline constexpr int threads_in_block = 256;
 
 /// How an operand's lanes lie in memory.
-enum class Access : std::uint8_t { packed, repeated, strided };
+enum class Access : std::uint8_t {
+  packed,
+  repeated,
+  strided,
+  /// Every other lane of an aligned vector of twice the length. An output is never `odd`, and is
+  /// `even` only before a `paired` one, since a store must not touch the lanes between.
+  even,
+  odd,
+  /// The odd lanes of the vector whose even ones the operand before it has. They move together.
+  paired,
+};
 
 /// A few numbers that tell kernels apart.
 using KernelKey = SmallVector<std::int64_t, 40>;
@@ -36,6 +46,16 @@ struct MapVariant {
   SmallVector<Access, 16> accesses;
   /// If not 0, blocks take tiles of the last two axes that are this many vectors wide.
   int tile_columns = 0;
+
+  KernelKey key() const;
+  std::string source() const;
+};
+
+struct MapEachVariant {
+  /// Of rank 1, with operands that are `packed` or `repeated`.
+  MapVariant map;
+  /// The rows of the table of groups in the kernel's parameter.
+  int groups;
 
   KernelKey key() const;
   std::string source() const;

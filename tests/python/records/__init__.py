@@ -34,7 +34,7 @@ TESTED_ELSEWHERE = {
     "test_fuse.py": "fuse",
     "test_runtime.py": "devices device_info synchronize memory_stats reset_memory_stats "
     "empty_cache set_num_threads get_num_threads set_matmul_precision Stream Event",
-    "test_optim.py": "optim.AdamW optim.clip_grad_norm",
+    "test_optim.py": "optim.Optimizer optim.SGD optim.AdamW optim.clip_grad_norm",
     "test_random.py": "random.Generator random.seed random.default_generator random.uniform "
     "random.normal random.integers random.categorical",
     "test_distributions.py": "random.permutation random.bernoulli random.multinomial "

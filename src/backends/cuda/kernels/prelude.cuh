@@ -166,8 +166,41 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];
 };
 
-// How an operand's lanes lie in memory.
-enum Access { packed, repeated, strided };
+// How an operand's lanes lie in memory. The last two are every other lane of an aligned vector of
+// twice the length, and are only for loads.
+enum Access { packed, repeated, strided, even, odd };
+
+// The vector's bytes as whole words, which makes the compiler move them in one access even if it
+// needs only some lanes, or has them one by one.
+template <class V>
+using WordsOf = Vector<uint32, (sizeof(V) + 3) / 4>;
+
+// Deals the lanes of one aligned vector out to two, whose types have the same size.
+template <class A, class B, int N, class Index>
+inline void load_pair(Vector<A, N>& evens, Vector<B, N>& odds, const void* base, Index offset) {
+  using Both = Vector<A, 2 * N>;
+  const WordsOf<Both> words =
+      *reinterpret_cast<const WordsOf<Both>*>(static_cast<const A*>(base) + offset);
+  const Both both = bitcast<Both>(words);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    evens.lanes[i] = both.lanes[2 * i];
+    odds.lanes[i] = bitcast<B>(both.lanes[2 * i + 1]);
+  }
+}
+
+template <class A, class B, int N, class Index>
+inline void store_pair(const Vector<A, N>& evens, const Vector<B, N>& odds, void* base,
+                       Index offset) {
+  using Both = Vector<A, 2 * N>;
+  Both both;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    both.lanes[2 * i] = evens.lanes[i];
+    both.lanes[2 * i + 1] = bitcast<A>(odds.lanes[i]);
+  }
+  *reinterpret_cast<WordsOf<Both>*>(static_cast<A*>(base) + offset) = bitcast<WordsOf<Both>>(both);
+}
 
 template <Access access, class T, int N, class Index>
 inline void load(Vector<T, N>& to, const void* base, Index offset, Index step) {
@@ -175,6 +208,11 @@ inline void load(Vector<T, N>& to, const void* base, Index offset, Index step) {
   if (access == packed) {
     to = *reinterpret_cast<const Vector<T, N>*>(first);
     return;
+  }
+  if constexpr (access == even || access == odd) {
+    Vector<T, N> others;
+    return load_pair(access == even ? to : others, access == even ? others : to, first,
+                     access == even ? 0 : -1);
   }
 #pragma unroll
   for (int i = 0; i < N; ++i) to.lanes[i] = first[access == repeated ? 0 : i * step];

@@ -1,0 +1,157 @@
+// Rotary position embedding: a small table of cosines and sines that all heads share, then one
+// pass.
+
+#include <cmath>
+
+#include "nn/checks.hpp"
+#include "ops/formula.hpp"
+#include "ops/views.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/nn.hpp"
+#include "transforms/fused.hpp"
+
+namespace plait::nn {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* function = "rope";
+
+enum class Direction : std::uint8_t { forward, back };
+
+template <Direction direction>
+Values rotated(Value a, Value b, Value cosine, Value sine) {
+  const Value s = direction == Direction::forward ? sine : -sine;
+  return {cast(a * cosine - b * s, a.dtype()), cast(b * cosine + a * s, a.dtype())};
+}
+
+/// The turn of x by a table of angles, whose last axis counts the pairs.
+class Rotation {
+ public:
+  /// `inputs` are x, the cosines and the sines.
+  Rotation(const Tensors& inputs, bool interleaved)
+      : cosines_(inputs[1]),
+        sines_(inputs[2]),
+        pairs_(cosines_.shape(-1)),
+        interleaved_(interleaved) {}
+
+  /// From differentiable parts.
+  Tensor composed(const Tensor& x) const {
+    const Tensors members = pair_members(x);
+    const Tensors turned = bind(members, Direction::forward).run_all();
+    const Tensor joined = stack(turned, {.axis = interleaved_ ? -1 : -2}).flatten(-2, -1);
+    return has_rest(x) ? concat({joined, rest(x)}, {.axis = -1}) : joined;
+  }
+
+  /// Straight into the result, without recording.
+  Tensor direct(const Tensor& x, Direction direction) const {
+    Tensor result = allocate(x.shape(), x.dtype(), x.device(), function);
+    const Tensors members = pair_members(x);
+    bind(members, direction).run_into(pair_members(result));
+    if (has_rest(x)) rest(result).assign(rest(x));
+    return result;
+  }
+
+ private:
+  MapCall bind(const Tensors& members, Direction direction) const {
+    static const Formula forward(function, rotated<Direction::forward>);
+    static const Formula back(function, rotated<Direction::back>);
+    return (direction == Direction::forward ? forward : back)
+        .bind(members[0], members[1], cosines_, sines_);
+  }
+
+  /// Views of the first and of the second channel of each pair.
+  Tensors pair_members(const Tensor& x) const {
+    const auto from = [&](std::int64_t start) {
+      return make_view(x, [&](const Layout& layout) {
+        return layout.sliced(x.ndim() - 1, start, pairs_, interleaved_ ? 2 : 1);
+      });
+    };
+    return {from(0), from(interleaved_ ? 1 : pairs_)};
+  }
+
+  bool has_rest(const Tensor& x) const { return x.shape(-1) > 2 * pairs_; }
+  Tensor rest(const Tensor& x) const { return narrow(x, -1, 2 * pairs_, x.shape(-1) - 2 * pairs_); }
+
+  Tensor cosines_;
+  Tensor sines_;
+  std::int64_t pairs_;
+  bool interleaved_;
+};
+
+void require_real(const Tensor& x, const char* name) {
+  if (!x.dtype().is_integer() && !x.dtype().is_floating()) {
+    fail<TypeError>(function, name, " must be integers or real floats, not ", x.dtype());
+  }
+}
+
+/// The positions with axes that broadcast against x's.
+Tensor aligned_positions(const Tensor& x, const Tensor& positions) {
+  require_real(positions, "positions");
+  const Shape& given = positions.shape();
+  if (x.ndim() == 3 && given == Shape{x.shape(0)}) return expand_dims(positions, {1, 2});
+  if (x.ndim() == 4 && given == Shape{x.shape(2)}) return expand_dims(positions, 1);
+  if (x.ndim() == 4 && (given == Shape{x.shape(0), x.shape(2)} || given == Shape{1, x.shape(2)})) {
+    return expand_dims(positions, {1, 3});
+  }
+  fail<ValueError>(function, "x is ", x.shape(), " and positions are ", given,
+                   ", but they must be [batch, heads, length, head size] and [length] or ",
+                   "[batch, length], or [tokens, heads, head size] and [tokens]");
+}
+
+Tensor frequencies_for(const Tensor& x, const RopeOptions& options) {
+  static const Formula powers(function, [](Value log_ratio) {
+    return exp(convert(log_ratio.builder().index(), float64) * log_ratio);
+  });
+  const std::int64_t channels = x.shape(-1);
+  if (const std::optional<Tensor>& given = options.frequencies) {
+    require_real(*given, "frequencies");
+    if (given->ndim() != 1 || 2 * given->size() > channels) {
+      fail<ValueError>(function, "frequencies are ", given->shape(),
+                       " but must be a vector of at most half the head size, which is ", channels);
+    }
+    return *given;
+  }
+  if (channels % 2 != 0) {
+    fail<ValueError>(function, "the head size is ", channels, " but must be even, unless ",
+                     "frequencies say how many channels rotate");
+  }
+  if (!(options.base > 0 && std::isfinite(options.base))) {
+    fail<ValueError>(function, "base is ", options.base, " but must be finite and positive");
+  }
+  return powers.bind(-2 * std::log(options.base) / static_cast<double>(channels))
+      .over({channels / 2}, x.device())
+      .run();
+}
+
+}  // namespace
+
+Tensor rope(const Tensor& x, const Tensor& positions, const RopeOptions& options) {
+  // In `float32`, the angle at position 100,000 would be off by up to 0.004.
+  static const Formula table(function, [](Value position, Value frequency, Value scale, Value to) {
+    const Value angle = convert(position, float64) * convert(frequency, float64);
+    return Values{cast(cos(angle) * scale, to.dtype()), cast(sin(angle) * scale, to.dtype())};
+  });
+  require_floating(x, "x", function);
+  const Tensor places = aligned_positions(x, positions);
+  const Tensor frequencies = frequencies_for(x, options);
+  const Tensors angles =
+      table.bind(places, frequencies, options.scale, compute_type(x.dtype())).run_all();
+
+  const bool interleaved = options.interleaved;
+  const auto composition = [interleaved](const Tensors& inputs) {
+    return Tensors{Rotation(inputs, interleaved).composed(inputs[0])};
+  };
+  const auto forward = [interleaved](const Tensors& inputs) {
+    return Tensors{Rotation(inputs, interleaved).direct(inputs[0], Direction::forward)};
+  };
+  const auto backward = [interleaved](const Tensors& inputs, const Tensors& /*outputs*/,
+                                      const Tensors& cotangents, const Flags& wanted) {
+    if (wanted[1] || wanted[2]) return Tensors();
+    return Tensors{Rotation(inputs, interleaved).direct(cotangents[0], Direction::back), {}, {}};
+  };
+  return detail::Fused{function, composition, forward, backward}({x, angles[0], angles[1]})[0];
+}
+
+}  // namespace plait::nn

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ops/formula.hpp"
+
+namespace plait::detail {
+
+/// Throws `ValueError` unless the option called `name` is at least 0 and below `limit`.
+void require_within(double value, double limit, const char* name, const char* function);
+
+/// What an optimizer keeps for its parameters, on their devices.
+///
+/// Each of a parameter's *moments* comes with a *factor*, a number that follows from the step
+/// count. The counts and factors of parameters that are alike are entries of shared vectors, so
+/// that one small kernel renews them all.
+struct OptimizerState {
+  struct Slot {
+    Tensor parameter;
+    Tensors moments;
+    /// The step count and then the factors, as views of a ledger; none without moments.
+    Tensors counters;
+  };
+
+  /// A slot that takes part in a step.
+  struct Active {
+    const Slot* slot;
+    Tensor gradient;
+  };
+
+  /// The counters of the parameters that have one device and one compute type.
+  struct Ledger {
+    Device device;
+    DType dtype;
+    std::vector<std::size_t> slots;
+    Tensors counters;
+  };
+
+  /// Throws `ValueError` for a parameter given twice, and `TypeError` for one that is not floating.
+  OptimizerState(const char* optimizer, const Tensors& parameters, std::vector<const char*> names);
+
+  /// The slots that have gradients, after `advance(step, dtype, numbers...)` has given each its new
+  /// step count and its factors of that dtype.
+  std::vector<Active> begin_step(const Formula& advance,
+                                 std::initializer_list<double> numbers) const;
+  std::map<std::string, Tensor> named() const;
+
+  const char* function;
+  std::vector<const char*> moment_names;
+  std::vector<Slot> slots;
+  std::vector<Ledger> ledgers;
+
+ private:
+  void open_ledgers();
+};
+
+}  // namespace plait::detail
