@@ -15,23 +15,28 @@ inline Value relu(const Value& x) { return where(x <= 0, 0, x); }
 /// Here `sigmoid` and `erf` have long been flat in every dtype.
 inline constexpr int saturated = 1000;
 
-/// x as the argument of a function that is flat beyond `bound`. Limiting it cuts its gradient off
-/// there, where a product that overflows would meet a slope of 0 and give NaN.
-inline Value limited(const Value& x, int bound = saturated) {
-  return minimum(maximum(to_inexact(x), -bound), bound);
+/// x as the argument of one of those. Its gradient is cut off where they are flat, since a product
+/// that overflows would meet their slope of 0 and give NaN.
+inline Value saturating(const Value& x) {
+  const Value y = to_inexact(x);
+  return where(abs(y) > saturated, stop_gradient(y), y);
 }
 
-inline Value silu(const Value& x) { return x * sigmoid(limited(x)); }
+inline Value silu(const Value& x) { return x * sigmoid(saturating(x)); }
 
 inline Value gelu(const Value& x) {
-  return x * mul_add(erf(limited(x) * (1 / std::numbers::sqrt2)), 0.5, 0.5);
+  return x * mul_add(erf(saturating(x) * (1 / std::numbers::sqrt2)), 0.5, 0.5);
 }
 
-/// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
+/// With e = exp(-2|u|), (1 + tanh(u)) / 2 is 1 / (1 + e) or e / (1 + e). Neither these nor their
+/// derivatives cancel.
 inline Value gelu_tanh(const Value& x) {
-  constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Value u = limited(x, 30);
-  return x * sigmoid(u * mul_add(u * u, scale * 0.044715, scale));
+  constexpr double scale = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Value y = to_inexact(x);
+  // Far past saturation. Without the limit the cube could overflow and make the gradient NaN.
+  const Value size = minimum(where(y > 0, y, -y), 30);
+  const Value e = exp(size * mul_add(size * size, scale * 0.044715, scale));
+  return x * (where(y > 0, 1, e) / (e + 1));
 }
 
 using Function = Value (*)(const Value&);

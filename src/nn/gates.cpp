@@ -28,7 +28,7 @@ MapCall bind_swiglu(const Tensor& gate, const Tensor& up, ClampedSwigluOptions o
     const Value bound = convert(limit, common_type({x, y}));
     const Value g = minimum(x, bound);
     const Value u = minimum(maximum(y, -bound), bound);
-    // As in `activation::limited`; `bound` is the upper limit.
+    // The maximum does the work of `activation::saturating` in fewer steps.
     return g * sigmoid(maximum(g * alpha, -activation::saturated)) * (u + 1);
   });
   return formula.bind(gate, up, options.alpha, options.limit);

@@ -101,8 +101,8 @@ Tensor aligned_positions(const Tensor& x, const Tensor& positions) {
 }
 
 Tensor frequencies_for(const Tensor& x, const RopeOptions& options) {
-  static const Formula powers(function, [](Value log_ratio) {
-    return exp(convert(log_ratio.builder().index(), float64) * log_ratio);
+  static const Formula powers(function, [](Value base, Value pairs) {
+    return pow(base, -convert(base.builder().index(), float64) / pairs);
   });
   const std::int64_t channels = x.shape(-1);
   if (const std::optional<Tensor>& given = options.frequencies) {
@@ -120,9 +120,7 @@ Tensor frequencies_for(const Tensor& x, const RopeOptions& options) {
   if (!(options.base > 0 && std::isfinite(options.base))) {
     fail<ValueError>(function, "base is ", options.base, " but must be finite and positive");
   }
-  return powers.bind(-2 * std::log(options.base) / static_cast<double>(channels))
-      .over({channels / 2}, x.device())
-      .run();
+  return powers.bind(options.base, channels / 2).over({channels / 2}, x.device()).run();
 }
 
 }  // namespace

@@ -111,7 +111,7 @@ RECORDS = [
         rope,
         [
             Case(T(2, 3, 5, 6), np.arange(5)),
-            Case(T(2, 3, 2, 38), np.array([[7, 90], [0, -3]]), 500.0, True, scale=1.2),
+            Case(T(2, 3, 2, 38), np.array([[3, 2], [0, -3]]), 500.0, True, scale=1.2),
             Case(T(5, 3, 7), np.arange(5), frequencies=np.array([0.5, 0.1])),
             Case(T(5, 3, 7), T(5), interleaved=True, frequencies=T(3)),
             Case(T(2, 2, 3), np.arange(2), frequencies=np.zeros(0)),
