@@ -2,26 +2,68 @@
 
 // The activations as parts of formulas, so that any kernel can end in one.
 
+#include <algorithm>
 #include <numbers>
 
-#include "primitives/value.hpp"
+#include "ops/formula.hpp"
 
 namespace plait::detail::activation {
 
 inline Value identity(const Value& x) { return x; }
 inline Value relu(const Value& x) { return where(x <= 0, 0, x); }
-inline Value silu(const Value& x) { return x * sigmoid(x); }
 
-inline Value gelu(const Value& x) {
-  return x * mul_add(erf(x * (1 / std::numbers::sqrt2)), 0.5, 0.5);
+/// Here `sigmoid` and `erf` have long been flat in every dtype.
+inline constexpr int saturated = 1000;
+
+/// x as the argument of one of those. Its gradient is cut off where they are flat, since a product
+/// that overflows would meet their slope of 0 and give NaN.
+inline Value saturating(const Value& x) {
+  const Value y = to_inexact(x);
+  return where(abs(y) > saturated, stop_gradient(y), y);
 }
 
-/// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
+inline Value silu(const Value& x) { return x * sigmoid(saturating(x)); }
+
+inline Value gelu(const Value& x) {
+  return x * mul_add(erf(saturating(x) * (1 / std::numbers::sqrt2)), 0.5, 0.5);
+}
+
+/// With e = exp(-2|u|), (1 + tanh(u)) / 2 is 1 / (1 + e) or e / (1 + e). Neither these nor their
+/// derivatives cancel.
 inline Value gelu_tanh(const Value& x) {
-  constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double scale = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Value y = to_inexact(x);
   // Far past saturation. Without the limit the cube could overflow and make the gradient NaN.
-  const Value limited = minimum(maximum(to_inexact(x), -30), 30);
-  return x * sigmoid(limited * mul_add(limited * limited, scale * 0.044715, scale));
+  const Value size = minimum(where(y > 0, y, -y), 30);
+  const Value e = exp(size * mul_add(size * size, scale * 0.044715, scale));
+  return x * (where(y > 0, 1, e) / (e + 1));
+}
+
+using Function = Value (*)(const Value&);
+
+/// The formula `Body<activation>::apply` for the activation of this name, which reports errors as
+/// `Body::function`. Throws `ValueError` if there is no such activation.
+template <template <Function> class Body>
+const Formula& formula_named(std::string_view name) {
+  constexpr const char* function = Body<identity>::function;
+  struct Named {
+    std::string_view name;
+    Formula formula;
+  };
+  static const std::array<Named, 6> known{{
+      {"relu", {function, Body<relu>::apply}},
+      {"sigmoid", {function, Body<sigmoid>::apply}},
+      {"tanh", {function, Body<tanh>::apply}},
+      {"silu", {function, Body<silu>::apply}},
+      {"gelu", {function, Body<gelu>::apply}},
+      {"gelu_tanh", {function, Body<gelu_tanh>::apply}},
+  }};
+  const auto* found = std::ranges::find(known, name, &Named::name);
+  if (found == known.end()) {
+    fail<ValueError>(function, "unknown activation \"", name,
+                     "\"; there are relu, sigmoid, tanh, silu, gelu and gelu_tanh");
+  }
+  return found->formula;
 }
 
 }  // namespace plait::detail::activation
