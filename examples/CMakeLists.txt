@@ -8,3 +8,6 @@ target_link_libraries(train_transformer PRIVATE example_support)
 
 add_executable(gpt2 gpt2.cpp)
 target_link_libraries(gpt2 PRIVATE example_support nlohmann_json::nlohmann_json)
+
+add_executable(gpt_oss_block gpt_oss_block.cpp)
+target_link_libraries(gpt_oss_block PRIVATE example_support)

@@ -129,3 +129,15 @@ def test_the_readmes_python_runs(capsys):
     readme = (Path(__file__).parents[2] / "README.md").read_text()
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
     assert capsys.readouterr().out.startswith("Tensor([0.5")
+
+
+def test_the_gpt_oss_block_decodes_as_it_prefills(device):
+    changes = set()
+    for window in (5, 128):
+        result = run("gpt_oss_block", "--tokens", 150, "--window", window, "--device", device)
+        assert result.returncode == 0, result.stderr
+        change, difference = (float(line.split()[-1]) for line in result.stdout.splitlines())
+        assert change > 1
+        assert difference < 1e-5 * change
+        changes.add(change)
+    assert len(changes) == 2, "the window has no effect"
