@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from timing import Call
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
 from work import Setting, Work, owned, row
 
 import plait as pl
@@ -135,11 +135,11 @@ def flex_with_sinks(
 
     @torch.compile(dynamic=False)  # type: ignore[untyped-decorator]
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        result, log_total = flex_attention(
-            q, k, v, block_mask=blocks, enable_gqa=True, return_lse=True
+        result, extra = flex_attention(
+            q, k, v, block_mask=blocks, enable_gqa=True, return_aux=AuxRequest(lse=True)
         )
         # The keys' share of a denominator that has the sink too.
-        return (result * torch.sigmoid(log_total - sinks[:, None])[..., None]).to(q.dtype)
+        return (result * torch.sigmoid(extra.lse - sinks[:, None])[..., None]).to(q.dtype)
 
     return lambda: attend(q, k, v)
 
@@ -150,9 +150,7 @@ def sdpa_with_sinks(
     """The sink is one more key, of zeros, whose score comes from the mask."""
     mask = torch.where(visible(q, k, window), 0, -torch.inf).expand(*q.shape[:3], -1)
     mask = torch.cat([mask, sinks[:, None, None].expand(*q.shape[:3], 1)], dim=-1)
-    padded: Callable[[torch.Tensor], torch.Tensor] = partial(
-        torch.nn.functional.pad, pad=(0, 0, 0, 1)
-    )
+    padded = partial(torch.nn.functional.pad, pad=(0, 0, 0, 1))
     return lambda: sdpa(q, padded(k), padded(v), attn_mask=mask)
 
 
