@@ -84,6 +84,8 @@ class Record:
     ulps: float = 0
     # How many terms may cancel in one result. Errors are then relative to the largest result.
     terms: int = 0
+    # Or to this bound on one term, where all the results are smaller.
+    largest_term: float = 1
     differentiable: bool = True
     elementwise: bool = False
     # Takes `dtype` and `device`, not tensors.
@@ -136,4 +138,6 @@ class Trial:
         if not self.record.terms:
             return ulps, None
         finite = np.abs(exact[np.isfinite(exact)] * 1.0)
-        return ulps + math.sqrt(self.record.terms), max(finite.max(initial=0), 1)
+        return ulps + math.sqrt(self.record.terms), max(
+            finite.max(initial=0), self.record.largest_term
+        )

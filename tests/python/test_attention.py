@@ -389,7 +389,7 @@ def test_bad_packed_arguments_are_named(tensor, device):
 
     for bad in map(tensor, ([1, 2, 5], [0, 6, 5], [0, -1, 5], [0, 2, 4], [0, 2, 10**12])):
         for starts in ((bad, good), (good, bad)):
-            with pytest.raises((ValueError, IndexError), match="cu_seqlens_k must start at 0"):
+            with pytest.raises(ValueError, match="cu_seqlens_k must start at 0"):
                 finish(*starts)
 
 

@@ -18,6 +18,7 @@ FILES = [
     "test_kernels.py",
     "test_ordering.py",
     "test_products.py",
+    "test_attention.py",
 ]
 
 

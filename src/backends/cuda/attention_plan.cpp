@@ -36,8 +36,7 @@ AttentionPlan AttentionPlan::forward(const AttentionShape& shape, const Attentio
   const std::int64_t seen =
       form.window > 0 ? std::min(form.window, shape.keys) : shape.keys / share;
   // With few keys an item is mostly waiting, so several small blocks take turns.
-  const int x = std::getenv("X") ? std::atoi(std::getenv("X")) : 3;
-  if (shape.has_wgmma && shape.size == 64 && seen <= 256) plan.residents = x;
+  if (shape.has_wgmma && shape.size == 64 && seen <= 256) plan.residents = 3;
   const bool has_long_steps = shape.has_wgmma && shape.size <= 128 && plan.residents == 1;
   plan.step = has_long_steps ? 128 : shape.has_wgmma || shape.row_bytes <= 256 ? 64 : 32;
   // Each further block also takes its spare bytes, and 1 KB for the system.
@@ -85,7 +84,6 @@ AttentionPlan AttentionPlan::backward(const AttentionShape& shape) {
   // Several waves of blocks, so that the last are short, of few heads, so that they share what they
   // read.
   plan.section = ceil_div(plan.units, ceil_div(plan.units * plan.tiles, 2 * shape.multiprocessors));
-  if (std::getenv("SECTION")) plan.section = std::atoi(std::getenv("SECTION"));
   return plan;
 }
 

@@ -82,11 +82,12 @@ void CudaBackend::upload(const void* source, void* buffer, std::size_t offset, s
   const Scope scope(*this);
   check(driver().cuMemcpyHtoDAsync(address(buffer, offset), source, bytes, stream()), "to_device");
   // The driver has staged ordinary memory by now, but it reads pinned memory later.
-  CUmemorytype type{};
-  if (driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                     reinterpret_cast<CUdeviceptr>(source)) == CUDA_SUCCESS) {
-    wait_for_stream(stream());
-  }
+  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  unsigned known_type = 0;
+  void* answer = &known_type;
+  check(driver().cuPointerGetAttributes(1, &asked, &answer, reinterpret_cast<CUdeviceptr>(source)),
+        "to_device");
+  if (known_type != 0) wait_for_stream(stream());
 }
 
 void CudaBackend::download(void* buffer, std::size_t offset, std::size_t bytes, void* destination) {

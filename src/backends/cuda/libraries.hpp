@@ -50,7 +50,7 @@ struct Driver : SharedLibrary {
   PLAIT_IMPORT(cuMemsetD32);
   PLAIT_IMPORT(cuMemcpyHtoDAsync);
   PLAIT_IMPORT(cuMemcpyDtoHAsync);
-  PLAIT_IMPORT(cuPointerGetAttribute);
+  PLAIT_IMPORT(cuPointerGetAttributes);
   PLAIT_IMPORT(cuStreamCreate);
   PLAIT_IMPORT(cuStreamSynchronize);
   PLAIT_IMPORT(cuStreamWaitEvent);

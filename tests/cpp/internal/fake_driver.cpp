@@ -34,6 +34,7 @@ PLAIT_DOES_NOTHING(cuCtxPushCurrent, CUcontext)
 PLAIT_DOES_NOTHING(cuCtxPopCurrent, CUcontext*)
 PLAIT_DOES_NOTHING(cuCtxSynchronize)
 PLAIT_DOES_NOTHING(cuMemsetD32, CUdeviceptr, unsigned, size_t)
+PLAIT_DOES_NOTHING(cuPointerGetAttributes, unsigned, CUpointer_attribute*, void**, CUdeviceptr)
 PLAIT_DOES_NOTHING(cuStreamSynchronize, CUstream)
 PLAIT_DOES_NOTHING(cuStreamWaitEvent, CUstream, CUevent, unsigned)
 PLAIT_DOES_NOTHING(cuEventDestroy, CUevent)
@@ -57,7 +58,6 @@ CUresult cuMemAlloc(CUdeviceptr* buffer, size_t bytes) { return give(buffer, std
 CUresult cuMemHostAlloc(void** buffer, size_t bytes, unsigned) { return give(buffer, std::malloc(bytes)); }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) { return copy((void*)to, from, bytes); }
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) { return copy(to, (void*)from, bytes); }
-CUresult cuPointerGetAttribute(void*, CUpointer_attribute, CUdeviceptr) { return CUDA_ERROR_INVALID_VALUE; }
 CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, 1L); }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1L); }

@@ -298,6 +298,7 @@ REDUCTIONS = [
             ]
         ),
         ulps=1,
+        largest_term=3 * 3,
         terms=19,
     ),
     moves(

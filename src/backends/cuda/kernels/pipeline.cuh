@@ -52,9 +52,11 @@ struct Ring {
 
   // By one thread, before a barrier of the block.
   void initialize() const {
+    // Each of the producer's threads arrives, and without the copy engine so do its copies.
+    constexpr int fillers = HAS_WGMMA ? 32 : 64;
     for (int i = 0; i < 2 * Stages; ++i) {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers + 8 * i),
-                   "r"(i % 2 == 0 ? 32 : 4 * TEAMS)
+                   "r"(i % 2 == 0 ? fillers : 4 * TEAMS)
                    : "memory");
     }
     publish_tiles();
@@ -100,7 +102,8 @@ class Filling {
 
   ~Filling() {
     if constexpr (!HAS_WGMMA) {
-      asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(ring_.full()) : "memory");
+      asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(ring_.full())
+                   : "memory");
     } else if (has_own_copies_) {
       end_copy_group();
       wait_for_copies<0>();

@@ -107,10 +107,11 @@ struct Tile {
   int in_row, count;
 };
 
-inline void publish_totals(const Arguments& args, const Tile& tile,
-                           const Vector<Total, LANES> (&values)[UNROLL]) {
+inline void publish_totals(const Arguments& args) {
   __shared__ Total shared[2][WARPS];
-  if (tile.count > 0) {
+  if (const Tile tile(args, blockIdx.x); tile.count > 0) {
+    Vector<Total, LANES> values[UNROLL];
+    tile.read(values);
     Total own = identity();
 #pragma unroll
     for (int i = 0; i < UNROLL * LANES; ++i) own = combine(own, values[i / LANES].lanes[i % LANES]);
@@ -134,19 +135,18 @@ inline void scan_short_row(const Arguments& args) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 5)
+extern "C" __global__ void __launch_bounds__(THREADS, X / 8)
     kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   if (SHORT_ROWS) return scan_short_row(args);
   __shared__ Total shared[2][WARPS];
-  const Tile ahead(args, args.tiles > 1 ? int64(blockIdx.x) : -1),
-      tile(args, blockIdx.x - args.lag);
-  Vector<Total, LANES> values_ahead[UNROLL], values[UNROLL];
-  ahead.read(values_ahead);
-  tile.read(values);
-  const Total share = args.tiles > 1 && tile.count > 0 ? tile.share_of_earlier() : identity();
-  if (args.tiles > 1) publish_totals(args, ahead, values_ahead);
+  const Tile tile(args, blockIdx.x - args.lag);
+  Vector<Total, LANES> values[UNROLL];
+  if (!(X & 1)) tile.read(values);
+  if (args.tiles > 1) publish_totals(args);
   if (tile.count == 0) return;
+  if (X & 1) tile.read(values);
+  const Total share = args.tiles > 1 ? tile.share_of_earlier() : identity();
 
   Total carry = identity();
 #pragma unroll
@@ -166,7 +166,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5)
   for (int i = 0; i < UNROLL; ++i) {
     for (int lane = 0; lane < LANES; ++lane)
       values[i].lanes[lane] = combine(carry, values[i].lanes[lane]);
-    if (Tile::at(i) < tile.count)
+    if constexpr ((X & 2) && sizeof(values[i]) == 16) {
+      if (Tile::at(i) < tile.count)
+        __stcs((uint4*)(args.output + tile.origin + Tile::at(i)), bitcast<uint4>(values[i]));
+    } else if (Tile::at(i) < tile.count)
       store<packed>(values[i], args.output + tile.origin, Tile::at(i), 1);
   }
 }
