@@ -1,5 +1,6 @@
 // An activation of one tensor times another.
 
+#include "dispatch/trace.hpp"
 #include "nn/activations.hpp"
 #include "nn/checks.hpp"
 #include "plait/manipulation.hpp"
@@ -22,14 +23,32 @@ struct Gate {
   }
 };
 
+/// The usual gate, whose gradients take half the steps when they are written out. The slope is
+/// bounded and comes first, so it needs no guard against overflow.
+Tensor gated_silu(const Tensor& gate, const Tensor& up) {
+  static const Formula gradients("gated", [](Value x, Value y, Value seed) {
+    const Value s = sigmoid(x);
+    const Value activated = x * s;
+    return Values{mul_add(activated, 1 - s, s) * y * seed, activated * seed};
+  });
+  const auto composition = [](const Tensors& inputs) {
+    return Tensors{activation::formula_named<Gate>("silu")(inputs[0], inputs[1])};
+  };
+  const auto backward = [](const Tensors& inputs, const Tensors& /*outputs*/,
+                           const Tensors& cotangents, const Flags& /*wanted*/) {
+    return gradients.bind(inputs[0], inputs[1], cotangents[0]).run_all();
+  };
+  return detail::Fused{"gated", composition, composition, backward}({gate, up})[0];
+}
+
 /// The call, which refers to `gate` and `up`.
 MapCall bind_swiglu(const Tensor& gate, const Tensor& up, ClampedSwigluOptions options) {
   static const Formula formula("clamped_swiglu", [](Value x, Value y, Value alpha, Value limit) {
     const Value bound = convert(limit, common_type({x, y}));
-    const Value g = minimum(x, bound);
+    // As in `activation::saturating`: there the result is flat at 0.
+    const Value g = minimum(where(x * alpha < -activation::saturated, stop_gradient(x), x), bound);
     const Value u = minimum(maximum(y, -bound), bound);
-    // The maximum does the work of `activation::saturating` in fewer steps.
-    return g * sigmoid(maximum(g * alpha, -activation::saturated)) * (u + 1);
+    return g * sigmoid(g * alpha) * (u + 1);
   });
   return formula.bind(gate, up, options.alpha, options.limit);
 }
@@ -59,6 +78,11 @@ Tensor interleaved_gradient(const Tensor& x, const Tensor& cotangent,
 Tensor gated(const Tensor& gate, const Tensor& up, GatedOptions options) {
   require_floating(gate, "gate", "gated");
   require_floating(up, "up", "gated");
+  // `fuse` differentiates what it traces, so a trace must hold the formula itself.
+  if (options.activation == "silu" && is_tracked({&gate, &up}) && Trace::current() == nullptr &&
+      gate.shape() == up.shape() && gate.dtype() == up.dtype()) {
+    return gated_silu(gate, up);
+  }
   return activation::formula_named<Gate>(options.activation)(gate, up);
 }
 

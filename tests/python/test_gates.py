@@ -261,3 +261,21 @@ def test_bad_arguments(tensor):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+def test_the_sigmoid_has_the_bits_of_its_steps(dtype, tensor, rng):
+    x = tensor([*rng.normal(size=1001) * 30, np.inf, -np.inf, np.nan], dtype)
+    steps = 1 / (1 + pl.exp(-x))
+    assert_equal(pl.nn.sigmoid(x), host(steps))
+    assert_equal(pl.nn.silu(x), host(x * steps))
+    # Neither of these may be taken for a sigmoid alone.
+    assert_equal(pl.fuse(lambda y: pl.nn.sigmoid(y) * pl.exp(-y))(x), host(steps * pl.exp(-x)))
+    assert_equal(pl.fuse(lambda y: 2 / (1 + pl.exp(-y)))(x), host(2 / (1 + pl.exp(-x))))
+
+
+def test_a_gate_keeps_its_gradient_inside_fuse(tensor, rng):
+    gate, up = (tensor(rng.normal(size=67), pl.float64, grad=True) for _ in range(2))
+    (fused,) = pl.vjp(pl.fuse(lambda x: pl.nn.gated(x, up)), gate)[1](up.detach())
+    (eager,) = pl.vjp(lambda x: pl.nn.gated(x, up), gate)[1](up.detach())
+    assert_close(fused.detach(), host(eager.detach()), 1e-13, 1e-15)
