@@ -20,29 +20,32 @@ AdamW::AdamW(const std::vector<Tensor>& params, const AdamWOptions& options)
 }
 
 void AdamW::step() {
+  // Both bias corrections move into the step's size and eps, so they cost the elements nothing.
   static const Formula corrections(
-      "AdamW", [](Value step, Value wide, Value rate, Value log_beta1, Value log_beta2) {
+      "AdamW", [](Value step, Value wide, Value rate, Value eps, Value log_beta1, Value log_beta2) {
         const Value steps = convert(step + 1, wide.dtype());
-        return Values{step + 1, rate / -expm1(steps * log_beta1), rsqrt(-expm1(steps * log_beta2))};
+        const Value root = sqrt(-expm1(steps * log_beta2));
+        return Values{step + 1, root * rate / expm1(steps * log_beta1), root * eps};
       });
-  static const Formula update("AdamW", [](Value parameter, Value gradient, Value mean, Value square,
-                                          Value step_size, Value root_correction, Value rate1,
-                                          Value rate2, Value eps, Value decay) {
-    const Value g = widen(gradient);
-    const Value new_mean = mul_add(g - mean, rate1, mean);
-    const Value new_square = mul_add(g * g - square, rate2, square);
-    const Value change = step_size * new_mean / mul_add(sqrt(new_square), root_correction, eps);
-    return Values{cast(widen(parameter) * decay - change, parameter.dtype()), new_mean, new_square};
-  });
+  static const Formula update(
+      "AdamW", [](Value parameter, Value gradient, Value mean, Value square, Value signed_step,
+                  Value eps, Value rate1, Value rate2, Value decay) {
+        const Value g = widen(gradient);
+        const Value new_mean = mul_add(g - mean, rate1, mean);
+        const Value new_square = mul_add(g * g - square, rate2, square);
+        const Value direction = new_mean / (sqrt(new_square) + eps);
+        const Value moved = mul_add(direction, signed_step, widen(parameter) * decay);
+        return Values{cast(moved, parameter.dtype()), new_mean, new_square};
+      });
 
   const auto scope = no_grad();
   const auto [beta1, beta2] = options_.betas;
   MapBatch batch;
   for (const auto& [slot, gradient] :
-       state().begin_step(corrections, {lr(), std::log(beta1), std::log(beta2)})) {
+       state().begin_step(corrections, {lr(), options_.eps, std::log(beta1), std::log(beta2)})) {
     const auto& [parameter, moments, counters] = *slot;
     batch.add(update.bind(parameter, gradient, moments[0], moments[1], counters[1], counters[2],
-                          1 - beta1, 1 - beta2, options_.eps, 1 - lr() * options_.weight_decay),
+                          1 - beta1, 1 - beta2, 1 - lr() * options_.weight_decay),
               std::array{parameter, moments[0], moments[1]});
   }
   batch.run();
