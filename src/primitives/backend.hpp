@@ -14,6 +14,7 @@ struct Gather;
 struct Scatter;
 struct Matmul;
 struct Scan;
+struct RowMap;
 struct Sort;
 struct CountFlags;
 struct LocateFlags;
@@ -39,6 +40,8 @@ class Backend : public Runtime {
   /// The output is contiguous.
   virtual void gather(const Gather& gather, const Array& source, Arrays indices,
                       const Array& output);
+  /// The outputs are contiguous. By default, in stages through `map` and `reduce`.
+  virtual void map_rows(const RowMap& map, Arrays inputs, Arrays outputs);
   /// Updates `target` in place.
   virtual void scatter(const Scatter& scatter, const Array& values, Arrays indices,
                        const Array& target);

@@ -21,6 +21,7 @@ class CpuBackend final : public Backend {
   void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;
   void gather(const Gather& gather, const Array& source, Arrays indices,
               const Array& output) override;
+  void map_rows(const RowMap& map, Arrays inputs, Arrays outputs) override;
   void scatter(const Scatter& scatter, const Array& values, Arrays indices,
                const Array& target) override;
   void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
