@@ -1,5 +1,7 @@
 #include "plait/normalization.hpp"
 
+#include <nanobind/stl/tuple.h>
+
 #include "options.hpp"
 
 namespace plait::python {
@@ -17,6 +19,31 @@ void bind_normalization(nb::module_& parent) {
       "ignore_index"_a = CrossEntropyOptions().ignore_index, "reduction"_a = "mean");
   def(m, "rms_norm", spread<1>(rms_norm), x, weight, eps);
   def(m, "layer_norm", spread<1>(layer_norm), x, weight, bias, eps);
+  def(m, "softmax_with_sinks", softmax_with_sinks, "logits"_a, "sinks"_a, "mask"_a = nb::none());
+
+  using Parameter = const optional<Tensor>&;
+  def(
+      m, "add_rms_norm",
+      [](const Tensor& input, const Tensor& residual, Parameter scale, double epsilon) {
+        const auto [normed, sum] = add_rms_norm(input, residual, scale, {epsilon});
+        return std::tuple(normed, sum);
+      },
+      x, "residual"_a, weight, eps);
+  def(
+      m, "add_layer_norm",
+      [](const Tensor& input, const Tensor& residual, Parameter scale, Parameter shift,
+         double epsilon) {
+        const auto [normed, sum] = add_layer_norm(input, residual, scale, shift, {epsilon});
+        return std::tuple(normed, sum);
+      },
+      x, "residual"_a, weight, bias, eps);
+
+  const auto momentum = "momentum"_a = BatchNormOptions().momentum;
+  def(m, "group_norm", spread<1>(group_norm), x, "num_groups"_a, weight, bias, eps);
+  def(m, "instance_norm", spread<3>(instance_norm), x, "running_mean"_a = nb::none(),
+      "running_var"_a = nb::none(), weight, bias, "use_input_stats"_a = true, momentum, eps);
+  def(m, "batch_norm", spread<3>(batch_norm), x, "running_mean"_a.none(), "running_var"_a.none(),
+      weight, bias, "training"_a = false, momentum, eps);
 }
 
 }  // namespace plait::python

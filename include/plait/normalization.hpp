@@ -22,6 +22,12 @@ Tensor softmax(const Tensor& x, const SoftmaxOptions& options = {});
 /// The logarithm of `softmax`, without underflow.
 Tensor log_softmax(const Tensor& x, LastAxisOptions options = {});
 
+/// The softmax along the last axis of logits [batch, heads, queries, keys] plus `mask`, where
+/// exp(sink) of each head joins the denominators. A row with nothing visible gives zeros. Throws
+/// `ValueError` unless `sinks` is [heads] and the mask broadcasts to the logits.
+Tensor softmax_with_sinks(const Tensor& logits, const Tensor& sinks,
+                          const std::optional<Tensor>& mask = {});
+
 /// Options of `cross_entropy`.
 struct CrossEntropyOptions {
   /// Rows with this target add nothing to the loss or its gradient.
@@ -47,6 +53,65 @@ Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
 /// x with mean 0 and variance 1 along the last axis, times `weight`, plus `bias`.
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
                   const std::optional<Tensor>& bias = {}, NormOptions options = {});
+
+/// What `add_rms_norm` and `add_layer_norm` return. Both have x's dtype.
+struct NormedSum {
+  Tensor normed;
+  Tensor sum;
+};
+
+/// The `rms_norm` of x + residual, and that sum, which is rounded only where it is returned. Throws
+/// `ValueError` unless the residual has x's shape.
+NormedSum add_rms_norm(const Tensor& x, const Tensor& residual,
+                       const std::optional<Tensor>& weight = {}, NormOptions options = {});
+/// The `layer_norm` of x + residual, and that sum, which is rounded only where it is returned.
+/// Throws `ValueError` unless the residual has x's shape.
+NormedSum add_layer_norm(const Tensor& x, const Tensor& residual,
+                         const std::optional<Tensor>& weight = {},
+                         const std::optional<Tensor>& bias = {}, NormOptions options = {});
+
+/// x [batch, channels, ...] with mean 0 and variance 1 in each sample's group of channels, times
+/// each channel's weight, plus its bias. Throws `ValueError` unless `num_groups` divides the
+/// channels.
+Tensor group_norm(const Tensor& x, std::int64_t num_groups,
+                  const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& bias = {},
+                  NormOptions options = {});
+
+/// Options of `instance_norm`.
+struct InstanceNormOptions {
+  /// Whether x's own statistics are used, and update the running ones.
+  bool use_input_stats = true;
+  /// The share of x's statistics in the updated running ones.
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// x [batch, channels, ...] with mean 0 and variance 1 in each sample's channel, times the
+/// channel's weight, plus its bias. Running statistics move, in place, towards the samples' average
+/// mean and unbiased variance. Throws `ValueError` if they are needed and missing, or if a variance
+/// would be taken of one element.
+Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& running_mean = {},
+                     const std::optional<Tensor>& running_var = {},
+                     const std::optional<Tensor>& weight = {},
+                     const std::optional<Tensor>& bias = {}, InstanceNormOptions options = {});
+
+/// Options of `batch_norm`.
+struct BatchNormOptions {
+  /// Whether x's own statistics are used, and update the running ones.
+  bool training = false;
+  /// The share of x's statistics in the updated running ones.
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// x [batch, channels, ...] less each channel's mean, over its standard deviation, times its
+/// weight, plus its bias. In training, running statistics move, in place, towards the batch's mean
+/// and unbiased variance. Throws `ValueError` if they are needed and missing, or if a variance
+/// would be taken of one element.
+Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                  const std::optional<Tensor>& running_var,
+                  const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& bias = {},
+                  BatchNormOptions options = {});
 
 }  // namespace nn
 }  // namespace plait

@@ -1,67 +1,74 @@
-#include "nn/checks.hpp"
-#include "ops/formula.hpp"
-#include "plait/nn.hpp"
+// The norms along the last axis.
+
+#include "nn/norms.hpp"
+
+#include "plait/normalization.hpp"
 
 namespace plait::nn {
 
-using detail::Argument;
-using detail::AxisSet;
-using detail::Combine;
+using detail::fail;
 using detail::Formula;
+using detail::map_rows;
+using detail::or_else;
 using detail::Value;
+using detail::Values;
 
 namespace {
 
-/// x less its centre, which is a number where there is none.
-Value deviation(const Value& x, const Value& centre) {
-  return centre.is_weak() ? widen(x) : widen(x) - centre;
+enum class Centre : std::uint8_t { zero, mean };
+
+/// The norm of x + residual and that sum, or only the norm of x if the residual is a number.
+template <Centre centre>
+Values normalized(Value x, Value residual, Value weight, Value bias, Value width, Value eps) {
+  const Value sum = residual.is_weak() ? widen(x) : widen(x) + residual;
+  const Value deviation = centre == Centre::mean ? sum - spread(row_sum(sum) / width) : sum;
+  const Value scale = rsqrt(row_sum(deviation * deviation) / width + eps);
+  const Value normed = cast(affine(deviation * spread(scale), weight, bias), x.dtype());
+  if (residual.is_weak()) return {normed};
+  return {normed, cast(sum, x.dtype())};
 }
 
-/// Divides the deviations from `centre` by their root mean square, then applies the parameters.
-Tensor normalize(const Tensor& x, const Argument& centre, const std::optional<Tensor>& weight,
-                 const std::optional<Tensor>& bias, double eps) {
-  static const Formula square("norm", [](Value element, Value middle) {
-    return deviation(element, middle) * deviation(element, middle);
-  });
-  static const Formula inverse_root("norm", [](Value total, Value count, Value epsilon) {
-    return rsqrt(total / count + epsilon);
-  });
-  static const Formula finish("norm",
-                              [](Value element, Value middle, Value scale, Value w, Value b) {
-                                Value y = deviation(element, middle) * scale;
-                                if (!w.is_weak()) y = y * w;
-                                return cast(b.is_weak() ? y : y + b, element.dtype());
-                              });
-  const Tensor squares =
-      square.bind(x, centre).reduce(Combine::add, AxisSet(-1, x.ndim(), "norm"), true);
-  return finish(x, centre, inverse_root(squares, x.shape(-1), eps), detail::or_else(weight, 1),
-                detail::or_else(bias, 0));
-}
-
-void check_arguments(const Tensor& x, const std::optional<Tensor>& weight,
-                     const std::optional<Tensor>& bias, double eps, const char* function) {
-  detail::require_floating(x, "x", function);
-  if (x.ndim() == 0) detail::fail<ValueError>(function, "x needs at least one axis");
-  if (!(eps >= 0)) detail::fail<ValueError>(function, "eps is ", eps, " but cannot be negative");
-  detail::require_shape(weight, {x.shape(-1)}, "weight", function);
-  detail::require_shape(bias, {x.shape(-1)}, "bias", function);
+Tensors normalize(const Formula& formula, const Tensor& x, const std::optional<Tensor>& residual,
+                  const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
+                  double eps, const char* function) {
+  if (x.ndim() == 0) fail<ValueError>(function, "x needs at least one axis");
+  detail::check_norm(x, weight, bias, x.shape(-1), eps, function);
+  if (residual) detail::require_floating(*residual, "residual", function);
+  detail::require_shape(residual, x.shape(), "residual", function);
+  return map_rows(formula.bind(x, or_else(residual, 0), or_else(weight, 1), or_else(bias, 0),
+                               x.shape(-1), eps));
 }
 
 }  // namespace
 
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, NormOptions options) {
-  check_arguments(x, weight, {}, options.eps, "rms_norm");
-  return normalize(x, 0, weight, {}, options.eps);
+  constexpr const char* function = "rms_norm";
+  static const Formula formula(function, normalized<Centre::zero>);
+  return normalize(formula, x, {}, weight, {}, options.eps, function)[0];
 }
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, NormOptions options) {
-  static const Formula widened("layer_norm", detail::widen);
-  static const Formula divided("layer_norm", detail::Op::divide);
-  check_arguments(x, weight, bias, options.eps, "layer_norm");
-  const Tensor total =
-      widened.bind(x).reduce(Combine::add, AxisSet(-1, x.ndim(), "layer_norm"), true);
-  return normalize(x, divided(total, x.shape(-1)), weight, bias, options.eps);
+  constexpr const char* function = "layer_norm";
+  static const Formula formula(function, normalized<Centre::mean>);
+  return normalize(formula, x, {}, weight, bias, options.eps, function)[0];
+}
+
+NormedSum add_rms_norm(const Tensor& x, const Tensor& residual, const std::optional<Tensor>& weight,
+                       NormOptions options) {
+  constexpr const char* function = "add_rms_norm";
+  static const Formula formula(function, normalized<Centre::zero>);
+  const Tensors results = normalize(formula, x, residual, weight, {}, options.eps, function);
+  return {results[0], results[1]};
+}
+
+NormedSum add_layer_norm(const Tensor& x, const Tensor& residual,
+                         const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
+                         NormOptions options) {
+  constexpr const char* function = "add_layer_norm";
+  static const Formula formula(function, normalized<Centre::mean>);
+  const Tensors results = normalize(formula, x, residual, weight, bias, options.eps, function);
+  return {results[0], results[1]};
 }
 
 }  // namespace plait::nn

@@ -6,96 +6,118 @@
 #include <limits>
 
 #include "nn/checks.hpp"
-#include "ops/formula.hpp"
+#include "ops/row_call.hpp"
 #include "ops/selection.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
-#include "plait/nn.hpp"
+#include "plait/normalization.hpp"
 #include "plait/operators.hpp"
 #include "plait/reduction.hpp"
 
 namespace plait {
 
-using detail::AxisSet;
-using detail::Combine;
 using detail::fail;
 using detail::Formula;
+using detail::map_rows;
+using detail::or_else;
 using detail::Value;
 
 namespace {
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
-/// The largest element along an axis, in the compute type; -infinity if there is none.
-Tensor peak_of(const Tensor& x, AxisSet axis) {
-  static const Formula widened("softmax", [](Value element) { return widen(to_inexact(element)); });
-  if (x.size() > 0) return widened.bind(x.detach()).reduce(Combine::maximum, axis, true);
-  return full(reduced_shape(x.shape(), axis, true), minus_infinity,
-              {detail::compute_type(detail::inexact_type(x.dtype())), x.device()});
+/// x in its compute type, plus `bias` unless that is a number, which stands for none.
+Value biased(const Value& x, const Value& bias) {
+  const Value logit = widen(to_inexact(x));
+  return bias.is_weak() ? logit : logit + bias;
 }
 
-Tensor sum_of_exponentials(const Tensor& x, const Tensor& peak, AxisSet axis) {
-  static const Formula term("softmax", [](Value element, Value top) { return exp(element - top); });
-  return term.bind(x, peak).reduce(Combine::add, axis, true);
+Value shares_with_sink(Value x, Value mask, Value sink, Value to) {
+  const Value logit = biased(x, mask);
+  const Value extra = convert(sink, logit.dtype());
+  const Value top = maximum(row_max(logit), stop_gradient(extra));
+  const Value peak = where(top == minus_infinity, 0, top);
+  const Value term = exp(logit - spread(peak));
+  const Value total = row_sum(term) + exp(extra - peak);
+  return cast(term * spread(1 / where(total == 0, 1, total)), to.dtype());
 }
 
-Tensor exponentials_over(const Tensor& x, const Tensor& peak, const Tensor& total, DType dtype) {
-  static const Formula share("softmax", [](Value element, Value top, Value divisor, Value to) {
-    return cast(exp(element - top) / divisor, to.dtype());
-  });
-  return share(x, peak, total, dtype);
+Value row_loss(Value x, Value position, Value target, Value counts) {
+  const Value logit = widen(x);
+  const Value peak = row_max(logit);
+  const Value chosen = row_sum(where(position == spread(target), logit, 0));
+  return where(counts, peak - chosen + log(row_sum(exp(logit - spread(peak)))), 0);
 }
 
-AxisSet real_axis(const Tensor& x, int axis, const char* function) {
+void require_real(const Tensor& x, const char* function) {
   if (x.dtype().is_complex()) fail<TypeError>(function, "not defined for ", x.dtype());
-  return {axis, x.ndim(), function};
+}
+
+void check_addend(const std::optional<Tensor>& addend, const char* name, const Shape& shape,
+                  const char* function) {
+  if (!addend) return;
+  require_real(*addend, function);
+  if (!detail::broadcasts_to(addend->shape(), shape)) {
+    fail<ValueError>(function, name, " is ", addend->shape(), ", which does not broadcast to ",
+                     shape);
+  }
 }
 
 }  // namespace
 
 Tensor detail::attention_weights(const Tensor& scores, const std::optional<Tensor>& sinks,
                                  DType dtype) {
-  static const Formula safe_peak("attention", [](Value top, Value sink) {
-    const Value peak = maximum(top, convert(sink, top.dtype()));
-    return where(peak == minus_infinity, 0, peak);
-  });
-  static const Formula safe_total("attention", [](Value partial, Value peak, Value sink) {
-    const Value total = partial + exp(convert(sink, peak.dtype()) - peak);
-    return where(total == 0, 1, total);
-  });
-  const AxisSet keys(-1, scores.ndim(), "attention");
-  const Argument sink = or_else(sinks, minus_infinity);
-  const Tensor peak = safe_peak(peak_of(scores, keys), sink).detach();
-  const Tensor total = safe_total(sum_of_exponentials(scores, peak, keys), peak, sink);
-  return exponentials_over(scores, peak, total, dtype);
+  static const Formula formula("attention", shares_with_sink);
+  return map_rows(formula.bind(scores, 0, or_else(sinks, minus_infinity), dtype),
+                  {.per_row = {sinks ? &*sinks : nullptr}})[0];
 }
 
 Tensor nn::softmax(const Tensor& x, const SoftmaxOptions& options) {
-  static const Formula biased(
-      "softmax", [](Value element, Value bias) { return widen(to_inexact(element)) + bias; });
-  const Tensor logits =
-      options.bias ? biased.bind(x, *options.bias).over(x.shape(), x.device()).run() : x;
-  const AxisSet axis = real_axis(logits, options.axis, "softmax");
-  const Tensor peak = peak_of(logits, axis);
-  return exponentials_over(logits, peak, sum_of_exponentials(logits, peak, axis),
-                           detail::inexact_type(x.dtype()));
+  constexpr const char* function = "softmax";
+  static const Formula formula(function, [](Value element, Value bias) {
+    const Value logit = biased(element, bias);
+    const Value term = exp(logit - spread(row_max(logit)));
+    return cast(term * spread(1 / row_sum(term)), detail::inexact_type(element.dtype()));
+  });
+  require_real(x, function);
+  check_addend(options.bias, "the bias", x.shape(), function);
+  return map_rows(formula.bind(x, or_else(options.bias, 0)), {.axis = options.axis})[0];
 }
 
 Tensor nn::log_softmax(const Tensor& x, LastAxisOptions options) {
-  static const Formula finish("log_softmax", [](Value element, Value peak, Value log_total) {
-    return cast(element - peak - log_total, detail::inexact_type(element.dtype()));
+  constexpr const char* function = "log_softmax";
+  static const Formula formula(function, [](Value element) {
+    const Value logit = widen(to_inexact(element));
+    const Value shifted = logit - spread(row_max(logit));
+    return cast(shifted - spread(log(row_sum(exp(shifted)))),
+                detail::inexact_type(element.dtype()));
   });
-  const AxisSet axis = real_axis(x, options.axis, "log_softmax");
-  const Tensor peak = peak_of(x, axis);
-  return finish(x, peak, log(sum_of_exponentials(x, peak, axis)));
+  require_real(x, function);
+  return map_rows(formula.bind(x), {.axis = options.axis})[0];
+}
+
+Tensor nn::softmax_with_sinks(const Tensor& logits, const Tensor& sinks,
+                              const std::optional<Tensor>& mask) {
+  constexpr const char* function = "softmax_with_sinks";
+  static const Formula formula(function, shares_with_sink);
+  detail::require_floating(logits, "logits", function);
+  detail::require_floating(sinks, "sinks", function);
+  if (mask) detail::require_floating(*mask, "the additive mask", function);
+  if (logits.ndim() != 4) {
+    fail<ValueError>(function, "the logits are ", logits.shape(),
+                     " but must be [batch, heads, queries, keys]");
+  }
+  detail::require_shape(sinks, {logits.shape(1)}, "sinks", function);
+  check_addend(mask, "the mask", logits.shape(), function);
+  const Tensor of_rows = sinks.reshape({logits.shape(1), 1, 1});
+  return map_rows(formula.bind(logits, or_else(mask, 0), of_rows, logits.dtype()),
+                  {.per_row = {&of_rows}})[0];
 }
 
 Tensor nn::cross_entropy(const Tensor& logits, const Tensor& targets,
                          const CrossEntropyOptions& options) {
   constexpr const char* function = "cross_entropy";
-  static const Formula row_loss(function, [](Value counts, Value chosen, Value peak, Value total) {
-    return where(counts, peak - chosen + log(total), 0);
-  });
+  static const Formula formula(function, row_loss);
   detail::require_floating(logits, "logits", function);
   if (logits.ndim() == 0 || detail::sublist(logits.shape(), 0, -1) != targets.shape()) {
     fail<ValueError>(function, "the logits are ", logits.shape(), " and the targets ",
@@ -105,15 +127,17 @@ Tensor nn::cross_entropy(const Tensor& logits, const Tensor& targets,
     fail<ValueError>(function, "unknown reduction \"", options.reduction,
                      "\"; there are mean, sum and none");
   }
-  const Tensor classes = expand_dims(detail::as_indices(targets, function), -1);
-  const Tensor counts = classes != options.ignore_index;
-  auto picks = detail::select_along_axis(logits, where(counts, classes, 0), -1, function);
+  const Tensor given = expand_dims(detail::as_indices(targets, function), -1);
+  const Tensor counts = given != options.ignore_index;
+  const std::int64_t width = logits.shape(-1);
+  const Tensor classes = arange(width, {width >> 31 == 0 ? int32 : int64, logits.device()});
+  // Looking a target up among the classes checks that it is one.
+  auto picks = detail::select_on_axis(classes, where(counts, given, 0), 0, function);
   picks.selection.from_end = false;
+  const Tensor checked = gather(classes, picks);
 
-  const AxisSet axis(-1, logits.ndim(), function);
-  const Tensor peak = peak_of(logits, axis);
-  const Tensor losses =
-      row_loss(counts, gather(logits, picks), peak, sum_of_exponentials(logits, peak, axis));
+  const Tensor losses = map_rows(formula.bind(logits, classes, checked, counts),
+                                 {.per_row = {&checked, &counts}, .positions = &classes})[0];
   if (options.reduction == "none") return squeeze(losses, -1);
   return options.reduction == "sum" ? sum(losses) : sum(losses) / count_nonzero(counts);
 }

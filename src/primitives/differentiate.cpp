@@ -9,7 +9,7 @@
 namespace plait::detail {
 namespace {
 
-enum class Mode : std::uint8_t { forward, reverse, reverse_unrounded };
+enum class Mode : std::uint8_t { forward, reverse };
 
 void accumulate(Value& total, const Value& term) {
   if (term.defined()) total = total.defined() ? total + term : term;
@@ -18,20 +18,29 @@ void accumulate(Value& total, const Value& term) {
 /// Replays a program in a builder and pushes seeds through its instructions.
 class Differentiator {
  public:
-  explicit Differentiator(const Code& code) : code_(code) {
+  Differentiator(const Code& code, Mode mode) : code_(code) {
     Values inputs;
     for (const DType dtype : code.inputs) inputs.push_back(builder_.input(dtype));
-    values_ = builder_.splice(code, inputs);
+    const bool is_forward = mode == Mode::forward;
+    for (std::size_t i = 0; i < (is_forward ? code.inputs.size() : code.outputs.size()); ++i) {
+      seeds_.push_back(builder_.input(is_forward ? code.inputs[i] : code.outputs[i].dtype));
+    }
+    Code replayed = code;
+    for (const Code::Output& output : code.outputs) {
+      inputs.push_back(builder_.input(output.dtype));
+      Instruction& step = replayed.instructions[output.value];
+      if (step.op != Op::row_sum && step.op != Op::row_max) continue;
+      step = {.op = Op::input, .dtype = step.dtype, .immediate = inputs.size() - 1};
+    }
+    values_ = builder_.splice(replayed, inputs);
   }
 
   Derivative forward(const Flags& seeded) {
-    Values input_tangents;
-    for (const DType dtype : code_.inputs) input_tangents.push_back(builder_.input(dtype));
     Values tangents(values_.size());
     for (std::size_t id = 0; id < values_.size(); ++id) {
       const Instruction& step = code_.instructions[id];
       if (step.op == Op::input && seeded[step.immediate]) {
-        tangents[id] = input_tangents[step.immediate];
+        tangents[id] = seeds_[step.immediate];
       }
       for (int arg = 0; arg < info(step.op).arity && step.dtype.is_inexact(); ++arg) {
         const Value& tangent = tangents[step.args[arg]];
@@ -43,18 +52,18 @@ class Differentiator {
     return finish(results);
   }
 
-  Derivative reverse(const Flags& seeded, const Flags& wanted, bool unrounded) {
+  Derivative reverse(const Flags& seeded, const Flags& wanted, const Flags& unrounded) {
     Values cotangents(values_.size());
     for (std::size_t i = 0; i < code_.outputs.size(); ++i) {
-      const Value cotangent = builder_.input(code_.outputs[i].dtype);
-      if (seeded[i]) accumulate(cotangents[code_.outputs[i].value], cotangent);
+      if (seeded[i]) accumulate(cotangents[code_.outputs[i].value], seeds_[i]);
     }
     Values results(code_.inputs.size());
     for (std::size_t id = values_.size(); id-- > 0;) {
       const Instruction& step = code_.instructions[id];
       if (!cotangents[id].defined() || !step.dtype.is_inexact()) continue;
       if (step.op == Op::input && wanted[step.immediate]) {
-        results[step.immediate] = unrounded ? widen(cotangents[id]) : cotangents[id];
+        results[step.immediate] =
+            unrounded[step.immediate] ? widen(cotangents[id]) : cotangents[id];
       }
       for (int arg = 0; arg < info(step.op).arity; ++arg) {
         if (!values_[step.args[arg]].dtype().is_inexact()) continue;
@@ -74,6 +83,8 @@ class Differentiator {
         return convert(tangent, step.dtype);
       case Op::real:
       case Op::imag:
+      case Op::row_sum:
+      case Op::spread:
         return compute(step.op, {tangent});
       case Op::make_complex:
         return arg == 0 ? make_complex(tangent, 0) : make_complex(0, tangent);
@@ -97,6 +108,10 @@ class Differentiator {
         return make_complex(0, cotangent);
       case Op::make_complex:
         return arg == 0 ? real(cotangent) : imag(cotangent);
+      case Op::row_sum:
+        return compute(Op::spread, {cotangent});
+      case Op::spread:
+        return compute(Op::row_sum, {cotangent});
       default: {
         const Value product = times_partial(id, arg, conj(cotangent));
         return product.defined() ? conj(product) : product;
@@ -129,6 +144,7 @@ class Differentiator {
 
   const Code& code_;
   Builder builder_{"gradient"};
+  Values seeds_;
   Values values_;
 };
 
@@ -137,33 +153,38 @@ class Derivatives {
  public:
   explicit Derivatives(const Program& program) : program_(program) {}
 
-  const Derivative& get(Mode mode, const Flags& seeded, const Flags& wanted) {
+  const Derivative& get(Mode mode, const Flags& seeded, const Flags& wanted,
+                        const Flags& unrounded) {
     const std::scoped_lock lock(mutex_);
-    const auto found = known_.find(std::tie(mode, seeded, wanted));
+    const auto found = known_.find(std::tie(mode, seeded, wanted, unrounded));
     if (found != known_.end()) return found->second;
-    Differentiator differentiator(program_);
-    Derivative made = mode == Mode::forward
-                          ? differentiator.forward(seeded)
-                          : differentiator.reverse(seeded, wanted, mode == Mode::reverse_unrounded);
-    return known_.emplace(std::tuple(mode, seeded, wanted), std::move(made)).first->second;
+    Differentiator differentiator(program_, mode);
+    Derivative made = mode == Mode::forward ? differentiator.forward(seeded)
+                                            : differentiator.reverse(seeded, wanted, unrounded);
+    return known_.emplace(std::tuple(mode, seeded, wanted, unrounded), std::move(made))
+        .first->second;
   }
 
  private:
   const Program& program_;
   std::mutex mutex_;
-  std::map<std::tuple<Mode, Flags, Flags>, Derivative, std::less<>> known_;
+  std::map<std::tuple<Mode, Flags, Flags, Flags>, Derivative, std::less<>> known_;
 };
 
 }  // namespace
 
 const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
                                      const Flags& wanted, bool unrounded) {
-  const Mode mode = unrounded ? Mode::reverse_unrounded : Mode::reverse;
-  return &program.attachment<Derivatives>().get(mode, seeded, wanted);
+  return reverse_derivative(program, seeded, wanted, Flags(wanted.size(), unrounded));
+}
+
+const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
+                                     const Flags& wanted, const Flags& unrounded) {
+  return &program.attachment<Derivatives>().get(Mode::reverse, seeded, wanted, unrounded);
 }
 
 const Derivative* forward_derivative(const Program& program, const Flags& seeded) {
-  return &program.attachment<Derivatives>().get(Mode::forward, seeded, {});
+  return &program.attachment<Derivatives>().get(Mode::forward, seeded, {}, {});
 }
 
 }  // namespace plait::detail

@@ -13,6 +13,7 @@ using Flags = std::vector<bool>;
 struct Derivative {
   /// For each input of `code`, the number of the original's input that it is. The seeds follow
   /// those in this numbering: cotangents by the original's outputs, or tangents by its inputs.
+  /// Last come the original's outputs, of which only the reductions of rows are read.
   std::vector<int> sources;
   /// For each output of `code`, the original's input (reverse mode) or output (forward mode) that
   /// it belongs to. Those whose derivative is zero are left out.
@@ -21,9 +22,13 @@ struct Derivative {
 };
 
 /// The gradients of the `wanted` inputs, given cotangents of the `seeded` outputs. It recomputes
-/// the forward values, so it never reads an output. `unrounded` keeps narrow floats in `float32`.
+/// all forward values but the reductions of rows that are outputs. `unrounded` keeps narrow floats
+/// in `float32`.
 const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
                                      const Flags& wanted, bool unrounded = false);
+/// As above, with a flag in `unrounded` for each input.
+const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
+                                     const Flags& wanted, const Flags& unrounded);
 
 /// The tangents of the outputs, given those of the `seeded` inputs.
 const Derivative* forward_derivative(const Program& program, const Flags& seeded);

@@ -61,8 +61,8 @@ Value turned(A a) {
   return cx::over_i(compute(twin, {cx::times_i(a.x)}));
 }
 
-// Conversions and the parts of complex numbers are linear maps between types, which
-// `differentiate.cpp` transposes itself.
+// Conversions, the parts of complex numbers, `row_sum` and `spread` are linear maps between types
+// or extents, which `differentiate.cpp` transposes itself.
 // clang-format off
 constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   // op, name, arity, types, CUDA, derivative, expansion, complex expansion
@@ -71,6 +71,10 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::scalar, "scalar", 0},
   {Op::constant, "constant", 0},
   {Op::index, "index", 0},
+
+  {Op::row_sum, "row_sum", 1, floating},
+  {Op::row_max, "row_max", 1, floating, nullptr, flat},
+  {Op::spread, "spread", 1},
 
   {Op::convert, "convert", 1, any, "$T($0)", nullptr, expansion::convert, cx::convert},
   {Op::cast, "cast", 1, any, nullptr, nullptr, expansion::cast},

@@ -13,6 +13,8 @@ class Value;
 enum class Op : std::uint8_t {
   // Sources. The immediate is the input's number, the scalar's slot, or the constant's bits.
   input, input_imag, scalar, constant, index,
+  // Between the elements of a row and one value for the row. Only a `RowMap` runs these.
+  row_sum, row_max, spread,
   // `convert` leaves a narrow float unrounded; `cast` rounds it, with `round_to`.
   convert, cast, round_to, bitcast, stop_gradient, where,
   make_complex, real, imag,

@@ -28,19 +28,18 @@ void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
 }  // namespace
 
 Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inputs, Arrays outputs,
-                         std::span<const std::int64_t> strides, std::int64_t longest_run)
+                         std::span<const std::int64_t> strides, std::int64_t longest_run,
+                         Lookahead* lookahead)
     : plan_(plan),
       inputs_(inputs),
       outputs_(outputs),
       strides_(strides),
       width_(std::min(plan.tile, longest_run)),
-      // One more register stages strided elements that also need converting.
-      registers_(plan.register_count < inline_registers
-                     ? inline_storage_
-                     : thread_scratch((plan.register_count + 1) * Plan::register_bytes)),
+      lookahead_(lookahead),
+      registers_(find_registers()),
       repeated_(plan.loads.size(), nullptr) {
   // One step over several inputs keeps memory busy by itself.
-  const bool gains = plan.steps.size() > 1 || plan.loads.size() == 1;
+  const bool gains = lookahead == nullptr && (plan.steps.size() > 1 || plan.loads.size() == 1);
   if (gains && longest_run >= least_prefetched_run && std::ranges::any_of(inputs, is_beyond_l2)) {
     prefetch_share_ =
         round_up(ceil_div(width_, std::max<std::int64_t>(std::ssize(plan.steps), 1)), 16);
@@ -51,6 +50,16 @@ Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inp
     fill(register_of(value), is_scalar ? scalars[immediate] : immediate, size, width_);
   }
   for (const Plan::Step& step : plan.uniform_steps) run_step(step, width_);
+}
+
+std::byte* Interpreter::find_registers() {
+  if (plan_.register_count < inline_registers) return inline_storage_;
+  // One more register stages strided elements that also need converting.
+  const std::size_t bytes = (plan_.register_count + 1) * Plan::register_bytes;
+  if (lookahead_ == nullptr) return thread_scratch(bytes);
+  own_registers_.resize(bytes + cache_line);
+  return own_registers_.data() +
+         -reinterpret_cast<std::uintptr_t>(own_registers_.data()) % cache_line;
 }
 
 inline std::byte* Interpreter::address(const Array& array, const Plan::Access& access,
@@ -127,6 +136,11 @@ const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t star
   }
   if (prefetch_share_ > 0) {
     run_steps_prefetching(n);
+  } else if (lookahead_ != nullptr) {
+    for (const Plan::Step& step : plan_.steps) {
+      lookahead_->advance();
+      run_step(step, n);
+    }
   } else {
     for (const Plan::Step& step : plan_.steps) run_step(step, n);
   }
@@ -149,6 +163,33 @@ inline void Interpreter::store(const Plan::Access& access, std::byte* destinatio
   } else {
     copy_strided(destination, step, source, access.size, n, access.size);
   }
+}
+
+void Interpreter::evaluate_and_store(const std::int64_t* offsets, std::int64_t start,
+                                     std::int64_t n, const TileKernel* streaming) {
+  const auto destination = [&](std::size_t output) {
+    const std::size_t operand = inputs_.size() + output;
+    return address(*outputs_[output], plan_.stores[output],
+                   offsets[operand] + start * strides_[operand]);
+  };
+  streamed_step_ = nullptr;
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const Plan::Access& access = plan_.stores[i];
+    if (!access.has_own_step || access.convert != nullptr || strides_[inputs_.size() + i] != 1)
+      continue;
+    std::byte* place = destination(i);
+    const bool streams_itself =
+        streaming[i] != nullptr && plan_.streaming_last_step != nullptr &&
+        access.value == plan_.steps.back().result &&
+        std::ranges::count(plan_.stores, access.value, &Plan::Access::value) == 1 &&
+        reinterpret_cast<std::uintptr_t>(place) % cache_line == 0;
+    if (streams_itself) streamed_step_ = &plan_.steps.back();
+    tiles_[access.value] =
+        streaming[i] == nullptr || streams_itself ? place : register_of(access.value);
+  }
+  evaluate(offsets, start, n);
+  for (std::size_t i = 0; i < outputs_.size(); ++i)
+    store(plan_.stores[i], destination(i), n, streaming[i]);
 }
 
 void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKernel streaming) {

@@ -5,13 +5,50 @@
 
 namespace plait::detail::cpu {
 
+/// Memory that is needed later, which is asked for a few lines at a time during other work.
+class Lookahead {
+ public:
+  /// Drops what is left, and sets how many lines each `advance` asks for.
+  void restart(std::int64_t lines) {
+    ranges_.resize(0);
+    current_ = 0;
+    share_ = lines * line_bytes;
+  }
+  void add(const std::byte* begin, std::int64_t bytes) { ranges_.push_back({begin, bytes}); }
+
+  void advance() {
+    for (std::int64_t left = share_; left > 0 && current_ < ranges_.size();) {
+      auto& [begin, bytes] = ranges_[current_];
+      const std::int64_t taken = std::min(left, bytes);
+      for (std::int64_t at = 0; at < taken; at += line_bytes) prefetch_to_l2(begin + at);
+      begin += taken;
+      bytes -= taken;
+      left -= taken;
+      if (bytes == 0) ++current_;
+    }
+  }
+
+  static constexpr std::int64_t line_bytes = 64;
+
+ private:
+  struct Range {
+    const std::byte* begin;
+    std::int64_t bytes;
+  };
+  SmallVector<Range, 16> ranges_;
+  std::size_t current_ = 0;
+  std::int64_t share_ = 0;
+};
+
 /// Runs a plan over runs of elements, a tile at a time, on one thread. Its operands are those of
 /// `Map::loop`: the inputs, the outputs, then the index.
 class Interpreter {
  public:
   /// `strides` are the operands' steps within a run, and no run is longer than `longest_run`.
+  /// Interpreters that take turns on a thread share a `lookahead`, which then does all prefetching.
   Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inputs, Arrays outputs,
-              std::span<const std::int64_t> strides, std::int64_t longest_run);
+              std::span<const std::int64_t> strides, std::int64_t longest_run,
+              Lookahead* lookahead = nullptr);
   Interpreter(const Interpreter&) = delete;
   Interpreter& operator=(const Interpreter&) = delete;
 
@@ -23,12 +60,22 @@ class Interpreter {
   /// output, in its compute type.
   const void* evaluate(const std::int64_t* offsets, std::int64_t start, std::int64_t n);
 
+  /// As `evaluate`, and stores the plan's first outputs, which are real, in the arrays given for
+  /// them. Each has a kernel in `streaming`, or null.
+  void evaluate_and_store(const std::int64_t* offsets, std::int64_t start, std::int64_t n,
+                          const TileKernel* streaming);
+  /// The tile of an output that was last computed, in its compute type.
+  const void* result(std::size_t output) const { return tiles_[plan_.stores[output].value]; }
+  /// Must be called when an input that stands still has been written to.
+  void forget_inputs() { std::ranges::fill(repeated_, nullptr); }
+
  private:
   static constexpr int inline_registers = 16;
 
   std::byte* register_of(int value) const {
     return registers_ + plan_.registers[value] * Plan::register_bytes;
   }
+  std::byte* find_registers();
   std::byte* staging() const { return registers_ + plan_.register_count * Plan::register_bytes; }
   std::byte* address(const Array& array, const Plan::Access& access, std::int64_t offset) const;
   void run_step(const Plan::Step& step, std::int64_t n) const;
@@ -45,6 +92,9 @@ class Interpreter {
   std::span<const std::int64_t> strides_;
   /// The most elements that any tile will have.
   std::int64_t width_;
+  Lookahead* lookahead_;
+  /// Holds the registers of a large plan that cannot have the thread's scratch to itself.
+  std::vector<std::byte> own_registers_;
   std::byte* registers_;
   /// For each value, where its tile is: its register, or the operand's own memory.
   SmallVector<void*, 64> tiles_;

@@ -173,6 +173,10 @@ Plan::Plan(const Program& program, OutputUse use) {
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
   join_products_with_sums(*this);
+  for (Access& store : stores) {
+    store.has_own_step = std::ranges::find(steps, store.value, &Step::result) != steps.end() &&
+                         &*std::ranges::find(stores, store.value, &Access::value) == &store;
+  }
   if (!steps.empty()) streaming_last_step = streaming_twin_of(steps.back().kernel);
   assign_registers(*this, translator.value_count());
 }

@@ -28,6 +28,8 @@ struct Plan {
     TileKernel convert;
     /// Whether a load's value is stored as it is.
     bool is_stored = false;
+    /// Whether a step computes a store's value, for no earlier store. It may then write in place.
+    bool has_own_step = false;
   };
 
   /// A value that is the same for every element: a constant's bits, or a scalar's slot.

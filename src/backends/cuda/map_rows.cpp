@@ -1,0 +1,176 @@
+// Chooses how a row map is spread over threads. There are no atomics, so results repeat exactly.
+
+#include <bit>
+
+#include "backends/cuda/backend.hpp"
+#include "backends/cuda/row_source.hpp"
+#include "primitives/row_map.hpp"
+
+namespace plait::detail::cuda {
+namespace {
+
+/// What one kind of kernel aims for.
+struct Budget {
+  /// The registers that a thread's inputs fill.
+  int input_registers;
+  /// The most elements in a thread, each of which has values in registers too.
+  int elements;
+  int least_block;
+  /// The most threads that hold one row.
+  int largest_team;
+  /// The threads that must fit a multiprocessor together.
+  int resident_threads;
+};
+constexpr Budget plain{16, 32, 128, 1024, 512};
+/// Column sums, and the next row's inputs, take registers too.
+constexpr Budget summing{16, 16, 256, 512, 512};
+
+/// The team for a row that is too long to hold. Larger ones keep fewer rows in L2 at once.
+constexpr int looping_team = 512;
+constexpr int looping_resident_threads = 1024;
+/// A team with fewer threads would read parts of sectors.
+constexpr int least_team = 8;
+/// A few rows longer than this leave most of the GPU idle for too long.
+constexpr std::int64_t longest_of_few_rows = 1 << 17;
+/// Longer rows would make long chains of additions.
+constexpr std::int64_t longest_row = 1 << 21;
+/// The longest chain of additions to one column sum.
+constexpr std::int64_t most_rows_in_team = 256;
+
+int power_of_two_from(std::int64_t count) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(count));
+}
+
+/// `registers` is what one vector of each of a row's own inputs fills.
+Teams choose_teams(std::int64_t width, int lanes, int registers, bool sums_columns) {
+  const Budget& budget = sums_columns ? summing : plain;
+  const std::int64_t steps = width / lanes;
+  const int most_vectors = std::min(budget.elements / lanes, 16);
+  const int vectors = std::clamp(budget.input_registers / std::max(registers, 1), 1, most_vectors);
+  int team = power_of_two_from(
+      std::max(ceil_div(steps, vectors), std::min<std::int64_t>(steps, least_team)));
+  if (team == 2 * budget.largest_team && 2 * vectors <= most_vectors) team /= 2;
+  if (team > budget.largest_team) {
+    const int resident = sums_columns ? budget.resident_threads : looping_resident_threads;
+    return {looping_team, vectors, looping_team, resident / looping_team, false};
+  }
+  const int block = std::max(team, budget.least_block);
+  return {team, static_cast<int>(ceil_div(steps, team)), block,
+          std::max(budget.resident_threads / block, 1), true};
+}
+
+class RowLaunch {
+ public:
+  RowLaunch(const RowMap& map, Arrays inputs, Arrays outputs)
+      : map_(map), inputs_(inputs), outputs_(outputs), loops_(map.loops(inputs, outputs)) {}
+
+  const RowMap::Loops& loops() const { return loops_; }
+
+  RowVariant variant() const {
+    const Bases bases(inputs_, outputs_, false);
+    const int lanes = choose_lanes(bases);
+    const bool is_long = element_count(map_.shape) >> 30 != 0;
+    RowVariant variant{
+        map_.rows,
+        {loops_.rows.rank(), lanes, 1, is_long || is_wide({&loops_.rows, &loops_.columns})},
+        {},
+        {},
+        {}};
+    int registers = 0;
+    for (std::size_t i = 0; i < loops_.rows.operands(); ++i) {
+      variant.accesses.push_back(access(bases, i, lanes));
+      if (i >= inputs_.size()) continue;
+      variant.is_shared.push_back(is_shared(i));
+      if (!is_streamed(i)) continue;
+      registers += static_cast<int>(ceil_div(std::int64_t{lanes} * itemsize(i), 4));
+    }
+    variant.teams = choose_teams(map_.width(), lanes, registers, map_.rows->has_column_sums());
+    return variant;
+  }
+
+ private:
+  Extent extent(std::size_t operand) const {
+    return operand < inputs_.size() ? map_.rows->inputs[operand]
+                                    : map_.rows->outputs[operand - inputs_.size()];
+  }
+  int itemsize(std::size_t operand) const {
+    return (operand < inputs_.size() ? inputs_[operand] : outputs_[operand - inputs_.size()])
+        ->dtype.itemsize();
+  }
+  /// With one row nothing counts as shared, so that its loads still all start at once.
+  bool is_shared(std::size_t operand) const {
+    for (int axis = 0; axis < loops_.rows.rank(); ++axis) {
+      if (loops_.rows.stride(axis, operand) != 0) return false;
+    }
+    return loops_.rows.count() > 1;
+  }
+  /// Whether each row has its own elements of the operand.
+  bool is_streamed(std::size_t operand) const {
+    return extent(operand) == Extent::element && !is_shared(operand) &&
+           loops_.columns.inner_stride(operand) != 0;
+  }
+
+  Access access(const Bases& bases, std::size_t operand, int lanes) const {
+    const std::int64_t step = loops_.columns.inner_stride(operand);
+    if (step != 1) return step == 0 ? Access::repeated : Access::strided;
+    return bases.access(operand, lanes, loops_.columns, &loops_.rows);
+  }
+
+  /// The most that divide the row and keep the narrowest streamed operand to 16 bytes.
+  int choose_lanes(const Bases& bases) const {
+    int lanes = 1;
+    for (std::size_t i = 0; i < loops_.rows.operands(); ++i) {
+      if (!is_streamed(i)) continue;
+      int own = std::min(16 / itemsize(i), 8);
+      while (map_.width() % own != 0 || (own > 1 && access(bases, i, own) != Access::packed))
+        own /= 2;
+      lanes = std::max(lanes, own);
+    }
+    return lanes;
+  }
+
+  const RowMap& map_;
+  Arrays inputs_;
+  Arrays outputs_;
+  RowMap::Loops loops_;
+};
+
+}  // namespace
+
+void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  const std::int64_t width = map.width();
+  const std::int64_t rows = element_count(map.shape) / width;
+  if (width > (rows < multiprocessors_ / 2 ? longest_of_few_rows : longest_row)) {
+    return Backend::map_rows(map, inputs, outputs);
+  }
+  const RowLaunch planned(map, inputs, outputs);
+  const RowVariant variant = planned.variant();
+  const Teams& teams = variant.teams;
+  std::int64_t blocks = ceil_div(rows, teams.in_block());
+  if (map.rows->has_column_sums()) {
+    const std::int64_t wave = std::int64_t{multiprocessors_} * teams.resident_blocks;
+    blocks = std::min(blocks, round_up(ceil_div(blocks, most_rows_in_team), wave));
+  }
+
+  // Each team that has a row makes one row of partial sums.
+  const std::int64_t parts = std::min(rows, blocks * teams.in_block());
+  std::vector<Array> partials(outputs.size());
+  SmallVector<const Array*, 8> targets(outputs.begin(), outputs.end());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (map.rows->outputs[i] != Extent::column) continue;
+    partials[i] =
+        Array::allocate(*this, {parts, width}, compute_type(outputs[i]->dtype), map.function());
+    targets[i] = &partials[i];
+  }
+  Arguments arguments;
+  Bases(inputs, targets, false).add_to(arguments, planned.loops().columns, map.scalars);
+  arguments.add_loop(planned.loops().rows);
+  arguments.add(width);
+  launch(variant, {blocks, 1, teams.block}, arguments, map.function());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (targets[i] == outputs[i]) continue;
+    Reduce::combine_partials(*this, Combine::add, partials[i], *outputs[i], map.function());
+  }
+}
+
+}  // namespace plait::detail::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "primitives/map.hpp"
+#include "primitives/row_program.hpp"
+
+namespace plait::detail {
+
+/// Runs a row program on each row of `shape`: the elements along `axis`.
+///
+/// Inputs broadcast to the shape that their extent gives them, and outputs have it.
+struct RowMap final : PrimitiveBase<RowMap> {
+  RowMap(const char* function, const RowProgram& code, const Shape& over, int along)
+      : PrimitiveBase(function), rows(&code), shape(over), axis(along) {}
+
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  /// Back ends' own kernels get only rows along the last axis.
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+
+  std::int64_t width() const { return shape[axis]; }
+  /// `shape`, with 1 for the row's axis or, for a column, for all the others.
+  Shape shape_of(Extent extent) const;
+
+  /// Over the inputs and then the outputs.
+  struct Loops {
+    /// From row to row, merged.
+    Loop rows;
+    /// The one axis within a row.
+    Loop columns;
+  };
+  Loops loops(Arrays inputs, Arrays outputs) const;
+
+  const RowProgram* rows;
+  Shape shape;
+  int axis;
+  ScalarBits scalars;
+};
+
+}  // namespace plait::detail
