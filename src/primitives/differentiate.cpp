@@ -111,12 +111,26 @@ class Differentiator {
       case Op::row_sum:
         return compute(Op::spread, {cotangent});
       case Op::spread:
+        if (const Value negated = operand_if(Op::negative, cotangent); negated.defined()) {
+          return -compute(Op::row_sum, {negated});
+        }
         return compute(Op::row_sum, {cotangent});
       default: {
+        // In a row's sum of squares, the doubling is done once for the row.
+        const Value of_row = operand_if(Op::spread, cotangent);
+        if (step.op == Op::multiply && step.args[0] == step.args[1] && of_row.defined()) {
+          return arg == 0 ? compute(Op::spread, {of_row * 2}) * values_[step.args[0]] : Value();
+        }
         const Value product = times_partial(id, arg, conj(cotangent));
         return product.defined() ? conj(product) : product;
       }
     }
+  }
+
+  /// What x is `op` of, or nothing.
+  Value operand_if(Op op, const Value& x) {
+    const Instruction& step = builder_.instruction(x);
+    return step.op == op ? builder_.value(step.args[0]) : Value();
   }
 
   Value times_partial(std::size_t id, int arg, const Value& seed) {

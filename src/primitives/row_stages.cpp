@@ -137,10 +137,17 @@ class Splitter {
     sources_.clear();
     copies_.clear();
     std::vector<RowStages::Result> results;
-    for (const auto& [value, dtype, result] : draft) {
-      const int output = converted(copy(value), dtype);
-      stage_code_.outputs.push_back({dtype, output});
+    for (auto [value, dtype, result] : draft) {
+      const Instruction& term = code_.instructions[value];
+      result.output = static_cast<int>(stage_code_.outputs.size());
+      result.is_product = style_ == Style::merged && term.op == Op::multiply &&
+                          !copies_.contains(value) &&
+                          (result.use == Use::row_sum || result.use == Use::column_sum);
       results.push_back(result);
+      for (int i = 0; i < (result.is_product ? 2 : 1); ++i) {
+        const int output = converted(copy(result.is_product ? term.args[i] : value), dtype);
+        stage_code_.outputs.push_back({dtype, output});
+      }
     }
     made_.stages.push_back({stage_ % 2 == 0, Program::intern(stage_code_), sources_, results});
   }

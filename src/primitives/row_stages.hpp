@@ -21,6 +21,10 @@ struct RowStages {
   struct Result {
     Use use;
     int slot;
+    /// Its number among the stage's outputs.
+    int output = 0;
+    /// In merged stages, a sum of products gets the factors: that output and the next.
+    bool is_product = false;
   };
 
   struct Stage {
@@ -29,7 +33,7 @@ struct RowStages {
     const Program* program;
     /// The slot of each input.
     std::vector<int> sources;
-    /// One for each output. Those that are stored come first.
+    /// Those that are stored come first.
     std::vector<Result> results;
   };
 

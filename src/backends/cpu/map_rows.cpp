@@ -6,6 +6,7 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/interpreter.hpp"
+#include "backends/cpu/simd_pairs.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "primitives/reduce.hpp"
 #include "primitives/row_map.hpp"
@@ -44,10 +45,11 @@ struct Slot {
   std::int64_t row_step;
   std::int64_t column_step;
   std::int64_t offset = 0;
+  std::byte* data = array->data();
+  std::int64_t itemsize = array->dtype.itemsize();
 
   std::byte* at(std::int64_t row, std::int64_t column = 0) const {
-    return array->data() +
-           (offset + row * row_step + column * column_step) * array->dtype.itemsize();
+    return data + (offset + row * row_step + column * column_step) * itemsize;
   }
 };
 
@@ -63,7 +65,8 @@ class StageRunner {
         width_(job.map.width()),
         tiles_(ceil_div(width_, plan_.tile)) {
     for (const int slot : stage.sources) add_operand(slot);
-    for (const auto& [use, slot] : stage.results) {
+    for (const auto& [use, slot, output, is_product] : stage.results) {
+      TileKernel fold = nullptr;
       const Array& array = *slots[slot].array;
       if (use == Use::store) {
         add_operand(slot);
@@ -71,10 +74,13 @@ class StageRunner {
                              width_ >= 256 && array.byte_count() >= least_streamed_bytes;
         kernels_.push_back(streams ? streaming_copy_kernel() : nullptr);
       } else if (use == Use::column_sum) {
-        kernels_.push_back(arithmetic_kernel(Op::add, array.dtype));
+        kernels_.push_back(is_product ? multiply_then_add_kernel(array.dtype)
+                                      : arithmetic_kernel(Op::add, array.dtype));
       } else {
-        kernels_.push_back(fold_kernel(use == Use::row_sum ? Op::add : Op::maximum, array.dtype));
+        fold = fold_kernel(use == Use::row_sum ? Op::add : Op::maximum, array.dtype);
+        kernels_.push_back(is_product ? dot_kernel(array.dtype) : fold);
       }
+      folds_.push_back(fold);
     }
     tile_totals_.resize(stage.results.size() * tiles_);
     const Arrays arrays(arrays_);
@@ -117,22 +123,23 @@ class StageRunner {
       const std::int64_t n = std::min(plan_.tile, width_ - start);
       interpreter_->evaluate_and_store(offsets, start, n, kernels_.data());
       for (std::size_t i = first_reduced; i < stage_.results.size(); ++i) {
-        const Slot& slot = slots_[stage_.results[i].slot];
+        const auto [use, slot, output, is_product] = stage_.results[i];
+        const void* terms = interpreter_->result(output);
+        const void* factors = is_product ? interpreter_->result(output + 1) : nullptr;
         lookahead_.advance();
-        if (stage_.results[i].use == Use::column_sum) {
-          std::byte* sums = slot.at(0, start);
-          kernels_[i](sums, sums, interpreter_->result(i), nullptr, n);
+        if (use == Use::column_sum) {
+          std::byte* sums = slots_[slot].at(0, start);
+          kernels_[i](sums, terms, is_product ? factors : sums, sums, n);
         } else {
           std::byte* total =
-              tiles_ == 1 ? slot.at(row) : totals_of(i) + tile * slot.array->dtype.itemsize();
-          kernels_[i](total, interpreter_->result(i), nullptr, nullptr, n);
+              tiles_ == 1 ? slots_[slot].at(row) : totals_of(i) + tile * slots_[slot].itemsize;
+          kernels_[i](total, terms, factors, nullptr, n);
         }
       }
     }
     for (std::size_t i = first_reduced; i < stage_.results.size() && tiles_ > 1; ++i) {
-      const auto [use, slot] = stage_.results[i];
-      if (use == Use::column_sum) continue;
-      kernels_[i](slots_[slot].at(row), totals_of(i), nullptr, nullptr, tiles_);
+      if (folds_[i] == nullptr) continue;
+      folds_[i](slots_[stage_.results[i].slot].at(row), totals_of(i), nullptr, nullptr, tiles_);
     }
   }
 
@@ -152,6 +159,8 @@ class StageRunner {
   Loop::Offsets strides_;
   /// For each result, how it is streamed, folded or added up.
   SmallVector<TileKernel, 8> kernels_;
+  /// For each result, what combines the totals of a row's tiles, or null.
+  SmallVector<TileKernel, 8> folds_;
   SmallVector<std::uint64_t, 32> tile_totals_;
   std::optional<Interpreter> interpreter_;
 };
@@ -181,7 +190,7 @@ class Worker {
       const bool is_large = slot.array->byte_count() > least_prefetched_bytes;
       if (!is_large || slot.column_step != 1 || slot.row_step == 0) continue;
       prefetched_.push_back(&slot);
-      bytes += job.map.width() * slot.array->dtype.itemsize();
+      bytes += job.map.width() * slot.itemsize;
     }
     lines_in_step_ = ceil_div(bytes, Lookahead::line_bytes * std::max<std::int64_t>(steps, 1));
   }
@@ -214,7 +223,7 @@ class Worker {
     // Only the first stage reads memory, so the next batch is fetched during all of them.
     lookahead_.restart(lines_in_step_);
     for (const Slot* slot : prefetched_) {
-      const std::int64_t bytes = job_.map.width() * slot->array->dtype.itemsize();
+      const std::int64_t bytes = job_.map.width() * slot->itemsize;
       const std::int64_t together = slot->row_step == job_.map.width() ? rows : 1;
       for (std::int64_t row = rows; row < 2 * rows; row += together) {
         lookahead_.add(slot->at(row), together * bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/simd_pairs.hpp"
 #include "core/dtype.hpp"
 
 namespace plait::detail::cpu {
@@ -89,31 +90,43 @@ class Translator {
   std::vector<bool> is_uniform_;
 };
 
-/// Joins each product that only one addition uses with that addition, which saves a pass over a
-/// tile.
-void join_products_with_sums(Plan& plan) {
+/// Joins each step of the kernel `first` that only one commutative step of `second` uses with that
+/// one, as `both`, which saves a pass over a tile.
+void join_steps(Plan& plan, TileKernel first, TileKernel second, TileKernel both) {
   const auto uses = [&](int value) {
     auto count = std::ranges::count(plan.stores, value, &Plan::Access::value);
     for (const Plan::Step& step : plan.steps)
       count += std::ranges::count(step.operands, value) > 0 ? 1 : 0;
     return count;
   };
-  for (const DType dtype : {float32, float64}) {
-    const TileKernel add = arithmetic_kernel(Op::add, dtype);
-    const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
-    for (Plan::Step& sum : plan.steps) {
-      for (int side = 0; side < 2 && sum.kernel == add && sum.operands[0] != sum.operands[1];
-           ++side) {
-        const auto product = std::ranges::find(plan.steps, sum.operands[side], &Plan::Step::result);
-        if (product == plan.steps.end() || product->kernel != multiply || uses(product->result) > 1)
-          continue;
-        sum.operands = {product->operands[0], product->operands[1], sum.operands[1 - side]};
-        sum.kernel = multiply_then_add_kernel(dtype);
-        product->kernel = nullptr;
-      }
+  for (Plan::Step& step : plan.steps) {
+    for (int side = 0; side < 2 && step.kernel == second && step.operands[0] != step.operands[1];
+         ++side) {
+      const auto inner = std::ranges::find(plan.steps, step.operands[side], &Plan::Step::result);
+      if (inner == plan.steps.end() || inner->kernel != first || uses(inner->result) > 1) continue;
+      step.operands = {inner->operands[0], inner->operands[1], step.operands[1 - side]};
+      step.kernel = both;
+      inner->kernel = nullptr;
     }
   }
   std::erase_if(plan.steps, [](const Plan::Step& step) { return step.kernel == nullptr; });
+}
+
+/// Joins pairs of steps, and finds the streaming twin of the step that is then last.
+void join_pairs(Plan& plan) {
+  for (const DType dtype : {float32, float64}) {
+    const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
+    join_steps(plan, multiply, arithmetic_kernel(Op::add, dtype), multiply_then_add_kernel(dtype));
+    for (const Op first : {Op::subtract, Op::multiply}) {
+      const TileKernel both = then_multiply_kernel(first, dtype, false);
+      join_steps(plan, arithmetic_kernel(first, dtype), multiply, both);
+      if (plan.steps.empty() || plan.steps.back().kernel != both) continue;
+      plan.streaming_last_step = then_multiply_kernel(first, dtype, true);
+    }
+  }
+  if (!plan.steps.empty() && plan.streaming_last_step == nullptr) {
+    plan.streaming_last_step = streaming_twin_of(plan.steps.back().kernel);
+  }
 }
 
 /// The steps' results share registers. Every other value keeps its own from tile to tile.
@@ -172,12 +185,11 @@ Plan::Plan(const Program& program, OutputUse use) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
-  join_products_with_sums(*this);
+  join_pairs(*this);
   for (Access& store : stores) {
     store.has_own_step = std::ranges::find(steps, store.value, &Step::result) != steps.end() &&
                          &*std::ranges::find(stores, store.value, &Access::value) == &store;
   }
-  if (!steps.empty()) streaming_last_step = streaming_twin_of(steps.back().kernel);
   assign_registers(*this, translator.value_count());
 }
 

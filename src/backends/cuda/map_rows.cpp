@@ -21,7 +21,7 @@ struct Budget {
   /// The threads that must fit a multiprocessor together.
   int resident_threads;
 };
-constexpr Budget plain{16, 32, 128, 1024, 512};
+constexpr Budget plain{16, 32, 128, 1024, 896};
 /// Column sums, and the next row's inputs, take registers too.
 constexpr Budget summing{16, 16, 256, 512, 512};
 

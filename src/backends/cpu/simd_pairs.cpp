@@ -1,0 +1,72 @@
+#include "backends/cpu/simd_pairs.hpp"
+
+#include "core/dtype.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd_pairs.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/simd_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T, Stores stores>
+TileKernel then_multiply(Op first) {
+  using V = Vec<T>;
+  if (first == Op::subtract) {
+    return vectorized<T, stores>([](V a, V b, V c) PLAIT_LANES { return (a - b) * c; });
+  }
+  return vectorized<T, stores>([](V a, V b, V c) PLAIT_LANES { return a * b * c; });
+}
+
+template <class T>
+TileKernel then_multiply(Op first, bool streamed) {
+  return streamed ? then_multiply<T, Stores::streamed>(first)
+                  : then_multiply<T, Stores::cached>(first);
+}
+
+template <class T>
+void dot(void* out, const void* a, const void* b, const void* /*c*/, std::size_t n) {
+  const Tag<T> d;
+  constexpr std::size_t width = lanes<T>;
+  const auto product = [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    return load_lanes(d, static_cast<const T*>(a) + i, count) *
+           load_lanes(d, static_cast<const T*>(b) + i, count);
+  };
+  // Four chains hide the latency of each step.
+  Vec<T> chains[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+  std::size_t i = 0;
+  for (; i + 4 * width <= n; i += 4 * width) {
+    for (std::size_t j = 0; j < 4; ++j) chains[j] = chains[j] + product(i + j * width, width);
+  }
+  for (; i < n; i += width) chains[0] = chains[0] + product(i, n - i);
+  *static_cast<T*>(out) = hn::ReduceSum(d, (chains[0] + chains[1]) + (chains[2] + chains[3]));
+}
+
+}  // namespace
+
+TileKernel find_then_multiply(Op first, DType dtype, bool streamed) {
+  return dtype == float32 ? then_multiply<float>(first, streamed)
+                          : then_multiply<double>(first, streamed);
+}
+
+TileKernel find_dot(DType dtype) { return dtype == float32 ? dot<float> : dot<double>; }
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(find_then_multiply);
+HWY_EXPORT(find_dot);
+
+TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed) {
+  return HWY_DYNAMIC_DISPATCH(find_then_multiply)(first, dtype, streamed);
+}
+TileKernel dot_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_dot)(dtype); }
+
+}  // namespace plait::detail::cpu
+#endif
