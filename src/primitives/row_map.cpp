@@ -66,8 +66,8 @@ void Backend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   for (const auto& [is_per_row, program, sources, results] : split.stages) {
     Map stage(map.function(), *program, map.shape_of(is_per_row ? Extent::row : Extent::element));
     stage.scalars = map.scalars;
-    std::vector<const Array*> from;
-    std::vector<const Array*> to;
+    SmallVector<const Array*, 8> from;
+    SmallVector<const Array*, 8> to;
     for (const int slot : sources) from.push_back(&slots[slot]);
     for (const RowStages::Result& result : results) to.push_back(&slots[result.slot]);
     if (to[0]->count() == 0) continue;

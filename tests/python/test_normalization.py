@@ -124,6 +124,13 @@ def test_cross_entropy_and_its_gradient(shape, normal, tensor, rng):
     assert_rounded_from(pullback(pl.ones_like(loss))[0], exact, 32, 1 / shape[1])
 
 
+def test_cross_entropy_of_more_logits_than_32_bits_count(cuda, rng):
+    row = rng.normal(size=50_304).astype(np.float32)
+    logits = pl.broadcast_to(pl.asarray(row, device=cuda), (50_000, len(row)))
+    losses = pl.nn.cross_entropy(logits, pl.arange(50_000, device=cuda), reduction="none")
+    assert_near(losses, -reference.log_softmax(row.astype(float))[:50_000])
+
+
 def test_cross_entropy_makes_no_float32_copy_of_the_logits(device, normal, tensor):
     logits, targets = normal((64, 16384), pl.bfloat16), tensor(np.arange(64))
     before = pl.memory_stats(device).live_bytes

@@ -39,6 +39,11 @@ TEST_F(CudaRows, Softmaxes) {
   EXPECT_NO_THROW(nn::cross_entropy(leaf({3, 50304}, bfloat16), targets).backward());
 }
 
+TEST_F(CudaRows, MoreElementsThan32BitsCount) {
+  const Tensor logits = broadcast_to(leaf({50304}, bfloat16), {50000, 50304});
+  EXPECT_NO_THROW(nn::cross_entropy(logits, zeros({50000}, {int64, logits.device()})));
+}
+
 TEST_F(CudaRows, ChannelNorms) {
   const Tensor x = leaf({2, 4, 64}, float16);
   const Tensor weight = leaf({4}, float32);
