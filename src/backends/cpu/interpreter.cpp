@@ -81,8 +81,11 @@ inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const 
   const std::int64_t step = stride * access.element_size;
   std::byte* source =
       address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
-  if (prefetch_share_ > 0 && stride == 1 && access.offset == 0)
-    streams_.push_back({source, access.element_size});
+  if (prefetch_share_ > 0 && (stride == 1 || stride == 2) && access.offset == 0) {
+    // The two halves of interleaved pairs are one stream.
+    const bool is_new = streams_.empty() || streams_.back().address + access.element_size != source;
+    if (is_new) streams_.push_back({source, step});
+  }
   // With several outputs, one might overwrite an input that another has yet to store.
   if (step == access.size && access.convert == nullptr &&
       (outputs_.size() < 2 || !access.is_stored)) {

@@ -6,7 +6,6 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/interpreter.hpp"
-#include "backends/cpu/shortcuts.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "primitives/map_each.hpp"
 
@@ -144,7 +143,7 @@ void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outpu
 }  // namespace
 
 void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
-  const Plan& plan = map.program->attachment<ShortenedPlan>();
+  const Plan& plan = map.program->attachment<PlanFor<OutputUse::stored>>();
   const std::int64_t count = element_count(map.shape);
 
   // A small contiguous map takes less time than describing its loop would.
@@ -174,7 +173,7 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
 }
 
 void CpuBackend::map_each(const MapEach& map, Arrays inputs, Arrays outputs) {
-  const Plan& plan = map.program->attachment<ShortenedPlan>();
+  const Plan& plan = map.program->attachment<PlanFor<OutputUse::stored>>();
   const MapEach::Split split = map.split(inputs, outputs);
   // The groups are laid end to end, each from a whole tile so that threads share no cache line.
   std::vector<std::int64_t> starts{0};

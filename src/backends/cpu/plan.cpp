@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/simd_pairs.hpp"
+#include "backends/cpu/shortcuts.hpp"
 #include "core/dtype.hpp"
 
 namespace plait::detail::cpu {
@@ -90,45 +90,6 @@ class Translator {
   std::vector<bool> is_uniform_;
 };
 
-/// Joins each step of the kernel `first` that only one commutative step of `second` uses with that
-/// one, as `both`, which saves a pass over a tile.
-void join_steps(Plan& plan, TileKernel first, TileKernel second, TileKernel both) {
-  const auto uses = [&](int value) {
-    auto count = std::ranges::count(plan.stores, value, &Plan::Access::value);
-    for (const Plan::Step& step : plan.steps)
-      count += std::ranges::count(step.operands, value) > 0 ? 1 : 0;
-    return count;
-  };
-  for (Plan::Step& step : plan.steps) {
-    for (int side = 0; side < 2 && step.kernel == second && step.operands[0] != step.operands[1];
-         ++side) {
-      const auto inner = std::ranges::find(plan.steps, step.operands[side], &Plan::Step::result);
-      if (inner == plan.steps.end() || inner->kernel != first || uses(inner->result) > 1) continue;
-      step.operands = {inner->operands[0], inner->operands[1], step.operands[1 - side]};
-      step.kernel = both;
-      inner->kernel = nullptr;
-    }
-  }
-  std::erase_if(plan.steps, [](const Plan::Step& step) { return step.kernel == nullptr; });
-}
-
-/// Joins pairs of steps, and finds the streaming twin of the step that is then last.
-void join_pairs(Plan& plan) {
-  for (const DType dtype : {float32, float64}) {
-    const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
-    join_steps(plan, multiply, arithmetic_kernel(Op::add, dtype), multiply_then_add_kernel(dtype));
-    for (const Op first : {Op::subtract, Op::multiply}) {
-      const TileKernel both = then_multiply_kernel(first, dtype, false);
-      join_steps(plan, arithmetic_kernel(first, dtype), multiply, both);
-      if (plan.steps.empty() || plan.steps.back().kernel != both) continue;
-      plan.streaming_last_step = then_multiply_kernel(first, dtype, true);
-    }
-  }
-  if (!plan.steps.empty() && plan.streaming_last_step == nullptr) {
-    plan.streaming_last_step = streaming_twin_of(plan.steps.back().kernel);
-  }
-}
-
 /// The steps' results share registers. Every other value keeps its own from tile to tile.
 void assign_registers(Plan& plan, std::size_t value_count) {
   constexpr int forever = -1;
@@ -185,7 +146,7 @@ Plan::Plan(const Program& program, OutputUse use) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
-  join_pairs(*this);
+  take_shortcuts(*this);
   for (Access& store : stores) {
     store.has_own_step = std::ranges::find(steps, store.value, &Step::result) != steps.end() &&
                          &*std::ranges::find(stores, store.value, &Access::value) == &store;

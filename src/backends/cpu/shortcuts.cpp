@@ -1,9 +1,9 @@
-// Registers are already assigned, so nothing here may make a shared one live longer.
-
 #include "backends/cpu/shortcuts.hpp"
 
 #include <algorithm>
 #include <bit>
+
+#include "backends/cpu/simd_pairs.hpp"
 
 namespace plait::detail::cpu {
 namespace {
@@ -71,13 +71,49 @@ void join_sigmoids(Plan& plan, DType dtype) {
   }
 }
 
+/// Joins each step of the kernel `first` that only one commutative step of `second` uses with that
+/// one, as `both`, which saves a pass over a tile.
+void join_steps(Plan& plan, TileKernel first, TileKernel second, TileKernel both) {
+  for (Plan::Step& step : plan.steps) {
+    for (int side = 0; side < 2 && step.kernel == second && step.operands[0] != step.operands[1];
+         ++side) {
+      const auto inner = std::ranges::find(plan.steps, step.operands[side], &Plan::Step::result);
+      if (inner == plan.steps.end() || inner->kernel != first || is_stored(plan, inner->result) ||
+          count_readers(plan, inner->result) > 1) {
+        continue;
+      }
+      step.operands = {inner->operands[0], inner->operands[1], step.operands[1 - side]};
+      step.kernel = both;
+      inner->kernel = nullptr;
+    }
+  }
+  std::erase_if(plan.steps, [](const Plan::Step& step) { return step.kernel == nullptr; });
+}
+
+/// Joins pairs of steps, and finds the streaming twin of the step that is then last.
+void join_pairs(Plan& plan) {
+  for (const DType dtype : {float32, float64}) {
+    const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
+    join_steps(plan, multiply, arithmetic_kernel(Op::add, dtype), multiply_then_add_kernel(dtype));
+    for (const Op first : {Op::subtract, Op::multiply}) {
+      const TileKernel both = then_multiply_kernel(first, dtype, false);
+      join_steps(plan, arithmetic_kernel(first, dtype), multiply, both);
+      if (plan.steps.empty() || plan.steps.back().kernel != both) continue;
+      plan.streaming_last_step = then_multiply_kernel(first, dtype, true);
+    }
+  }
+  if (!plan.steps.empty() && plan.streaming_last_step == nullptr) {
+    plan.streaming_last_step = streaming_twin_of(plan.steps.back().kernel);
+  }
+}
+
 }  // namespace
 
-ShortenedPlan::ShortenedPlan(const Program& program) : Plan(program, OutputUse::stored) {
-  for (const DType dtype : {float32, float64}) bypass_idle_choices(*this, dtype);
-  drop_unread_steps(*this);
-  for (const DType dtype : {float32, float64}) join_sigmoids(*this, dtype);
-  if (!steps.empty()) streaming_last_step = streaming_twin_of(steps.back().kernel);
+void take_shortcuts(Plan& plan) {
+  for (const DType dtype : {float32, float64}) bypass_idle_choices(plan, dtype);
+  drop_unread_steps(plan);
+  for (const DType dtype : {float32, float64}) join_sigmoids(plan, dtype);
+  join_pairs(plan);
 }
 
 }  // namespace plait::detail::cpu

@@ -4,10 +4,9 @@
 
 namespace plait::detail::cpu {
 
-/// A map's plan with fewer passes over each tile, and the same results to the bit.
-struct ShortenedPlan : Plan {
-  explicit ShortenedPlan(const Program& program);
-};
+/// Rewrites the steps of a plan that has no registers yet, for fewer passes over each tile and the
+/// same results to the bit.
+void take_shortcuts(Plan& plan);
 
 /// 1 / (1 + exp(-x)) in `float32` or `float64`, with the roundings of those four steps.
 TileKernel sigmoid_kernel(DType dtype);
