@@ -30,7 +30,7 @@ set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # On x86, GCC otherwise leaves long dependent chains one after another.
-  set_property(SOURCE backends/cpu/simd_math.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+  set_property(SOURCE backends/cpu/simd_math.cpp backends/cpu/simd_pairs.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
 
 # Only the toolkit's headers are used: its libraries are opened at run time.

@@ -247,7 +247,8 @@ def peer_cases(torch, library):
     """For each function, a call in `library` and the shapes of its inputs."""
     nn, is_torch = (torch.nn.functional, True) if library is torch else (pl.nn, False)
     width = [(1001,)] if is_torch else []
-    rows, image = [(67, 1001), (1001,), (1001,)], [(5, 6, 19, 11), (6,), (6,)]
+    # Enough channels that the errors of their few gradients are more than chance.
+    rows, image = [(67, 1001), (1001,), (1001,)], [(5, 64, 19, 11), (64,), (64,)]
 
     def cross_entropy(x):
         return nn.cross_entropy(x, library.arange(67, device=x.device), reduction="none")

@@ -20,9 +20,7 @@ bool is_beyond_l2(const Array* array) { return array->byte_count() > (1 << 20); 
 /// Fills a register's first `n` elements, and perhaps the rest of their last cache line.
 void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
   const std::uint64_t word = size == 8 ? bits : (bits & 0xFFFFFFFF) * 0x100000001;
-  const std::array line{word, word, word, word, word, word, word, word};
-  for (std::int64_t at = 0; at < n * size; at += sizeof line)
-    std::memcpy(tile + at, &line, sizeof line);
+  repeat_word(tile, word, n * size);
 }
 
 }  // namespace

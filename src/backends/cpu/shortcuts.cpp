@@ -90,12 +90,26 @@ void join_steps(Plan& plan, TileKernel first, TileKernel second, TileKernel both
   std::erase_if(plan.steps, [](const Plan::Step& step) { return step.kernel == nullptr; });
 }
 
+void join_differences_with_exponentials(Plan& plan, DType dtype) {
+  for (Plan::Step& step : plan.steps) {
+    if (step.kernel != math_kernel(Op::exp, dtype)) continue;
+    const auto inner = std::ranges::find(plan.steps, step.operands[0], &Plan::Step::result);
+    if (inner == plan.steps.end() || inner->kernel != arithmetic_kernel(Op::subtract, dtype) ||
+        is_stored(plan, inner->result) || count_readers(plan, inner->result) > 1) {
+      continue;
+    }
+    step = {exp_of_difference_kernel(dtype), step.result, inner->operands};
+  }
+  drop_unread_steps(plan);
+}
+
 /// Joins pairs of steps, and finds the streaming twin of the step that is then last.
 void join_pairs(Plan& plan) {
   for (const DType dtype : {float32, float64}) {
+    join_differences_with_exponentials(plan, dtype);
     const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
     join_steps(plan, multiply, arithmetic_kernel(Op::add, dtype), multiply_then_add_kernel(dtype));
-    for (const Op first : {Op::subtract, Op::multiply}) {
+    for (const Op first : {Op::negative, Op::subtract, Op::multiply}) {
       const TileKernel both = then_multiply_kernel(first, dtype, false);
       join_steps(plan, arithmetic_kernel(first, dtype), multiply, both);
       if (plan.steps.empty() || plan.steps.back().kernel != both) continue;

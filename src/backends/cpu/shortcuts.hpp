@@ -8,7 +8,4 @@ namespace plait::detail::cpu {
 /// same results to the bit.
 void take_shortcuts(Plan& plan);
 
-/// 1 / (1 + exp(-x)) in `float32` or `float64`, with the roundings of those four steps.
-TileKernel sigmoid_kernel(DType dtype);
-
 }  // namespace plait::detail::cpu

@@ -34,6 +34,8 @@ TileKernel convert_kernel(DType from, DType to);
 TileKernel load_kernel(DType storage);
 /// From the compute type to a real storage type, or null if that is the same.
 TileKernel store_kernel(DType storage);
+/// Fills `bytes`, and the rest of their last cache line.
+void repeat_word(void* out, std::uint64_t word, std::size_t bytes);
 /// Copies `n` bytes past the caches. The thread must call `hwy::FlushStream` afterwards.
 TileKernel streaming_copy_kernel();
 /// The same arithmetic, stored so at an address that starts a cache line; null if there is none.

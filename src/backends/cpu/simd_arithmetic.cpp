@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "core/dtype.hpp"
 
@@ -42,8 +43,20 @@ void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::s
   Vec<T> chains[4] = {identity, identity, identity, identity};
   std::size_t i = 0;
   for (; i + 4 * width <= n; i += 4 * width) {
-    for (std::size_t j = 0; j < 4; ++j)
-      chains[j] = combine<op>(chains[j], hn::LoadU(d, x + i + j * width));
+    Vec<T> next[4];
+    for (std::size_t j = 0; j < 4; ++j) next[j] = hn::LoadU(d, x + i + j * width);
+    if constexpr (std::is_floating_point_v<T> && (op == Op::minimum || op == Op::maximum)) {
+      // One test for NaN serves four vectors.
+      if (!hn::AllFalse(
+              d, hn::Or(hn::IsEitherNaN(next[0], next[1]), hn::IsEitherNaN(next[2], next[3])))) {
+        *static_cast<T*>(out) = std::numeric_limits<T>::quiet_NaN();
+        return;
+      }
+      for (std::size_t j = 0; j < 4; ++j)
+        chains[j] = op == Op::minimum ? hn::Min(chains[j], next[j]) : hn::Max(chains[j], next[j]);
+    } else {
+      for (std::size_t j = 0; j < 4; ++j) chains[j] = combine<op>(chains[j], next[j]);
+    }
   }
   for (; i < n; i += width)
     chains[0] = combine<op>(chains[0], hn::LoadNOr(identity, d, x + i, n - i));

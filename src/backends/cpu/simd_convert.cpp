@@ -157,6 +157,13 @@ TileKernel find_store(DType storage) {
   });
 }
 
+void fill_lines(void* out, std::uint64_t word, std::size_t bytes) {
+  const Tag<std::uint64_t> d;
+  for (std::size_t i = 0; i < (bytes + 63) / 64 * 8; i += lanes<std::uint64_t>) {
+    hn::StoreU(splat(word), d, static_cast<std::uint64_t*>(out) + i);
+  }
+}
+
 TileKernel find_streaming_copy() { return stream_bytes; }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
@@ -168,6 +175,7 @@ namespace plait::detail::cpu {
 HWY_EXPORT(copy_alternate_of);
 HWY_EXPORT(find_convert);
 HWY_EXPORT(find_load);
+HWY_EXPORT(fill_lines);
 HWY_EXPORT(find_transpose);
 HWY_EXPORT(find_store);
 HWY_EXPORT(find_streaming_copy);
@@ -180,6 +188,9 @@ TileKernel convert_kernel(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_convert)(from, to);
 }
 TransposeKernel transpose_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_transpose)(size); }
+void repeat_word(void* out, std::uint64_t word, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(fill_lines)(out, word, bytes);
+}
 TileKernel load_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_load)(storage); }
 TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
 TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }

@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd_pairs.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
+#include "backends/cpu/simd_exp-inl.hpp"
 #include "backends/cpu/simd_loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,6 +16,9 @@ namespace {
 template <class T, Stores stores>
 TileKernel then_multiply(Op first) {
   using V = Vec<T>;
+  if (first == Op::negative) {
+    return vectorized<T, stores>([](V a, V /*same*/, V c) PLAIT_LANES { return hn::Neg(a) * c; });
+  }
   if (first == Op::subtract) {
     return vectorized<T, stores>([](V a, V b, V c) PLAIT_LANES { return (a - b) * c; });
   }
@@ -52,6 +56,24 @@ TileKernel find_then_multiply(Op first, DType dtype, bool streamed) {
                           : then_multiply<double>(first, streamed);
 }
 
+template <class T>
+TileKernel exp_of_difference() {
+  return vectorized<T>([](Vec<T> a, Vec<T> b) PLAIT_LANES { return exp(a - b); });
+}
+
+/// Its division overlaps its exponential.
+template <class T>
+TileKernel sigmoid() {
+  return vectorized<T>([](Vec<T> x)
+                           PLAIT_LANES { return splat(T{1}) / (splat(T{1}) + exp(hn::Neg(x))); });
+}
+
+TileKernel find_exp_of_difference(DType dtype) {
+  return dtype == float32 ? exp_of_difference<float>() : exp_of_difference<double>();
+}
+TileKernel find_sigmoid(DType dtype) {
+  return dtype == float32 ? sigmoid<float>() : sigmoid<double>();
+}
 TileKernel find_dot(DType dtype) { return dtype == float32 ? dot<float> : dot<double>; }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
@@ -61,11 +83,17 @@ HWY_AFTER_NAMESPACE();
 namespace plait::detail::cpu {
 
 HWY_EXPORT(find_then_multiply);
+HWY_EXPORT(find_exp_of_difference);
+HWY_EXPORT(find_sigmoid);
 HWY_EXPORT(find_dot);
 
 TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed) {
   return HWY_DYNAMIC_DISPATCH(find_then_multiply)(first, dtype, streamed);
 }
+TileKernel exp_of_difference_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_exp_of_difference)(dtype);
+}
+TileKernel sigmoid_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_sigmoid)(dtype); }
 TileKernel dot_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_dot)(dtype); }
 
 }  // namespace plait::detail::cpu

@@ -1,13 +1,19 @@
 #pragma once
 
-// Loops that do two steps in one pass over `float32` or `float64` tiles, with both roundings.
+// Loops that do several steps in one pass over `float32` or `float64` tiles, with all their
+// roundings.
 
 #include "backends/cpu/simd.hpp"
 
 namespace plait::detail::cpu {
 
-/// (a - b) * c or (a * b) * c, as `first` says. If `streamed`, it stores as a streaming twin does.
+/// -a * c, (a - b) * c or (a * b) * c, as `first` says. If `streamed`, it stores as a streaming
+/// twin does.
 TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed);
+/// exp(a - b).
+TileKernel exp_of_difference_kernel(DType dtype);
+/// 1 / (1 + exp(-a)).
+TileKernel sigmoid_kernel(DType dtype);
 /// The sum of the `n` products of a and b.
 TileKernel dot_kernel(DType dtype);
 

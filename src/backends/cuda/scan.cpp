@@ -10,13 +10,12 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   const int itemsize = input.dtype.itemsize();
   const bool has_short_rows = length <= 32;
   Walk walk;
-  const int x = std::getenv("X") ? std::atoi(std::getenv("X")) : 32;
   if (length > threads_in_block) {
     const bool is_aligned =
         (reinterpret_cast<std::uintptr_t>(input.data()) | length * itemsize) % 16 == 0;
     walk.lanes = is_aligned ? 16 / itemsize : 1;
     // Large tiles would be mostly empty on short rows.
-    const int bytes_in_thread = length > 2048 ? (x & 4 ? 128 : 64) : 16;
+    const int bytes_in_thread = length > 2048 ? 64 : 16;
     walk.unroll = bytes_in_thread / itemsize / walk.lanes;
   }
   const std::int64_t tiles =
@@ -25,10 +24,8 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   const Array slots = Array::allocate(*this, {slot_count, itemsize / 4}, uint64, scan.function());
   if (slot_count > 0) fill(slots, 0, scan.function());
 
-  const std::int64_t lag =
-      tiles == 1 ? 0
-                 : std::min<std::int64_t>(rows * tiles,
-                                          std::getenv("LAG") ? std::atoi(std::getenv("LAG")) : 512);
+  // 8 MB: long enough for totals to arrive, and short enough to stay in L2.
+  const std::int64_t lag = tiles == 1 ? 0 : std::min<std::int64_t>(rows * tiles, 512);
   Arguments arguments;
   arguments.add_pointer(input.data());
   arguments.add_pointer(output.data());
@@ -36,7 +33,7 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   arguments.add_pointer(slots.data());
   launch(Kernel(embedded::scan)
              .with(walk)
-             .with("X", x)
+
              .with("SHORT_ROWS", has_short_rows)
              .with_total(scan.combine, input.dtype),
          {has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles + lag}, arguments,

@@ -45,10 +45,11 @@ struct Buffers {
   Ring<STAGES> values{keys.barriers + keys.BYTES};
 };
 
-inline void produce_item(const Arguments& args, Buffers& buffers, const Item& item) {
+inline void produce_item(const Arguments& args, Producer& producer, Buffers& buffers,
+                         const Item& item) {
   const Sequence& sequence = item.sequence;
   {
-    Filling filling(buffers.queries);
+    Filling filling(producer, buffers.queries);
     if (threadIdx.x % 32 == 0) buffers.item() = item;
     // Rows of q and k past the sequence may hold anything: they are not stored, or are masked.
     if (stacked(args) == 1) {
@@ -65,20 +66,21 @@ inline void produce_item(const Arguments& args, Buffers& buffers, const Item& it
   const int head = item.head / args.group;
   for (int step = 0; step < item.steps; ++step) {
     const int first = sequence.first_key + item.first_key + step * KEYS;
-    Filling(buffers.keys).rows<SIZE>(buffers.k(), args.k, sequence.batch, head, first, args.k.rows);
-    Filling(buffers.values)
+    Filling(producer, buffers.keys)
+        .rows<SIZE>(buffers.k(), args.k, sequence.batch, head, first, args.k.rows);
+    Filling(producer, buffers.values)
         .rows<SIZE>(buffers.v(), args.v, sequence.batch, head, first,
                     sequence.first_key + sequence.keys);
   }
 }
 
-inline void produce(const Arguments& args, Buffers buffers) {
+inline void produce(const Arguments& args, Producer& producer, Buffers buffers) {
   for (int number = blockIdx.x; number < args.units * args.tiles * args.parts;) {
-    if (const Item item(args, number); item.rows > 0) produce_item(args, buffers, item);
+    if (const Item item(args, number); item.rows > 0) produce_item(args, producer, buffers, item);
     if (args.counter != nullptr && threadIdx.x % 32 == 0) number = atomicAdd(args.counter, 1);
     number = __shfl_sync(~0U, number, 0) + gridDim.x;
   }
-  const Filling last(buffers.queries);
+  const Filling last(producer, buffers.queries);
   if (threadIdx.x % 32 == 0) buffers.item().rows = 0;
 }
 
@@ -233,5 +235,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENTS)
     buffers.queries.initialize(), buffers.keys.initialize(), buffers.values.initialize();
   __syncthreads();
   wait_for_earlier_kernels();
-  run_roles([&] { produce(args, buffers); }, [&] { consume(args, buffers); });
+  run_roles([&](Producer& producer) { produce(args, producer, buffers); },
+            [&] { consume(args, buffers); });
 }

@@ -151,18 +151,18 @@ struct Buffers {
   Ring<STAGES> queries{keys.barriers + keys.BYTES};
 };
 
-inline void produce(const Arguments& args, Buffers buffers) {
+inline void produce(const Arguments& args, Producer& producer, Buffers buffers) {
   const Item item(args);
   const Sequence& sequence = item.sequence;
   if (item.begin_tile >= item.end_tile) return;
   {
-    Filling filling(buffers.keys);
+    Filling filling(producer, buffers.keys);
     const int first = sequence.first_key + item.first_key, end = sequence.first_key + sequence.keys;
     filling.rows<SIZE>(buffers.k(), args.k, sequence.batch, item.kv_head, first, end);
     filling.rows<SIZE>(buffers.v(), args.v, sequence.batch, item.kv_head, first, end);
   }
   item.for_each_tile(args, [&](int head, int first_query, int slot) {
-    Filling filling(buffers.queries);
+    Filling filling(producer, buffers.queries);
     const int first = sequence.first_query + first_query,
               end = sequence.first_query + sequence.queries;
     filling.rows<SIZE>(buffers.q(), args.q, sequence.batch, head, first, end);
@@ -302,6 +302,7 @@ extern "C" __global__ void __launch_bounds__(STAGE == accumulate ? BLOCK_THREADS
     const Buffers buffers;
     if (threadIdx.x == 0) buffers.keys.initialize(), buffers.queries.initialize();
     __syncthreads();
-    run_roles([&] { produce(args, buffers); }, [&] { consume(args, buffers); });
+    run_roles([&](Producer& producer) { produce(args, producer, buffers); },
+              [&] { consume(args, buffers); });
   }
 }

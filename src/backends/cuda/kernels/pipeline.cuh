@@ -8,19 +8,6 @@ constexpr int BLOCK_THREADS = TEAMS * TEAM + (TRADES_REGISTERS ? TEAM : 32);
 // The same in a whole warp, as the compiler can see.
 inline int team_number() { return __shfl_sync(~0U, threadIdx.x / TEAM, 0); }
 
-template <class Produce, class Consume>
-inline void run_roles(const Produce& produce, const Consume& consume) {
-  if (team_number() == TEAMS) {
-    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x % TEAM < 32) produce();
-    end_copy_group();
-    wait_for_copies<0>();
-  } else {
-    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume();
-  }
-}
-
 // A barrier for the teams' threads.
 inline void meet_teams() { asm volatile("bar.sync 1, %0;" ::"n"(TEAMS * TEAM) : "memory"); }
 
@@ -29,16 +16,26 @@ inline void arrive(uint32 barrier) {
                : "memory");
 }
 
+inline bool has_ended(uint32 barrier, uint32 parity) {
+  uint32 answer;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+      : "=r"(answer)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return answer;
+}
+
 inline void wait_for_phase(uint32 barrier, uint32 parity) {
 #if __CUDA_ARCH__ >= 900
-#define PLAIT_POLL "try_wait"
+  asm volatile(
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::
+          "r"(barrier),
+      "r"(parity)
+      : "memory");
 #else
-#define PLAIT_POLL "test_wait"
+  while (!has_ended(barrier, parity)) __nanosleep(20);
 #endif
-  asm volatile("{ .reg .pred p; again: mbarrier." PLAIT_POLL
-               ".parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
-               "r"(parity)
-               : "memory");
 }
 
 // Buffers that are used in turn, each with a barrier for being full and one for being empty. The
@@ -52,11 +49,9 @@ struct Ring {
 
   // By one thread, before a barrier of the block.
   void initialize() const {
-    // Each of the producer's threads arrives, and without the copy engine so do its copies.
-    constexpr int fillers = HAS_WGMMA ? 32 : 64;
     for (int i = 0; i < 2 * Stages; ++i) {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers + 8 * i),
-                   "r"(i % 2 == 0 ? fillers : 4 * TEAMS)
+                   "r"(i % 2 == 0 ? 32 : 4 * TEAMS)
                    : "memory");
     }
     publish_tiles();
@@ -94,21 +89,39 @@ struct alignas(64) Matrices {
   int has_map;
 };
 
-// The producer's work on the next buffer of a ring, which is handed over when this ends.
+// A buffer that the producer's own copies fill is handed over while those of the next are under
+// way.
+struct Producer {
+  template <int Later>
+  void hand_over() {
+    if (owed == 0) return;
+    wait_for_copies<Later>();
+    arrive(owed);
+    owed = 0;
+  }
+
+  // The barrier of such a buffer, or 0.
+  uint32 owed = 0;
+};
+
+// The producer's work on the next buffer of a ring.
 template <int Stages>
 class Filling {
  public:
-  explicit Filling(Ring<Stages>& ring) : ring_(ring) { ring.wait_until_empty(); }
+  Filling(Producer& producer, Ring<Stages>& ring) : producer_(producer), ring_(ring) {
+    if (producer.owed != 0 && !has_ended(ring.empty(), ring.phase ^ 1)) producer.hand_over<0>();
+    ring.wait_until_empty();
+  }
 
   ~Filling() {
-    if constexpr (!HAS_WGMMA) {
-      asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(ring_.full())
-                   : "memory");
-    } else if (has_own_copies_) {
+    if (has_own_copies_) {
       end_copy_group();
-      wait_for_copies<0>();
+      producer_.hand_over<1>();
+      producer_.owed = ring_.full();
+    } else {
+      arrive(ring_.full());
+      producer_.hand_over<0>();
     }
-    arrive(ring_.full());
     ring_.advance();
   }
 
@@ -161,6 +174,7 @@ class Filling {
           "l"(from), "r"(count), "r"(ring_.full())
           : "memory");
     } else {
+      has_own_copies_ = true;
       for (int i = threadIdx.x % 32; i < count / 16; i += 32) {
         copy_chunk(to + 16 * i, static_cast<const Element*>(from) + i * CHUNK, true);
       }
@@ -173,6 +187,21 @@ class Filling {
                  : "memory");
   }
 
+  Producer& producer_;
   Ring<Stages>& ring_;
   bool has_own_copies_ = false;
 };
+
+template <class Produce, class Consume>
+inline void run_roles(const Produce& produce, const Consume& consume) {
+  if (team_number() == TEAMS) {
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x % TEAM >= 32) return;
+    Producer producer;
+    produce(producer);
+    producer.hand_over<0>();
+  } else {
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume();
+  }
+}

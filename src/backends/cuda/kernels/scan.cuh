@@ -125,6 +125,16 @@ inline void publish_totals(const Arguments& args) {
   }
 }
 
+// Marks what it writes to leave the L2 cache first, so that the tiles yet to be scanned stay.
+template <class V>
+inline void store_passing(Total* to, const V& values) {
+  if constexpr (sizeof(V) == 16) {
+    __stcs(reinterpret_cast<uint4*>(to), bitcast<uint4>(values));
+  } else {
+    __stcs(to, values.lanes[0]);
+  }
+}
+
 // Rows of a few elements get a thread each.
 inline void scan_short_row(const Arguments& args) {
   const int64 row = int64(blockIdx.x) * THREADS + threadIdx.x;
@@ -135,17 +145,16 @@ inline void scan_short_row(const Arguments& args) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, X / 8)
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Total) == 4 ? 5 : 4)
     kernel(const __grid_constant__ Arguments args) {
   wait_for_earlier_kernels();
   if (SHORT_ROWS) return scan_short_row(args);
   __shared__ Total shared[2][WARPS];
   const Tile tile(args, blockIdx.x - args.lag);
   Vector<Total, LANES> values[UNROLL];
-  if (!(X & 1)) tile.read(values);
+  tile.read(values);
   if (args.tiles > 1) publish_totals(args);
   if (tile.count == 0) return;
-  if (X & 1) tile.read(values);
   const Total share = args.tiles > 1 ? tile.share_of_earlier() : identity();
 
   Total carry = identity();
@@ -166,10 +175,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, X / 8)
   for (int i = 0; i < UNROLL; ++i) {
     for (int lane = 0; lane < LANES; ++lane)
       values[i].lanes[lane] = combine(carry, values[i].lanes[lane]);
-    if constexpr ((X & 2) && sizeof(values[i]) == 16) {
-      if (Tile::at(i) < tile.count)
-        __stcs((uint4*)(args.output + tile.origin + Tile::at(i)), bitcast<uint4>(values[i]));
-    } else if (Tile::at(i) < tile.count)
-      store<packed>(values[i], args.output + tile.origin, Tile::at(i), 1);
+    if (Tile::at(i) < tile.count) store_passing(args.output + tile.origin + Tile::at(i), values[i]);
   }
 }
