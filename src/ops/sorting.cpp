@@ -8,6 +8,7 @@
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
+#include "plait/reduction.hpp"
 #include "primitives/rows.hpp"
 
 namespace plait {
@@ -68,7 +69,7 @@ Tensor sorting_positions(const Tensor& rows, bool descending, const char* functi
 /// The first k of `sorting_positions`. Those of a long row lie in the k blocks whose own first
 /// elements come first, so only these blocks are sorted.
 Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
-  static const Formula keys("topk", directed_key);
+  static const Formula keys("topk", order_key);
   static const Formula position("topk", detail::Op::mul_add);
   constexpr std::int64_t longest_sorted_whole = 4096;
   const std::int64_t length = rows.shape(-1);
@@ -81,11 +82,13 @@ Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
   const Shape batch = detail::sublist(rows.shape(), 0, -1);
   const Tensor blocks =
       narrow(rows, -1, 0, whole).reshape(detail::joined(batch, {whole / width, width}));
+  // A maximum is NaN if any element is, as the order has it; a minimum needs the keys.
   const Tensor firsts =
-      keys.bind(blocks, flipped_bits(rows.dtype(), descending))
-          .reduce(detail::Combine::minimum, detail::AxisSet(-1, blocks.ndim(), "topk"), false);
+      descending ? max(blocks, {.axis = -1})
+                 : keys.bind(blocks).reduce(detail::Combine::minimum,
+                                            detail::AxisSet(-1, blocks.ndim(), "topk"), false);
   // In their own order, which settles ties.
-  const Tensor chosen = sort(leading_positions(firsts, k, false));
+  const Tensor chosen = sort(leading_positions(firsts, k, descending));
   const TensorOptions on_device{.device = rows.device()};
   Tensor candidates =
       position(expand_dims(chosen, -1), width, arange(width, on_device)).flatten(-2);

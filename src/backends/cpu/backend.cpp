@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -15,6 +16,9 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 constexpr std::size_t huge_page = std::size_t{2} << 20;
+/// Large buffers start at different offsets, or the streams of one loop would share cache sets.
+constexpr std::size_t stagger = 21 * cache_line;
+constexpr std::size_t stagger_room = 64 << 10;
 
 /// Maps memory at a huge page's boundary, so that the system can back it with huge pages.
 void* map_pages(std::size_t bytes) {
@@ -63,12 +67,16 @@ DeviceInfo CpuBackend::info() {
 }
 
 void* CpuBackend::allocate(std::size_t bytes) {
-  return bytes >= huge_page ? map_pages(bytes) : std::aligned_alloc(cache_line, bytes);
+  if (bytes < huge_page) return std::aligned_alloc(cache_line, bytes);
+  static std::atomic<std::size_t> turn{0};
+  auto* pages = static_cast<std::byte*>(map_pages(bytes + stagger_room));
+  return pages == nullptr ? nullptr : pages + turn++ * stagger % stagger_room;
 }
 
 void CpuBackend::deallocate(void* buffer, std::size_t bytes) noexcept {
   if (bytes >= huge_page) {
-    munmap(buffer, bytes);
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(buffer) % huge_page;
+    munmap(static_cast<std::byte*>(buffer) - offset, bytes + stagger_room);
   } else {
     std::free(buffer);
   }

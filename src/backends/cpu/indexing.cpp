@@ -1,5 +1,7 @@
 #include "primitives/indexing.hpp"
 
+#include <hwy/cache_control.h>
+
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/combine.hpp"
 #include "backends/cpu/simd.hpp"
@@ -111,11 +113,17 @@ void move_elements(const Walker& walker, std::int64_t begin, std::int64_t end, c
   const std::byte* source = from.data();
   const std::int64_t to_step = (Gathers ? walker.dense_step() : walker.picked_step()) * size;
   const std::int64_t from_step = (Gathers ? walker.picked_step() : walker.dense_step()) * size;
+  const bool streams =
+      Gathers && to_step == size && from_step == size && to.byte_count() >= least_streamed_bytes;
+  const TileKernel stream = streams ? streaming_copy_kernel() : nullptr;
   visit_size(size, [&]<class T>(std::type_identity<T>) {
     constexpr std::int64_t bytes = sizeof(T);
     walker.walk(
         begin, end,
         [=](std::int64_t picked, std::int64_t dense, std::int64_t n) {
+          if (streams && n * bytes >= 1024)
+            return stream(target + dense * bytes, source + picked * bytes, nullptr, nullptr,
+                          n * bytes);
           copy_strided(target + (Gathers ? dense : picked) * bytes, to_step,
                        source + (Gathers ? picked : dense) * bytes, from_step, n, bytes);
         },
@@ -124,6 +132,7 @@ void move_elements(const Walker& walker, std::int64_t begin, std::int64_t end, c
                       source + (Gathers ? picked : dense) * bytes, bytes);
         });
   });
+  if (streams) hwy::FlushStream();
 }
 
 }  // namespace

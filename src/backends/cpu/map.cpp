@@ -14,8 +14,6 @@ namespace {
 
 /// Elements times steps that are worth waking a thread for.
 constexpr std::int64_t least_task_work = 1 << 16;
-/// An output this large is evicted before it is read, so caching it only costs a read of each line.
-constexpr std::size_t least_streamed_bytes = std::size_t{24} << 20;
 /// Runs shorter than this spend more time starting than computing.
 constexpr std::int64_t short_run = 16;
 

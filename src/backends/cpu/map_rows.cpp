@@ -26,8 +26,6 @@ constexpr std::int64_t least_task_elements = 1 << 14;
 /// The longest chain of additions to one column sum.
 constexpr std::int64_t most_rows_in_part = 64;
 constexpr std::size_t least_prefetched_bytes = 1 << 20;
-/// An output this large is evicted before it is read, so caching it only costs a read of each line.
-constexpr std::size_t least_streamed_bytes = std::size_t{24} << 20;
 
 /// What all threads share. A column output is replaced by its partial sums, [parts, width].
 struct Job {

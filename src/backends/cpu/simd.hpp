@@ -36,6 +36,8 @@ TileKernel load_kernel(DType storage);
 TileKernel store_kernel(DType storage);
 /// Fills `bytes`, and the rest of their last cache line.
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes);
+/// An output this large is evicted before it is read, so caching it only costs a read of each line.
+inline constexpr std::size_t least_streamed_bytes = std::size_t{24} << 20;
 /// Copies `n` bytes past the caches. The thread must call `hwy::FlushStream` afterwards.
 TileKernel streaming_copy_kernel();
 /// The same arithmetic, stored so at an address that starts a cache line; null if there is none.

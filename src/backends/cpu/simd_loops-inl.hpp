@@ -78,19 +78,18 @@ TileKernel vectorized(F /*f*/) {
         return F()(operand(a), operand(b), operand(c));
       }
     };
-    // Four results are computed before any is stored, which lets the compiler interleave them.
     constexpr auto width = static_cast<std::size_t>(lanes<T>);
     T* results = static_cast<T*>(out);
     std::size_t i = 0;
-    for (; i + 4 * width <= n; i += 4 * width) {
-      const Vec<T> four[] = {result(i, width), result(i + width, width),
-                             result(i + 2 * width, width), result(i + 3 * width, width)};
-      for (std::size_t j = 0; j < 4; ++j) {
-        if constexpr (stores == Stores::streamed) {
-          hn::Stream(four[j], Tag<T>(), results + i + j * width);
-        } else {
-          hn::StoreU(four[j], Tag<T>(), results + i + j * width);
-        }
+    if constexpr (stores == Stores::streamed) {
+      // Memory is fastest when the streams advance a line at a time.
+      for (; i + width <= n; i += width) hn::Stream(result(i, width), Tag<T>(), results + i);
+    } else {
+      // Four results are computed before any is stored, which lets the compiler interleave them.
+      for (; i + 4 * width <= n; i += 4 * width) {
+        const Vec<T> four[] = {result(i, width), result(i + width, width),
+                               result(i + 2 * width, width), result(i + 3 * width, width)};
+        for (std::size_t j = 0; j < 4; ++j) hn::StoreU(four[j], Tag<T>(), results + i + j * width);
       }
     }
     for (; i < n; i += width) store_lanes(result(i, n - i), Tag<T>(), results + i, n - i);

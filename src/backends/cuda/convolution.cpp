@@ -18,6 +18,13 @@ constexpr std::int64_t most_unrolled_taps = 128;
 
 using enum Convolution::Axis;
 
+/// The direct kernel's results in a thread: as many as its registers hold, with the fewest to
+/// spare.
+int rows_in_thread(std::int64_t rows, std::int64_t inputs_of_row) {
+  const std::int64_t most = inputs_of_row <= 5 ? 16 : 8;
+  return static_cast<int>(ceil_div(rows, ceil_div(rows, most)));
+}
+
 class Convolver {
  public:
   Convolver(CudaBackend& backend, const Convolution& convolution, const Array& x,
@@ -35,7 +42,7 @@ class Convolver {
     const Array x = contiguous(x_);
     const Array weight = contiguous(weight_);
     const std::int64_t output_rows = output_.shape[space + 1];
-    const int rows = output_rows % 7 == 0 ? 7 : output_rows >= 32 ? 8 : output_rows >= 4 ? 4 : 1;
+    const int rows = rows_in_thread(output_rows, weight.shape[space + 1] * convolution_.stride[1]);
     Loop loop(output_.shape, operands);
     loop.follow(in_output, output_);
     loop.stride(batch, in_x) = x.strides[batch];

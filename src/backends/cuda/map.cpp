@@ -39,7 +39,7 @@ class MapLaunch {
     if (const std::optional<int> axis = transposed_axis(loop); axis && !is_long) {
       Loop tiled = loop;
       tiled.swap_axes(*axis, loop.rank() - 2);
-      return launch(tiled, bases, lanes, lanes > 4 ? 2 : 4, std::clamp(64 / lanes, 8, 32));
+      return launch(tiled, bases, lanes, lanes == 1 ? 4 : 1, std::max(32 / lanes, 4));
     }
     launch(loop, bases, lanes, is_long ? 1 : lanes == 1 ? 4 : is_halved ? 2 : 1);
   }

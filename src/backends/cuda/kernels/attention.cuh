@@ -40,7 +40,7 @@ struct Buffers {
   Item& item() const { return shared_pointer<Item>(values.barriers + values.BYTES)[queries.stage]; }
 
   uint32 start = launch_memory();
-  Ring<QUERY_STAGES> queries{start + QUERY_STAGES * QUERY_BYTES + 2 * STAGES * KEY_BYTES};
+  Ring<QUERY_STAGES, true> queries{start + QUERY_STAGES * QUERY_BYTES + 2 * STAGES * KEY_BYTES};
   Ring<STAGES> keys{queries.barriers + queries.BYTES};
   Ring<STAGES> values{keys.barriers + keys.BYTES};
 };

@@ -16,22 +16,29 @@ struct Arguments {
 
 inline void add_plane(Sum (&sums)[ROWS], const Arguments& args, const Element* plane,
                       const Element* taps, int top, int left) {
+  constexpr int span = (ROWS - 1) * ROW_STRIDE + (TAP_ROWS - 1) * ROW_DILATION + 1;
+  // Rows far apart are not shared between results, and are not worth unrolling over.
+  constexpr bool shares_rows = span <= ROWS * TAP_ROWS;
+  constexpr int count = shares_rows ? span : ROWS * TAP_ROWS;
   const int height = args.sizes[1], width = args.sizes[2];
 #pragma unroll
   for (int j = 0; j < TAP_COLUMNS; ++j) {
     const int column = left + j * int(args.width_dilation);
-    Sum weights[TAP_ROWS];
+    const uint32 rows = uint32(column) < width ? height : 0;
+    const Element* corner = plane + (Index(top) * width + column);
+    Element values[count];
 #pragma unroll
-    for (int i = 0; i < TAP_ROWS; ++i) weights[i] = decode(taps[i * TAP_COLUMNS + j]);
+    for (int k = 0; k < count; ++k) {
+      const int below = shares_rows ? k : k / TAP_ROWS * ROW_STRIDE + k % TAP_ROWS * ROW_DILATION;
+      values[k] = uint32(top + below) < rows ? corner[Index(below) * width] : Element();
+    }
 #pragma unroll
     for (int i = 0; i < TAP_ROWS; ++i) {
+      const Sum weight = decode(taps[i * TAP_COLUMNS + j]);
 #pragma unroll
       for (int result = 0; result < ROWS; ++result) {
-        // The compiler merges the loads that several results share.
-        const int row = top + (result * ROW_STRIDE + i * ROW_DILATION);
-        const bool exists = uint32(row) < height && uint32(column) < width;
-        const Element value = exists ? plane[Index(row) * width + column] : Element();
-        sums[result] = fma(weights[i], decode(value), sums[result]);
+        const int k = shares_rows ? result * ROW_STRIDE + i * ROW_DILATION : result * TAP_ROWS + i;
+        sums[result] = fma(weight, decode(values[k]), sums[result]);
       }
     }
   }

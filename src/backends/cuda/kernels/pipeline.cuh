@@ -39,8 +39,9 @@ inline void wait_for_phase(uint32 barrier, uint32 parity) {
 }
 
 // Buffers that are used in turn, each with a barrier for being full and one for being empty. The
-// producer and each consumer keep their own place.
-template <int Stages>
+// producer and each consumer keep their own place. A buffer that threads read themselves, rather
+// than through wgmma, is released by each of them.
+template <int Stages, bool IsReadByThreads = !HAS_WGMMA>
 struct Ring {
   static constexpr int BYTES = 16 * Stages;
 
@@ -51,7 +52,7 @@ struct Ring {
   void initialize() const {
     for (int i = 0; i < 2 * Stages; ++i) {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barriers + 8 * i),
-                   "r"(i % 2 == 0 ? 32 : 4 * TEAMS)
+                   "r"(i % 2 == 0 ? 32 : TEAMS * (IsReadByThreads ? TEAM : 4))
                    : "memory");
     }
     publish_tiles();
@@ -67,7 +68,7 @@ struct Ring {
   // A consumer's warp is done with its buffer, and moves on.
   void release() {
     __syncwarp();
-    if (threadIdx.x % 32 == 0) arrive(empty());
+    if (IsReadByThreads || threadIdx.x % 32 == 0) arrive(empty());
     advance();
   }
 
@@ -105,10 +106,10 @@ struct Producer {
 };
 
 // The producer's work on the next buffer of a ring.
-template <int Stages>
+template <class Ring>
 class Filling {
  public:
-  Filling(Producer& producer, Ring<Stages>& ring) : producer_(producer), ring_(ring) {
+  Filling(Producer& producer, Ring& ring) : producer_(producer), ring_(ring) {
     if (producer.owed != 0 && !has_ended(ring.empty(), ring.phase ^ 1)) producer.hand_over<0>();
     ring.wait_until_empty();
   }
@@ -188,7 +189,7 @@ class Filling {
   }
 
   Producer& producer_;
-  Ring<Stages>& ring_;
+  Ring& ring_;
   bool has_own_copies_ = false;
 };
 
