@@ -25,10 +25,16 @@ def digest_of(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+@cache
+def includes_by_output() -> dict[Path, list[str]]:
+    """Asked for once, since two runs of Ninja may both try to compact its log."""
+    listing = subprocess.check_output(["ninja", "-C", BUILD, "-t", "deps"], text=True)
+    records = (record.strip().splitlines() for record in listing.split("\n\n") if record.strip())
+    return {BUILD / heading.partition(": #deps")[0]: paths for heading, *paths in records}
+
+
 def fingerprint(entry: dict[str, str]) -> str:
-    output = os.path.relpath(BUILD / entry["output"], BUILD)
-    listing = subprocess.check_output(["ninja", "-C", BUILD, "-t", "deps", output], text=True)
-    inputs = {BUILD / line.strip() for line in listing.splitlines()[1:] if line.strip()}
+    inputs = {BUILD / line.strip() for line in includes_by_output()[BUILD / entry["output"]]}
     inputs |= {Path(entry["file"]), ROOT / ".clang-tidy", ROOT / "tools/packages.txt"}
     digests = b"".join(digest_of(path) for path in sorted(inputs))
     return hashlib.sha256(entry["command"].encode() + digests).hexdigest()
@@ -59,6 +65,7 @@ def main() -> None:
     if not ours:
         sys.exit("clang-tidy: the build lists none of this tree's files")
     PASSED.mkdir(exist_ok=True)
+    includes_by_output()
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         failures = list(threads.map(passes, ours)).count(False)
     if failures:

@@ -5,7 +5,6 @@
 
 #include "dispatch/trace.hpp"
 #include "primitives/backend.hpp"
-#include "primitives/movement.hpp"
 
 namespace plait::detail {
 namespace {
@@ -14,6 +13,14 @@ using ArrayList = SmallVector<const Array*, 8>;
 
 // Tests set this, so that an element that a kernel fails to write shows as NaN or -1.
 const bool poisons_new_memory = std::getenv("PLAIT_POISON") != nullptr;
+
+void poison(const Array& array) {
+  static const std::vector<std::uint8_t> piece(std::size_t{4} << 20, 0xFF);
+  for (std::size_t done = 0; done < array.byte_count(); done += piece.size()) {
+    array.runtime().upload(piece.data(), array.storage->memory(), done,
+                           std::min(piece.size(), array.byte_count() - done));
+  }
+}
 
 /// Gives a row-major array its storage.
 inline void provide_storage(Array& array, Runtime& runtime, const char* function) {
@@ -24,9 +31,8 @@ inline void provide_storage(Array& array, Runtime& runtime, const char* function
     return;
   }
   array.storage = std::make_shared<Storage>(runtime, array.byte_count(), function);
-  if (poisons_new_memory) [[unlikely]] {
-    upload(std::vector<std::uint8_t>(array.byte_count(), 0xFF).data(), array);
-  }
+  if (poisons_new_memory) [[unlikely]]
+    poison(array);
 }
 
 /// Checks that `array` can take part in work on the same device as `first`.
