@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from timing import Call
 from torch.nn import functional
 from work import Setting, Work, owned, row
 
@@ -68,7 +67,7 @@ def backward(
 ) -> Work:
     """The gradients of all inputs, after a forward pass that is not timed."""
 
-    def pullback_of(f: Callable[..., Any], dtype: torch.dtype) -> Call:
+    def pullback_of(f: Callable[..., Any], dtype: torch.dtype) -> Callable[[], Any]:
         leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
         results = f(*leaves)
         outputs = results if isinstance(results, tuple) else (results,)
