@@ -80,11 +80,6 @@ void factor_in_blocks(CudaBackend& backend, const Factorization& what,
 }  // namespace
 
 bool CudaBackend::can_factor(const Factorization& what, const Array& first_input) {
-  // cuSOLVER's complex QR is not trusted on hard matrices, so compositions serve for large ones.
-  if (first_input.dtype.is_complex() &&
-      (what.method == Method::reflect || what.method == Method::expand_reflections)) {
-    return suits_blocks(*this, what.method, first_input);
-  }
   // Small spectral problems are left to the compositions of `orthogonalize`.
   if (what.method == Method::eigh || what.method == Method::svd)
     return !suits_blocks(*this, what.method, first_input);
