@@ -27,7 +27,7 @@ set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # On x86, GCC otherwise leaves long dependent chains one after another.
-  set_property(SOURCE backends/cpu/simd_math.cpp backends/cpu/simd_pairs.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+  set_property(SOURCE backends/cpu/simd_math.cpp backends/cpu/simd_pairs.cpp backends/cpu/simd_sweep.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
   # And it otherwise keeps each integer sum in two registers, which leaves too few.
   set_property(SOURCE backends/cpu/simd_eight_bits.cpp backends/cpu/simd_few_rows.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-tree-pre)
 endif()

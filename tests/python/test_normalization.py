@@ -96,6 +96,25 @@ def test_norms_of_views(view, normal):
     check_add_norm(x, normal(x.shape, pl.float16), parameters, [cotangent, constant_in_rows])
 
 
+@pytest.mark.parametrize("width", [16, 77, 512, 1301])
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float16, pl.bfloat16], ids=str)
+def test_the_cpus_joined_loops_round_as_its_interpreter_does(width, dtype, rng):
+    """Contiguous rows take the former, and rows with gaps the latter."""
+    values = rng.normal(size=(2, 5, 2 * width))
+    values[0, 1, 6], values[0, 2, -2], values[1, 3, ::4] = np.nan, np.inf, -np.inf
+    gapped = pl.asarray(values).astype(dtype)[..., ::2]
+    weight, bias = pl.asarray(rng.normal(size=(2, width))).astype(dtype)
+
+    def results(x, y):
+        yield from (pl.nn.rms_norm(x), pl.nn.layer_norm(x, weight), pl.nn.log_softmax(x))
+        yield from pl.nn.add_rms_norm(x, y, weight.astype(pl.float32))
+        yield from pl.nn.add_layer_norm(x, y, weight, bias)
+        yield from (pl.nn.softmax(x), pl.nn.softmax(x, bias=y))
+
+    for joined, interpreted in zip(results(*gapped.copy()), results(*gapped), strict=True):
+        assert_equal(joined, host(interpreted))
+
+
 def test_large_results_are_whole(normal):
     """These are large enough for the CPU to store them past its caches."""
     x, weight = normal((1571, 4099)), normal(4099)

@@ -3,10 +3,12 @@
 #include <hwy/cache_control.h>
 
 #include <deque>
+#include <variant>
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/interpreter.hpp"
 #include "backends/cpu/simd_pairs.hpp"
+#include "backends/cpu/sweep.hpp"
 #include "backends/cpu/task_array.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "primitives/reduce.hpp"
@@ -38,24 +40,10 @@ struct Job {
   std::int64_t batch_rows;
 };
 
-/// Where the current batch lies in a slot. The steps count elements.
-struct Slot {
-  const Array* array;
-  std::int64_t row_step;
-  std::int64_t column_step;
-  std::int64_t offset = 0;
-  std::byte* data = array->data();
-  std::int64_t itemsize = array->dtype.itemsize();
-
-  std::byte* at(std::int64_t row, std::int64_t column = 0) const {
-    return data + (offset + row * row_step + column * column_step) * itemsize;
-  }
-};
-
-/// One stage on one thread.
+/// Any stage, through the interpreter, on one thread.
 class StageRunner {
  public:
-  StageRunner(const Job& job, const RowStages::Stage& stage, const std::vector<Slot>& slots,
+  StageRunner(const Job& job, const RowStages::Stage& stage, const std::vector<RowSlot>& slots,
               Lookahead& lookahead)
       : stage_(stage),
         plan_(stage.program->attachment<PlanFor<OutputUse::stored>>()),
@@ -69,8 +57,7 @@ class StageRunner {
       const Array& array = *slots[slot].array;
       if (use == Use::store) {
         add_operand(slot);
-        const bool streams = slot < std::ssize(job.operands) && !stage.is_per_row &&
-                             width_ >= 256 && array.byte_count() >= least_streamed_bytes;
+        const bool streams = slots[slot].is_streamed && !stage.is_per_row;
         kernels_.push_back(streams ? streaming_copy_kernel() : nullptr);
       } else if (use == Use::column_sum) {
         kernels_.push_back(is_product ? multiply_then_add_kernel(array.dtype)
@@ -97,7 +84,7 @@ class StageRunner {
   void run(std::int64_t rows) {
     interpreter_->forget_inputs();
     Loop::Offsets offsets;
-    for (const Slot* operand : operands_) offsets.push_back(operand->offset);
+    for (const RowSlot* operand : operands_) offsets.push_back(operand->offset);
     if (stage_.is_per_row) {
       return interpreter_->evaluate_and_store(offsets.data(), 0, rows, kernels_.data());
     }
@@ -109,7 +96,7 @@ class StageRunner {
 
  private:
   void add_operand(int number) {
-    const Slot& slot = slots_[number];
+    const RowSlot& slot = slots_[number];
     operands_.push_back(&slot);
     arrays_.push_back(slot.array);
     strides_.push_back(stage_.is_per_row ? slot.row_step : slot.column_step);
@@ -148,12 +135,12 @@ class StageRunner {
 
   const RowStages::Stage& stage_;
   const Plan& plan_;
-  const std::vector<Slot>& slots_;
+  const std::vector<RowSlot>& slots_;
   Lookahead& lookahead_;
   std::int64_t width_;
   std::int64_t tiles_;
   // The interpreter's operands: the sources, then the results that are stored.
-  SmallVector<const Slot*, 16> operands_;
+  SmallVector<const RowSlot*, 16> operands_;
   SmallVector<const Array*, 16> arrays_;
   Loop::Offsets strides_;
   /// For each result, how it is streamed, folded or added up.
@@ -170,7 +157,9 @@ class Worker {
   explicit Worker(const Job& job) : job_(job) {
     const auto& [rows, columns] = job.loops;
     for (std::size_t i = 0; i < job.operands.size(); ++i) {
-      slots_.push_back({&job.operands[i], rows.inner_stride(i), columns.inner_stride(i)});
+      const Array& array = job.operands[i];
+      slots_.push_back({&array, rows.inner_stride(i), columns.inner_stride(i),
+                        job.map.width() >= 256 && array.byte_count() >= least_streamed_bytes});
     }
     for (const auto& [dtype, extent] : job.split.temporaries) {
       const bool is_row = extent == Extent::row;
@@ -181,11 +170,16 @@ class Worker {
     }
     std::int64_t steps = 0;
     for (const RowStages::Stage& stage : job.split.stages) {
-      steps += stages_.emplace_back(job, stage, slots_, lookahead_).steps_in_row();
+      if (const auto form = Sweep::form_of(stage, slots_)) {
+        stages_.emplace_back(std::in_place_type<Sweep>, *form, job.map.width(), lookahead_);
+      } else {
+        stages_.emplace_back(std::in_place_type<StageRunner>, job, stage, slots_, lookahead_);
+      }
+      steps += std::visit([](const auto& last) { return last.steps_in_row(); }, stages_.back());
     }
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < job.map.rows->inputs.size(); ++i) {
-      const Slot& slot = slots_[i];
+      const RowSlot& slot = slots_[i];
       const bool is_large = slot.array->byte_count() > least_prefetched_bytes;
       if (!is_large || slot.column_step != 1 || slot.row_step == 0) continue;
       prefetched_.push_back(&slot);
@@ -221,23 +215,23 @@ class Worker {
   void run_batch(std::int64_t rows) {
     // Only the first stage reads memory, so the next batch is fetched during all of them.
     lookahead_.restart(lines_in_step_);
-    for (const Slot* slot : prefetched_) {
+    for (const RowSlot* slot : prefetched_) {
       const std::int64_t bytes = job_.map.width() * slot->itemsize;
       const std::int64_t together = slot->row_step == job_.map.width() ? rows : 1;
       for (std::int64_t row = rows; row < 2 * rows; row += together) {
         lookahead_.add(slot->at(row), together * bytes);
       }
     }
-    for (StageRunner& stage : stages_) stage.run(rows);
+    for (auto& stage : stages_) std::visit([&](auto& runner) { runner.run(rows); }, stage);
   }
 
   const Job& job_;
   std::deque<Array> temporaries_;
-  std::vector<Slot> slots_;
-  std::vector<const Slot*> prefetched_;
+  std::vector<RowSlot> slots_;
+  std::vector<const RowSlot*> prefetched_;
   Lookahead lookahead_;
   std::int64_t lines_in_step_;
-  std::deque<StageRunner> stages_;
+  std::deque<std::variant<Sweep, StageRunner>> stages_;
 };
 
 }  // namespace

@@ -34,37 +34,12 @@ TileKernel visit_combining(Op op, const Use& use) {
 
 template <class T, Op op>
 void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
-  const Tag<T> d;
-  constexpr std::size_t width = lanes<T>;
   const auto* x = static_cast<const T*>(a);
-  const Vec<T> identity = splat<T>(op == Op::add ? T{0} : op == Op::multiply ? T{1} : x[0]);
-  // Four chains hide the latency of each step.
-  Vec<T> chains[4] = {identity, identity, identity, identity};
-  std::size_t i = 0;
-  for (; i + 4 * width <= n; i += 4 * width) {
-    Vec<T> next[4];
-    for (std::size_t j = 0; j < 4; ++j) next[j] = hn::LoadU(d, x + i + j * width);
-    if constexpr (std::is_floating_point_v<T> && (op == Op::minimum || op == Op::maximum)) {
-      // One test for NaN serves four vectors.
-      if (!hn::AllFalse(
-              d, hn::Or(hn::IsEitherNaN(next[0], next[1]), hn::IsEitherNaN(next[2], next[3])))) {
-        *static_cast<T*>(out) = std::numeric_limits<T>::quiet_NaN();
-        return;
-      }
-      for (std::size_t j = 0; j < 4; ++j)
-        chains[j] = op == Op::minimum ? hn::Min(chains[j], next[j]) : hn::Max(chains[j], next[j]);
-    } else {
-      for (std::size_t j = 0; j < 4; ++j) chains[j] = combine<op>(chains[j], next[j]);
-    }
-  }
-  for (; i < n; i += width)
-    chains[0] = combine<op>(chains[0], hn::LoadNOr(identity, d, x + i, n - i));
-  Vec<T> total = combine<op>(combine<op>(chains[0], chains[1]), combine<op>(chains[2], chains[3]));
-  HWY_UNROLL(4)
-  for (std::size_t half = width / 2; half > 0; half /= 2) {
-    total = combine<op>(total, hn::SlideDownLanes(d, total, half));
-  }
-  *static_cast<T*>(out) = hn::GetLane(total);
+  const T identity = op == Op::add ? T{0} : op == Op::multiply ? T{1} : x[0];
+  *static_cast<T*>(out) =
+      fold_terms<op>(n, identity, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+        return load_lanes(Tag<T>(), x + i, count);
+      });
 }
 
 /// Running results within a vector, by doubling the distance.

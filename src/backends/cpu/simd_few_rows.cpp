@@ -81,10 +81,30 @@ struct SparseColumn {
   Vec<std::uint32_t> places;
 };
 
-/// The dot products of some rows with some of b's contiguous columns of `k` values.
+/// c [m, n] is a times b, which has `k` values in each of its contiguous columns.
+template <class T>
+struct Product {
+  Typed<T> a;
+  RightFactor b;
+  Typed<T> c;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+/// The dot products of some rows from `row` with the `j`th column of each stream. Arguments that
+/// were written to memory just before the call would stall it until the last call's loads ended.
 template <class Column, class S, int64_t Rows, class T = Compute<S>>
-HWY_NOINLINE void multiply_lines(Typed<T> a, const RightFactor b, Typed<T> c, int64_t rows,
-                                 const std::array<int64_t, streams> columns, int64_t k) {
+HWY_NOINLINE void multiply_lines(const Product<T>& product, int64_t row, int64_t j) {
+  const Typed<T> a = product.a.from(row, 0);
+  const Typed<T> c = product.c.from(row, 0);
+  const RightFactor b = product.b;
+  const int64_t rows = product.m - row;
+  const int64_t k = product.k;
+  // Each stream takes a range of columns, so that it runs on from one into the next.
+  std::array<int64_t, streams> columns{};
+  for (int64_t s = 0; s < streams; ++s)
+    columns[s] = std::min(j + s * ceil_div(product.n, streams), product.n - 1);
   const Tag<T> d;
   constexpr int64_t slice = 4096;  // Keeps each lane's running sum short.
   std::conditional_t<std::is_integral_v<T>, int64_t, double> totals[Rows][streams] = {};
@@ -123,15 +143,12 @@ void multiply_by_columns(Typed<T> a, const RightFactor& b, Typed<T> c, int64_t m
                          int64_t k) {
   // As many rows as the registers hold share the decoding of b.
   constexpr int64_t together = has_32_registers ? 4 : 2;
-  // Each stream takes a range of columns, so that it runs on from one into the next.
-  const int64_t range = ceil_div(n, streams);
-  for (int64_t j = 0; j < range; ++j) {
-    std::array<int64_t, streams> columns{};
-    for (int64_t s = 0; s < streams; ++s) columns[s] = std::min(j + s * range, n - 1);
+  const Product<T> product{a, b, c, m, n, k};
+  for (int64_t j = 0; j < ceil_div(n, streams); ++j) {
     for (int64_t i = 0; i < m; i += together) {
       const auto multiply =
           m - i == 1 ? multiply_lines<Column, S, 1> : multiply_lines<Column, S, together>;
-      multiply(a.from(i, 0), b, c.from(i, 0), m - i, columns, k);
+      multiply(product, i, j);
     }
   }
 }

@@ -145,6 +145,42 @@ HWY_INLINE V combine(V a, V b) {
   }
 }
 
+/// Combines the `n` elements whose vectors `term(i, count)` gives, in an order that only n decides.
+template <Op op, class T, class Term>
+HWY_INLINE T fold_terms(std::size_t n, T identity, const Term& term) {
+  const Tag<T> d;
+  constexpr std::size_t width = lanes<T>;
+  // Four chains hide the latency of each step.
+  Vec<T> chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+  [[maybe_unused]] bool has_nan = false;
+  std::size_t i = 0;
+  for (; i + 4 * width <= n; i += 4 * width) {
+    const Vec<T> next[] = {term(i, width), term(i + width, width), term(i + 2 * width, width),
+                           term(i + 3 * width, width)};
+    if constexpr (std::is_floating_point_v<T> && (op == Op::minimum || op == Op::maximum)) {
+      // One test for NaN serves four vectors.
+      if (HWY_LIKELY(!has_nan && hn::AllFalse(d, hn::Or(hn::IsEitherNaN(next[0], next[1]),
+                                                        hn::IsEitherNaN(next[2], next[3]))))) {
+        for (std::size_t j = 0; j < 4; ++j)
+          chains[j] = op == Op::minimum ? hn::Min(chains[j], next[j]) : hn::Max(chains[j], next[j]);
+        continue;
+      }
+      has_nan = true;
+    }
+    for (std::size_t j = 0; j < 4; ++j) chains[j] = combine<op>(chains[j], next[j]);
+  }
+  for (; i < n; i += width) {
+    const auto is_inside = hn::FirstN(d, std::min(n - i, width));
+    chains[0] = combine<op>(chains[0], hn::IfThenElse(is_inside, term(i, n - i), splat(identity)));
+  }
+  Vec<T> total = combine<op>(combine<op>(chains[0], chains[1]), combine<op>(chains[2], chains[3]));
+  HWY_UNROLL(4)
+  for (std::size_t half = width / 2; half > 0; half /= 2) {
+    total = combine<op>(total, hn::SlideDownLanes(d, total, half));
+  }
+  return hn::GetLane(total);
+}
+
 /// How a narrow float's fields relate to those of `float`.
 template <class Narrow>
 struct Fields {

@@ -33,20 +33,11 @@ TileKernel then_multiply(Op first, bool streamed) {
 
 template <class T>
 void dot(void* out, const void* a, const void* b, const void* /*c*/, std::size_t n) {
-  const Tag<T> d;
-  constexpr std::size_t width = lanes<T>;
   const auto product = [&](std::size_t i, std::size_t count) PLAIT_LANES {
-    return load_lanes(d, static_cast<const T*>(a) + i, count) *
-           load_lanes(d, static_cast<const T*>(b) + i, count);
+    return load_lanes(Tag<T>(), static_cast<const T*>(a) + i, count) *
+           load_lanes(Tag<T>(), static_cast<const T*>(b) + i, count);
   };
-  // Four chains hide the latency of each step.
-  Vec<T> chains[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-  std::size_t i = 0;
-  for (; i + 4 * width <= n; i += 4 * width) {
-    for (std::size_t j = 0; j < 4; ++j) chains[j] = chains[j] + product(i + j * width, width);
-  }
-  for (; i < n; i += width) chains[0] = chains[0] + product(i, n - i);
-  *static_cast<T*>(out) = hn::ReduceSum(d, (chains[0] + chains[1]) + (chains[2] + chains[3]));
+  *static_cast<T*>(out) = fold_terms<Op::add>(n, T{0}, product);
 }
 
 }  // namespace
