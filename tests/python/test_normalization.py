@@ -98,10 +98,12 @@ def test_norms_of_views(view, normal):
 
 @pytest.mark.parametrize("width", [16, 77, 512, 1301])
 @pytest.mark.parametrize("dtype", [pl.float32, pl.float16, pl.bfloat16], ids=str)
-def test_the_cpus_joined_loops_round_as_its_interpreter_does(width, dtype, rng):
+@pytest.mark.parametrize("is_finite", [True, False])
+def test_the_cpus_sweeps_round_as_its_interpreter_does(width, dtype, is_finite, rng):
     """Contiguous rows take the former, and rows with gaps the latter."""
     values = rng.normal(size=(2, 5, 2 * width))
-    values[0, 1, 6], values[0, 2, -2], values[1, 3, ::4] = np.nan, np.inf, -np.inf
+    if not is_finite:
+        values[0, 1, 6], values[0, 2, -2], values[1, 3, ::4] = np.nan, np.inf, -np.inf
     gapped = pl.asarray(values).astype(dtype)[..., ::2]
     weight, bias = pl.asarray(rng.normal(size=(2, width))).astype(dtype)
 
@@ -110,6 +112,16 @@ def test_the_cpus_joined_loops_round_as_its_interpreter_does(width, dtype, rng):
         yield from pl.nn.add_rms_norm(x, y, weight.astype(pl.float32))
         yield from pl.nn.add_layer_norm(x, y, weight, bias)
         yield from (pl.nn.softmax(x), pl.nn.softmax(x, bias=y))
+        for f, arguments in [
+            (pl.nn.softmax, [x]),
+            (pl.nn.rms_norm, [x]),
+            (pl.nn.rms_norm, [x, weight]),
+            (pl.nn.layer_norm, [x, weight, bias]),
+            (pl.nn.add_rms_norm, [x, y, weight]),
+            (pl.nn.add_layer_norm, [x, y, weight, bias]),
+        ]:
+            outputs, pullback = pl.vjp(f, *arguments)
+            yield from pullback(y if isinstance(outputs, pl.Tensor) else (y, x))
 
     for joined, interpreted in zip(results(*gapped.copy()), results(*gapped), strict=True):
         assert_equal(joined, host(interpreted))

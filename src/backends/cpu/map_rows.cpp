@@ -170,7 +170,7 @@ class Worker {
     }
     std::int64_t steps = 0;
     for (const RowStages::Stage& stage : job.split.stages) {
-      if (const auto form = Sweep::form_of(stage, slots_)) {
+      if (const auto form = SweepForm::of(stage, slots_)) {
         stages_.emplace_back(std::in_place_type<Sweep>, *form, job.map.width(), lookahead_);
       } else {
         stages_.emplace_back(std::in_place_type<StageRunner>, job, stage, slots_, lookahead_);

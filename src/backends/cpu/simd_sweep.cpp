@@ -34,6 +34,7 @@ float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line re
   const SweepOperands in = operands;
   const V centre = splat(in.centre);
   const V scale = splat(in.scale);
+  const V slope = splat(in.slope);
   const auto term = [&](size_t i, size_t count) PLAIT_LANES {
     const auto load = [&](Line line) PLAIT_LANES {
       return with_elements<has_narrow_floats>(line, [&](const auto* elements) PLAIT_LANES {
@@ -61,6 +62,24 @@ float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line re
       if (in.weight.data == nullptr) return store(y);
       const V weight = load(in.weight);
       return store(in.bias.data == nullptr ? y * weight : hn::MulAdd(y, weight, load(in.bias)));
+    } else if constexpr (kind >= SweepKind::moments) {
+      const V deviation = sum - centre;
+      const auto add_to = [&](float* sums, V addend) PLAIT_LANES {
+        float* place = sums + start + i;
+        store_lanes(addend + load_floats(place, count), Tag<float>(), place, count);
+      };
+      const auto store_biased = [&](V value) PLAIT_LANES {
+        store(in.bias.data == nullptr ? value : load(in.bias) + value);
+        return value;
+      };
+      if (in.seed.data == nullptr) return store_biased(slope * deviation);
+      const V seed = load(in.seed);
+      const V weighted = in.weight.data == nullptr ? seed : seed * load(in.weight);
+      if (in.weight_sums != nullptr) add_to(in.weight_sums, seed * (deviation * scale));
+      if (in.bias_sums != nullptr) add_to(in.bias_sums, seed);
+      if (kind == SweepKind::gradient) return store_biased(weighted * scale + slope * deviation);
+      store_biased(weighted * scale);
+      return weighted * deviation;
     } else {
       const V deviation = store(sum) - centre;
       return kind == SweepKind::squares ? deviation * deviation : deviation;
@@ -76,13 +95,13 @@ float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line re
   }
 }
 
-template <bool has_narrow_floats>
+template <bool narrow>
 SweepKernel sweep_of(SweepKind kind) {
   using enum SweepKind;
-  constexpr std::array kernels{sweep<total, has_narrow_floats>, sweep<squares, has_narrow_floats>,
-                               sweep<peak, has_narrow_floats>,
-                               sweep<exponentials, has_narrow_floats>,
-                               sweep<scaled, has_narrow_floats>};
+  constexpr std::array kernels{sweep<total, narrow>,   sweep<squares, narrow>,
+                               sweep<peak, narrow>,    sweep<exponentials, narrow>,
+                               sweep<scaled, narrow>,  sweep<moments, narrow>,
+                               sweep<gradient, narrow>};
   return kernels[static_cast<size_t>(kind)];
 }
 

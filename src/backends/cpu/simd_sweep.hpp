@@ -16,6 +16,12 @@ enum class SweepKind : std::uint8_t {
   exponentials,
   /// Stores deviation * scale * weight + bias.
   scaled,
+  /// The rest are for derivatives. With weighted = seed * weight, they add seed * (deviation *
+  /// scale) to the weight's sums and the seed to the bias's. This one stores bias + weighted *
+  /// scale, and gives the total of weighted * deviation.
+  moments,
+  /// Gives the total of weighted * scale + slope * deviation, and stores that plus the bias.
+  gradient,
 };
 
 struct SweepOperands {
@@ -29,8 +35,12 @@ struct SweepOperands {
   Line second;
   Line weight;
   Line bias;
-  float centre = 0;
-  float scale = 1;
+  Line seed;
+  float* weight_sums;
+  float* bias_sums;
+  float centre;
+  float scale;
+  float slope;
 };
 
 /// Runs over the `n` elements from the `start`th, and stores at `results`. If `streams`, that is

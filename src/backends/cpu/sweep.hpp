@@ -1,11 +1,7 @@
 #pragma once
 
-#include <optional>
-
 #include "backends/cpu/interpreter.hpp"
-#include "backends/cpu/row_slot.hpp"
-#include "backends/cpu/simd_sweep.hpp"
-#include "primitives/row_stages.hpp"
+#include "backends/cpu/sweep_form.hpp"
 
 namespace plait::detail::cpu {
 
@@ -13,23 +9,7 @@ namespace plait::detail::cpu {
 /// for each step. The results have the same bits.
 class Sweep {
  public:
-  /// The slots of the operands of `SweepKind`'s formula; null for those left out.
-  struct Form {
-    SweepKind kind = SweepKind::total;
-    const RowSlot* first = nullptr;
-    const RowSlot* second = nullptr;
-    const RowSlot* centre = nullptr;
-    const RowSlot* scale = nullptr;
-    const RowSlot* weight = nullptr;
-    const RowSlot* bias = nullptr;
-    const RowSlot* stored = nullptr;
-    const RowSlot* reduced = nullptr;
-  };
-
-  /// Nothing if the stage has another form, or its operands lie otherwise.
-  static std::optional<Form> form_of(const RowStages::Stage& stage, std::span<const RowSlot> slots);
-
-  Sweep(const Form& form, std::int64_t width, Lookahead& lookahead);
+  Sweep(const SweepForm& form, std::int64_t width, Lookahead& lookahead);
 
   /// How often one row advances the lookahead.
   std::int64_t steps_in_row() const { return std::ssize(tile_totals_); }
@@ -39,7 +19,7 @@ class Sweep {
  private:
   float run_tile(const SweepOperands& operands, std::int64_t row, std::int64_t start) const;
 
-  Form form_;
+  SweepForm form_;
   std::int64_t width_;
   Lookahead& lookahead_;
   SweepKernel kernel_;
