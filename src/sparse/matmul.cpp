@@ -175,8 +175,9 @@ SparseMatrix matmul(const SparseMatrix& a, const SparseMatrix& b) {
   require_one_device(a.values(), b.values(), function);
   // If a's pattern goes by columns, so does the result's: it is that of bᵀ · aᵀ.
   const bool by_rows = SparseAccess::pattern_axis(a, 0) == 0;
-  const SparseMatrix left = by_rows ? a : b.T();
-  const SparseMatrix right = by_rows ? b : a.T();
+  // Duplicates would multiply the number of terms, and with it the memory and the rounding.
+  const SparseMatrix left = summed(by_rows ? a : b.T(), function);
+  const SparseMatrix right = summed(by_rows ? b : a.T(), function);
   std::optional<Terms> found;
   derive_from({SparseAccess::pattern(a).get(), SparseAccess::pattern(b).get()},
               [&] { found.emplace(Oriented(function, left), Oriented(function, right)); });

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import plait as pl
+from memory import peak_bytes
 from sparse_matrices import KINDS, poisson, power_law
 from support import assert_close, assert_equal, assert_rounded_from, host, num_threads, widest
 
@@ -92,6 +93,13 @@ def test_products_of_sparse_matrices(kind, sparse, rng):
         product = left @ right
         assert product.format == left.format
         assert_same_matrix(product.prune(), expected)
+
+
+def test_duplicates_do_not_multiply_the_terms_of_a_product(sparse, device):
+    count = 2000
+    a = sparse(sp.coo_array((np.ones(count), ([0] * count, [0] * count)), (1, 1)))
+    assert peak_bytes(device, lambda: a @ a) < count * count
+    assert_equal((a @ a).values, [count * count])
 
 
 def test_the_square_of_a_graph(sparse, rng):
