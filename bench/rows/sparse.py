@@ -1,8 +1,11 @@
-"""Products with sparse matrices of 10 million entries, and reading a Matrix Market file."""
+"""Products with sparse matrices of 10 million entries, work on two of them, and reading one."""
 
+import operator
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -55,6 +58,24 @@ def product(kind: str, width: tuple[int, ...], s: Setting) -> Work:
 for _kind in ("poisson", "power_law"):
     row(f"spmv_{_kind}", cpu=1.5, cuda=1.0)(partial(product, _kind, ()))
     row(f"spmm_{_kind}", cpu=1.5, cuda=1.0)(partial(product, _kind, (32,)))
+
+
+def of_two(operation: Callable[[Any, Any], Any], s: Setting) -> Work:
+    """A Laplacian, and the same with its columns moved along. Each call finds a new pattern."""
+    left = laplacian(s.size(447, 447))
+    right = left[:, np.roll(np.arange(left.shape[1]), 3)].sorted_indices()
+    a, b = pl.sparse.from_scipy(left), pl.sparse.from_scipy(right)
+    x = np.random.default_rng(0).normal(size=left.shape[1])
+    return Work(
+        f"two of {left.nnz:,} entries, float64",
+        lambda: operation(a, b).values,
+        {"scipy": lambda: operation(left, right)},
+        is_right=lambda _: np.allclose(operation(a, b).to_scipy() @ x, operation(left, right) @ x),
+    )
+
+
+row("sparse_product", cpu=0.7)(partial(of_two, operator.matmul))
+row("sparse_sum", cpu=0.7)(partial(of_two, operator.add))
 
 
 @row("read_mtx", cpu=0.7)

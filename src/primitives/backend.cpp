@@ -13,6 +13,7 @@
 #include "primitives/routine.hpp"
 #include "primitives/rows.hpp"
 #include "primitives/sparse_matmul.hpp"
+#include "primitives/sparse_pair.hpp"
 #include "primitives/sparse_solve.hpp"
 
 namespace plait::detail {
@@ -101,6 +102,10 @@ void Backend::sparse_matmul(const SparseMatmul& product, Arrays, Arrays) {
 
 void Backend::sampled_matmul(const SampledMatmul& product, Arrays, Arrays) {
   lacks(*this, product, "sampled_matmul");
+}
+
+void Backend::sparse_pair(const SparsePair& pair, Arrays, Arrays) {
+  lacks(*this, pair, "sparse_pair");
 }
 
 void Backend::sparse_solve(const SparseSolve& solve, Arrays, Arrays) {

@@ -28,6 +28,7 @@ struct SemiringMatmul;
 struct Convolution;
 struct Routine;
 struct SampledMatmul;
+struct SparsePair;
 struct SparseMatmul;
 struct SparseSolve;
 
@@ -114,6 +115,10 @@ class Backend : public Runtime {
 
   /// The input and the output are contiguous.
   virtual void fourier(const Fourier& what, const Array& input, const Array& output);
+
+  /// Without that kernel, a composition serves.
+  virtual bool has_sparse_pair() const { return false; }
+  virtual void sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outputs);
 
   /// By default, that there is no kernel, so that a composition serves.
   virtual bool can_factor(const Factorization& what, const Array& first_input);

@@ -5,7 +5,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/sorting.hpp"
-#include "sparse/matrix.hpp"
+#include "sparse/row_by_row.hpp"
 
 namespace plait::sparse {
 
@@ -65,10 +65,12 @@ class Union {
   const char* function_;
 };
 
-SparseMatrix on_union(const SparseMatrix& a, const SparseMatrix& b, Operation operation,
+SparseMatrix on_union(const SparseMatrix& a, const SparseMatrix& b, SparsePair::Operation which,
                       const char* function) {
   check_operands(a, b, function);
+  const Operation operation = which == SparsePair::Operation::add ? add : subtract;
   if (a.shares_pattern_with(b)) return a.with_values(operation(a.values(), b.values()));
+  if (const auto found = row_by_row(which, a, b, function)) return *found;
   const Union both(a, b, function);
   return SparseAccess::like(
       a, both.pattern,
@@ -100,11 +102,11 @@ SparseMatrix with_dense(const SparseMatrix& a, const Operand& b, Operation opera
 SparseMatrix operator-(const SparseMatrix& a) { return a.with_values(negative(a.values())); }
 
 SparseMatrix operator+(const SparseMatrix& a, const SparseMatrix& b) {
-  return on_union(a, b, add, "add");
+  return on_union(a, b, SparsePair::Operation::add, "add");
 }
 
 SparseMatrix operator-(const SparseMatrix& a, const SparseMatrix& b) {
-  return on_union(a, b, subtract, "subtract");
+  return on_union(a, b, SparsePair::Operation::subtract, "subtract");
 }
 
 SparseMatrix operator*(const SparseMatrix& a, const SparseMatrix& b) {

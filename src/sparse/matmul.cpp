@@ -7,7 +7,7 @@
 #include "plait/operators.hpp"
 #include "plait/scan.hpp"
 #include "primitives/sparse_matmul.hpp"
-#include "sparse/matrix.hpp"
+#include "sparse/row_by_row.hpp"
 
 namespace plait::detail {
 namespace {
@@ -173,6 +173,7 @@ SparseMatrix matmul(const SparseMatrix& a, const SparseMatrix& b) {
   constexpr const char* function = "matmul";
   require_inner_sizes(a.shape(), b.shape(), function);
   require_one_device(a.values(), b.values(), function);
+  if (const auto found = row_by_row(SparsePair::Operation::matmul, a, b, function)) return *found;
   // If a's pattern goes by columns, so does the result's: it is that of bᵀ · aᵀ.
   const bool by_rows = SparseAccess::pattern_axis(a, 0) == 0;
   // Duplicates would multiply the number of terms, and with it the memory and the rounding.

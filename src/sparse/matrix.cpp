@@ -38,6 +38,7 @@ const Pattern& SparseAccess::pattern(const SparseMatrix& a) {
 }
 
 Tensor totals_at(const Places& places, const Tensor& values, const char* function) {
+  if (places.order.defined()) return take(values, places.order);
   if (!places.slots.defined()) return values;
   return add_into_slots(values, places.slots, places.pattern->count(), function);
 }

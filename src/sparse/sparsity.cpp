@@ -75,9 +75,11 @@ Pattern SparsePattern::of_coordinates(Sizes sizes, const Tensor& first, const Te
   return pattern;
 }
 
-Pattern SparsePattern::of_lines(Sizes sizes, const Tensor& starts, const Tensor& second) {
+Pattern SparsePattern::of_lines(Sizes sizes, const Tensor& starts, const Tensor& second,
+                                Order order) {
   const auto pattern = std::make_shared<SparsePattern>(sizes, second);
   pattern->starts_ = as_stored(starts, pattern->second_.dtype());
+  if (order == Order::canonical) pattern->is_canonical_ = true;
   return pattern;
 }
 
@@ -128,6 +130,10 @@ Places SparsePattern::places(int axis) const {
 
 Places SparsePattern::find_places(int axis) const {
   const Sizes sizes{sizes_[axis], sizes_[1 - axis]};
+  if (axis == 1 && is_canonical()) {
+    const Lines& columns = lines(1);
+    return {of_lines(sizes, columns.starts, columns.indices, Order::canonical), {}, columns.order};
+  }
   const Tensor& major = coordinates(axis);
   const Tensor& minor = coordinates(1 - axis);
   if (advances(major, minor).all().item<bool>())

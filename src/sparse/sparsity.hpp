@@ -27,8 +27,10 @@ struct Lines {
 struct Places {
   /// Its first axis is that one.
   Pattern pattern;
-  /// The place of each entry. Undefined if each is at its own position.
+  /// The place of each entry. Undefined if each is at its own position, or `order` serves.
   Tensor slots;
+  /// The entry at each place, if a canonical pattern was transposed.
+  Tensor order{};
 };
 
 /// Where the entries of a sparse matrix are. It never changes, so whatever derives from it is made
@@ -45,7 +47,8 @@ class SparsePattern : public std::enable_shared_from_this<SparsePattern> {
 
   static Pattern of_coordinates(Sizes sizes, const Tensor& first, const Tensor& second,
                                 Order order);
-  static Pattern of_lines(Sizes sizes, const Tensor& starts, const Tensor& second);
+  static Pattern of_lines(Sizes sizes, const Tensor& starts, const Tensor& second,
+                          Order order = Order::any);
   static DType index_type(Sizes sizes, std::int64_t count);
 
   /// For the functions above.

@@ -1,5 +1,6 @@
 """Sparse matrices against SciPy's. Their gradients and dtypes are in `records/sparse.py`."""
 
+import itertools
 import operator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,6 +101,27 @@ def test_duplicates_do_not_multiply_the_terms_of_a_product(sparse, device):
     a = sparse(sp.coo_array((np.ones(count), ([0] * count, [0] * count)), (1, 1)))
     assert peak_bytes(device, lambda: a @ a) < count * count
     assert_equal((a @ a).values, [count * count])
+
+
+@pytest.mark.parametrize("operation", [operator.add, operator.sub, operator.matmul])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_cpus_kernel_for_two_matrices_gives_what_the_composition_does(operation, dtype, rng):
+    """The latter serves where a gradient is needed."""
+    matrices = [power_law(700, 9000, rng).astype(dtype) for _ in range(2)]
+    matrices[0].data[:3], matrices[1].data[:3] = [np.nan, np.inf, -0.0], [-0.0, 0, -np.inf]
+    for formats in itertools.product(["coo", "csr", "csc"], repeat=2):
+        a, b = (pl.sparse.from_scipy(m.asformat(f)) for m, f in zip(matrices, formats, strict=True))
+        tracked = a.values.copy()
+        tracked.requires_grad = True
+        found, composed = operation(a, b), operation(a.with_values(tracked), b)
+        assert (found.format, found.shape) == (composed.format, composed.shape)
+        for part in ("rows", "cols", "values"):
+            assert_equal(getattr(found.to_coo(), part), host(getattr(composed.to_coo(), part)))
+
+
+def test_a_product_on_the_cpu_takes_little_more_memory_than_its_result():
+    a = pl.sparse.from_scipy(sp.csr_array(np.ones((100, 100))))
+    assert peak_bytes("cpu", lambda: a @ a) < 100 * a.nnz
 
 
 def test_the_square_of_a_graph(sparse, rng):

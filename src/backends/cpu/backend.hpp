@@ -43,6 +43,8 @@ class CpuBackend final : public Backend {
   void factor(const Factorization& what, Arrays inputs, Arrays outputs) override;
   void sparse_matmul(const SparseMatmul& product, Arrays inputs, Arrays outputs) override;
   void sampled_matmul(const SampledMatmul& product, Arrays inputs, Arrays outputs) override;
+  bool has_sparse_pair() const override { return true; }
+  void sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outputs) override;
   void sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays outputs) override;
   void run_routine(const Routine& routine, Arrays inputs, const Array& output) override;
   AttentionSupport supports(const AttentionForm& form, Arrays operands) override;
