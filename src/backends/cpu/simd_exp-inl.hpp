@@ -8,6 +8,7 @@
 #endif
 
 #include <array>
+#include <limits>
 #include <numbers>
 
 #include "backends/cpu/simd_loops-inl.hpp"
@@ -30,8 +31,9 @@ struct Exponential {
   static constexpr bool is_single = std::is_same_v<T, float>;
   /// Beyond this, exp is 0 or infinity.
   static constexpr T limit = is_single ? 105 : 750;
-  /// Adding this rounds to an integer and leaves it in the low bits.
-  static constexpr T rounder = is_single ? 0x1.8p23 : 0x1.8p52;
+  /// Adding this rounds to an integer, and leaves it in the low bits with twice the exponent's
+  /// bias.
+  static constexpr T rounder = is_single ? 0x1.8p23 + 2 * 127 : 0x1.8p52 + 2 * 1023;
   /// ln 2 in two parts, the first so short that its product with k is exact.
   static constexpr T ln2_high = is_single ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   static constexpr T ln2_low = is_single ? 0x1.7f7d1cp-20 : 0x1.a39ef35793c76p-33;
@@ -60,15 +62,30 @@ struct Exponential {
 
   /// 2^k, where that is a normal number.
   HWY_INLINE Vec<T> power() const {
-    if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) return hn::MulByFloorPow2(splat(T{1}), k);
-    const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), shifted);
-    const auto exponent = hn::ShiftLeft<hwy::MantissaBits<T>()>(bits);
-    return hn::BitCast(Tag<T>(), exponent + hn::BitCast(hn::DFromV<decltype(bits)>(), splat(T{1})));
+    if constexpr (scales_natively) return hn::MulByFloorPow2(splat(T{1}), k);
+    return with_exponent(bits() - splat(Bits{std::numeric_limits<T>::max_exponent - 1}));
+  }
+
+  /// exp(x) itself, which may be subnormal or infinite.
+  HWY_INLINE Vec<T> value() const {
+    if constexpr (scales_natively) return hn::MulByFloorPow2(p + splat(T{1}), k);
+    // Each half of 2^k is a normal number. Highway's scaling serves any k, at four times the cost.
+    const Vec<Bits> half = hn::ShiftRight<1>(bits());
+    return hn::MulAdd(p, with_exponent(half), with_exponent(half)) * with_exponent(bits() - half);
   }
 
   Vec<T> shifted;
   Vec<T> k;
   Vec<T> p;
+
+ private:
+  using Bits = hwy::MakeUnsigned<T>;
+  static constexpr bool scales_natively = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
+  HWY_INLINE Vec<Bits> bits() const { return hn::BitCast(Tag<Bits>(), shifted); }
+  static HWY_INLINE Vec<T> with_exponent(Vec<Bits> biased) {
+    return hn::BitCast(Tag<T>(), hn::ShiftLeft<hwy::MantissaBits<T>()>(biased));
+  }
 };
 
 // x limited to a bound; NaN stays. On x86, Min and Max give their second operand if either is NaN.
@@ -86,8 +103,7 @@ HWY_INLINE V at_least(V x, V bound) {
 template <class V, class T = hn::TFromV<V>>
 HWY_INLINE V exp(V x) {
   constexpr T limit = Exponential<T>::limit;
-  const Exponential<T> e(at_most(at_least(x, splat(-limit)), splat(limit)));
-  return hn::MulByFloorPow2(e.p + splat(T{1}), e.k);
+  return Exponential<T>(at_most(at_least(x, splat(-limit)), splat(limit))).value();
 }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
