@@ -56,14 +56,23 @@ class SumRows {
   /// Visits each column of either row with its positions in both, or -1.
   template <class Visit>
   void merge(int32_t row, const Visit& visit) const {
-    constexpr int32_t past = std::numeric_limits<int32_t>::max();
     const int32_t a_end = a_.starts[row + 1];
     const int32_t b_end = b_.starts[row + 1];
-    for (int32_t i = a_.starts[row], j = b_.starts[row]; i < a_end || j < b_end;) {
-      const int32_t left = i < a_end ? a_.indices[i] : past;
-      const int32_t right = j < b_end ? b_.indices[j] : past;
-      visit(std::min(left, right), left <= right ? i++ : -1, right <= left ? j++ : -1);
+    int32_t i = a_.starts[row];
+    int32_t j = b_.starts[row];
+    while (i < a_end && j < b_end) {
+      const int32_t left = a_.indices[i];
+      const int32_t right = b_.indices[j];
+      if (left < right) {
+        visit(left, i++, -1);
+      } else if (right < left) {
+        visit(right, -1, j++);
+      } else {
+        visit(left, i++, j++);
+      }
     }
+    for (; i < a_end; ++i) visit(a_.indices[i], i, -1);
+    for (; j < b_end; ++j) visit(b_.indices[j], -1, j);
   }
 
   Operand<T> a_;
