@@ -36,6 +36,20 @@ def random_view(shape, dtype, tensor, rng):
     return view_of(tensor(base)), widened(view_of(base))
 
 
+@pytest.mark.parametrize("shape", [(700, 16, 16), (5, 9, 3, 2), (3, 41, 33, 70)], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [pl.float32, pl.bfloat16, pl.uint8, pl.int64, pl.complex64], ids=str
+)
+def test_copies_of_small_transposed_matrices(shape, dtype, tensor, rng):
+    values = rng.integers(0, 100, shape).astype(numpy_dtype(dtype))
+    x = tensor(values)
+    for part in [(...,), (slice(None, None, -2), ..., slice(1, None), slice(1, None))]:
+        assert_equal(x[part].mT.contiguous(), values[part].mT)
+    side = min(shape[-2:])
+    x[..., :side, :side] = x[..., :side, :side].mT
+    assert_equal(x[..., :side, :side], values[..., :side, :side].mT)
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize(
     "dtype", [pl.float32, pl.bfloat16, pl.uint8, pl.float64, pl.complex64], ids=str

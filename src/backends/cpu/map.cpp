@@ -17,6 +17,8 @@ namespace {
 constexpr std::int64_t least_task_work = 1 << 16;
 /// Runs shorter than this spend more time starting than computing.
 constexpr std::int64_t short_run = 16;
+/// The elements of a matrix that the L1 cache holds twice.
+constexpr std::int64_t largest_turned_whole = 64 * 64;
 
 std::int64_t grain_of(const Plan& plan) {
   return round_up(least_task_work / (2 + std::ssize(plan.steps)) + 1, plan.tile);
@@ -96,6 +98,14 @@ class BlockInputs {
   std::vector<Array> staged_;
 };
 
+/// The loop without this axis and the innermost.
+Loop around_matrices(const Loop& loop, int row_axis) {
+  AxisSet within;
+  within.insert(row_axis);
+  within.insert(loop.rank() - 1);
+  return loop.restricted(within, false);
+}
+
 void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outputs, Loop loop,
                    int row_axis) {
   const int inner = loop.rank() - 1;
@@ -107,10 +117,7 @@ void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outpu
   const std::int64_t block_columns = std::min(columns, has_short_runs ? plan.tile : 256);
   const std::int64_t column_blocks = ceil_div(columns, block_columns);
   const std::int64_t blocks = ceil_div(rows, block_rows) * column_blocks;
-  AxisSet blocked;
-  blocked.insert(row_axis);
-  blocked.insert(inner);
-  const Loop outer = loop.restricted(blocked, false);
+  const Loop outer = around_matrices(loop, row_axis);
   const TileKernel streaming =
       has_short_runs || columns < 256 ? nullptr : streaming_for(inputs, outputs);
 
@@ -138,6 +145,40 @@ void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outpu
   });
 }
 
+/// Whether the map only copies a stack of small matrices, exchanging the two innermost axes.
+bool turns_small_matrices(const Plan& plan, const Loop& loop) {
+  const int inner = loop.rank() - 1;
+  if (inner < 2 || loop.operands() != 2 || plan.loads.size() != 1 || plan.stores.size() != 1)
+    return false;
+  const Plan::Access& load = plan.loads[0];
+  const Plan::Access& store = plan.stores[0];
+  return load.value == store.value && load.convert == nullptr && store.convert == nullptr &&
+         load.size == load.element_size && store.element_size == load.size && load.size <= 8 &&
+         loop.stride(inner - 1, 0) == 1 && loop.inner_stride(1) == 1 &&
+         loop.sizes()[inner - 1] * loop.inner_size() <= largest_turned_whole;
+}
+
+void turn_small_matrices(const Array& input, const Array& output, const Loop& loop) {
+  const int row_axis = loop.rank() - 2;
+  const std::int64_t rows = loop.sizes()[row_axis];
+  const std::int64_t columns = loop.inner_size();
+  const int size = input.dtype.itemsize();
+  const TransposeKernel transpose = transpose_kernel(size);
+  const Loop outer = around_matrices(loop, row_axis);
+  const auto turn = [&](const Loop::Offsets& offsets, std::int64_t length) {
+    for (std::int64_t i = 0; i < length; ++i) {
+      const std::int64_t from = offsets[0] + i * outer.inner_stride(0);
+      const std::int64_t to = offsets[1] + i * outer.inner_stride(1);
+      transpose({input.data() + from * size, 1, loop.inner_stride(0)},
+                {output.data() + to * size, loop.stride(row_axis, 1), 1}, rows, columns);
+    }
+  };
+  parallel_ranges(outer.count(), ceil_div(least_task_work, rows * columns),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    outer.for_each_run(begin, end, Loop::Offsets(2, 0), turn);
+                  });
+}
+
 }  // namespace
 
 void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
@@ -155,6 +196,7 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
 
   Loop loop = map.loop(inputs, outputs, plan.index_value >= 0);
   loop.simplify(inputs.size());
+  if (turns_small_matrices(plan, loop)) return turn_small_matrices(*inputs[0], *outputs[0], loop);
   if (const std::optional<int> axis = axis_to_block(loop, inputs.size())) {
     return run_in_blocks(plan, map, inputs, outputs, loop, *axis);
   }
