@@ -143,6 +143,21 @@ def test_cholesky(dtype, sizes, tensor, rng):
             assert not np.triu(lower, 1).any()
 
 
+@pytest.mark.parametrize("shape", [(401, 401), (3, 250, 250), (2050, 2050)], ids=str)
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+def test_cholesky_whose_rows_the_threads_share(shape, dtype, rng):
+    n = shape[-1]
+    noise = normal(shape, dtype, rng)
+    a = (noise + noise.mT + 4 * n**0.5 * np.eye(n)).astype(numpy_dtype(dtype))
+    with num_threads(4):
+        (lower,) = read([pl.linalg.cholesky(pl.asarray(a, device="cpu"))])
+        assert_small(lower @ lower.mT - a, size(a), dtype)
+        for spoiled in (np.nan, np.inf, n):
+            a[..., n - 2, n // 2] = spoiled
+            with pytest.raises(ValueError, match="not positive definite"):
+                pl.linalg.cholesky(pl.asarray(a, device="cpu"))
+
+
 def test_qr(dtype, sizes, tensor, rng):
     for m, n in shapes(sizes):
         modes = ["reduced", "complete"] if m > n else ["reduced"]

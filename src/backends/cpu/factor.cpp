@@ -7,6 +7,7 @@
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/lapack.hpp"
 #include "backends/cpu/panelled_qr.hpp"
+#include "backends/cpu/simd_cholesky.hpp"
 #include "backends/cpu/simd_factor.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "plait/scalar.hpp"
@@ -220,15 +221,21 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
   }
   const bool is_few_and_large =
       operands.count < thread_count() && elements >= least_threaded_elements;
+  const int64_t share = is_few_and_large ? operands.count : grain;
+  if (what.method == Method::cholesky && operands.dtype.is_floating() &&
+      operands.rows <= largest_in_panels) {
+    return parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
+      cholesky_in_panels(what, operands, begin, end);
+    });
+  }
   const bool has_panels = PanelledQr::suits(what, operands);
   const bool uses_pool = !is_few_and_large || (has_panels && PanelledQr::fills_pool(operands));
   const BlasThreads threads(uses_pool ? 1 : thread_count(), what.function());
-  parallel_ranges(operands.count, is_few_and_large ? operands.count : grain,
-                  [&](int64_t begin, int64_t end) {
-                    if (!has_panels) return Share(what, operands, begin, end).run();
-                    PanelledQr qr(what, operands);
-                    for (int64_t entry = begin; entry < end; ++entry) qr.run(entry);
-                  });
+  parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
+    if (!has_panels) return Share(what, operands, begin, end).run();
+    PanelledQr qr(what, operands);
+    for (int64_t entry = begin; entry < end; ++entry) qr.run(entry);
+  });
 }
 
 }  // namespace plait::detail::cpu
