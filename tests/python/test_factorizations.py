@@ -98,6 +98,17 @@ def test_lu(dtype, sizes, tensor, rng):
             assert np.abs(lower).max(initial=0) <= 1.5
 
 
+@pytest.mark.parametrize("shape", [(401, 401), (600, 384), (2, 300, 500)], ids=str)
+def test_lu_whose_columns_the_threads_share(shape, dtype, rng):
+    a = normal(shape, dtype, rng).astype(numpy_dtype(dtype))
+    a[..., 200] = 0
+    with num_threads(3):
+        p, lower, upper = read(pl.linalg.lu(pl.asarray(a, device="cpu")))
+    assert_small(p @ lower @ upper - a, size(a), dtype)
+    assert np.abs(lower).max() <= 1.5
+    assert not upper[..., 200].any()
+
+
 def test_solve(dtype, sizes, tensor, rng):
     for n, columns in itertools.product(sizes, [1, 5]):
         for a in stacks(REGULAR, n, n, dtype, rng):

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/lapack.hpp"
+#include "backends/cpu/panelled_lu.hpp"
 #include "backends/cpu/panelled_qr.hpp"
 #include "backends/cpu/simd_cholesky.hpp"
 #include "backends/cpu/simd_factor.hpp"
@@ -109,8 +110,7 @@ class Share : FactorizationOperands {
       });
     }
     // A row-major B is Bᵀ, and Xᵀ Aᵀ = Bᵀ.
-    std::complex<double> one;
-    Scalar(1).store(dtype, &one, what_.function());
+    const FortranNumber one(1, dtype);
     for_each("trsm", [&](const Routine& call) {
       call({'R', triangle(), what_.is_transposed ? 'N' : 'T', diagonal, rows, n, &one, in(1), n,
             a(), rows});
@@ -227,6 +227,12 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
     return parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
       cholesky_in_panels(what, operands, begin, end);
     });
+  }
+  if (PanelledLu::suits(what, operands)) {
+    const BlasThreads threads(1, what.function());
+    const PanelledLu lu(what, operands);
+    for (int64_t entry = 0; entry < operands.count; ++entry) lu.run(entry);
+    return;
   }
   const bool has_panels = PanelledQr::suits(what, operands);
   const bool uses_pool = !is_few_and_large || (has_panels && PanelledQr::fills_pool(operands));

@@ -2,9 +2,11 @@
 
 // LAPACK and BLAS, opened on first use so that neither the build nor other functions need them.
 
+#include <array>
 #include <initializer_list>
 
 #include "core/array.hpp"
+#include "plait/scalar.hpp"
 
 namespace plait::detail::cpu {
 
@@ -30,6 +32,15 @@ class FortranArgument {
   char letter_ = 0;
   int number_ = 0;
   const void* address_ = nullptr;
+};
+
+/// A number in a routine's dtype.
+class alignas(double) FortranNumber {
+ public:
+  FortranNumber(int number, DType dtype) { Scalar(number).store(dtype, bytes_.data(), "linalg"); }
+
+ private:
+  std::array<std::byte, 2 * sizeof(double)> bytes_{};
 };
 
 class Routine {
