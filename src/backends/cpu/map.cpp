@@ -190,6 +190,11 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
   static constexpr std::array<std::int64_t, unit_strides.size()> at_start{};
   if (count <= plan.tile && inputs.size() + outputs.size() < unit_strides.size() &&
       is_flat(inputs, count) && is_flat(outputs, count)) {
+    if (plan.direct_inputs) {
+      const auto [a, b, c] = *plan.direct_inputs;
+      return plan.steps[0].kernel(outputs[0]->data(), inputs[a]->data(), inputs[b]->data(),
+                                  inputs[c]->data(), count);
+    }
     return Interpreter(plan, map.scalars, inputs, outputs, unit_strides, count)
         .run(at_start.data(), count);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/simd.hpp"
@@ -60,6 +61,8 @@ struct Plan {
   std::vector<Access> stores;
   /// The last step's kernel with stores that bypass the caches, or null.
   TileKernel streaming_last_step = nullptr;
+  /// If all the work is one kernel from inputs to an output as they are stored, those inputs.
+  std::optional<std::array<int, 3>> direct_inputs;
 
   /// For each value, its register.
   std::vector<int> registers;

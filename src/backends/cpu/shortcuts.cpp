@@ -125,6 +125,24 @@ void join_pairs(Plan& plan) {
   }
 }
 
+std::optional<std::array<int, 3>> direct_inputs_of(const Plan& plan) {
+  const auto is_plain = [](const Plan::Access& access) {
+    return access.convert == nullptr && access.size == access.element_size;
+  };
+  if (plan.steps.size() != 1 || plan.stores.size() != 1 || !is_plain(plan.stores[0]) ||
+      plan.stores[0].value != plan.steps[0].result) {
+    return std::nullopt;
+  }
+  std::array<int, 3> inputs{};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto load =
+        std::ranges::find(plan.loads, plan.steps[0].operands[i], &Plan::Access::value);
+    if (load == plan.loads.end() || !is_plain(*load)) return std::nullopt;
+    inputs[i] = load->operand;
+  }
+  return inputs;
+}
+
 }  // namespace
 
 void take_shortcuts(Plan& plan) {
@@ -132,6 +150,7 @@ void take_shortcuts(Plan& plan) {
   drop_unread_steps(plan);
   for (const DType dtype : {float32, float64}) join_sigmoids(plan, dtype);
   join_pairs(plan);
+  plan.direct_inputs = direct_inputs_of(plan);
 }
 
 }  // namespace plait::detail::cpu
