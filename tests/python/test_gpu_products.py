@@ -11,10 +11,9 @@ from product_checks import LAYOUTS
 from support import assert_equal, host, numpy_dtype, widened
 
 BF16, E4M3 = pl.bfloat16, pl.float8_e4m3fn
-# Whole tiles; edges within a tile, a cluster and a step; and results that are not aligned.
-sizes = pytest.mark.parametrize(
-    ("m", "n", "k"), [(4096, 4096, 1024), (4230, 4360, 1480), (4099, 4357, 1480)]
-)
+# Whole tiles; edges within a tile, a cluster and a step; and unaligned results, after an odd step.
+SIZES = [(4096, 4096, 1024), (4230, 4360, 1480), (4099, 4357, 1352)]
+sizes = pytest.mark.parametrize(("m", "n", "k"), SIZES)
 
 
 @pytest.fixture
@@ -62,21 +61,33 @@ def test_a_batch_with_a_shared_weight_and_residual(draw):
     assert_rounded(pl.nn.linear(x, w, residual=residual), a @ b.T + d)
 
 
+@pytest.fixture
+def scales(cuda, rng):
+    def powers_of_two(*shape):
+        values = np.float32(2.0 ** rng.integers(0, 3, shape))
+        return values, pl.asarray(values, device=cuda)
+
+    return powers_of_two
+
+
 @sizes
-def test_eight_bit_products(m, n, k, draw, cuda, rng):
+def test_eight_bit_products(m, n, k, draw, scales):
     (a, x), (b, w) = draw((m, k), E4M3), draw((n, k), E4M3)
     exact = a @ b.T
     assert_rounded(pl.quant.int8_matmul(x.astype(pl.int8), w.astype(pl.int8).T), exact)
-
-    def scales(*shape):
-        values = np.float32(2.0 ** rng.integers(0, 3, shape))
-        return values, pl.asarray(values, device=cuda)
 
     (s, of_rows), (t, of_columns) = scales(m, 1), scales(1, n)
     for fast in (False, True):
         y = pl.quant.fp8_matmul(x, w.T, of_rows, of_columns, out_dtype=BF16, fast_accumulation=fast)
         assert_rounded(y, exact * s * t)
 
+
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [*SIZES, (4352, 4224, 640), (5, 4360, 1352), (30, 4360, 1480), (61, 4357, 1160)],
+)
+def test_block_scales(m, n, k, draw, scales):
+    (a, x), (b, w) = draw((m, k), E4M3), draw((n, k), E4M3)
     (s, of_a), (t, of_b) = scales(m, -(-k // 128)), scales(-(-k // 128), -(-n // 128))
     left, right = a * s.repeat(128, 1)[:, :k], b.T * t.repeat(128, 0).repeat(128, 1)[:k, :n]
     assert_rounded(pl.quant.fp8_matmul(x, w.T, of_a, of_b), left @ right)

@@ -7,6 +7,7 @@
 #include "embedded/gemm_boxes.hpp"
 #include "embedded/gemm_items.hpp"
 #include "embedded/gemm_pieces.hpp"
+#include "embedded/gemm_scales.hpp"
 #include "embedded/gemm_step.hpp"
 #include "embedded/pipeline.hpp"
 
@@ -83,7 +84,7 @@ Kernel kernel_for(const Product& product, const GemmPlan& plan, const std::array
   Kernel kernel(embedded::gemm);
   kernel.with("RightElement", right).with("Sum", compute_type(left));
   kernel.with("TEAMS", plan.teams).with("BLOCKS", plan.blocks).with("COLUMNS", plan.columns);
-  kernel.with("TAKE_TURNS", plan.take_turns).with("SWAPS", plan.swaps);
+  kernel.with("PARTS", plan.parts).with("TAKE_TURNS", plan.take_turns).with("SWAPS", plan.swaps);
   kernel.with("CLUSTER", plan.cluster).with("SHARED_SIDE", plan.shared_side);
   kernel.with("RESIDENTS", plan.residents).with("STAGES", plan.stages);
   kernel.with("TRANSPOSES_LEFT", sides[0].is_transposed);
@@ -94,11 +95,12 @@ Kernel kernel_for(const Product& product, const GemmPlan& plan, const std::array
   kernel.with("HAS_SCALES", !product.scales.empty());
   kernel.with("PROMOTES", !product.scales.empty() || (product.promotes && plan.has_wgmma));
   if (plan.has_wgmma) {
-    kernel.with_tiles({left, right, plan.columns, is_sparse});
+    kernel.with_tiles({left, right, plan.columns / plan.parts, is_sparse});
   } else {
     kernel.with_tiles(left, false);
   }
   kernel.after(embedded::pipeline).after(embedded::gemm_step).after(embedded::gemm_items);
+  kernel.after(embedded::gemm_scales);
   epilogue.define(kernel, plan.buffers > 0 ? 2 : epilogue.widest_lanes(), plan.staged);
   kernel.with("BUFFERS", plan.buffers).with("STAGED", plan.staged).with("AHEAD", plan.ahead);
   return kernel.after(plan.buffers > 0 ? embedded::gemm_boxes : embedded::gemm_pieces);

@@ -61,7 +61,9 @@ class Planner {
     const int cluster = product_.grouping == Product::by_rows ? 1 : 2;
     const Candidate tall{
         {.teams = 2, .blocks = 2, .columns = 128, .cluster = cluster, .shared_side = 0}, 1};
-    if (product_.promotes) return {tall, square, small};
+    if (product_.promotes && is_sparse_) return {tall, square, small};
+    const Candidate in_parts{{.teams = 2, .columns = 256, .parts = 2, .cluster = cluster}, 1.01};
+    if (product_.promotes) return {in_parts, tall, square, small};
     // Shared memory bounds sparse products, and the largest tile asks the least of it.
     const Candidate largest{
         {.teams = 2, .blocks = 2, .columns = 192, .cluster = cluster, .halves = true}, 1.1};

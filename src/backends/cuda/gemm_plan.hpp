@@ -23,6 +23,7 @@ struct GemmPlan {
   int teams = 1;
   int blocks = 1;
   int columns = 64;
+  int parts = 1;
   bool take_turns = false;
   int cluster = 1;
   int shared_side = 1;

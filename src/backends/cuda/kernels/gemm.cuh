@@ -58,22 +58,20 @@ inline void produce(const Product& product, Producer& producer, Buffers buffers)
 class Multiplication {
  public:
   Multiplication(const Product& product, const Share& share, Buffers& buffers, int own)
-      : product_(product), share_(share), buffers_(buffers), own_(own) {}
+      : product_(product), share_(share), buffers_(buffers), own_(own), scales_(product, share) {}
 
   // Calls `hand_on` once the last step is under way.
   template <class HandOn>
   void run(Sum (&sums)[BLOCKS][SUMS], Finishing& finishing, const HandOn& hand_on) {
 #pragma unroll
-    for (int i = 0; i < SETS * BLOCKS; ++i)
-      read_extras(extras_[i / BLOCKS], i % BLOCKS, i / BLOCKS);
+    for (int i = 0; i < STEPS_IN_ROUND * BLOCKS; ++i)
+      read_masks(masks_[i / BLOCKS], i % BLOCKS, i / BLOCKS);
 #pragma unroll 1
-    for (int first = 0; first < share_.steps; first += SETS) {
+    for (int first = 0; first < share_.steps; first += STEPS_IN_ROUND) {
 #pragma unroll
-      for (int set = 0; set < SETS; ++set) {
-        if (set > 0 && first + set == share_.steps) break;
-        take(sums, extras_[set], first + set);
-      }
-      if (first == share_.steps / (2 * SETS) * SETS) finishing.at_halfway(share_);
+      for (int i = 0; i < STEPS_IN_ROUND; ++i) take(sums, masks_[i], first + i);
+      if (first == share_.steps / (2 * STEPS_IN_ROUND) * STEPS_IN_ROUND)
+        finishing.at_halfway(share_);
     }
     hand_on();
     finishing.at_last_step(share_);
@@ -86,72 +84,50 @@ class Multiplication {
  private:
   // Whether a step starts before the one before it ends.
   static constexpr bool OVERLAPS_STEPS = HAS_WGMMA && !PROMOTES;
-  // Masks and scales are read so many steps early, each into a set of registers of its own.
-  static constexpr int SETS = IS_SPARSE || HAS_SCALES ? 2 : 1;
 
-  // A block's scales in one step. Those of b's side are the same throughout it.
-  struct Scales {
-    float of_left[SWAPS ? 1 : 2], of_right[SWAPS ? SUMS / 2 : 1];
-  };
-
-  struct Extras {
-    Kept masks[BLOCKS], kept[BLOCKS] = {};
-    Scales scales[BLOCKS];
+  // A step's masks are read a round early.
+  struct Masks {
+    Kept as_read[BLOCKS], kept[BLOCKS] = {};
   };
 
   Tile<Operand<left>::ROWS> left_block(int block) const {
     return from_line(buffers_.left_tile(), own_ + 64 * block);
   }
-  int line(int side, int own) const { return min(share_.first[side] + own, share_.end[side] - 1); }
 
-  float scale(int side, int own, int step) const {
-    const Product::Scales& scales = product_.scales[side];
-    const uint32 number = uint32(line(side, own)) / (side == ROW_SIDE ? 1 : 128);
-    return scales.data[share_.batch * scales.batch_step + number * scales.line_step +
-                       min(step, share_.steps - 1) * scales.step];
-  }
-
-  void read_extras(Extras& extras, int block, int step) {
+  void read_masks(Masks& masks, int block, int step) {
     if constexpr (IS_SPARSE) {
-      const uint32* words = product_.masks +
-                            line(left, 64 * block + Kept::line()) * product_.mask_line_step +
-                            Kept::word(0) + step * product_.mask_step;
+      // The wide part of the address is the same for the whole team, which saves registers.
+      const uint32* of_team =
+          product_.masks + share_.first[left] * product_.mask_line_step + step * product_.mask_step;
+      const uint32 own = share_.line(left, 64 * block + Kept::line()) - share_.first[left];
+      const uint32* words = of_team + (own * uint32(product_.mask_line_step) + Kept::word(0));
 #pragma unroll
       for (int i = 0; i < Kept::WORDS; ++i) {
-        extras.masks[block].words[i] = 0;
+        masks.as_read[block].words[i] = 0;
         if (step * TERMS + 32 * Kept::word(i) >= product_.terms) continue;
         asm volatile("ld.global.L2::256B.u32 %0, [%1];"
-                     : "=r"(extras.masks[block].words[i])
+                     : "=r"(masks.as_read[block].words[i])
                      : "l"(words + 2 * i));
       }
     }
-    if constexpr (HAS_SCALES) {
-#pragma unroll
-      for (int i = 0; i < (SWAPS ? 1 : 2); ++i)
-        extras.scales[block].of_left[i] =
-            scale(left, 64 * block + (SWAPS ? 0 : row_of_sum(2 * i)), step);
-#pragma unroll
-      for (int i = 0; i < (SWAPS ? SUMS / 2 : 1); ++i)
-        extras.scales[block].of_right[i] =
-            scale(right, SWAPS ? column_of_sum(i / 2 * 4 + i % 2) : 0, step);
-    }
   }
 
-  void take(Sum (&sums)[BLOCKS][SUMS], Extras& extras, int step) {
+  void take(Sum (&sums)[BLOCKS][SUMS], Masks& masks, int step) {
 #pragma unroll
     for (int block = 0; block < BLOCKS * IS_SPARSE; ++block) {
-      extras.kept[block] = extras.masks[block].as_positions();
+      masks.kept[block] = masks.as_read[block].as_positions();
       // Were they set during their product, the compiler would wait after each instruction.
-      for (uint32& word : extras.kept[block].words) asm volatile("" : "+r"(word)::"memory");
+      for (uint32& word : masks.kept[block].words) asm volatile("" : "+r"(word)::"memory");
     }
     buffers_.ring.wait_until_full();
     if constexpr (PROMOTES) {
 #pragma unroll
-      for (int block = 0; block < BLOCKS; ++block) promote(sums[block], extras, block, step);
+      for (int i = 0; i < BLOCKS * PARTS; ++i)
+        promote(sums[i / PARTS], masks, step, i / PARTS, i % PARTS);
     } else {
-      start_step(sums, left_block(0), buffers_.right_tile(), extras.kept, true);
+      start_step(sums, left_block(0), buffers_.right_tile(), masks.kept, true);
 #pragma unroll
-      for (int block = 0; block < BLOCKS; ++block) read_extras(extras, block, step + SETS);
+      for (int block = 0; block < BLOCKS; ++block) read_masks(masks, block, step + STEPS_IN_ROUND);
       finish_step<OVERLAPS_STEPS>(sums);
       if (!OVERLAPS_STEPS || step > 0) earlier_.release();
       buffers_.ring.advance();
@@ -159,21 +135,20 @@ class Multiplication {
   }
 
   // FP8 tensor cores keep about 14 bits, so they get only a step's terms to sum.
-  void promote(Sum (&sums)[SUMS], Extras& extras, int block, int step) {
-    Sum part[1][SUMS];
-    start_step(part, left_block(block), buffers_.right_tile(), extras.kept + block, false);
-    float factors[SUMS];
+  void promote(Sum (&sums)[SUMS], Masks& masks, int step, int block, int part) {
+    Sum of_step[1][PART_SUMS];
+    start_step(of_step, left_block(block), buffers_.right_tile().from(part * COLUMNS / PARTS),
+               masks.kept + block, false);
+    BlockScales::Factors factors;
+    if constexpr (HAS_SCALES) factors = scales_.factors(step, block, part);
+    read_masks(masks, block, step + STEPS_IN_ROUND);
+    finish_step<0>(of_step);
+    if (block == BLOCKS - 1 && part == PARTS - 1) buffers_.ring.release();
 #pragma unroll
-    for (int i = 0; i < SUMS * HAS_SCALES; ++i) {
-      factors[i] = extras.scales[block].of_left[SWAPS ? 0 : i / 2 % 2] *
-                   extras.scales[block].of_right[SWAPS ? i / 4 * 2 + i % 2 : 0];
+    for (int i = 0; i < PART_SUMS; ++i) {
+      Sum& sum = sums[part * PART_SUMS + i];
+      sum = HAS_SCALES ? Sum(fmaf(of_step[0][i], factors.of_sum(i), sum)) : sum + of_step[0][i];
     }
-    read_extras(extras, block, step + SETS);
-    finish_step<0>(part);
-    if (block == BLOCKS - 1) buffers_.ring.release();
-#pragma unroll
-    for (int i = 0; i < SUMS; ++i)
-      sums[i] = HAS_SCALES ? Sum(fmaf(part[0][i], factors[i], sums[i])) : sums[i] + part[0][i];
   }
 
   const Product& product_;
@@ -181,7 +156,8 @@ class Multiplication {
   Buffers& buffers_;
   const int own_;
   decltype(Buffers::ring) earlier_ = buffers_.ring;
-  Extras extras_[SETS];
+  Masks masks_[STEPS_IN_ROUND];
+  BlockScales scales_;
 };
 
 inline void consume(const Arguments& args, Buffers buffers) {

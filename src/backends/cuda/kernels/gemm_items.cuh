@@ -26,7 +26,7 @@ struct Product {
   // With IS_SPARSE: the masks of the left, in words.
   const uint32* masks;
   int64 mask_line_step, mask_step;
-  // With HAS_SCALES: a's are for each row and b's for 128 columns, in each step.
+  // With HAS_SCALES; see `gemm_scales.cuh`.
   struct Scales {
     const float* data;
     int64 batch_step, line_step, step;
@@ -41,7 +41,14 @@ struct Product {
   int band;
 };
 
+// Sparse steps come in pairs, each with its own registers for masks, and the last may be all zeros.
+// A way out between the two would make the compiler wait after each instruction.
+constexpr int STEPS_IN_ROUND = IS_SPARSE ? 2 : 1;
+
 struct Item {
+  // The last line stands in for those past the end.
+  int line(int side, int own) const { return min(first[side] + own, end[side] - 1); }
+
   int batch;
   int first[2], end[2];
   int first_term, steps;
@@ -79,13 +86,18 @@ class Items {
     const uint32 band = min(uint32(product_.band), tiles(item, left) - before);
     own -= before * tiles(item, right);
     move(item, left, before + own % band);
-    move(item, right, own / band);
+    // Every other band goes backwards, and so starts with what is still in L2.
+    const bool goes_back = before / product_.band % 2;
+    move(item, right, goes_back ? tiles(item, right) - 1 - own / band : own / band);
     number_ += gridDim.x / CLUSTER;
     return true;
   }
 
  private:
-  static int steps_in(uint32 terms) { return (terms + TERMS - 1) / TERMS; }
+  static int steps_in(uint32 terms) {
+    constexpr int in_round = TERMS * STEPS_IN_ROUND;
+    return (terms + in_round - 1) / in_round * STEPS_IN_ROUND;
+  }
   static constexpr int spread(int side) { return side == SHARED_SIDE ? 1 : CLUSTER; }
 
   // Of a whole cluster.

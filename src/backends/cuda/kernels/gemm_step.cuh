@@ -7,6 +7,8 @@
 constexpr int LEFT_TERMS = PANEL_WIDTH / (HALVES ? 2 : 1);
 constexpr int TERMS = LEFT_TERMS * (IS_SPARSE ? 2 : 1);
 constexpr int SUMS = COLUMNS / 2;
+// Promoted sums need registers twice, so the widest tiles multiply their columns in PARTS.
+constexpr int PART_SUMS = SUMS / PARTS;
 
 // Without wgmma, FP8 is multiplied as float16.
 constexpr bool WIDENS = !HAS_WGMMA && sizeof(Element) == 1 && Sum(0.5) != 0;
@@ -144,8 +146,8 @@ inline void multiply_in_warps(Sum (&sums)[Blocks][SUMS], Tile<LeftRows> left, Ti
 }
 
 // The same on Hopper's asynchronous instruction.
-template <int I = 0, int Blocks, int LeftRows, int RightRows>
-inline void multiply_in_team(Sum (&sums)[Blocks][SUMS], Tile<LeftRows> left, Tile<RightRows> right,
+template <int I = 0, int Blocks, int Sums, int LeftRows, int RightRows>
+inline void multiply_in_team(Sum (&sums)[Blocks][Sums], Tile<LeftRows> left, Tile<RightRows> right,
                              const Kept* kept, bool adds) {
 #pragma unroll
   for (int block = 0; block < Blocks; ++block) {
@@ -206,8 +208,8 @@ inline void multiply_in_threads(Sum (&sums)[Blocks][SUMS], Tile<LeftRows> left,
 
 // Starts to add a step to the sums, or to set them to it. Until `finish_step`, they and the
 // operands must be left alone.
-template <int Blocks, int LeftRows, int RightRows>
-inline void start_step(Sum (&sums)[Blocks][SUMS], Tile<LeftRows> left, Tile<RightRows> right,
+template <int Blocks, int Sums, int LeftRows, int RightRows>
+inline void start_step(Sum (&sums)[Blocks][Sums], Tile<LeftRows> left, Tile<RightRows> right,
                        const Kept* kept, bool adds) {
   if constexpr (HAS_WGMMA && Blocks > 0) {
     for (auto& block : sums) pin(block);
@@ -216,7 +218,7 @@ inline void start_step(Sum (&sums)[Blocks][SUMS], Tile<LeftRows> left, Tile<Righ
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   } else {
 #pragma unroll
-    for (int i = 0; i < Blocks * SUMS * !adds; ++i) sums[i / SUMS][i % SUMS] = 0;
+    for (int i = 0; i < Blocks * Sums * !adds; ++i) sums[i / Sums][i % Sums] = 0;
     if constexpr (sizeof(Element) * Blocks > 2 * Blocks) {
       multiply_in_threads(sums, left, right, kept);
     } else {
@@ -226,8 +228,8 @@ inline void start_step(Sum (&sums)[Blocks][SUMS], Tile<LeftRows> left, Tile<Righ
 }
 
 // Waits for all but the latest steps.
-template <int Pending, int Blocks>
-inline void finish_step(Sum (&sums)[Blocks][SUMS]) {
+template <int Pending, int Blocks, int Sums>
+inline void finish_step(Sum (&sums)[Blocks][Sums]) {
   finish_products<Pending>(sums[0]);
   for (auto& block : sums) pin(block);
 }
