@@ -198,7 +198,8 @@ def indexed(x: torch.Tensor, weight: torch.Tensor, ids: torch.Tensor) -> torch.T
 
 def experts(s: Setting, many: bool) -> Work:
     tokens = s.size(512, 4096, -5) if many else 1
-    n, k = s.size(1440, 5760, 24), s.size(720, 2880, -8)
+    # A CPU would take seconds over many tokens at full size.
+    n, k = s.size(1440 if many else 5760, 5760, 24), s.size(720 if many else 2880, 2880, -8)
     a, b = s.random(tokens, k, dtype=s.matrix_dtype), s.random(32, n, k, dtype=s.matrix_dtype)
     chosen = s.random(tokens, 32).topk(4).indices
     x, weight, ids = owned(a, b, chosen)

@@ -68,6 +68,23 @@ def test_narrow_floats_round_once_and_integers_wrap_each_time(tensor):
     assert pl.fuse(lambda x: (x + 100) // 2)(tensor([100], pl.int8)).item() == -28
 
 
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, y, z: pl.mul_add(x - y, z, y),
+        lambda x, y, z: pl.mul_add(x - y, z, x),
+        lambda x, y, z: pl.mul_add(d := x - y, d, y),
+        lambda x, y, z: x / (pl.sqrt(y) + z),
+        lambda x, y, z: (root := pl.sqrt(y)) / (root + z),
+        lambda x, y, z: pl.exp(x - y) * z,
+    ],
+)
+def test_steps_that_the_cpu_joins_round_as_they_do_alone(formula, dtype, rng):
+    operands = [pl.asarray(rng.uniform(0.1, 9, 1203), dtype=dtype, device="cpu") for _ in range(3)]
+    assert pl.fuse(formula)(*operands).tolist() == formula(*operands).tolist()
+
+
 def test_captured_tensors_are_live_and_get_gradients(tensor):
     weights = tensor([[2.0, 3.0]])
     fused = pl.fuse(lambda x: x * pl.exp2(weights[0]))

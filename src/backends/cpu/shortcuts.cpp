@@ -23,6 +23,13 @@ bool is_shared(const Plan& plan, int value) {
   return is_stored(plan, value) || count_readers(plan, value) > 1;
 }
 
+/// The step that computes the value, if it has this kernel and the value is not shared.
+Plan::Step* private_step(Plan& plan, int value, TileKernel kernel) {
+  const auto step = std::ranges::find(plan.steps, value, &Plan::Step::result);
+  return step != plan.steps.end() && step->kernel == kernel && !is_shared(plan, value) ? &*step
+                                                                                       : nullptr;
+}
+
 bool is_one(const Plan& plan, int value, DType dtype) {
   const std::uint64_t bits =
       dtype == float32 ? std::bit_cast<std::uint32_t>(1.0F) : std::bit_cast<std::uint64_t>(1.0);
@@ -82,10 +89,8 @@ void join_steps(Plan& plan, TileKernel first, TileKernel second, TileKernel both
   for (Plan::Step& step : plan.steps) {
     for (int side = 0; side < 2 && step.kernel == second && step.operands[0] != step.operands[1];
          ++side) {
-      const auto inner = std::ranges::find(plan.steps, step.operands[side], &Plan::Step::result);
-      if (inner == plan.steps.end() || inner->kernel != first || is_shared(plan, inner->result)) {
-        continue;
-      }
+      Plan::Step* inner = private_step(plan, step.operands[side], first);
+      if (inner == nullptr) continue;
       step.operands = {inner->operands[0], inner->operands[1], step.operands[1 - side]};
       step.kernel = both;
       inner->kernel = nullptr;
@@ -94,15 +99,25 @@ void join_steps(Plan& plan, TileKernel first, TileKernel second, TileKernel both
   std::erase_if(plan.steps, [](const Plan::Step& step) { return step.kernel == nullptr; });
 }
 
-void join_differences_with_exponentials(Plan& plan, DType dtype) {
+/// Joins a step with those that compute its operands, where that is one of the common forms.
+void join_forms(Plan& plan, DType dtype) {
+  const auto operands_of = [&](int value, Op op) {
+    const Plan::Step* step = private_step(plan, value, find_kernel(op, dtype, dtype));
+    return step != nullptr ? std::optional(step->operands) : std::nullopt;
+  };
   for (Plan::Step& step : plan.steps) {
-    if (step.kernel != math_kernel(Op::exp, dtype)) continue;
-    const auto inner = std::ranges::find(plan.steps, step.operands[0], &Plan::Step::result);
-    if (inner == plan.steps.end() || inner->kernel != arithmetic_kernel(Op::subtract, dtype) ||
-        is_shared(plan, inner->result)) {
-      continue;
+    const auto [a, b, c] = step.operands;
+    const auto difference = operands_of(a, Op::subtract);
+    const auto sum = operands_of(b, Op::add);
+    if (step.kernel == math_kernel(Op::exp, dtype) && difference) {
+      step = {exp_of_difference_kernel(dtype), step.result, *difference};
+    } else if (step.kernel == arithmetic_kernel(Op::mul_add, dtype) && difference &&
+               (*difference)[1] == c) {
+      step = {moving_average_kernel(dtype), step.result, {(*difference)[0], c, b}};
+    } else if (step.kernel == arithmetic_kernel(Op::divide, dtype) && sum) {
+      if (const auto root = operands_of((*sum)[0], Op::sqrt))
+        step = {divide_by_root_kernel(dtype), step.result, {a, (*root)[0], (*sum)[1]}};
     }
-    step = {exp_of_difference_kernel(dtype), step.result, inner->operands};
   }
   drop_unread_steps(plan);
 }
@@ -110,7 +125,7 @@ void join_differences_with_exponentials(Plan& plan, DType dtype) {
 /// Joins pairs of steps, and finds the streaming twin of the step that is then last.
 void join_pairs(Plan& plan) {
   for (const DType dtype : {float32, float64}) {
-    join_differences_with_exponentials(plan, dtype);
+    join_forms(plan, dtype);
     const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
     join_steps(plan, multiply, arithmetic_kernel(Op::add, dtype), multiply_then_add_kernel(dtype));
     for (const Op first : {Op::negative, Op::subtract, Op::multiply}) {

@@ -52,6 +52,18 @@ TileKernel exp_of_difference() {
   return vectorized<T>([](Vec<T> a, Vec<T> b) PLAIT_LANES { return exp(a - b); });
 }
 
+template <class T>
+TileKernel moving_average() {
+  return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c)
+                           PLAIT_LANES { return hn::MulAdd(a - b, c, b); });
+}
+
+template <class T>
+TileKernel divide_by_root() {
+  return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c)
+                           PLAIT_LANES { return a / (hn::Sqrt(b) + c); });
+}
+
 /// Its division overlaps its exponential.
 template <class T>
 TileKernel sigmoid() {
@@ -61,6 +73,12 @@ TileKernel sigmoid() {
 
 TileKernel find_exp_of_difference(DType dtype) {
   return dtype == float32 ? exp_of_difference<float>() : exp_of_difference<double>();
+}
+TileKernel find_moving_average(DType dtype) {
+  return dtype == float32 ? moving_average<float>() : moving_average<double>();
+}
+TileKernel find_divide_by_root(DType dtype) {
+  return dtype == float32 ? divide_by_root<float>() : divide_by_root<double>();
 }
 TileKernel find_sigmoid(DType dtype) {
   return dtype == float32 ? sigmoid<float>() : sigmoid<double>();
@@ -75,6 +93,8 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(find_then_multiply);
 HWY_EXPORT(find_exp_of_difference);
+HWY_EXPORT(find_moving_average);
+HWY_EXPORT(find_divide_by_root);
 HWY_EXPORT(find_sigmoid);
 HWY_EXPORT(find_dot);
 
@@ -83,6 +103,12 @@ TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed) {
 }
 TileKernel exp_of_difference_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_exp_of_difference)(dtype);
+}
+TileKernel moving_average_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_moving_average)(dtype);
+}
+TileKernel divide_by_root_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_divide_by_root)(dtype);
 }
 TileKernel sigmoid_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_sigmoid)(dtype); }
 TileKernel dot_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_dot)(dtype); }

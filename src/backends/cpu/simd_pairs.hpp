@@ -12,6 +12,10 @@ namespace plait::detail::cpu {
 TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed);
 /// exp(a - b).
 TileKernel exp_of_difference_kernel(DType dtype);
+/// mul_add(a - b, c, b).
+TileKernel moving_average_kernel(DType dtype);
+/// a / (sqrt(b) + c).
+TileKernel divide_by_root_kernel(DType dtype);
 /// 1 / (1 + exp(-a)).
 TileKernel sigmoid_kernel(DType dtype);
 /// The sum of the `n` products of a and b.
