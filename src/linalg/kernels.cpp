@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "plait/scan.hpp"
 #include "plait/sorting.hpp"
 #include "primitives/backend.hpp"
 
@@ -151,7 +152,9 @@ EigResult factor_hermitian(const Tensor& a, Vectors vectors, const char* functio
   // Read by columns, a Hermitian matrix is its conjugate.
   const Tensors results = run(what, {normal.matrices});
   require_converged(results[2], function);
-  return {results[1] * normal.scale, what.has_vectors ? adjoint(results[0]) : Tensor()};
+  // cuSOLVER may leave values that differ only by rounding out of order.
+  const Tensor values = cumulative_max(results[1], {.axis = -1});
+  return {values * normal.scale, what.has_vectors ? adjoint(results[0]) : Tensor()};
 }
 
 SvdResult factor_singular(const Tensor& a, Vectors vectors, const char* function) {
@@ -172,7 +175,9 @@ SvdResult factor_singular(const Tensor& a, Vectors vectors, const char* function
   // Read by columns, the matrix is its transpose, and so are the factors, which change places.
   const Tensors results = run(what, {normal.matrices});
   require_converged(results[4], function);
-  return {results[3], results[1] * normal.scale, results[2]};
+  // These too may come from cuSOLVER's eigenvalues.
+  const Tensor values = cumulative_min(results[1], {.axis = -1});
+  return {results[3], values * normal.scale, results[2]};
 }
 
 }  // namespace plait::linalg
