@@ -25,6 +25,8 @@ def python_of(page):
 def test_the_python_of_a_page_runs(page, tmp_path):
     if page.name == "webgpu.md" and "webgpu" not in pl.devices():
         pytest.skip("there is no WebGPU adapter")
+    if page.name == "solvers.md":
+        require_suitesparse()
     result = processes.python("-c", "import plait as pl\n" + python_of(page), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 

@@ -265,5 +265,6 @@ def test_the_compositions_that_serve_back_ends_without_kernels():
     if IS_COMPOSED:
         pytest.skip("this is that run")
     tests = __file__, "-k", "cpu and not 128 and not large"
-    result = processes.python("-m", "pytest", "-x", *tests, PLAIT_LINALG_COMPOSED="1")
+    settings = {"PLAIT_LINALG_COMPOSED": "1", "PLAIT_TEST_DEVICES": "cpu"}
+    result = processes.python("-m", "pytest", "-x", *tests, **settings)
     assert result.returncode == 0, result.stdout[-3000:]
