@@ -1,6 +1,6 @@
 // The block scales of a team's share of a tile: a's for each row and b's for 128 columns, in each
-// step. Reading them in every step would take a tenth of the time. So each of four
-// threads that need the same ones reads those of one step in four, and they exchange them.
+// step. Reading them in every step would take a tenth of the time. So each of four threads that
+// need the same ones reads those of one step in four, and they exchange them.
 
 class BlockScales {
   // The scales that a thread needs in a step: on the left for each block, and on the right.
