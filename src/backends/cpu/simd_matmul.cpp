@@ -94,7 +94,8 @@ void pack_block(const RightFactor& b, int64_t n, int64_t k, int64_t panel_depth,
 // In a product with a 2:4 matrix, vectors run down the rows of a. Each kept value multiplies the
 // column of a that its bit of the metadata names, so a dropped one costs nothing.
 
-constexpr int sparse_vectors = 8;
+/// Few enough that the sums stay in registers, and a word's columns of a in an L1 cache of 32 KB.
+constexpr int sparse_vectors = has_32_registers ? 12 : 8;
 constexpr int64_t sparse_rows = sparse_vectors * lanes<float>;
 /// The terms that a word of metadata covers.
 constexpr int64_t word_terms = 32;
@@ -130,6 +131,12 @@ void pack_sparse(const RightFactor& b, int64_t n, int64_t k, int64_t /*panel_dep
   }
 }
 
+template <class S>
+Typed<std::byte> bytes_of(Typed<S> rows) {
+  return Typed<std::byte>(
+      {reinterpret_cast<std::byte*>(rows.data), rows.row_step * int64_t{sizeof(S)}, 1});
+}
+
 /// One word of each of b's columns, and the rows of a that it meets.
 struct WordStep {
   int64_t word;
@@ -137,9 +144,9 @@ struct WordStep {
   int64_t rows;
   int64_t columns;
   bool adds;
-  /// The next word's part of a's first row, and the bytes from row to row.
-  const std::byte* ahead;
-  int64_t ahead_step;
+  /// The next word's part of a, and a part of c, which is written after the last word.
+  Typed<std::byte> next_a;
+  Typed<std::byte> later_c;
 };
 
 template <int Vectors = sparse_vectors>
@@ -150,20 +157,25 @@ HWY_NOINLINE void multiply_word(SparseScratch& scratch, const WordStep step) {
     if (step.rows <= (Vectors - 1) * width) return multiply_word<Vectors - 1>(scratch, step);
   }
   for (int64_t j = 0; j < step.columns; ++j) {
-    prefetch_to_l2(step.ahead + std::min(j / 2, step.rows) * step.ahead_step + j % 2 * 64);
+    if (j < step.rows) {
+      prefetch_to_l2(step.next_a.at(j, 63));
+      prefetch_to_l2(step.next_a.at(j, 127));
+      prefetch_to_l2(step.later_c.at(j, 0));
+    }
     std::uint32_t bits = scratch.masks[step.word][j];
     const float* values = scratch.values[step.word][j];
     Vec<float> sums[Vectors];
+    HWY_UNROLL(12)
     for (Vec<float>& sum : sums) sum = hn::Zero(d);
     HWY_UNROLL(4)
     for (int64_t p = 0; p < step.count; ++p, bits &= bits - 1) {
       const float* column = scratch.a[std::countr_zero(bits)];
-      HWY_UNROLL(8)
+      HWY_UNROLL(12)
       for (int v = 0; v < Vectors; ++v) {
         sums[v] = hn::MulAdd(hn::Set(d, values[p]), hn::Load(d, column + v * width), sums[v]);
       }
     }
-    HWY_UNROLL(8)
+    HWY_UNROLL(12)
     for (int v = 0; v < Vectors; ++v) {
       float* total = scratch.sums[j] + v * width;
       hn::Store(step.adds ? sums[v] + hn::Load(d, total) : sums[v], d, total);
@@ -183,9 +195,9 @@ void multiply_sparse(Matrix a_matrix, Matrix c_matrix, int64_t m, int64_t n, int
     for (int64_t p = 0; p < k; p += word_terms) {
       const int64_t depth = std::min(word_terms, k - p);
       pack(a.from(0, p).transposed(), depth, rows, scratch.a[0], sparse_rows);
-      multiply_word(scratch, {p / word_terms, depth / 2, rows, n, adds || p > 0,
-                              reinterpret_cast<const std::byte*>(a.at(0, p + depth)),
-                              a.row_step * int64_t{sizeof(S)}});
+      multiply_word(scratch,
+                    {p / word_terms, depth / 2, rows, n, adds || p > 0,
+                     bytes_of(a.from(0, p + depth)), bytes_of(c.from(0, std::min(p / 2, n - 1)))});
     }
     transpose_kernel(sizeof(float))({reinterpret_cast<std::byte*>(scratch.sums), 1, sparse_rows},
                                     {reinterpret_cast<std::byte*>(c.data), c.row_step, 1}, rows, n);
