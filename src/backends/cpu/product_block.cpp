@@ -1,7 +1,5 @@
 #include "backends/cpu/product_block.hpp"
 
-#include <bit>
-
 #include "backends/cpu/scratch.hpp"
 #include "backends/cpu/strided.hpp"
 #include "backends/cpu/task_array.hpp"
@@ -188,43 +186,46 @@ Matrix BlockMultiplier::stage(int64_t row, int64_t rows, int64_t term, int64_t t
   constexpr int64_t piece = FusedMatmul::scale_block;
   const DType dtype = work_.a().dtype;
   const int size = dtype.itemsize();
+  const int staged_size = compute_.itemsize();
+  const bool has_scales = work_.form == Form::block_scaled;
   const TileKernel convert = load_kernel(dtype);
-  const TileKernel multiply =
-      work_.form == Form::block_scaled ? arithmetic_kernel(Op::multiply, float32) : nullptr;
+  const ScaledLoadKernel convert_scaled = has_scales ? scaled_load_kernel(dtype) : nullptr;
   const int64_t step = terms + 16;
-  staged_.resize(std::max<std::size_t>(staged_.size(), rows * step * compute_.itemsize()));
-  const Matrix staged{staged_.data(), step, 1};
+  staged_.resize(std::max<std::size_t>(staged_.size(), rows * step * staged_size));
   for (int64_t i = 0; i < rows; ++i) {
+    const RowScales scales = has_scales ? scales_of(row + i) : RowScales{};
+    const std::byte* line = moved(a_, row + i, term, dtype).data;
     for (int64_t p = 0, n = 0; p < terms; p += n) {
       alignas(64) std::byte buffer[piece * sizeof(float)];
       n = std::min(piece - (term + p) % piece, terms - p);
-      const std::byte* from = moved(a_, row + i, term + p, dtype).data;
-      std::byte* to = moved(staged, i, p, compute_).data;
+      const std::byte* from = line + p * a_.column_step * size;
+      std::byte* to = staged_.data() + (i * step + p) * staged_size;
       if (convert == nullptr || a_.column_step != 1) {
         copy_strided(convert == nullptr ? to : buffer, size, from, a_.column_step * size, n, size);
         from = buffer;
       }
-      if (convert != nullptr) convert(to, from, nullptr, nullptr, n);
-      if (multiply == nullptr) continue;
-      const auto scale = std::bit_cast<std::uint32_t>(scale_at(row + i, term + p));
-      repeat_word(buffer, scale * std::uint64_t{0x100000001}, n * sizeof(float));
-      multiply(to, to, buffer, nullptr, n);
+      if (has_scales) {
+        convert_scaled(reinterpret_cast<float*>(to), from, scales.at(term + p), n);
+      } else if (convert != nullptr) {
+        convert(to, from, nullptr, nullptr, n);
+      }
     }
   }
-  return staged;
+  return {staged_.data(), step, 1};
 }
 
-// The block's columns share b's scales, so those can join a's.
-float BlockMultiplier::scale_at(int64_t row, int64_t term) const {
-  constexpr int64_t block = FusedMatmul::scale_block;
+BlockMultiplier::RowScales BlockMultiplier::scales_of(int64_t row) const {
   const Shape& result = work_.outputs[0]->shape;
   const int64_t at = result_row_ + row;
-  const auto element = [&](const Array& scales, int64_t i, int64_t j) {
-    return scales.data<float>()[matrix_offset(scales, result, at) +
-                                i * scales.strides[scales.rank() - 2] + j * scales.strides.back()];
+  const auto matrix = [&](const Array& scales) {
+    return scales.data<float>() + matrix_offset(scales, result, at);
   };
-  return element(*work_.operands[2], at % result[result.size() - 2], term / block) *
-         element(*work_.operands[3], term / block, block_.column / block);
+  const Array& of_a = *work_.operands[2];
+  const Array& of_b = *work_.operands[3];
+  return {matrix(of_a) + at % result[result.size() - 2] * of_a.strides[of_a.rank() - 2],
+          of_a.strides.back(),
+          matrix(of_b) + block_.column / FusedMatmul::scale_block * of_b.strides.back(),
+          of_b.strides[of_b.rank() - 2]};
 }
 
 Matrix BlockMultiplier::output_from(int64_t row) const {

@@ -74,12 +74,25 @@ class BlockMultiplier {
   void run(const ProductBlock& block);
 
  private:
+  /// The block's columns share b's scales, so those can join the ones of a row of a.
+  struct RowScales {
+    float at(std::int64_t term) const {
+      const std::int64_t block = term / FusedMatmul::scale_block;
+      return of_a[block * a_step] * of_b[block * b_step];
+    }
+
+    const float* of_a;
+    std::int64_t a_step;
+    const float* of_b;
+    std::int64_t b_step;
+  };
+
   void locate(const ProductBlock& block);
   void multiply_few_rows();
   void multiply_packed();
   /// Rows of a from a term on, in `staged_`: in the compute type, and times any block scales.
   Matrix stage(std::int64_t row, std::int64_t rows, std::int64_t term, std::int64_t terms);
-  float scale_at(std::int64_t row, std::int64_t term) const;
+  RowScales scales_of(std::int64_t row) const;
   Matrix output_from(std::int64_t row) const;
   Matrix sums_from(std::int64_t row) const;
   void finish(std::int64_t row, std::int64_t rows);

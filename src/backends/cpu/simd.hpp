@@ -34,6 +34,10 @@ TileKernel convert_kernel(DType from, DType to);
 TileKernel load_kernel(DType storage);
 /// From the compute type to a real storage type, or null if that is the same.
 TileKernel store_kernel(DType storage);
+
+/// Widens `n` FP8 codes, and multiplies them by `scale`.
+using ScaledLoadKernel = void (*)(float* out, const void* codes, float scale, std::size_t n);
+ScaledLoadKernel scaled_load_kernel(DType storage);
 /// Fills `bytes`, and the rest of their last cache line.
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes);
 /// An output this large is evicted before it is read, so caching it only costs a read of each line.

@@ -40,6 +40,14 @@ void load_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/,
 }
 
 template <class Narrow>
+void load_scaled(float* out, const void* codes, float scale, std::size_t n) {
+  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_lanes(load_floats(static_cast<const Narrow*>(codes) + i, count) * splat(scale),
+                Tag<float>(), out + i, count);
+  });
+}
+
+template <class Narrow>
 void store_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
   for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
     store_floats(load_floats(static_cast<const float*>(a) + i, count),
@@ -145,6 +153,10 @@ TileKernel find_load(DType storage) {
   });
 }
 
+ScaledLoadKernel find_scaled_load(DType storage) {
+  return storage == float8_e5m2 ? load_scaled<Float8E5M2> : load_scaled<Float8E4M3>;
+}
+
 TileKernel find_store(DType storage) {
   return visit_dtype(storage, []<class T>(std::type_identity<T>) -> TileKernel {
     if constexpr (sizeof(T) >= 4) {
@@ -175,6 +187,7 @@ namespace plait::detail::cpu {
 HWY_EXPORT(copy_alternate_of);
 HWY_EXPORT(find_convert);
 HWY_EXPORT(find_load);
+HWY_EXPORT(find_scaled_load);
 HWY_EXPORT(fill_lines);
 HWY_EXPORT(find_transpose);
 HWY_EXPORT(find_store);
@@ -192,6 +205,9 @@ void repeat_word(void* out, std::uint64_t word, std::size_t bytes) {
   HWY_DYNAMIC_DISPATCH(fill_lines)(out, word, bytes);
 }
 TileKernel load_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_load)(storage); }
+ScaledLoadKernel scaled_load_kernel(DType storage) {
+  return HWY_DYNAMIC_DISPATCH(find_scaled_load)(storage);
+}
 TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
 TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }
 
