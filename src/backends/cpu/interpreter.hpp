@@ -1,43 +1,11 @@
 #pragma once
 
+#include "backends/cpu/lookahead.hpp"
 #include "backends/cpu/plan.hpp"
 #include "backends/cpu/scratch.hpp"
 #include "primitives/map.hpp"
 
 namespace plait::detail::cpu {
-
-/// Memory that is needed later, which is asked for a few lines at a time during other work.
-class Lookahead {
- public:
-  /// Drops what is left, and sets how many lines each `advance` asks for.
-  void restart(std::int64_t lines) {
-    ranges_.resize(0);
-    current_ = 0;
-    share_ = lines * cache_line;
-  }
-  void add(const std::byte* begin, std::int64_t bytes) { ranges_.push_back({begin, bytes}); }
-
-  void advance() {
-    for (std::int64_t left = share_; left > 0 && current_ < ranges_.size();) {
-      auto& [begin, bytes] = ranges_[current_];
-      const std::int64_t taken = std::min(left, bytes);
-      for (std::int64_t at = 0; at < taken; at += cache_line) prefetch_to_l2(begin + at);
-      begin += taken;
-      bytes -= taken;
-      left -= taken;
-      if (bytes == 0) ++current_;
-    }
-  }
-
- private:
-  struct Range {
-    const std::byte* begin;
-    std::int64_t bytes;
-  };
-  SmallVector<Range, 16> ranges_;
-  std::size_t current_ = 0;
-  std::int64_t share_ = 0;
-};
 
 /// Runs a plan over runs of elements, a tile at a time, on one thread. Its operands are those of
 /// `Map::loop`: the inputs, the outputs, then the index.

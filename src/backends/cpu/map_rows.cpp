@@ -24,7 +24,7 @@ using Use = RowStages::Use;
 constexpr std::int64_t least_width = 16;
 /// Longer rows do not stay in any cache, and there may be too few to share out.
 constexpr std::int64_t most_width = 1 << 18;
-constexpr std::int64_t batch_elements = 2048;
+constexpr std::int64_t batch_elements = 4096;
 constexpr std::int64_t least_task_elements = 1 << 14;
 /// The longest chain of additions to one column sum.
 constexpr std::int64_t most_rows_in_part = 64;
