@@ -27,6 +27,12 @@ class Rules {
   /// One gradient for each input, of its shape and dtype; only the `wanted` ones are needed.
   /// The default throws.
   virtual Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const;
+  /// As `vjp`, where the gradients of the `kept` inputs go to the user. The pass copies those that
+  /// share memory, which a rule may do more cheaply.
+  virtual Tensors vjp_to_keep(const Node& node, const Tensors& cotangents, const Flags& wanted,
+                              const Flags& /*kept*/) const {
+    return vjp(node, cotangents, wanted);
+  }
   /// One tangent for each output, of its shape and dtype. The default throws.
   virtual Tensors jvp(const Node& node, const Tensors& tangents) const;
 };

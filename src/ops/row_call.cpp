@@ -8,12 +8,24 @@
 namespace plait::detail {
 namespace {
 
-Tensors run(RowMap map, const Inputs& inputs);
+/// Equal outputs are one tensor, unless they are to be `apart` and nothing is recorded.
+Tensors run(RowMap map, const Inputs& inputs, bool apart = false);
+
+/// Whether two of the targets that are flagged get the same value.
+bool repeats_among(const Derivative& derivative, const Flags& flagged) {
+  const auto& outputs = derivative.program->outputs;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    for (std::size_t j = 0; j < i && flagged[derivative.targets[i]]; ++j) {
+      if (flagged[derivative.targets[j]] && outputs[i].value == outputs[j].value) return true;
+    }
+  }
+  return false;
+}
 
 /// Runs a derivative of a recorded row map, and returns its results by their targets, of which
 /// those flagged in `summed` are columns.
 Tensors run_derivative(const Derivative* derivative, const Node& node, const Tensors& seeds,
-                       const Extents& seed_extents, const Flags& summed) {
+                       const Extents& seed_extents, const Flags& summed, bool apart = false) {
   Tensors results(summed.size());
   if (derivative->targets.empty()) return results;
   RowMap map = node.primitive<RowMap>();
@@ -37,7 +49,7 @@ Tensors run_derivative(const Derivative* derivative, const Node& node, const Ten
   Flags columns;
   for (const int target : derivative->targets) columns.push_back(summed[target]);
   map.rows = RowProgram::of(*derivative->program, extents, columns);
-  const Tensors outputs = run(map, inputs_of(operands));
+  const Tensors outputs = run(map, inputs_of(operands), apart);
   for (std::size_t i = 0; i < outputs.size(); ++i) results[derivative->targets[i]] = outputs[i];
   return results;
 }
@@ -61,6 +73,12 @@ const struct RowMapRules final : Rules {
   }
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    return vjp_to_keep(node, cotangents, wanted, Flags(wanted.size(), false));
+  }
+
+  /// Storing a gradient twice moves less memory than copying it.
+  Tensors vjp_to_keep(const Node& node, const Tensors& cotangents, const Flags& wanted,
+                      const Flags& kept) const override {
     const auto& map = node.primitive<RowMap>();
     Flags summed;
     // Other broadcast inputs' gradients are summed afterwards, and rounded only then.
@@ -71,9 +89,10 @@ const struct RowMapRules final : Rules {
       summed.push_back(extent == Extent::element && is_shared_row(map, input.shape));
       unrounded.push_back(!summed[i] && input.count() != element_count(map.shape_of(extent)));
     }
-    Tensors gradients = run_derivative(
-        reverse_derivative(*map.rows->program, defined_flags(cotangents), wanted, unrounded), node,
-        cotangents, map.rows->outputs, summed);
+    const Derivative* derivative =
+        reverse_derivative(*map.rows->program, defined_flags(cotangents), wanted, unrounded);
+    Tensors gradients = run_derivative(derivative, node, cotangents, map.rows->outputs, summed,
+                                       repeats_among(*derivative, kept));
     const Device device = device_of_seeds(cotangents);
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (!wanted[i]) continue;
@@ -95,7 +114,12 @@ const struct RowMapRules final : Rules {
   }
 } row_map_rules;
 
-Tensors run(RowMap map, const Inputs& inputs) {
+Tensors run(RowMap map, const Inputs& inputs, bool apart) {
+  if (apart && !is_tracked(inputs)) {
+    Tensors outputs(map.rows->outputs.size());
+    dispatch(map, row_map_rules, inputs, outputs);
+    return outputs;
+  }
   // What is recorded also stores its reductions, for the derivatives to read.
   const auto& [rows, places] = map.rows->rewritten(is_tracked(inputs));
   map.rows = rows;

@@ -187,13 +187,24 @@ class Subgraph::ReversePass {
   }
 
  private:
+  /// The inputs whose gradients end the pass, with no other term to be added to them.
+  Flags kept_inputs(const Node& node) const {
+    Flags kept;
+    for (const Edge& edge : node.edges()) {
+      const std::ptrdiff_t at = graph_.position_of(edge);
+      const bool is_end = at >= 0 && (edge.node->is_leaf() || graph_.is_source(edge.node.get()));
+      kept.push_back(is_end && uses_[at] == 1 && pending_[at].empty());
+    }
+    return kept;
+  }
+
   Tensors pull_back(const Node& node, Tensors cotangents, const Flags& wanted) {
     if (cotangents.empty()) return Tensors(wanted.size());
     const auto* view = dynamic_cast<const View*>(&node.primitive());
     const bool is_part = view != nullptr && !is_grad_enabled() && view->region.count() > 0 &&
                          view->region.count() < node.input_spec(0).count() &&
                          !view->region.may_overlap_itself();
-    if (!is_part) return node.rules().vjp(node, cotangents, wanted);
+    if (!is_part) return node.rules().vjp_to_keep(node, cotangents, wanted, kept_inputs(node));
     sum_for(node.edges()[0]).add_part(node.input_spec(0), view->region, std::move(cotangents[0]));
     return Tensors(1);
   }

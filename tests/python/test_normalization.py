@@ -127,6 +127,16 @@ def test_the_cpus_sweeps_round_as_its_interpreter_does(width, dtype, is_finite, 
         assert_equal(joined, host(interpreted))
 
 
+@pytest.mark.parametrize("shape", [(5, 300), (1571, 4099)], ids=str)
+def test_each_addend_gets_a_gradient_of_its_own(shape, normal):
+    x, residual, seed = (normal(shape) for _ in range(3))
+    by_sum = pl.vjp(lambda x: pl.nn.add_rms_norm(x, residual), x)[1]((seed, seed))[0]
+    by_x, by_residual = pl.vjp(pl.nn.add_rms_norm, x, residual)[1]((seed, seed))
+    assert_equal(by_x, host(by_sum))
+    by_x *= 0
+    assert_equal(by_residual, host(by_sum))
+
+
 def test_large_results_are_whole(normal):
     """These are large enough for the CPU to store them past its caches."""
     x, weight = normal((1571, 4099)), normal(4099)

@@ -1,6 +1,7 @@
 #include "backends/cpu/sweep.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace plait::detail::cpu {
 namespace {
@@ -41,14 +42,22 @@ Sweep::Sweep(const SweepForm& form, std::int64_t width, Lookahead& lookahead)
 float Sweep::run_tile(const SweepOperands& operands, std::int64_t row, std::int64_t start) const {
   const std::int64_t n = std::min(tile, width_ - start);
   const SweepOperands::Line results = line_at(form_.stored, row, start);
-  if (streaming_copy_ == nullptr) return kernel_(operands, start, n, results, false);
-  if (results.dtype == float32 &&
-      reinterpret_cast<std::uintptr_t>(results.data) % cache_line == 0) {
-    return kernel_(operands, start, n, results, true);
+  const bool streams = streaming_copy_ != nullptr;
+  const bool can_stream_itself =
+      results.dtype == float32 && reinterpret_cast<std::uintptr_t>(results.data) % cache_line == 0;
+  if (form_.twin == nullptr && (!streams || can_stream_itself)) {
+    return kernel_(operands, start, n, results, streams);
   }
   alignas(cache_line) std::byte staging[Plan::register_bytes];
   const float total = kernel_(operands, start, n, {staging, results.dtype}, false);
-  streaming_copy_(results.data, staging, nullptr, nullptr, n * form_.stored->itemsize);
+  for (const RowSlot* slot : {form_.stored, form_.twin}) {
+    if (slot == nullptr) continue;
+    if (streams) {
+      streaming_copy_(slot->at(row, start), staging, nullptr, nullptr, n * slot->itemsize);
+    } else {
+      std::memcpy(slot->at(row, start), staging, n * slot->itemsize);
+    }
+  }
   return total;
 }
 

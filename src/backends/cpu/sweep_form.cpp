@@ -102,6 +102,10 @@ class Matcher {
     const int value = code_.outputs[result.output].value;
     const int factor = result.is_product ? code_.outputs[result.output + 1].value : -1;
     if (result.use == Use::store) {
+      if (form_.stored != nullptr) {
+        return is_line(slot) && slot.array->dtype == form_.stored->array->dtype &&
+               before_narrowing(value) == stored_ && assign(form_.twin, &slot);
+      }
       stored_ = before_narrowing(value);
       return is_line(slot) && assign(form_.stored, &slot);
     }

@@ -26,6 +26,8 @@ struct SweepForm {
   const RowSlot* scale = nullptr;
   const RowSlot* slope = nullptr;
   const RowSlot* stored = nullptr;
+  /// Gets the same elements as `stored`.
+  const RowSlot* twin = nullptr;
   const RowSlot* reduced = nullptr;
 };
 
