@@ -29,8 +29,7 @@ def time_together(calls: Mapping[str, Call], device: str) -> dict[str, float]:
     for name, call in calls.items():
         _time_loop(call, 2, device)
         count = 1
-        # The faster of two, or one stall would leave loops too short to warm the device up.
-        while min(_time_loop(call, count, device) for _ in range(2)) * count < LOOP_SECONDS / 2:
+        while _time_loop(call, count, device) * count < LOOP_SECONDS / 2:
             count *= 2
         counts[name] = count
     samples: dict[str, list[float]] = {name: [] for name in calls}
