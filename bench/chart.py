@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
-COLOURS = {"H100 and H200": "#2a7d2e", "CPU": "#1f62b4"}
+COLOURS = {"H100": "#2a7d2e", "CPU": "#1f62b4"}
 TICKS = (0.5, 1, 2, 4, 8, 16)
 COLUMNS, LABEL, PLOT, LINE, TOP = 3, 150, 150, 14, 62
 
