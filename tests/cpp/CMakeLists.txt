@@ -54,6 +54,7 @@ if(PLAIT_WITH_CUDA AND NOT BUILD_SHARED_LIBS)
   add_executable(cuda_source_tests ${sources})
   target_link_libraries(cuda_source_tests PRIVATE plait::plait GTest::gtest_main)
   target_include_directories(cuda_source_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(cuda_source_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   add_dependencies(cuda_source_tests fake_driver)
   add_test(NAME cuda_sources COMMAND cuda_source_tests --gtest_brief=1)
   set_tests_properties(

@@ -16,23 +16,6 @@ struct Arguments {
   Group groups[GROUPS];
 };
 
-// As `store<packed>`, which in this kernel the compiler splits into one store for each lane.
-template <class T>
-inline void store_whole(const Vector<T, LANES>& from, T* to) {
-  if constexpr (sizeof from == 16) {
-    const auto words = bitcast<Vector<uint32, 4>>(from);
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
-                 "r"(words.lanes[0]), "r"(words.lanes[1]), "r"(words.lanes[2]), "r"(words.lanes[3])
-                 : "memory");
-  } else if constexpr (sizeof from == 8) {
-    asm volatile("st.global.b64 [%0], %1;" ::"l"(__cvta_generic_to_global(to)),
-                 "l"(bitcast<uint64>(from))
-                 : "memory");
-  } else {
-    store<packed>(from, to, 0, 1);
-  }
-}
-
 // Moves the lanes that start at `first` in a group's operands: all at once if `IsWhole`, and
 // otherwise one by one, up to the group's end.
 template <bool IsWhole>

@@ -183,10 +183,34 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
 // twice the length, and are only for loads.
 enum Access { packed, repeated, strided, even, odd };
 
-// The vector's bytes as whole words, which makes the compiler move them in one access even if it
-// needs only some lanes, or has them one by one.
+// The vector's bytes as whole words, which makes the compiler load them in one access even if it
+// needs only some lanes.
 template <class V>
 using WordsOf = Vector<uint32, (sizeof(V) + 3) / 4>;
+
+// To aligned global memory. An assignment becomes one store for each lane once the compiler's alias
+// analysis gives up: in large kernels, and in loops after cuDNN has lowered that limit in the
+// process's NVRTC.
+template <class T, int N>
+inline void store_whole(const Vector<T, N>& from, void* to) {
+  [[maybe_unused]] const auto address = __cvta_generic_to_global(to);
+  if constexpr (N > 1 && sizeof from % 16 == 0) {
+    const auto words = bitcast<WordsOf<Vector<T, N>>>(from);
+#pragma unroll
+    for (int i = 0; i < sizeof from / 4; i += 4) {
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address + 4 * i),
+                   "r"(words.lanes[i]), "r"(words.lanes[i + 1]), "r"(words.lanes[i + 2]),
+                   "r"(words.lanes[i + 3])
+                   : "memory");
+    }
+  } else if constexpr (N > 1 && sizeof from == 8) {
+    asm volatile("st.global.b64 [%0], %1;" ::"l"(address), "l"(bitcast<uint64>(from)) : "memory");
+  } else if constexpr (N > 1 && sizeof from == 4) {
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(address), "r"(bitcast<uint32>(from)) : "memory");
+  } else {
+    *static_cast<Vector<T, N>*>(to) = from;
+  }
+}
 
 // Deals the lanes of one aligned vector out to two, whose types have the same size.
 template <class A, class B, int N, class Index>
@@ -212,7 +236,7 @@ inline void store_pair(const Vector<A, N>& evens, const Vector<B, N>& odds, void
     both.lanes[2 * i] = evens.lanes[i];
     both.lanes[2 * i + 1] = bitcast<A>(odds.lanes[i]);
   }
-  *reinterpret_cast<WordsOf<Both>*>(static_cast<A*>(base) + offset) = bitcast<WordsOf<Both>>(both);
+  store_whole(both, static_cast<A*>(base) + offset);
 }
 
 template <Access access, class T, int N, class Index>
@@ -234,10 +258,7 @@ inline void load(Vector<T, N>& to, const void* base, Index offset, Index step) {
 template <Access access, class T, int N, class Index>
 inline void store(const Vector<T, N>& from, void* base, Index offset, Index step) {
   T* first = static_cast<T*>(base) + offset;
-  if (access == packed) {
-    *reinterpret_cast<Vector<T, N>*>(first) = from;
-    return;
-  }
+  if (access == packed) return store_whole(from, first);
 #pragma unroll
   for (int i = 0; i < N; ++i) first[i * step] = from.lanes[i];
 }
