@@ -60,8 +60,9 @@ struct NormedSum {
   Tensor sum;
 };
 
-/// The `rms_norm` of x + residual, and that sum, which is rounded only where it is returned. Throws
-/// `ValueError` unless the residual has x's shape.
+/// The `rms_norm` of x + residual, and that sum, which is rounded only where it is returned. The
+/// gradient reads the returned sum and keeps neither addend. Throws `ValueError` unless the
+/// residual has x's shape.
 NormedSum add_rms_norm(const Tensor& x, const Tensor& residual,
                        const std::optional<Tensor>& weight = {}, NormOptions options = {});
 /// The `layer_norm` of x + residual, and that sum, which is rounded only where it is returned.

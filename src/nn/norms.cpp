@@ -30,13 +30,14 @@ Values normalized(Value x, Value residual, Value weight, Value bias, Value width
 
 Tensors normalize(const Formula& formula, const Tensor& x, const std::optional<Tensor>& residual,
                   const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
-                  double eps, const char* function) {
+                  double eps, const char* function, const detail::RowOptions& options = {}) {
   if (x.ndim() == 0) fail<ValueError>(function, "x needs at least one axis");
   detail::check_norm(x, weight, bias, x.shape(-1), eps, function);
   if (residual) detail::require_floating(*residual, "residual", function);
   detail::require_shape(residual, x.shape(), "residual", function);
-  return map_rows(formula.bind(x, or_else(residual, 0), or_else(weight, 1), or_else(bias, 0),
-                               x.shape(-1), eps));
+  return map_rows(
+      formula.bind(x, or_else(residual, 0), or_else(weight, 1), or_else(bias, 0), x.shape(-1), eps),
+      options);
 }
 
 }  // namespace
@@ -58,7 +59,10 @@ NormedSum add_rms_norm(const Tensor& x, const Tensor& residual, const std::optio
                        NormOptions options) {
   constexpr const char* function = "add_rms_norm";
   static const Formula formula(function, normalized<Centre::zero>);
-  const Tensors results = normalize(formula, x, residual, weight, {}, options.eps, function);
+  // The gradient then keeps and reads one tensor, not two. A layer norm's cannot: subtracting the
+  // mean would magnify the sum's rounding.
+  const Tensors results =
+      normalize(formula, x, residual, weight, {}, options.eps, function, {.read_back = 1});
   return {results[0], results[1]};
 }
 

@@ -43,12 +43,13 @@ Tensors run_derivative(const Derivative* derivative, const Node& node, const Ten
       extents.push_back(is_row ? Extent::row : Extent::element);
     } else {
       operands.push_back(node.output(source - first_output));
-      extents.push_back(Extent::row);
+      extents.push_back(map.rows->outputs[source - first_output]);
     }
   }
   Flags columns;
   for (const int target : derivative->targets) columns.push_back(summed[target]);
   map.rows = RowProgram::of(*derivative->program, extents, columns);
+  map.read_back.reset();
   const Tensors outputs = run(map, inputs_of(operands), apart);
   for (std::size_t i = 0; i < outputs.size(); ++i) results[derivative->targets[i]] = outputs[i];
   return results;
@@ -62,11 +63,13 @@ bool is_shared_row(const RowMap& map, const Shape& shape) {
 
 const struct RowMapRules final : Rules {
   void save(Node& node) const override {
-    const Program& program = *node.primitive<RowMap>().rows->program;
+    const auto& map = node.primitive<RowMap>();
+    const Program& program = *map.rows->program;
     const std::size_t first_output = program.inputs.size() + program.outputs.size();
     const Flags all_outputs(program.outputs.size(), true);
-    for (const std::size_t source :
-         reverse_derivative(program, all_outputs, node.tracked_inputs())->sources) {
+    const Derivative* derivative = reverse_derivative(program, all_outputs, node.tracked_inputs(),
+                                                      Flags(program.inputs.size()), map.read_back);
+    for (const std::size_t source : derivative->sources) {
       if (source < program.inputs.size()) node.save_input(source);
       if (source >= first_output) node.save_output(source - first_output);
     }
@@ -89,8 +92,8 @@ const struct RowMapRules final : Rules {
       summed.push_back(extent == Extent::element && is_shared_row(map, input.shape));
       unrounded.push_back(!summed[i] && input.count() != element_count(map.shape_of(extent)));
     }
-    const Derivative* derivative =
-        reverse_derivative(*map.rows->program, defined_flags(cotangents), wanted, unrounded);
+    const Derivative* derivative = reverse_derivative(*map.rows->program, defined_flags(cotangents),
+                                                      wanted, unrounded, map.read_back);
     Tensors gradients = run_derivative(derivative, node, cotangents, map.rows->outputs, summed,
                                        repeats_among(*derivative, kept));
     const Device device = device_of_seeds(cotangents);
@@ -106,11 +109,12 @@ const struct RowMapRules final : Rules {
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
-    const RowProgram& rows = *node.primitive<RowMap>().rows;
+    const auto& map = node.primitive<RowMap>();
+    const RowProgram& rows = *map.rows;
     Flags summed;
     for (const Extent extent : rows.outputs) summed.push_back(extent == Extent::column);
-    return run_derivative(forward_derivative(*rows.program, defined_flags(tangents)), node,
-                          tangents, rows.inputs, summed);
+    return run_derivative(forward_derivative(*rows.program, defined_flags(tangents), map.read_back),
+                          node, tangents, rows.inputs, summed);
   }
 } row_map_rules;
 
@@ -123,6 +127,7 @@ Tensors run(RowMap map, const Inputs& inputs, bool apart) {
   // What is recorded also stores its reductions, for the derivatives to read.
   const auto& [rows, places] = map.rows->rewritten(is_tracked(inputs));
   map.rows = rows;
+  if (map.read_back) map.read_back = places[*map.read_back];
   Tensors computed(rows->outputs.size());
   dispatch(map, row_map_rules, inputs, computed);
   Tensors outputs;
@@ -145,6 +150,7 @@ Tensors map_rows(const MapCall& call, const RowOptions& options) {
              bound.shape,
              normalize_axis(options.axis, static_cast<int>(bound.shape.size()), bound.function()));
   map.scalars = bound.scalars;
+  map.read_back = options.read_back;
   return run(map, call.inputs);
 }
 

@@ -15,6 +15,8 @@ struct RowOptions {
   const Tensor* positions = nullptr;
   /// For each output, whether it is summed over all rows, keeping the other axes with size 1.
   Flags summed{};
+  /// An output that derivatives read as it is stored, where they would recompute it from inputs.
+  std::optional<int> read_back{};
 };
 
 /// Runs a formula that may use `row_sum`, `row_max` and `spread`, as one differentiable kernel:

@@ -18,7 +18,7 @@ void accumulate(Value& total, const Value& term) {
 /// Replays a program in a builder and pushes seeds through its instructions.
 class Differentiator {
  public:
-  Differentiator(const Code& code, Mode mode) : code_(code) {
+  Differentiator(const Code& code, Mode mode, std::optional<int> read_back) : code_(code) {
     Values inputs;
     for (const DType dtype : code.inputs) inputs.push_back(builder_.input(dtype));
     const bool is_forward = mode == Mode::forward;
@@ -26,11 +26,15 @@ class Differentiator {
       seeds_.push_back(builder_.input(is_forward ? code.inputs[i] : code.outputs[i].dtype));
     }
     Code replayed = code;
-    for (const Code::Output& output : code.outputs) {
-      inputs.push_back(builder_.input(output.dtype));
-      Instruction& step = replayed.instructions[output.value];
-      if (step.op != Op::row_sum && step.op != Op::row_max) continue;
-      step = {.op = Op::input, .dtype = step.dtype, .immediate = inputs.size() - 1};
+    for (int i = 0; i < std::ssize(code.outputs); ++i) {
+      const Value stored = builder_.input(code.outputs[i].dtype);
+      int id = code.outputs[i].value;
+      const Instruction& last = code.instructions[id];
+      if (last.op != Op::row_sum && last.op != Op::row_max && i != read_back) continue;
+      if (last.op == Op::cast || last.op == Op::convert) id = last.args[0];
+      Instruction& step = replayed.instructions[id];
+      step = {.op = Op::input, .dtype = step.dtype, .immediate = inputs.size()};
+      inputs.push_back(convert(stored, step.dtype));
     }
     values_ = builder_.splice(replayed, inputs);
   }
@@ -167,22 +171,23 @@ class Derivatives {
  public:
   explicit Derivatives(const Program& program) : program_(program) {}
 
-  const Derivative& get(Mode mode, const Flags& seeded, const Flags& wanted,
-                        const Flags& unrounded) {
+  const Derivative& get(Mode mode, const Flags& seeded, const Flags& wanted, const Flags& unrounded,
+                        std::optional<int> read_back) {
     const std::scoped_lock lock(mutex_);
-    const auto found = known_.find(std::tie(mode, seeded, wanted, unrounded));
+    const auto found = known_.find(std::tie(mode, seeded, wanted, unrounded, read_back));
     if (found != known_.end()) return found->second;
-    Differentiator differentiator(program_, mode);
+    Differentiator differentiator(program_, mode, read_back);
     Derivative made = mode == Mode::forward ? differentiator.forward(seeded)
                                             : differentiator.reverse(seeded, wanted, unrounded);
-    return known_.emplace(std::tuple(mode, seeded, wanted, unrounded), std::move(made))
+    return known_.emplace(std::tuple(mode, seeded, wanted, unrounded, read_back), std::move(made))
         .first->second;
   }
 
  private:
   const Program& program_;
   std::mutex mutex_;
-  std::map<std::tuple<Mode, Flags, Flags, Flags>, Derivative, std::less<>> known_;
+  std::map<std::tuple<Mode, Flags, Flags, Flags, std::optional<int>>, Derivative, std::less<>>
+      known_;
 };
 
 }  // namespace
@@ -193,12 +198,15 @@ const Derivative* reverse_derivative(const Program& program, const Flags& seeded
 }
 
 const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
-                                     const Flags& wanted, const Flags& unrounded) {
-  return &program.attachment<Derivatives>().get(Mode::reverse, seeded, wanted, unrounded);
+                                     const Flags& wanted, const Flags& unrounded,
+                                     std::optional<int> read_back) {
+  return &program.attachment<Derivatives>().get(Mode::reverse, seeded, wanted, unrounded,
+                                                read_back);
 }
 
-const Derivative* forward_derivative(const Program& program, const Flags& seeded) {
-  return &program.attachment<Derivatives>().get(Mode::forward, seeded, {}, {});
+const Derivative* forward_derivative(const Program& program, const Flags& seeded,
+                                     std::optional<int> read_back) {
+  return &program.attachment<Derivatives>().get(Mode::forward, seeded, {}, {}, read_back);
 }
 
 }  // namespace plait::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "primitives/program.hpp"
@@ -13,7 +14,8 @@ using Flags = std::vector<bool>;
 struct Derivative {
   /// For each input of `code`, the number of the original's input that it is. The seeds follow
   /// those in this numbering: cotangents by the original's outputs, or tangents by its inputs.
-  /// Last come the original's outputs, of which only the reductions of rows are read.
+  /// Last come the original's outputs, of which only the reductions of rows and `read_back` are
+  /// read.
   std::vector<int> sources;
   /// For each output of `code`, the original's input (reverse mode) or output (forward mode) that
   /// it belongs to. Those whose derivative is zero are left out.
@@ -26,11 +28,14 @@ struct Derivative {
 /// in `float32`.
 const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
                                      const Flags& wanted, bool unrounded = false);
-/// As above, with a flag in `unrounded` for each input.
+/// As above, with a flag in `unrounded` for each input. The output `read_back` stands in for the
+/// value that it was rounded from, which is then not recomputed.
 const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
-                                     const Flags& wanted, const Flags& unrounded);
+                                     const Flags& wanted, const Flags& unrounded,
+                                     std::optional<int> read_back = {});
 
 /// The tangents of the outputs, given those of the `seeded` inputs.
-const Derivative* forward_derivative(const Program& program, const Flags& seeded);
+const Derivative* forward_derivative(const Program& program, const Flags& seeded,
+                                     std::optional<int> read_back = {});
 
 }  // namespace plait::detail

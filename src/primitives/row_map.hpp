@@ -34,6 +34,8 @@ struct RowMap final : PrimitiveBase<RowMap> {
   Shape shape;
   int axis;
   ScalarBits scalars;
+  /// The output that derivatives read in place of the value that it was rounded from.
+  std::optional<int> read_back;
 };
 
 }  // namespace plait::detail

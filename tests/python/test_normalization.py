@@ -137,6 +137,19 @@ def test_each_addend_gets_a_gradient_of_its_own(shape, normal):
     assert_equal(by_residual, host(by_sum))
 
 
+@pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16], ids=str)
+def test_add_rms_norms_gradient_keeps_the_sum_and_no_addend(dtype, device, normal):
+    leaf = normal((64, 1024), dtype)
+    leaf.requires_grad = True
+    before = pl.memory_stats(device).live_bytes
+    normed, total = pl.nn.add_rms_norm(leaf + 1, leaf - 2)
+    assert pl.memory_stats(device).live_bytes - before < 2.5 * leaf.nbytes
+    with pl.no_grad():
+        total += 1
+    with pytest.raises(ValueError, match=r"add_rms_norm.*overwritten"):
+        normed.sum().backward()
+
+
 def test_large_results_are_whole(normal):
     """These are large enough for the CPU to store them past its caches."""
     x, weight = normal((1571, 4099)), normal(4099)
@@ -297,11 +310,17 @@ def peer_cases(torch, library):
     # Enough channels that the errors of their few gradients are more than chance.
     rows, image = [(67, 1001), (1001,), (1001,)], [(5, 64, 19, 11), (64,), (64,)]
 
+    def add_rms_norm(x, residual, weight):
+        if is_torch:
+            return nn.rms_norm(x + residual, *width, weight, 1e-5)
+        return nn.add_rms_norm(x, residual, weight)[0]
+
     def cross_entropy(x):
         return nn.cross_entropy(x, library.arange(67, device=x.device), reduction="none")
 
     return {
         "rms_norm": (lambda x, w: nn.rms_norm(x, *width, w, 1e-5), rows[:2]),
+        "add_rms_norm": (add_rms_norm, [rows[0], *rows[:2]]),
         "layer_norm": (lambda x, w, b: nn.layer_norm(x, *width, w, b), rows),
         "softmax": (lambda x: nn.softmax(x, -1), rows[:1]),
         "log_softmax": (lambda x: nn.log_softmax(x, -1), rows[:1]),
