@@ -170,3 +170,17 @@ def test_an_object_that_fuses_its_own_method_is_collected():
     del model
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("count", [2**19 + 200, 2**19 + 500])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_runs_of_several_widths(count, dtype, rng):
+    """The CPU takes these half a tile at a time, and the last tile is short."""
+
+    def results(a, b, c):
+        return a * b + c, a < b, c * 3, c
+
+    arrays = [*rng.integers(-99, 99, (2, count)).astype(dtype), np.arange(count, dtype=np.int32)]
+    actual = pl.fuse(results)(*(pl.asarray(x) for x in arrays))
+    for x, expected in zip(actual, results(*arrays), strict=True):
+        assert_equal(x, expected)

@@ -8,10 +8,19 @@ namespace plait::detail::cpu {
 namespace {
 
 constexpr std::int64_t least_prefetched_run = 256;
-/// Far enough ahead to cover memory's latency.
-constexpr std::int64_t prefetch_distance = 4096;
 
-bool is_beyond_l2(const Array* array) { return array->byte_count() > (1 << 20); }
+/// The elements that the steps take at once while they prefetch, or 0 if that gains nothing.
+std::int64_t prefetching_piece(const Plan& plan, Arrays inputs, std::int64_t longest_run) {
+  const auto is_beyond_l2 = [](const Array* array) { return array->byte_count() > (1 << 20); };
+  if (longest_run < least_prefetched_run || std::ranges::none_of(inputs, is_beyond_l2)) return 0;
+  // One step over several inputs keeps memory busy by itself.
+  if (plan.steps.size() <= 1 && plan.loads.size() != 1) return 0;
+  // Half tiles overlap more of one step's traffic with the next steps, but take more calls.
+  const auto converts = [](const Plan::Access& load) { return load.convert != nullptr; };
+  const bool memory_bounds_it =
+      plan.steps.size() <= plan.whole_tiles.size() && std::ranges::none_of(plan.loads, converts);
+  return memory_bounds_it ? plan.tile / 2 : plan.tile;
+}
 
 /// Fills a register's first `n` elements, and perhaps the rest of their last cache line.
 void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
@@ -31,13 +40,8 @@ Interpreter::Interpreter(const Plan& plan, const ScalarBits& scalars, Arrays inp
       width_(std::min(plan.tile, longest_run)),
       lookahead_(lookahead),
       registers_(find_registers()),
-      repeated_(plan.loads.size(), nullptr) {
-  // One step over several inputs keeps memory busy by itself.
-  const bool gains = lookahead == nullptr && (plan.steps.size() > 1 || plan.loads.size() == 1);
-  if (gains && longest_run >= least_prefetched_run && std::ranges::any_of(inputs, is_beyond_l2)) {
-    prefetch_share_ =
-        round_up(ceil_div(width_, std::max<std::int64_t>(std::ssize(plan.steps), 1)), 16);
-  }
+      repeated_(plan.loads.size(), nullptr),
+      piece_(lookahead == nullptr ? prefetching_piece(plan, inputs, longest_run) : 0) {
   tiles_.resize(plan.registers.size());
   for (int value = 0; value < std::ssize(tiles_); ++value) tiles_[value] = register_of(value);
   for (const auto& [value, size, is_scalar, immediate] : plan.uniforms) {
@@ -74,7 +78,7 @@ inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const 
   const std::int64_t step = stride * access.element_size;
   std::byte* source =
       address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
-  if (prefetch_share_ > 0 && (stride == 1 || stride == 2) && access.offset == 0) {
+  if (piece_ > 0 && (stride == 1 || stride == 2) && access.offset == 0) {
     // The two halves of interleaved pairs are one stream.
     const bool is_new = streams_.empty() || streams_.back().address + access.element_size != source;
     if (is_new) streams_.push_back({source, step});
@@ -105,19 +109,32 @@ inline void Interpreter::run_step(const Plan::Step& step, std::int64_t n) const 
   }
 }
 
+inline void Interpreter::move_tiles(std::int64_t elements) {
+  for (const auto& [value, size] : plan_.whole_tiles)
+    tiles_[value] = static_cast<std::byte*>(tiles_[value]) + elements * size;
+}
+
 // The hardware prefetches only while a step reads memory, so arithmetic and memory would take
-// turns.
-inline void Interpreter::run_steps_prefetching(std::int64_t n) const {
-  const Plan::Step* step = plan_.steps.data();
-  const Plan::Step* end = step + plan_.steps.size();
-  for (std::int64_t asked = 0; asked < n || step != end; asked += prefetch_share_) {
-    for (const auto& [address, size] : streams_) {
-      const std::byte* ahead = address + prefetch_distance;
-      const std::byte* last = ahead + std::min(n, asked + prefetch_share_) * size;
-      for (const std::byte* line = ahead + asked * size; line < last; line += cache_line)
-        prefetch_to_l2(line);
+// turns. Long bursts of prefetches would stall the work behind them.
+inline void Interpreter::run_steps_prefetching(std::int64_t n) {
+  const std::int64_t share = piece_ / 2;
+  const Stream* stream = streams_.begin();
+  std::int64_t asked = streams_.empty() ? n : 0;
+  const auto ask = [&] {
+    const auto [address, size] = *stream;
+    prefetch_after(address + asked * size, std::min(share, n - asked) * size);
+    if (++stream != streams_.end()) return;
+    stream = streams_.begin();
+    asked += share;
+  };
+  for (std::int64_t start = 0; start < n; start += piece_) {
+    const std::int64_t end = std::min(start + piece_, n);
+    for (const Plan::Step& step : plan_.steps) {
+      if (asked < end) ask();
+      run_step(step, end - start);
     }
-    if (step != end) run_step(*step++, n);
+    while (asked < end) ask();
+    move_tiles(end < n ? piece_ : -start);
   }
 }
 
@@ -130,7 +147,7 @@ const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t star
     auto* indices = static_cast<std::int64_t*>(tiles_[plan_.index_value]);
     for (std::int64_t i = 0; i < n; ++i) indices[i] = first + i * stride;
   }
-  if (prefetch_share_ > 0) {
+  if (piece_ > 0) {
     run_steps_prefetching(n);
   } else if (lookahead_ != nullptr) {
     for (const Plan::Step& step : plan_.steps) {

@@ -46,8 +46,9 @@ class Interpreter {
   std::byte* staging() const { return registers_ + plan_.register_count * Plan::register_bytes; }
   std::byte* address(const Array& array, const Plan::Access& access, std::int64_t offset) const;
   void run_step(const Plan::Step& step, std::int64_t n) const;
-  /// Runs the steps, and between them asks for the inputs of a later tile.
-  void run_steps_prefetching(std::int64_t n) const;
+  /// Runs the steps on one piece of the tile after another, and between them asks for later inputs.
+  void run_steps_prefetching(std::int64_t n);
+  void move_tiles(std::int64_t elements);
   void load(const Plan::Access& access, const std::int64_t* offsets, std::int64_t start,
             std::int64_t n);
   /// Whether its step may compute straight into the output: no later one reads what was there.
@@ -75,8 +76,8 @@ class Interpreter {
     std::int64_t element_size;
   };
   SmallVector<Stream, 8> streams_;
-  /// How many elements of each are asked for before each step, or 0 for none.
-  std::int64_t prefetch_share_ = 0;
+  /// The elements of a tile that the steps take at once, or 0 if nothing is prefetched.
+  std::int64_t piece_;
   /// The step that stores past the caches, if any.
   const Plan::Step* streamed_step_ = nullptr;
   alignas(64) std::byte inline_storage_[inline_registers * Plan::register_bytes];

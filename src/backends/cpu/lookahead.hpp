@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+// The hardware follows each page by itself, so memory answers faster when several take turns.
 
 #include "backends/cpu/scratch.hpp"
 #include "backends/cpu/simd.hpp"
@@ -8,50 +8,67 @@
 
 namespace plait::detail::cpu {
 
+/// The lines that are asked for together, each from another part of a range.
+inline constexpr std::int64_t lines_in_turn = 4;
+
+inline void prefetch_turn(const std::byte* first, std::int64_t part_bytes) {
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < lines_in_turn; ++i) prefetch_to_l2(first + i * part_bytes);
+}
+
+/// For a reader that has come to these bytes of a long stream, asks for as many of the next pages.
+inline void prefetch_after(const std::byte* begin, std::int64_t bytes) {
+  constexpr std::int64_t page = 4096;
+  constexpr std::int64_t block = lines_in_turn * page;
+  constexpr std::int64_t turn = lines_in_turn * cache_line;
+  const auto address = reinterpret_cast<std::uintptr_t>(begin);
+  for (auto at = static_cast<std::int64_t>(-address % turn); at < bytes; at += turn) {
+    const auto in_block = static_cast<std::int64_t>((address + at) % block);
+    prefetch_turn(begin + (at - in_block + block + in_block / lines_in_turn), page);
+  }
+}
+
 /// Memory that is needed later, which is asked for a few lines at a time during other work.
 class Lookahead {
  public:
   /// Drops what is left, and sets how many lines each `advance` asks for.
   void restart(std::int64_t lines) {
-    pieces_.resize(0);
-    first_ = 0;
-    asked_ = 0;
+    ranges_.resize(0);
+    begun_ = 0;
+    current_ = {};
     share_ = lines;
-    length_ = 0;
+    owed_ = 0;
   }
 
-  /// Cuts the range into equal pieces of at most a page.
   void add(const std::byte* begin, std::int64_t bytes) {
-    const std::int64_t length = round_up(ceil_div(bytes, ceil_div(bytes, page)), cache_line);
-    for (std::int64_t at = 0; at < bytes; at += length) pieces_.push_back(begin + at);
-    length_ = std::max(length_, length);
+    const std::int64_t part = round_up(ceil_div(bytes, lines_in_turn), cache_line);
+    ranges_.push_back({begin, begin + part, part});
   }
 
   void advance() {
-    for (std::int64_t left = share_; left > 0 && first_ < std::ssize(pieces_);) {
-      const std::int64_t count = std::min(pages_at_once, std::ssize(pieces_) - first_);
-      const std::byte* const* pieces = &pieces_[first_];
-      std::int64_t at = asked_;
-      for (; left > 0 && at < length_; at += cache_line, left -= count) {
-        for (std::int64_t i = 0; i < count; ++i) prefetch_to_l2(pieces[i] + at);
+    for (owed_ += share_; owed_ > 0; owed_ -= lines_in_turn) {
+      if (current_.next == current_.end) {
+        if (begun_ == ranges_.size()) return;
+        current_ = ranges_[begun_++];
       }
-      asked_ = at < length_ ? at : 0;
-      if (asked_ == 0) first_ += count;
+      prefetch_turn(current_.next, current_.part_bytes);
+      current_.next += cache_line;
     }
   }
 
  private:
-  /// The hardware follows each page by itself, so memory answers faster when several take turns.
-  static constexpr std::int64_t pages_at_once = 8;
-  static constexpr std::int64_t page = 4096;
+  /// What is left of the first of its equal parts.
+  struct Range {
+    const std::byte* next;
+    const std::byte* end;
+    std::int64_t part_bytes;
+  };
 
-  SmallVector<const std::byte*, 64> pieces_;
-  /// The bytes of the longest piece.
-  std::int64_t length_ = 0;
-  /// The first of the pieces that are taking turns, and the bytes of each that were asked for.
-  std::int64_t first_ = 0;
-  std::int64_t asked_ = 0;
+  SmallVector<Range, 16> ranges_;
+  std::size_t begun_ = 0;
+  Range current_{};
   std::int64_t share_ = 0;
+  std::int64_t owed_ = 0;
 };
 
 }  // namespace plait::detail::cpu

@@ -1,6 +1,7 @@
 #include "backends/cpu/plan.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "backends/cpu/shortcuts.hpp"
 #include "core/dtype.hpp"
@@ -90,7 +91,7 @@ class Translator {
   std::vector<bool> is_uniform_;
 };
 
-/// The steps' results share registers. Every other value keeps its own from tile to tile.
+/// The steps' results that are not stored share registers. Every other value keeps its own.
 void assign_registers(Plan& plan, std::size_t value_count) {
   constexpr int forever = -1;
   std::vector<int> last_use(value_count, forever);
@@ -100,23 +101,33 @@ void assign_registers(Plan& plan, std::size_t value_count) {
       if (last_use[value] != forever) last_use[value] = i;
     }
   }
+  for (const Plan::Access& store : plan.stores) last_use[store.value] = forever;
   plan.registers.resize(value_count);
   for (std::size_t value = 0; value < value_count; ++value) {
     if (last_use[value] == forever) plan.registers[value] = plan.register_count++;
   }
-  for (const Plan::Access& store : plan.stores) last_use[store.value] = forever;
 
   std::vector<int> free;
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    if (free.empty()) free.push_back(plan.register_count++);
-    plan.registers[plan.steps[i].result] = free.back();
-    free.pop_back();
+    if (last_use[plan.steps[i].result] != forever) {
+      if (free.empty()) free.push_back(plan.register_count++);
+      plan.registers[plan.steps[i].result] = free.back();
+      free.pop_back();
+    }
     for (const int value : plan.steps[i].operands) {
       if (last_use[value] != i) continue;
       free.push_back(plan.registers[value]);
       last_use[value] = forever;
     }
   }
+}
+
+std::vector<std::pair<int, int>> whole_tiles_of(const Plan& plan) {
+  std::map<int, int> sizes;
+  for (const Plan::Access& load : plan.loads) sizes[load.value] = load.value_size;
+  for (const Plan::Access& store : plan.stores) sizes[store.value] = store.value_size;
+  if (plan.index_value >= 0) sizes[plan.index_value] = sizeof(std::int64_t);
+  return {sizes.begin(), sizes.end()};
 }
 
 }  // namespace
@@ -159,6 +170,7 @@ Plan::Plan(const Program& program, OutputUse use) {
       if (steps[i].result == store.value) store.last_step = i;
     }
   }
+  whole_tiles = whole_tiles_of(*this);
   assign_registers(*this, translator.value_count());
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/simd.hpp"
@@ -64,6 +65,9 @@ struct Plan {
   /// If all the work is one kernel from inputs to an output as they are stored, those inputs.
   std::optional<std::array<int, 3>> direct_inputs;
 
+  /// The values that are loaded, stored or the index, each once, with their sizes. Only these
+  /// need a whole tile: the rest are uniform, or used up by the steps.
+  std::vector<std::pair<int, int>> whole_tiles;
   /// For each value, its register.
   std::vector<int> registers;
   int register_count = 0;

@@ -35,7 +35,10 @@ float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line re
   const V centre = splat(in.centre);
   const V scale = splat(in.scale);
   const V slope = splat(in.slope);
+  // Arithmetic bounds the loops over narrow floats, so those ask beforehand.
+  for (size_t i = 0; has_narrow_floats && i < n; i += elements_in_advance) in.lookahead->advance();
   const auto term = [&](size_t i, size_t count) PLAIT_LANES {
+    if (!has_narrow_floats && i % elements_in_advance == 0) in.lookahead->advance();
     const auto load = [&](Line line) PLAIT_LANES {
       return with_elements<has_narrow_floats>(line, [&](const auto* elements) PLAIT_LANES {
         return load_floats(elements + start + i, count);

@@ -2,6 +2,7 @@
 
 // The loops of the stages that norms and softmaxes share, with the interpreter's roundings.
 
+#include "backends/cpu/lookahead.hpp"
 #include "backends/cpu/simd.hpp"
 
 namespace plait::detail::cpu {
@@ -24,6 +25,9 @@ enum class SweepKind : std::uint8_t {
   gradient,
 };
 
+/// Longer bursts of prefetches stall the stores behind them.
+inline constexpr std::int64_t elements_in_advance = 128;
+
 struct SweepOperands {
   /// Contiguous `float32`, `float16` or `bfloat16`. Null leaves an operand out.
   struct Line {
@@ -41,6 +45,8 @@ struct SweepOperands {
   float centre;
   float scale;
   float slope;
+  /// Advanced once for every `elements_in_advance` elements.
+  Lookahead* lookahead;
 };
 
 /// Runs over the `n` elements from the `start`th, and stores at `results`. If `streams`, that is

@@ -73,11 +73,9 @@ void Sweep::run(std::int64_t rows) {
                                  .bias_sums = floats_at(form_.bias_sums, 0),
                                  .centre = number_at(form_.centre, row, 0),
                                  .scale = number_at(form_.scale, row, 1),
-                                 .slope = number_at(form_.slope, row, 0)};
-    for (std::int64_t i = 0; i < tiles; ++i) {
-      lookahead_.advance();
-      tile_totals_[i] = run_tile(operands, row, i * tile);
-    }
+                                 .slope = number_at(form_.slope, row, 0),
+                                 .lookahead = &lookahead_};
+    for (std::int64_t i = 0; i < tiles; ++i) tile_totals_[i] = run_tile(operands, row, i * tile);
     if (form_.reduced == nullptr) continue;
     float* total = floats_at(form_.reduced, row);
     *total = tile_totals_[0];

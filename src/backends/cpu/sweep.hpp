@@ -12,7 +12,7 @@ class Sweep {
   Sweep(const SweepForm& form, std::int64_t width, Lookahead& lookahead);
 
   /// How often one row advances the lookahead.
-  std::int64_t steps_in_row() const { return std::ssize(tile_totals_); }
+  std::int64_t steps_in_row() const { return ceil_div(width_, elements_in_advance); }
 
   void run(std::int64_t rows);
 
