@@ -61,8 +61,8 @@ struct NormedSum {
 };
 
 /// The `rms_norm` of x + residual, and that sum, which is rounded only where it is returned. The
-/// gradient reads the returned sum and keeps neither addend. Throws `ValueError` unless the
-/// residual has x's shape.
+/// gradient reads the returned sum and keeps neither addend, so it is not finite in a row whose sum
+/// overflows x's dtype. Throws `ValueError` unless the residual has x's shape.
 NormedSum add_rms_norm(const Tensor& x, const Tensor& residual,
                        const std::optional<Tensor>& weight = {}, NormOptions options = {});
 /// The `layer_norm` of x + residual, and that sum, which is rounded only where it is returned.
