@@ -187,13 +187,17 @@ pl.distributed.init(timeout=1)
 
 
 @pytest.mark.parametrize(
-    ("shim", "message"),
-    [("/nonexistent.so", "MPI shim.* could not be loaded"), ("", "NUM_TASKS is 2, but MPI has 1")],
+    ("settings", "message"),
+    [
+        ({"PLAIT_MPI_SHIM": "/nonexistent.so"}, "MPI shim.* could not be loaded"),
+        ({}, "NUM_TASKS is 2, but MPI has 1"),
+    ],
+    ids=["without_shim", "with_shim"],
 )
-def test_a_rank_of_several_never_goes_on_alone(shim, message):
-    if not shim and shutil.which("mpirun") is None:
+def test_a_rank_of_several_never_goes_on_alone(settings, message):
+    if not settings and shutil.which("mpirun") is None:
         pytest.skip("there is no MPI")
-    result = run(*program("pl.distributed.init()"), SLURM_STEP_NUM_TASKS="2", PLAIT_MPI_SHIM=shim)
+    result = run(*program("pl.distributed.init()"), SLURM_STEP_NUM_TASKS="2", **settings)
     assert result.returncode != 0
     assert re.search(message, result.stderr), result.stderr
 
