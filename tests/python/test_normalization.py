@@ -19,9 +19,9 @@ from support import (
 )
 
 # On a GPU: one thread, part of a warp, a warp, several teams in a block, a whole block, a row too
-# long to hold with and without vectors, and a few rows too long for a block.
+# long to hold (with vectors, in whole spans, without vectors), and rows too long for a block.
 SHAPES = [(37, 1), (37, 3), (70, 24), (5, 255), (7, 1024), (5, 2880), (3, 8192)]
-SHAPES += [(3, 50_304), (2, 70_001), (2, 300_000)]
+SHAPES += [(3, 50_304), (2, 65_536), (2, 70_001), (2, 300_000)]
 
 
 def norm_gradients(x, weight, cotangent, centred):

@@ -27,9 +27,11 @@ constexpr Budget plain{16, 32, 32, 128, 1024, 896};
 /// Column sums, and the next row's inputs, take registers too.
 constexpr Budget summing{16, 40, 16, 256, 512, 512};
 
-/// The team for a row that is too long to hold. Larger ones keep fewer rows in L2 at once.
+/// The team for a row that is too long to hold.
 constexpr int looping_team = 512;
 constexpr int looping_resident_threads = 1024;
+/// About a multiprocessor's share of L2. If its rows fill more, one larger team takes them in turn.
+constexpr std::int64_t cached_bytes = 384 << 10;
 /// A team with fewer threads would read parts of sectors.
 constexpr int least_team = 8;
 /// A few rows longer than this leave most of the GPU idle for too long.
@@ -43,8 +45,17 @@ int power_of_two_from(std::int64_t count) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(count));
 }
 
-/// `registers` is what one vector of each of a row's own inputs fills.
-Teams choose_teams(std::int64_t width, int lanes, int registers, bool sums_columns) {
+/// What a row's own inputs fill.
+struct Footprint {
+  /// With one vector of each.
+  int registers = 0;
+  /// With the whole row.
+  std::int64_t bytes = 0;
+};
+
+Teams choose_teams(const RowProgram& rows, std::int64_t width, int lanes, Footprint footprint) {
+  const auto [registers, bytes] = footprint;
+  const bool sums_columns = rows.has_column_sums();
   const Budget& budget = sums_columns ? summing : plain;
   const std::int64_t steps = width / lanes;
   const int most_vectors = std::min(budget.elements / lanes, 16);
@@ -57,7 +68,9 @@ Teams choose_teams(std::int64_t width, int lanes, int registers, bool sums_colum
   }
   if (team > budget.largest_team) {
     const int resident = sums_columns ? budget.resident_threads : looping_resident_threads;
-    return {looping_team, vectors, looping_team, resident / looping_team, false};
+    const bool crowds_cache = rows.depth() > 0 && bytes * (resident / looping_team) > cached_bytes;
+    team = crowds_cache ? resident : looping_team;
+    return {team, vectors, team, resident / team, false};
   }
   const int block = std::max(team, budget.least_block);
   return {team, static_cast<int>(ceil_div(steps, team)), block,
@@ -81,15 +94,16 @@ class RowLaunch {
         {},
         {},
         {}};
-    int registers = 0;
+    Footprint footprint;
     for (std::size_t i = 0; i < loops_.rows.operands(); ++i) {
       variant.accesses.push_back(access(bases, i, lanes));
       if (i >= inputs_.size()) continue;
       variant.is_shared.push_back(is_shared(i));
       if (!is_streamed(i)) continue;
-      registers += static_cast<int>(ceil_div(std::int64_t{lanes} * itemsize(i), 4));
+      footprint.registers += static_cast<int>(ceil_div(std::int64_t{lanes} * itemsize(i), 4));
+      footprint.bytes += map_.width() * itemsize(i);
     }
-    variant.teams = choose_teams(map_.width(), lanes, registers, map_.rows->has_column_sums());
+    variant.teams = choose_teams(*map_.rows, map_.width(), lanes, footprint);
     return variant;
   }
 

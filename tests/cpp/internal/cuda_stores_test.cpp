@@ -55,8 +55,9 @@ std::string ptx_with_cudnns_options(const std::string& source) {
 // In a process of its own, since the options stay in force for every later program.
 TEST(CudaStoresDeathTest, StayWholeAfterCudnn) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // Four vectors for a whole span, and four for the rest of the row.
   EXPECT_EXIT(print_stores_of_long_rows(), testing::ExitedWithCode(0),
-              R"(^(st\.global\.v4\.[bu]32 ){4}$)");
+              R"(^(st\.global\.v4\.[bu]32 ){8}$)");
 }
 
 }  // namespace

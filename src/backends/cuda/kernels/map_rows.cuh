@@ -13,8 +13,17 @@ struct Arguments {
 };
 
 constexpr int TEAMS = BLOCK / TEAM;
-// The columns that a team takes at once.
-constexpr int SPAN = TEAM * VECTORS * LANES;
+
+// The columns that a team takes at once. A row that is held has one span.
+struct Span {
+  static constexpr int WIDTH = TEAM * VECTORS * LANES;
+
+  Index column(int i) const { return start + Index(i * TEAM + threadIdx.x % TEAM) * LANES; }
+
+  Index start = 0;
+  // Whether it is known to end within the row. Its columns then need no checks.
+  bool is_whole = false;
+};
 
 // One team's work on one row.
 struct Task {
@@ -23,19 +32,16 @@ struct Task {
     args.rows.advance(place.offsets, Index(min(row, args.rows.count - 1)));
   }
 
-  static Index column(Index start, int i) {
-    return start + Index(i * TEAM + threadIdx.x % TEAM) * LANES;
-  }
   // Only the last vector can be past the end of a row that is held.
-  bool has(Index start, int i) const {
-    return (HOLDS_ROW && i + 1 < VECTORS) || column(start, i) < width;
+  bool has(Span span, int i) const {
+    return span.is_whole || (HOLDS_ROW && i + 1 < VECTORS) || span.column(i) < width;
   }
-  Index valid_column(Index start, int i) const { return has(start, i) ? column(start, i) : 0; }
+  Index valid_column(Span span, int i) const { return has(span, i) ? span.column(i) : 0; }
 
   // Every load starts before the first result is needed.
-  void load(Inputs (&inputs)[VECTORS], Index start) const {
+  void load(Inputs (&inputs)[VECTORS], Span span) const {
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i) load_own(inputs[i], place, valid_column(start, i));
+    for (int i = 0; i < VECTORS; ++i) load_own(inputs[i], place, valid_column(span, i));
   }
 
   Place place;
@@ -46,7 +52,7 @@ struct Task {
 // What is loaded before a row is begun.
 struct Loaded {
   void load(const Task& task) {
-    if (HOLDS_ROW) task.load(elements, 0);
+    if (HOLDS_ROW) task.load(elements, Span());
     load_row(row, task.place);
   }
 
@@ -73,13 +79,13 @@ struct ColumnSums {
 
   // Those of a row that is too long to hold are kept in memory.
   template <int P>
-  void add(const Outputs& terms, const Task& task, Index start, int i) {
+  void add(const Outputs& terms, const Task& task, Span span, int i) {
     for_each_column_sum(Pass<P>(), [&](auto field, int operand) {
       if constexpr (HOLDS_ROW) {
         add_to(held[i].*field, terms.*field);
       } else {
         auto sum = terms.*field;
-        auto& kept = partial(field, operand, task, Task::column(start, i));
+        auto& kept = partial(field, operand, task, span.column(i));
         if (!is_first_row) add_to(sum, decltype(sum)(kept));
         kept = sum;
       }
@@ -90,9 +96,9 @@ struct ColumnSums {
   void store(const Task& task) const {
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i) {
-      if (!task.has(0, i)) continue;
+      if (!task.has(Span(), i)) continue;
       for_each_column_sum(Pass<P>(), [&](auto field, int operand) {
-        partial(field, operand, task, Task::column(0, i)) = held[i].*field;
+        partial(field, operand, task, Span().column(i)) = held[i].*field;
       });
     }
     if constexpr (P + 1 < PASSES) store<P + 1>(task);
@@ -103,36 +109,49 @@ struct ColumnSums {
 };
 
 template <int P>
-inline void run_span(const Task& task, Index start, Inputs (&inputs)[VECTORS], Row& row,
+inline void run_span(const Task& task, Span span, Inputs (&inputs)[VECTORS], Row& row,
                      ColumnSums& sums) {
   // Stores come last, since no load could move up past one.
   Outputs outputs[VECTORS];
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) {
-    load_shared(inputs[i], task.place, task.valid_column(start, i));
-    compute(Pass<P>(), row, outputs[i], inputs[i], Task::column(start, i), task.has(start, i));
-    if (HOLDS_ROW && task.exists) sums.add<P>(outputs[i], task, start, i);
+    load_shared(inputs[i], task.place, task.valid_column(span, i));
+    compute(Pass<P>(), row, outputs[i], inputs[i], span.column(i), task.has(span, i));
+    if (HOLDS_ROW && task.exists) sums.add<P>(outputs[i], task, span, i);
   }
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) {
-    if (!task.exists || !task.has(start, i)) continue;
-    store_outputs(Pass<P>(), outputs[i], task.place, Task::column(start, i));
-    if (!HOLDS_ROW) sums.add<P>(outputs[i], task, start, i);
+    if (!task.exists || !task.has(span, i)) continue;
+    store_outputs(Pass<P>(), outputs[i], task.place, span.column(i));
+    if (!HOLDS_ROW) sums.add<P>(outputs[i], task, span, i);
   }
+}
+
+// A pass over a row that is too long to hold. Every other one goes backwards, and so begins with
+// what the caches still have.
+template <int P>
+inline void run_spans(const Task& task, Row& row, ColumnSums& sums) {
+  const auto run = [&](Span span) {
+    Inputs inputs[VECTORS];
+    task.load(inputs, span);
+    run_span<P>(task, span, inputs, row, sums);
+  };
+  constexpr bool is_backwards = P % 2 != 0;
+  const Index whole = task.width / Span::WIDTH;
+  const Span rest{whole * Span::WIDTH};
+  if (is_backwards && rest.start < task.width) run(rest);
+#pragma unroll 1
+  for (Index i = 0; i < whole; ++i) run({(is_backwards ? whole - 1 - i : i) * Span::WIDTH, true});
+  if (!is_backwards && rest.start < task.width) run(rest);
 }
 
 template <int P = 0>
 inline void run_passes(const Task& task, Loaded& loaded, Row& row, ColumnSums& sums, int parity) {
   begin(Pass<P>(), row, loaded.row, task.place.operands);
   if constexpr (HOLDS_ROW) {
-    run_span<P>(task, 0, loaded.elements, row, sums);
+    run_span<P>(task, Span(), loaded.elements, row, sums);
   } else {
-#pragma unroll 1
-    for (Index start = 0; start < task.width; start += SPAN) {
-      Inputs inputs[VECTORS];
-      task.load(inputs, start);
-      run_span<P>(task, start, inputs, row, sums);
-    }
+    run_spans<P>(task, row, sums);
   }
   share_totals(Pass<P>(), row, parity);
   if constexpr (P + 1 < PASSES) {
