@@ -1,12 +1,13 @@
 add_subdirectory(extending)
 
-add_library(example_support STATIC command_line.cpp dense.cpp gpt.cpp)
+add_library(example_support STATIC common/command_line.cpp common/dense.cpp common/gpt.cpp)
+target_include_directories(example_support PUBLIC .)
 target_link_libraries(example_support PUBLIC plait::plait)
 
-add_executable(train_transformer train_transformer.cpp corpus.cpp)
+add_executable(train_transformer train_transformer/train_transformer.cpp train_transformer/corpus.cpp)
 target_link_libraries(train_transformer PRIVATE example_support)
 
-add_executable(gpt2 gpt2.cpp)
+add_executable(gpt2 gpt2/gpt2.cpp)
 target_link_libraries(gpt2 PRIVATE example_support nlohmann_json::nlohmann_json)
 
 add_executable(gpt_oss_block gpt_oss_block.cpp)

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <numbers>
 
-#include "command_line.hpp"
+#include "common/command_line.hpp"
 #include "plait/plait.hpp"
 
 namespace pl = plait;

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "command_line.hpp"
+#include "common/command_line.hpp"
 #include "plait/plait.hpp"
 
 namespace pl = plait;

@@ -1,5 +1,6 @@
 file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/plait/*.hpp)
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp backends/cpu/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/(backends/(cuda|webgpu)|distributed/shim)/")
 
 add_library(plait ${sources})
 add_library(plait::plait ALIAS plait)
@@ -22,14 +23,14 @@ target_compile_options(
 
 target_compile_definitions(plait PRIVATE ${PLAIT_SIMD_TARGETS})
 # The kernels rely on the compiler to unroll, and to vectorize their plain loops.
-file(GLOB simd_sources CONFIGURE_DEPENDS backends/cpu/simd_*.cpp)
+file(GLOB simd_sources CONFIGURE_DEPENDS backends/cpu/*/simd_*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # On x86, GCC otherwise leaves long dependent chains one after another.
-  set_property(SOURCE backends/cpu/simd_math.cpp backends/cpu/simd_pairs.cpp backends/cpu/simd_sweep.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+  set_property(SOURCE backends/cpu/simd/simd_math.cpp backends/cpu/simd/simd_pairs.cpp backends/cpu/rows/simd_fused_row.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
   # And it otherwise keeps each integer sum in two registers, which leaves too few.
-  set_property(SOURCE backends/cpu/simd_eight_bits.cpp backends/cpu/simd_few_rows.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-tree-pre)
+  set_property(SOURCE backends/cpu/gemm/simd_gemm_8bit.cpp backends/cpu/gemm/simd_gemv.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-tree-pre)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake)
@@ -41,8 +42,8 @@ if(PLAIT_CUDA)
 endif()
 if(CUDAToolkit_FOUND)
   message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}")
-  file(GLOB cuda_sources CONFIGURE_DEPENDS backends/cuda/*.cpp)
-  file(GLOB cuda_kernels CONFIGURE_DEPENDS backends/cuda/kernels/*.cuh primitives/routines/*.hpp)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS backends/cuda/*/*.cpp)
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS backends/cuda/*/*.cuh primitives/routines/*.hpp)
   embed_text(plait ${cuda_kernels})
   target_sources(plait PRIVATE ${cuda_sources})
   target_include_directories(plait SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
@@ -59,8 +60,8 @@ endif()
 if(PLAIT_WEBGPU AND PLAIT_WGPU_INCLUDE_DIR)
   set(PLAIT_WITH_WEBGPU TRUE PARENT_SCOPE)
   message(STATUS "WebGPU back end: headers in ${PLAIT_WGPU_INCLUDE_DIR}")
-  file(GLOB webgpu_sources CONFIGURE_DEPENDS backends/webgpu/*.cpp)
-  file(GLOB webgpu_kernels CONFIGURE_DEPENDS backends/webgpu/kernels/*.wgsl)
+  file(GLOB webgpu_sources CONFIGURE_DEPENDS backends/webgpu/*/*.cpp)
+  file(GLOB webgpu_kernels CONFIGURE_DEPENDS backends/webgpu/*/*.wgsl)
   embed_files(plait wgsl ${webgpu_kernels})
   target_sources(plait PRIVATE ${webgpu_sources})
   target_include_directories(plait SYSTEM PRIVATE ${PLAIT_WGPU_INCLUDE_DIR})

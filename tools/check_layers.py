@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each may include those before it. Any other folder of src/ is an area, which comes after them all.
-LAYERS = ["core", "primitives", "backends", "dispatch", "ops", "transforms"]
+LAYERS = ["platform", "core", "ir", "primitives", "backends", "dispatch", "ops", "transforms"]
 INCLUDE = re.compile(r'^#include ([<"])(.+)[>"]', re.MULTILINE)
 
 

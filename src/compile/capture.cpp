@@ -1,5 +1,5 @@
-#include "compile/draft.hpp"
-#include "compile/plan.hpp"
+#include "compile/executable.hpp"
+#include "compile/schedule_builder.hpp"
 #include "plait/compile.hpp"
 
 namespace plait {

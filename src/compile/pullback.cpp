@@ -2,7 +2,7 @@
 
 #include "dispatch/dispatch.hpp"
 #include "plait/creation.hpp"
-#include "transforms/passes.hpp"
+#include "transforms/autograd_engine.hpp"
 
 namespace plait::detail::compiler {
 namespace {

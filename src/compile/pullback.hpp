@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compile/draft.hpp"
-#include "compile/plan.hpp"
+#include "compile/executable.hpp"
+#include "compile/schedule_builder.hpp"
 
 namespace plait::detail::compiler {
 

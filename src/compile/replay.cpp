@@ -3,10 +3,10 @@
 #include <cstdlib>
 #include <map>
 
-#include "compile/plan.hpp"
-#include "core/assignment.hpp"
-#include "dispatch/journal.hpp"
+#include "compile/executable.hpp"
+#include "core/scoped_value.hpp"
 #include "dispatch/profiler.hpp"
+#include "dispatch/recompute_log.hpp"
 
 namespace plait::detail::compiler {
 namespace {

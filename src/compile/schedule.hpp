@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "dispatch/live.hpp"
+#include "dispatch/host_input.hpp"
 #include "primitives/primitive.hpp"
 
 namespace plait::detail::compiler {

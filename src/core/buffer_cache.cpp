@@ -4,9 +4,9 @@
 #include <bit>
 #include <utility>
 
-#include "core/errors.hpp"
 #include "core/reserve.hpp"
 #include "core/runtime.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/errors.hpp"
 #include "plait/dtype.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <ostream>
 
-#include "core/errors.hpp"
+#include "platform/errors.hpp"
 
 namespace plait {
 namespace detail {

@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "core/errors.hpp"
+#include "platform/errors.hpp"
 
 namespace plait {
 namespace detail {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "plait/shape.hpp"
+#include "platform/integers.hpp"
 
 namespace plait::detail {
 
@@ -62,8 +63,5 @@ Dims sublist(const Dims& dims, std::int64_t begin, std::int64_t end = max_rank);
 Dims joined(Dims a, const Dims& b);
 /// 0, 1, ..., count - 1.
 Dims iota(std::int64_t count);
-
-inline std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-inline std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
 
 }  // namespace plait::detail

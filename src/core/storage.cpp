@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/buffer_pool.hpp"
-#include "core/errors.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 

@@ -10,6 +10,7 @@
 #include "backends/cpu/entry.hpp"
 #include "backends/cuda/entry.hpp"
 #include "backends/webgpu/entry.hpp"
+#include "platform/thread_pool.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait {
@@ -99,9 +100,9 @@ Device detail::add_device(std::string_view type, const std::function<Backend*()>
 
 void set_num_threads(int count) {
   if (count < 1) detail::fail<ValueError>("set_num_threads", count, " is less than 1");
-  detail::cpu::set_thread_count(count);
+  detail::set_thread_count(count);
 }
 
-int get_num_threads() { return detail::cpu::thread_count(); }
+int get_num_threads() { return detail::thread_count(); }
 
 }  // namespace plait

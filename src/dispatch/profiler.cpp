@@ -6,8 +6,8 @@
 #include <iostream>
 #include <utility>
 
-#include "core/errors.hpp"
 #include "plait/profile.hpp"
+#include "platform/errors.hpp"
 
 namespace plait {
 namespace detail {

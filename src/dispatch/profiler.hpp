@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/files.hpp"
+#include "platform/files.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait::detail {

@@ -1,7 +1,7 @@
 #include "plait/runtime.hpp"
 
-#include "core/errors.hpp"
 #include "core/runtime.hpp"
+#include "platform/errors.hpp"
 
 namespace plait {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "dispatch/tensor.hpp"
+#include "ir/differentiate.hpp"
 #include "plait/autograd.hpp"
-#include "primitives/differentiate.hpp"
 #include "primitives/primitive.hpp"
 
 namespace plait::detail {

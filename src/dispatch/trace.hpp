@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "dispatch/journal.hpp"
+#include "dispatch/recompute_log.hpp"
 #include "dispatch/tape.hpp"
 
 namespace plait::detail {

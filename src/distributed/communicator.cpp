@@ -1,7 +1,7 @@
 #include <iomanip>
 
 #include "distributed/mpi_session.hpp"
-#include "distributed/outcome.hpp"
+#include "distributed/pending_collective.hpp"
 #include "plait/distributed.hpp"
 
 namespace plait::distributed {

@@ -2,9 +2,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "distributed/outcome.hpp"
-#include "ops/formula.hpp"
-#include "ops/map_batch.hpp"
+#include "distributed/pending_collective.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/kit/map_batch.hpp"
 #include "plait/creation.hpp"
 #include "plait/distributed.hpp"
 #include "plait/manipulation.hpp"

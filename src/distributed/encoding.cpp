@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 
 namespace plait::detail::cluster {
 namespace {

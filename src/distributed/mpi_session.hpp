@@ -4,9 +4,9 @@
 #include <mutex>
 #include <optional>
 
-#include "core/shared_library.hpp"
 #include "distributed/mpi_shim.hpp"
 #include "distributed/worker.hpp"
+#include "platform/shared_library.hpp"
 
 namespace plait::detail::cluster {
 

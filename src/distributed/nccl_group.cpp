@@ -13,7 +13,7 @@
 #include <set>
 #include <thread>
 
-#include "core/shared_library.hpp"
+#include "platform/shared_library.hpp"
 
 namespace plait::detail::cluster {
 namespace {

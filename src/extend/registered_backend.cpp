@@ -4,10 +4,10 @@
 #include <iomanip>
 
 #include "dispatch/devices.hpp"
+#include "ir/lower.hpp"
 #include "plait/backend.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/indexing.hpp"
-#include "primitives/lower.hpp"
 #include "primitives/matmul.hpp"
 #include "primitives/rows.hpp"
 

@@ -1,4 +1,4 @@
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/fft.hpp"
 #include "plait/manipulation.hpp"
 

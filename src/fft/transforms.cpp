@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/fft.hpp"
 #include "plait/manipulation.hpp"

@@ -5,8 +5,8 @@
 #include <functional>
 #include <span>
 
-#include "core/files.hpp"
 #include "plait/tensor.hpp"
+#include "platform/files.hpp"
 
 namespace plait::detail {
 

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/errors.hpp"
-#include "core/shared_library.hpp"
+#include "platform/errors.hpp"
+#include "platform/shared_library.hpp"
 
 namespace plait::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "core/files.hpp"
+#include "platform/files.hpp"
 
 namespace plait::detail {
 

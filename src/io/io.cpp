@@ -1,12 +1,12 @@
 #include "plait/io.hpp"
 
-#include "core/errors.hpp"
 #include "io/lines.hpp"
 #include "io/matrix_market.hpp"
 #include "io/npy.hpp"
 #include "io/npz.hpp"
 #include "io/safetensors.hpp"
 #include "io/shards.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::io {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <set>
 
-#include "core/errors.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 

@@ -5,8 +5,8 @@
 #include <charconv>
 #include <string>
 
-#include "core/errors.hpp"
 #include "io/gzip.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 

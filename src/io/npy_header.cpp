@@ -7,8 +7,8 @@
 #include <charconv>
 #include <set>
 
-#include "core/errors.hpp"
 #include "core/shape.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <utility>
 
-#include "core/errors.hpp"
 #include "io/npy.hpp"
 #include "io/zip_reader.hpp"
 #include "io/zip_writer.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

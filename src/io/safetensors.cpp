@@ -5,10 +5,10 @@
 
 #include <utility>
 
-#include "core/errors.hpp"
 #include "core/shape.hpp"
 #include "io/elements.hpp"
 #include "io/json.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/files.hpp"
 #include "plait/io.hpp"
+#include "platform/files.hpp"
 
 namespace plait::detail {
 

@@ -7,8 +7,8 @@
 #include <random>
 #include <set>
 
-#include "core/errors.hpp"
 #include "io/json.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

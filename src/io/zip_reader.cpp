@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "core/errors.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

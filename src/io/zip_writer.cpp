@@ -10,7 +10,7 @@
 #include <memory>
 #include <tuple>
 
-#include "core/errors.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "core/files.hpp"
+#include "platform/files.hpp"
 
 namespace plait::detail {
 

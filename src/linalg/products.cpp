@@ -1,7 +1,7 @@
 // Products, powers and diagonals.
 
 #include "linalg/derivative.hpp"
-#include "ops/views.hpp"
+#include "ops/shape/views.hpp"
 
 namespace plait::linalg {
 namespace {

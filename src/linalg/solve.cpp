@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "linalg/derivative.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
 #include "plait/sorting.hpp"
 
 namespace plait::linalg {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
 
 namespace plait::linalg {
 namespace {

@@ -3,7 +3,7 @@
 // What the functions of linear algebra share: arguments, results, checks and small pieces of
 // matrices.
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/linalg.hpp"
 #include "plait/operators.hpp"
 #include "plait/reduction.hpp"

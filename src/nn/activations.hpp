@@ -4,7 +4,7 @@
 
 #include <numbers>
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 
 namespace plait::detail::activation {
 

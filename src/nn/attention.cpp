@@ -6,8 +6,8 @@
 
 #include "nn/attention_paths.hpp"
 #include "nn/checks.hpp"
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 

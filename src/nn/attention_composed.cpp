@@ -4,8 +4,8 @@
 
 #include "nn/attention_paths.hpp"
 #include "nn/softmax.hpp"
-#include "ops/formula.hpp"
-#include "ops/matmul.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/products/matmul.hpp"
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
 #include "plait/indexing.hpp"

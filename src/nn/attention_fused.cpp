@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "nn/attention_paths.hpp"
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/errors.hpp"
 #include "plait/tensor.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 

@@ -4,7 +4,7 @@
 
 #include "nn/checks.hpp"
 #include "nn/convolve.hpp"
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::nn {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "dispatch/dispatch.hpp"
-#include "ops/rules.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"

@@ -1,7 +1,7 @@
 #include <limits>
 
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"

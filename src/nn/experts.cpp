@@ -3,8 +3,8 @@
 #include "primitives/experts.hpp"
 
 #include "nn/checks.hpp"
-#include "ops/rules.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"

@@ -1,11 +1,11 @@
 // An activation of one tensor times another.
 
 #include "dispatch/trace.hpp"
+#include "ir/differentiate.hpp"
 #include "nn/activations.hpp"
 #include "nn/checks.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
-#include "primitives/differentiate.hpp"
 #include "transforms/fused.hpp"
 
 namespace plait::nn {

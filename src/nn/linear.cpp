@@ -2,8 +2,8 @@
 
 #include "nn/activations.hpp"
 #include "nn/checks.hpp"
-#include "ops/matmul.hpp"
-#include "ops/row_call.hpp"
+#include "ops/kit/row_call.hpp"
+#include "ops/products/matmul.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "sparse/product.hpp"

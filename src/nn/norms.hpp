@@ -3,7 +3,7 @@
 // What the norms' formulas share. A weight or bias that is a number stands for none.
 
 #include "nn/checks.hpp"
-#include "ops/row_call.hpp"
+#include "ops/kit/row_call.hpp"
 
 namespace plait::detail {
 

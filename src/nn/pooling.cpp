@@ -1,8 +1,8 @@
 #include "plait/pooling.hpp"
 
 #include "nn/checks.hpp"
-#include "ops/formula.hpp"
-#include "ops/views.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/shape/views.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

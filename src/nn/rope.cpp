@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "nn/checks.hpp"
-#include "ops/formula.hpp"
-#include "ops/views.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/shape/views.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"

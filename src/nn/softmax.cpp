@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "nn/checks.hpp"
-#include "ops/row_call.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/row_call.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/normalization.hpp"

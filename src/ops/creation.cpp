@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait {

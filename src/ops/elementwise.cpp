@@ -1,8 +1,8 @@
 #include "plait/elementwise.hpp"
 
 #include "ops/blocks.hpp"
-#include "ops/formula.hpp"
-#include "ops/write.hpp"
+#include "ops/indexing/write.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/operators.hpp"
 
 namespace plait {

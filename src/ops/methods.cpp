@@ -1,9 +1,9 @@
 // The methods of `Tensor` that only call the function of the same name.
 
-#include "core/errors.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/reduction.hpp"
+#include "platform/errors.hpp"
 
 namespace plait {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/map_batch.hpp"
+#include "ops/kit/map_batch.hpp"
 #include "optim/state.hpp"
 #include "plait/creation.hpp"
 #include "plait/operators.hpp"

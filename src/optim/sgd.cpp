@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "ops/map_batch.hpp"
+#include "ops/kit/map_batch.hpp"
 #include "optim/state.hpp"
 #include "plait/optim.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ops/map_batch.hpp"
+#include "ops/kit/map_batch.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "ops/parameter.hpp"
+#include "ops/kit/parameter.hpp"
 
 namespace plait::detail {
 

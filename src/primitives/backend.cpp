@@ -1,6 +1,6 @@
 #include "primitives/backend.hpp"
 
-#include "primitives/builder.hpp"
+#include "ir/builder.hpp"
 #include "primitives/convolution.hpp"
 #include "primitives/experts.hpp"
 #include "primitives/factorization.hpp"

@@ -3,10 +3,10 @@
 #include <bit>
 #include <numbers>
 
-#include "core/recent.hpp"
+#include "core/lru_cache.hpp"
 #include "core/reserve.hpp"
+#include "ir/builder.hpp"
 #include "primitives/backend.hpp"
-#include "primitives/builder.hpp"
 #include "primitives/map.hpp"
 
 namespace plait::detail {

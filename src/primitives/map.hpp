@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/loop.hpp"
+#include "ir/program.hpp"
 #include "primitives/primitive.hpp"
-#include "primitives/program.hpp"
 
 namespace plait::detail {
 

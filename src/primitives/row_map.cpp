@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 
+#include "ir/row_stages.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/reduce.hpp"
-#include "primitives/row_stages.hpp"
 
 namespace plait::detail {
 namespace {

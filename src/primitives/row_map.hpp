@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/row_program.hpp"
 #include "primitives/map.hpp"
-#include "primitives/row_program.hpp"
 
 namespace plait::detail {
 

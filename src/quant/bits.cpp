@@ -1,4 +1,4 @@
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/quant.hpp"
 

@@ -1,5 +1,5 @@
 #include "nn/checks.hpp"
-#include "ops/fused_matmul.hpp"
+#include "ops/products/fused_matmul.hpp"
 #include "plait/nn.hpp"
 #include "plait/quant.hpp"
 #include "transforms/fused.hpp"

@@ -1,7 +1,7 @@
 // Products of eight-bit matrices. Scales that are constant along a sum go in the epilogue.
 
 #include "nn/checks.hpp"
-#include "ops/fused_matmul.hpp"
+#include "ops/products/fused_matmul.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/quant.hpp"
 

@@ -1,5 +1,5 @@
 #include "nn/checks.hpp"
-#include "ops/row_call.hpp"
+#include "ops/kit/row_call.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/quant.hpp"
 

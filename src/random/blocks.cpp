@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "primitives/builder.hpp"
+#include "ir/builder.hpp"
 
 namespace plait::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "primitives/value.hpp"
+#include "ir/value.hpp"
 
 namespace plait::detail {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"

@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "ops/parameter.hpp"
+#include "ops/kit/parameter.hpp"
 #include "plait/random.hpp"
 #include "random/blocks.hpp"
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "dispatch/trace.hpp"
-#include "ops/parameter.hpp"
+#include "ops/kit/parameter.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "random/blocks.hpp"

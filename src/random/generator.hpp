@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "dispatch/live.hpp"
+#include "dispatch/host_input.hpp"
 #include "plait/random.hpp"
 #include "primitives/generate.hpp"
 

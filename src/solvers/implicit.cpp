@@ -1,8 +1,8 @@
 #include "solvers/implicit.hpp"
 
-#include "dispatch/journal.hpp"
-#include "ops/rules.hpp"
-#include "transforms/passes.hpp"
+#include "dispatch/recompute_log.hpp"
+#include "ops/kit/rules.hpp"
+#include "transforms/autograd_engine.hpp"
 
 namespace plait::detail::solvers {
 namespace {

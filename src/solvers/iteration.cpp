@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "core/interrupt.hpp"
+#include "platform/interrupt.hpp"
 #include "solvers/implicit.hpp"
 
 namespace plait {

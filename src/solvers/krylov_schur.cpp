@@ -8,8 +8,8 @@
 
 #include <numbers>
 
-#include "core/interrupt.hpp"
 #include "plait/random.hpp"
+#include "platform/interrupt.hpp"
 #include "solvers/basis.hpp"
 
 namespace plait::detail::solvers {

@@ -1,8 +1,8 @@
 // Sparse matrices of users' indices. A GPU reports bad ones later, so they are also made harmless.
 
 #include "dispatch/untraced.hpp"
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

@@ -1,7 +1,7 @@
 // Products with sparse matrices, and the two primitives that are each other's derivatives.
 
 #include "dispatch/dispatch.hpp"
-#include "ops/rules.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

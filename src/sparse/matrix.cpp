@@ -3,8 +3,8 @@
 #include "sparse/matrix.hpp"
 
 #include "dispatch/trace.hpp"
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/indexing.hpp"
 #include "plait/operators.hpp"
 #include "plait/sorting.hpp"

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::detail {

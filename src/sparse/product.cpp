@@ -2,7 +2,7 @@
 
 #include "sparse/product.hpp"
 
-#include "ops/matmul.hpp"
+#include "ops/products/matmul.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/sparse24.hpp"
 #include "sparse/pattern.hpp"

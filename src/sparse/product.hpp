@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/fused_matmul.hpp"
+#include "ops/products/fused_matmul.hpp"
 
 namespace plait::detail {
 

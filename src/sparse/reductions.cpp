@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "ops/formula.hpp"
-#include "ops/reduction.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/reductions/reduction.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

@@ -2,7 +2,7 @@
 
 #include "dispatch/dispatch.hpp"
 #include "dispatch/trace.hpp"
-#include "ops/rules.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/index.hpp"
 #include "plait/indexing.hpp"
 #include "plait/scan.hpp"

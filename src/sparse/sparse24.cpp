@@ -1,7 +1,7 @@
 #include "plait/sparse24.hpp"
 
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "sparse/pattern.hpp"
 
 namespace plait::sparse {

@@ -4,8 +4,8 @@
 
 #include "dispatch/trace.hpp"
 #include "dispatch/untraced.hpp"
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

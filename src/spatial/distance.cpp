@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/formula.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/spatial.hpp"

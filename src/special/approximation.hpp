@@ -7,7 +7,7 @@
 #include <limits>
 #include <numbers>
 
-#include "primitives/value.hpp"
+#include "ir/value.hpp"
 
 namespace plait::detail {
 

@@ -1,6 +1,6 @@
 #include "special/call.hpp"
 
-#include "ops/rules.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

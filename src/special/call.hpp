@@ -2,7 +2,7 @@
 
 // What all special functions share: their dtypes, and derivatives that are functions again.
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait::detail {

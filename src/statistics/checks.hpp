@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/errors.hpp"
-#include "ops/selection.hpp"
+#include "ops/indexing/selection.hpp"
 #include "plait/operators.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 

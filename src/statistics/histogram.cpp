@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "ops/formula.hpp"
-#include "ops/reduction.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/reductions/reduction.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/sorting.hpp"

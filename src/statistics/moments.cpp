@@ -1,6 +1,6 @@
 // The statistics that are means of products of deviations.
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/products.hpp"
 #include "plait/statistics.hpp"

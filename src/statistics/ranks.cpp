@@ -1,6 +1,6 @@
 // The statistics that are read from sorted elements.
 
-#include "ops/formula.hpp"
+#include "ops/kit/formula.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/scan.hpp"

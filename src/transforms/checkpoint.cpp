@@ -1,8 +1,8 @@
 #include "dispatch/dispatch.hpp"
 #include "dispatch/trace.hpp"
-#include "ops/rules.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/transforms.hpp"
-#include "transforms/passes.hpp"
+#include "transforms/autograd_engine.hpp"
 
 namespace plait {
 namespace detail {

@@ -1,5 +1,5 @@
 #include "dispatch/trace.hpp"
-#include "ops/map_call.hpp"
+#include "ops/kit/map_call.hpp"
 #include "plait/transforms.hpp"
 
 namespace plait {

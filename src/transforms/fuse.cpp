@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "core/recent.hpp"
+#include "core/lru_cache.hpp"
 #include "dispatch/trace.hpp"
-#include "ops/map_call.hpp"
-#include "primitives/builder.hpp"
+#include "ir/builder.hpp"
+#include "ops/kit/map_call.hpp"
 
 namespace plait {
 namespace detail {

@@ -1,7 +1,7 @@
 #include "transforms/fused.hpp"
 
-#include "ops/map_call.hpp"
-#include "ops/rules.hpp"
+#include "ops/kit/map_call.hpp"
+#include "ops/kit/rules.hpp"
 
 namespace plait::detail {
 namespace {

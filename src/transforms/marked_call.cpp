@@ -1,6 +1,6 @@
 #include "transforms/marked_call.hpp"
 
-#include "ops/views.hpp"
+#include "ops/shape/views.hpp"
 #include "plait/creation.hpp"
 
 namespace plait::detail {

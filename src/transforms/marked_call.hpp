@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transforms/passes.hpp"
+#include "transforms/autograd_engine.hpp"
 
 namespace plait::detail {
 

@@ -1,9 +1,14 @@
 import os
+from pathlib import Path
 
 # Read when Plait loads: new tensors then start as NaN or -1, so an unwritten element shows.
 os.environ["PLAIT_POISON"] = "1"
 # Mesa's software Vulkan then compiles a small shader in half the time, and tests need thousands.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
+# Programs that the tests start import `support` too.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)])
+)
 
 import numpy as np
 import pytest

@@ -2,7 +2,6 @@
 
 // What the layers above see of the CPU back end.
 
-#include "backends/cpu/thread_pool.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait::detail::cpu {

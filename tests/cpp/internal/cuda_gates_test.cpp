@@ -4,7 +4,7 @@
 
 #include <plait/plait.hpp>
 
-#include "backends/cuda/arguments.hpp"
+#include "backends/cuda/codegen/arguments.hpp"
 #include "dispatch/tensor.hpp"
 
 namespace plait {

@@ -4,8 +4,8 @@
 
 #include <plait/plait.hpp>
 
-#include "primitives/builder.hpp"
-#include "primitives/row_program.hpp"
+#include "ir/builder.hpp"
+#include "ir/row_program.hpp"
 
 namespace plait {
 namespace {

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <thread>
 
-#include "backends/cuda/compiler.hpp"
-#include "backends/cuda/source.hpp"
-#include "primitives/builder.hpp"
+#include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/runtime/compiler.hpp"
+#include "ir/builder.hpp"
 
 namespace plait::detail::cuda {
 namespace {

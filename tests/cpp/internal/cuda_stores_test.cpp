@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "backends/cuda/libraries.hpp"
-#include "backends/cuda/row_source.hpp"
-#include "primitives/builder.hpp"
+#include "backends/cuda/rows/row_source.hpp"
+#include "backends/cuda/runtime/libraries.hpp"
+#include "ir/builder.hpp"
 
 namespace plait::detail::cuda {
 namespace {

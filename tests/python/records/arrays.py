@@ -4,8 +4,8 @@ import numpy as np
 import scipy.special
 
 import plait as pl
-from harness import Case, Record, T, accumulated, always, inexact, real
 from support import ALL, FLOATS, INEXACT, NUMERIC, ORDERED, REAL
+from support.harness import Case, Record, T, accumulated, always, inexact, real
 
 CUBE = T(3, 4, 5)
 INDICES = np.array([2, 0, -1, 2])

@@ -1,8 +1,8 @@
 import numpy as np
 
 import plait as pl
-from harness import Case, Record, T
 from support import NARROW_FLOATS
+from support.harness import Case, Record, T
 
 
 def attention(

@@ -2,8 +2,8 @@ import numpy as np
 import scipy.special
 
 import plait as pl
-from harness import Case, Record, T, always, inexact, real, same
 from support import ALL, BOOL, FLOATS, INEXACT, INTEGERS, NUMERIC, ORDERED, REAL
+from support.harness import Case, Record, T, always, inexact, real, same
 
 boolean = always(pl.bool)
 

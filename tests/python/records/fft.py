@@ -1,7 +1,7 @@
 import numpy as np
 
 import plait as pl
-from harness import Case, Record, T
+from support.harness import Case, Record, T
 
 REAL = [pl.float32, pl.float64, pl.bfloat16, pl.int32]
 ANY = [*REAL, pl.complex64, pl.complex128]

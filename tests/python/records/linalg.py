@@ -8,8 +8,8 @@ import scipy.linalg
 from numpy.polynomial import polynomial
 
 import plait as pl
-from harness import Case, Record, T, accumulated, always, inexact, real
 from support import COMPLEX, NUMERIC, numpy_dtype, widened
+from support.harness import Case, Record, T, accumulated, always, inexact, real
 
 WIDE = [pl.float32, pl.float64, *COMPLEX]
 MOST = [*WIDE, pl.bfloat16, pl.float16]

@@ -2,9 +2,9 @@ import numpy as np
 import scipy.special
 
 import plait as pl
-from harness import Case, Record, T, always
 from records.elementwise import gelu_tanh
 from support import FLOATS, INTEGERS
+from support.harness import Case, Record, T, always
 
 ACTIVATIONS = {
     None: lambda x: x,

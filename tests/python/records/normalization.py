@@ -2,8 +2,8 @@ import numpy as np
 import scipy.special
 
 import plait as pl
-from harness import Case, Record, T
 from support import FLOATS, NARROW_FLOATS
+from support.harness import Case, Record, T
 
 
 def softmax(x, axis=-1, bias=0):

@@ -1,9 +1,9 @@
 import numpy as np
 
 import plait as pl
-from harness import Case, Record, T, accumulated, always
 from records.arrays import CUBE, moves
 from support import ALL, NUMERIC, ORDERED
+from support.harness import Case, Record, T, accumulated, always
 
 INDEX = always(pl.int64)
 

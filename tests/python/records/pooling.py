@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 
-from harness import Case, Record, T
 from support import FLOATS, ORDERED
+from support.harness import Case, Record, T
 
 
 def windows(size, kernel, stride, before, after, dilation, ceil_mode):

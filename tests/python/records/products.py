@@ -3,8 +3,8 @@
 import numpy as np
 
 import plait as pl
-from harness import Case, Record, T, always
 from support import ALL, FLOATS, ORDERED
+from support.harness import Case, Record, T, always
 
 
 def per_axis(option, axes):

@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 
 import plait as pl
-from harness import Case, Record, T, always
 from records.nn import linear
 from support import FLOAT8, INTEGERS, numpy_dtype
+from support.harness import Case, Record, T, always
 
 HALF_AND_SINGLE = [pl.float32, pl.float16, pl.bfloat16]
 

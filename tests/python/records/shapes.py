@@ -4,9 +4,9 @@ import numpy as np
 from numpy.lib import stride_tricks
 
 import plait as pl
-from harness import Case, Record, T, accumulated, always
 from records.arrays import CUBE, moves
 from support import ALL, INTEGERS, NUMERIC, ORDERED
+from support.harness import Case, Record, T, accumulated, always
 
 
 def as_strided(x, shape, strides, offset=0):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import plait as pl
-from harness import Case, Record, T, accumulated, inexact, real, same
+from support.harness import Case, Record, T, accumulated, inexact, real, same
 
 SHAPE = (4, 5)
 ROWS, COLS = np.array([3, 0, 1, 0, 3, 1, 0]), np.array([4, 2, 1, 0, 4, 3, 4])

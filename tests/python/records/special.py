@@ -2,7 +2,7 @@ import numpy as np
 import scipy.special
 
 import plait as pl
-from harness import Case, Record, T, inexact
+from support.harness import Case, Record, T, inexact
 
 POSITIVE = {"low": 0.2, "high": 9}
 WIDE = {"low": -9, "high": 9}

@@ -5,9 +5,9 @@ import scipy.spatial.distance
 import scipy.stats
 
 import plait as pl
-from harness import Case, Record, T, always, inexact
 from records.arrays import CUBE, quietly, reduction
 from support import ALL, FLOATS, ORDERED
+from support.harness import Case, Record, T, always, inexact
 
 INTERPOLATING = [
     "linear",

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "backends/webgpu/queue.hpp"
+#include "backends/webgpu/runtime/queue.hpp"
 
 namespace plait::detail::webgpu {
 namespace {

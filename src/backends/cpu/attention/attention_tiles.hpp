@@ -1,0 +1,164 @@
+#pragma once
+
+// What attention and its gradient share: cutting the work into tiles, and a tile's scores.
+
+#include <array>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/attention/simd_attention.hpp"
+#include "backends/cpu/simd/simd.hpp"
+#include "platform/thread_pool.hpp"
+#include "primitives/attention.hpp"
+
+namespace plait::detail::cpu {
+
+/// Whole panels and whole vectors, and few enough that a tile's scores stay in L1.
+inline constexpr std::int64_t tile_keys = 96;
+
+/// Reads and writes the rows of a [batch, heads, length, size] array as `float32`.
+class HeadRows {
+ public:
+  explicit HeadRows(const Array& x);
+
+  std::int64_t size() const { return size_; }
+  std::byte* at(std::int64_t batch, std::int64_t head, std::int64_t position) const {
+    return data_ + batch * steps_[0] + head * steps_[1] + position * steps_[2];
+  }
+  /// Reads `count` columns from `first` on. A boolean becomes a 32-bit integer.
+  void load(const std::byte* row, std::int64_t first, std::int64_t count, float* to) const;
+  /// Writes a whole row of a contiguous array.
+  void store(const float* from, std::byte* row) const;
+
+  /// `count` rows from `row` on, in place if they are contiguous `float32` whose size is a multiple
+  /// of `unit`, and else converted into `buffer`.
+  Factor read(const std::byte* row, std::int64_t count, Block buffer, std::int64_t unit = 1) const;
+  RowsAhead lookahead(const std::byte* row, std::int64_t count) const;
+
+ private:
+  std::byte* data_;
+  /// In bytes.
+  std::array<std::int64_t, 4> steps_{};
+  std::int64_t size_;
+  std::int64_t itemsize_;
+  TileKernel widen_;
+  TileKernel round_;
+};
+
+/// A batch entry or a packed sequence, by its positions in the operands.
+struct Sequence {
+  std::int64_t batch;
+  std::int64_t first_query, queries;
+  std::int64_t first_key, keys;
+  /// The valid keys and those past them.
+  std::int64_t key_slots;
+};
+
+/// Positions in k and v.
+struct KeyRange {
+  std::int64_t begin, end;
+
+  std::int64_t size() const { return end - begin; }
+  /// The tile that starts at `first`, which is empty past the end.
+  KeyRange tile(std::int64_t first) const {
+    return {std::min(first, end), std::min(first + tile_keys, end)};
+  }
+};
+
+/// The operands of one call.
+struct AttentionProblem {
+  AttentionProblem(const AttentionForm& how, Arrays inputs);
+
+  /// Of query tiles, for each K/V head.
+  std::int64_t tile_count(const Sequence& sequence) const {
+    return ceil_div(sequence.queries * group, tile_queries);
+  }
+
+  /// Calls `task(i)` for each i below `count`, on as many threads as the work is worth.
+  template <class Task>
+  void run(std::int64_t count, const Task& task) const {
+    const std::int64_t chunk = ceil_div(count, std::min(count, worthwhile_tasks()));
+    parallel_for(ceil_div(count, chunk), [&](std::int64_t i) {
+      for (std::int64_t j = i * chunk; j < std::min(count, (i + 1) * chunk); ++j) task(j);
+    });
+  }
+  std::int64_t worthwhile_tasks() const;
+
+  AttentionForm form;
+  AttentionOperands operands;
+  AttentionKernels kernels = attention_kernels();
+  HeadRows q, k, v;
+  std::optional<HeadRows> mask;
+  std::int64_t shared_heads;
+  /// How many of q's heads use each head of k and v.
+  std::int64_t group;
+  std::vector<Sequence> sequences;
+};
+
+/// Hands out this thread's scratch memory, in blocks that suit any matrix of a tile.
+class Workspace {
+ public:
+  explicit Workspace(const AttentionProblem& problem);
+
+  /// For a row of `size` elements for each query or key of a tile.
+  Block rows(std::int64_t size) { return {take(), round_up(size, 16)}; }
+  /// For a column for each query of a tile.
+  Block columns() { return {take(), tile_queries}; }
+
+ private:
+  static constexpr std::int64_t most_blocks = 12;
+
+  float* take() { return std::exchange(next_, next_ + block_size_); }
+
+  std::int64_t block_size_;
+  float* next_;
+};
+
+/// Some consecutive pairs of a query and a head within one group, the head changing fastest. So a
+/// group reads its keys once, and a tile spans few positions, which a window makes cheap.
+class QueryTile {
+ public:
+  QueryTile(const AttentionProblem& problem, const Sequence& sequence, std::int64_t shared_head,
+            std::int64_t index, Workspace& workspace);
+
+  std::int64_t count() const { return count_; }
+  std::int64_t head(std::int64_t i) const { return heads_[i]; }
+  /// The keys that at least one of the queries sees.
+  KeyRange keys() const { return {seen_[0].begin, seen_[count_ - 1].end}; }
+  /// The rows of q, times the scale.
+  Block scaled_queries() const { return queries_; }
+
+  /// Where query i is in an array with q's first three axes.
+  std::byte* query_row(const HeadRows& x, std::int64_t i) const {
+    return x.at(batch_, heads_[i], positions_[i]);
+  }
+  std::byte* key_row(const HeadRows& x, std::int64_t key) const {
+    return x.at(batch_, shared_head_, key);
+  }
+  /// Reads each query's row of x.
+  void load(const HeadRows& x, Block to) const;
+  /// Multiplies each query's row by attention's scale.
+  void scale(Block rows) const;
+
+  /// Fills `scores` for a tile of keys, whose rows of k are given. Hidden ones are -infinity.
+  void score(KeyRange keys, Factor k, ScoreTile scores, RowsAhead lookahead) const;
+
+ private:
+  /// So few queries would leave the vectors of a panel nearly empty.
+  bool scores_by_dots() const { return count_ <= problem_.kernels.lanes / 4; }
+  void hide_by_position(KeyRange keys, ScoreTile scores) const;
+  void apply_mask(KeyRange keys, ScoreTile scores) const;
+
+  const AttentionProblem& problem_;
+  std::int64_t batch_;
+  std::int64_t shared_head_;
+  std::int64_t count_;
+  std::array<std::int64_t, tile_queries> heads_;
+  std::array<std::int64_t, tile_queries> positions_;
+  /// Neither bound ever falls from one query to the next.
+  std::array<KeyRange, tile_queries> seen_;
+  Block queries_, transposed_queries_, mask_, transposed_mask_;
+};
+
+}  // namespace plait::detail::cpu

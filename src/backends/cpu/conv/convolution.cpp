@@ -1,0 +1,246 @@
+// Convolutions. Windows of a padded image are gathered straight into the matrix product's panels,
+// or, where a group has few output channels, summed directly.
+
+#include "primitives/convolution.hpp"
+
+#include <cstring>
+#include <vector>
+
+#include "backends/cpu/gemm/simd_matmul.hpp"
+#include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/runtime/scratch.hpp"
+#include "core/loop.hpp"
+#include "platform/thread_pool.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+constexpr std::int64_t few_channels = 4;
+/// Each lane of the direct kernel is one running sum.
+constexpr std::int64_t most_direct_terms = 1024;
+/// What kernels may touch past an end.
+constexpr std::int64_t slack_bytes = 256;
+constexpr std::int64_t least_task_work = 1 << 15;
+
+using enum Convolution::Axis;
+
+class Convolver {
+ public:
+  /// The weight has the compute type and is contiguous, and so is each row of x.
+  Convolver(const Convolution& convolution, const Array& x, const Array& weight,
+            const Array& output)
+      : convolution_(convolution),
+        x_(x),
+        weight_(weight),
+        output_(output),
+        size_(weight.dtype.itemsize()),
+        reach_(convolution.reach(weight)),
+        kernels_(convolution_kernels(weight.dtype)),
+        widen_(load_kernel(x.dtype)),
+        narrow_(store_kernel(output.dtype)),
+        image_(Layout::row_major({x.shape[channel], reach_[0], reach_[1], reach_[2]})),
+        pixels_(output.strides[channel]) {
+    Loop taps(sublist(weight.shape, channel), 1);
+    taps.stride(0, 0) = image_.strides[0];
+    for (int i = 0; i < 3; ++i)
+      taps.stride(1 + i, 0) = image_.strides[1 + i] * convolution.dilation[i];
+    taps.for_each_run(0, taps.count(), {0}, [&](const Loop::Offsets& first, std::int64_t length) {
+      for (std::int64_t i = 0; i < length; ++i)
+        taps_.push_back(first[0] + i * taps.inner_stride(0));
+    });
+    list_rows();
+  }
+
+  /// Each image of a group is padded where it stays in the cache.
+  void run_directly() const {
+    const std::int64_t channels = output_.shape[channel];
+    const std::vector<Run> runs = runs_of(0, pixels_);
+    const std::int64_t image_bytes = round_up(image_.count() * size_ + slack_bytes, 64);
+    const std::int64_t grain = ceil_div(least_task_work, pixels_ * channels);
+    parallel_ranges(output_.shape[batch] * output_.shape[group], grain,
+                    [&](std::int64_t begin, std::int64_t end) {
+                      std::byte* image =
+                          thread_scratch(image_bytes + pixels_ * size_ + slack_bytes);
+                      std::byte* sums = image + image_bytes;
+                      std::memset(image, 0, image_bytes);
+                      for (std::int64_t i = begin; i < end; ++i) {
+                        const std::int64_t g = i % output_.shape[group];
+                        copy_interior(i / output_.shape[group], g, image);
+                        for (std::int64_t o = 0; o < channels; ++o) {
+                          kernels_.convolve_runs(image, taps_, runs, convolution_.stride[2],
+                                                 weights(g, o, 0), sums);
+                          store((i * channels + o) * pixels_, sums, pixels_);
+                        }
+                      }
+                    });
+  }
+
+  /// For each group, its weights times [taps, pixels of every image].
+  void run_as_product() const {
+    const std::int64_t groups = output_.shape[group];
+    const std::int64_t images = output_.shape[batch];
+    const std::int64_t image_bytes = image_.count() * size_;
+    const Array padded =
+        Array::allocate(x_.runtime(), {groups * images * image_bytes + slack_bytes}, uint8,
+                        convolution_.function());
+    std::memset(padded.data() + groups * images * image_bytes, 0, slack_bytes);
+    parallel_ranges(groups * images, ceil_div(least_task_work, image_.count()),
+                    [&](std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t i = begin; i < end; ++i) {
+                        std::memset(padded.data() + i * image_bytes, 0, image_bytes);
+                        copy_interior(i % images, i / images, padded.data() + i * image_bytes);
+                      }
+                    });
+
+    const ProductKernels product = product_kernels(weight_.dtype);
+    const std::int64_t columns = images * pixels_;
+    const std::int64_t threads = ceil_div(thread_count(), groups);
+    const std::int64_t wanted = round_up(ceil_div(columns, product.block_columns), threads);
+    const std::int64_t width = round_up(ceil_div(columns, wanted), product.panel_columns);
+    const std::int64_t across = ceil_div(columns, width);
+    // Each block of channels gathers the windows again, so they are cut only to keep threads busy.
+    const std::int64_t channels = output_.shape[channel];
+    const std::int64_t height =
+        ceil_div(channels, std::max(ceil_div(threads, across), ceil_div(channels, 512)));
+    const std::int64_t down = ceil_div(channels, height);
+    parallel_for(groups * down * across, [&](std::int64_t task) {
+      const std::int64_t g = task / (down * across);
+      const std::int64_t row = task / across % down * height;
+      const std::int64_t column = task % across * width;
+      multiply_block(
+          product, padded.data() + g * images * image_bytes,
+          {g, row, std::min(height, channels - row), column, std::min(width, columns - column)});
+    });
+  }
+
+ private:
+  struct Block {
+    std::int64_t group, row, rows, column, columns;
+  };
+
+  std::byte* weights(std::int64_t g, std::int64_t o, std::int64_t tap) const {
+    return weight_.data() + ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * size_;
+  }
+
+  /// Finds the rows of one group of one image that lie within its padded form.
+  void list_rows() {
+    Loop rows({x_.shape[channel], 0, 0, 0}, 2);
+    Loop::Offsets first{0, 0};
+    for (int i = 0; i < 4; ++i) {
+      rows.stride(i, 0) = x_.strides[channel + i];
+      rows.stride(i, 1) = image_.strides[i];
+      if (i == 0) continue;
+      const std::int64_t padding = convolution_.padding[i - 1];
+      const std::int64_t start = std::max<std::int64_t>(padding, 0);
+      rows.resize(i, std::max<std::int64_t>(
+                         std::min(reach_[i - 1], x_.shape[channel + i] + padding) - start, 0));
+      first[0] += (start - padding) * x_.strides[channel + i];
+      first[1] += start * image_.strides[i];
+    }
+    row_length_ = rows.inner_size();
+    rows.for_each_run(0, rows.count(), first,
+                      [&](const Loop::Offsets& at, std::int64_t /*length*/) {
+                        rows_.push_back({at[0] * x_.dtype.itemsize(), at[1] * size_});
+                      });
+  }
+
+  /// Converts one group of one image into the middle of its padded form.
+  void copy_interior(std::int64_t n, std::int64_t g, std::byte* image) const {
+    const std::byte* source =
+        x_.data() + (n * x_.strides[batch] + g * x_.strides[group]) * x_.dtype.itemsize();
+    for (const auto& [from, to] : rows_) {
+      if (widen_ != nullptr) {
+        widen_(image + to, source + from, nullptr, nullptr, row_length_);
+      } else {
+        std::memcpy(image + to, source + from, row_length_ * size_);
+      }
+    }
+  }
+
+  /// Where the first tap reads for some pixels, which are counted through all images.
+  std::vector<Run> runs_of(std::int64_t first, std::int64_t count) const {
+    Loop pixels(joined({output_.shape[batch]}, sublist(output_.shape, space)), 1);
+    pixels.stride(0, 0) = image_.count();
+    for (int i = 0; i < 3; ++i)
+      pixels.stride(1 + i, 0) = image_.strides[1 + i] * convolution_.stride[i];
+    std::vector<Run> runs;
+    pixels.for_each_run(
+        first, first + count, {0},
+        [&](const Loop::Offsets& at, std::int64_t length) { runs.push_back({at[0], length}); });
+    return runs;
+  }
+
+  void store(std::int64_t offset, const std::byte* sums, std::int64_t n) const {
+    std::byte* to = output_.data() + offset * output_.dtype.itemsize();
+    if (narrow_ != nullptr) return narrow_(to, sums, nullptr, nullptr, n);
+    std::memcpy(to, sums, n * size_);
+  }
+
+  void multiply_block(const ProductKernels& product, const std::byte* images,
+                      const Block& block) const {
+    const std::int64_t packing_bytes = product.scratch_elements * size_;
+    std::byte* scratch = thread_scratch(packing_bytes + block.rows * block.columns * size_);
+    const Matrix sums{scratch + packing_bytes, block.columns, 1};
+    std::vector<std::vector<Run>> panels;
+    for (std::int64_t j = 0; j < block.columns; j += product.panel_columns) {
+      panels.push_back(
+          runs_of(block.column + j, std::min(product.panel_columns, block.columns - j)));
+    }
+    const std::int64_t terms = std::ssize(taps_);
+    const std::int64_t slice = ceil_div(terms, ceil_div(terms, product.block_depth));
+    for (std::int64_t p = 0; p < terms; p += slice) {
+      const std::int64_t depth = std::min(slice, terms - p);
+      for (std::int64_t i = 0; i < std::ssize(panels); ++i) {
+        kernels_.gather_panel(
+            images, std::span(taps_).subspan(p, depth), panels[i], convolution_.stride[2],
+            scratch + i * slice * product.panel_columns * size_, product.panel_columns);
+      }
+      product.multiply_packed({weights(block.group, block.row, p), terms, 1}, sums, block.rows,
+                              block.columns, depth, slice, p > 0, scratch);
+    }
+    for (std::int64_t j = 0, n = 0; j < block.columns; j += n) {
+      const std::int64_t pixel = (block.column + j) % pixels_;
+      const std::int64_t first = (block.column + j) / pixels_ * output_.strides[batch] +
+                                 block.group * output_.strides[group] + pixel;
+      n = std::min(pixels_ - pixel, block.columns - j);
+      for (std::int64_t i = 0; i < block.rows; ++i) {
+        store(first + (block.row + i) * pixels_, sums.data + (i * block.columns + j) * size_, n);
+      }
+    }
+  }
+
+  const Convolution& convolution_;
+  const Array& x_;
+  const Array& weight_;
+  const Array& output_;
+  std::int64_t size_;
+  Convolution::Triple reach_;
+  ConvolutionKernels kernels_;
+  TileKernel widen_;
+  TileKernel narrow_;
+  /// One group of one image, padded.
+  Layout image_;
+  std::int64_t pixels_;
+  /// For each term of a sum, its offset from the first.
+  std::vector<std::int64_t> taps_;
+  /// The bytes to each row of an image, in x and in its padded form.
+  std::vector<std::array<std::int64_t, 2>> rows_;
+  std::int64_t row_length_ = 0;
+};
+
+}  // namespace
+
+void CpuBackend::convolve(const Convolution& convolution, const Array& x, const Array& weight,
+                          const Array& output) {
+  const char* function = convolution.function();
+  const DType wide = compute_type(x.dtype);
+  const Array image = x.strides.back() == 1 ? x : copy_as(x, x.dtype, function);
+  const Array weights =
+      weight.dtype == wide && weight.is_contiguous() ? weight : copy_as(weight, wide, function);
+  const Convolver convolver(convolution, image, weights, output);
+  const bool is_direct = output.shape[channel] <= few_channels && convolution.stride[2] <= 2 &&
+                         element_count(sublist(weight.shape, channel)) <= most_direct_terms;
+  return is_direct ? convolver.run_directly() : convolver.run_as_product();
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,196 @@
+// Plans for Fourier transforms, and the sharing of their lines among threads.
+
+#include "primitives/fourier.hpp"
+
+#include <numbers>
+
+#include "backends/cpu/fft/simd_fourier.hpp"
+#include "backends/cpu/runtime/backend.hpp"
+#include "core/lru_cache.hpp"
+#include "platform/thread_pool.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+/// A block of longer lines would not stay in the L2 cache.
+constexpr int64_t longest_line = 4096;
+constexpr std::size_t kept_plans = 32;
+
+/// exp(-2 pi i k / n), from a wider type, and exact at quarter turns.
+template <class T>
+std::complex<T> root_of_unity(int64_t k, int64_t n) {
+  using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+  const int64_t quarters = (4 * k + n / 2) / n;
+  const Wide angle = std::numbers::pi_v<Wide> / 2 * (static_cast<Wide>(quarters * n - 4 * k) / n);
+  std::complex<T> root(std::polar<Wide>(1, angle));
+  for (int64_t i = 0; i < quarters % 4; ++i) root = {root.imag(), -root.real()};
+  return root;
+}
+
+template <class T>
+LinePlan<T> plan_lines(int64_t n, bool is_real = false) {
+  LinePlan<T> plan{n, {}, {0}, {}};
+  int64_t length = n;
+  for (const int64_t radix : radices_of(n, 8, largest_fourier_radix)) {
+    typename LinePlan<T>::Stage stage{radix, length / radix, {}, {}};
+    for (int64_t i = 0; i < stage.span; ++i) {
+      for (int64_t j = 1; j < radix; ++j) stage.twiddles.push_back(root_of_unity<T>(i * j, length));
+    }
+    for (int64_t j = 0; j < radix; ++j) stage.roots.push_back(root_of_unity<T>(j, radix));
+    const int64_t known = n / length;
+    for (int64_t k = known; k < known * radix; ++k)
+      plan.places.push_back(static_cast<std::int32_t>(plan.places[k - known] + stage.span));
+    length = stage.span;
+    plan.stages.push_back(std::move(stage));
+  }
+  plan.places.push_back(static_cast<std::int32_t>(n));
+  for (int64_t k = 0; is_real && 2 * k <= n; ++k)
+    plan.half_roots.push_back(root_of_unity<T>(k, 2 * n));
+  return plan;
+}
+
+/// The four-step method, which sees one line as a matrix: it transforms the columns, multiplies by
+/// twiddles, transposes, and transforms the columns again.
+template <class T>
+struct MatrixPlan {
+  /// The divisor of n that is nearest below its square root, in whole vectors if one is near.
+  static int64_t rows_for(int64_t n, int64_t lanes) {
+    int64_t rows = 1;
+    int64_t whole = 0;
+    for (int64_t divisor = 2; divisor * divisor <= n; ++divisor) {
+      if (n % divisor != 0) continue;
+      rows = divisor;
+      if (divisor % lanes == 0 && n / divisor % lanes == 0) whole = divisor;
+    }
+    return 2 * whole >= rows ? whole : rows;
+  }
+
+  MatrixPlan(int64_t n, int64_t lanes)
+      : first(plan_lines<T>(rows_for(n, lanes))), second(plan_lines<T>(n / first.length)) {
+    const int64_t rows = first.length;
+    lane_twiddles.resize(rows * 2 * lanes);
+    for (int64_t k = 0; k < rows; ++k) {
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const std::complex<T> root = root_of_unity<T>(k * lane, n);
+        lane_twiddles[2 * k * lanes + lane] = root.real();
+        lane_twiddles[(2 * k + 1) * lanes + lane] = root.imag();
+      }
+    }
+    for (int64_t column = 0; column < second.length; column += lanes) {
+      for (int64_t k = 0; k < rows; ++k) block_twiddles.push_back(root_of_unity<T>(k * column, n));
+    }
+  }
+
+  LinePlan<T> first;
+  LinePlan<T> second;
+  std::vector<T> lane_twiddles;
+  std::vector<std::complex<T>> block_twiddles;
+};
+
+template <class T>
+class Job {
+ public:
+  Job(const Fourier& what, const Array& input, const Array& output)
+      : what_(what),
+        from_(input.data<T>()),
+        to_(output.data<T>()),
+        outer_(input.shape[0]),
+        n_(what.lengths[0]),
+        inner_(input.shape[2]) {}
+
+  void run() const {
+    const bool has_idle_lanes = 4 * outer_ * inner_ <= lanes_ && n_ >= 256;
+    if (!what_.is_real() && (n_ > longest_line || has_idle_lanes)) return as_matrices();
+    static auto& plans = *new Recent<LinePlan<T>>(kept_plans);
+    const auto plan = plans.find({n_, what_.is_real()}, [&] {
+      return std::make_shared<LinePlan<T>>(
+          plan_lines<T>(what_.is_real() ? n_ / 2 : n_, what_.is_real()));
+    });
+    LineBlock<T> all = block_of(*plan, what_.scale);
+    if (inner_ > 1) {
+      all.from = {from_, 2, 2 * inner_};
+      all.to = {to_, 2, 2 * inner_};
+      return run_blocks(all, inner_, outer_, [&](int64_t i) { return 2 * i * n_ * inner_; });
+    }
+    const int64_t signal = what_.is_real() ? n_ : 2 * n_;
+    const int64_t spectrum = what_.is_real() ? n_ + 2 : 2 * n_;
+    all.from = {from_, all.is_backward ? spectrum : signal, 2};
+    all.to = {to_, all.is_backward ? signal : spectrum, 2};
+    run_blocks(all, outer_, 1, [](int64_t /*i*/) { return int64_t{0}; });
+  }
+
+ private:
+  LineBlock<T> block_of(const LinePlan<T>& plan, double scale) const {
+    return {&plan, {}, {}, 0, what_.is_backward(), what_.is_real(), static_cast<T>(scale)};
+  }
+
+  void as_matrices() const {
+    static auto& plans = *new Recent<MatrixPlan<T>>(kept_plans);
+    const auto plan = plans.find({n_}, [&] { return std::make_shared<MatrixPlan<T>>(n_, lanes_); });
+    const int64_t rows = plan->first.length;
+    const int64_t columns = plan->second.length;
+    const int64_t step = 2 * inner_;
+    const auto start_of = [&](int64_t i) { return i / inner_ * n_ * step + i % inner_ * 2; };
+
+    LineBlock<T> all = block_of(plan->first, 1);
+    all.from = {from_, step, columns * step};
+    all.to = {to_, rows * step, step};
+    all.block_twiddles = plan->block_twiddles.data();
+    all.lane_twiddles = plan->lane_twiddles.data();
+    run_blocks(all, columns, outer_ * inner_, start_of);
+
+    all = block_of(plan->second, what_.scale);
+    all.from = all.to = {to_, step, rows * step};
+    run_blocks(all, rows, outer_ * inner_, start_of);
+  }
+
+  /// Transforms `groups` of `lines` each. Group i is `start_of(i)` beyond where `all` points.
+  template <class StartOf>
+  void run_blocks(const LineBlock<T>& all, int64_t lines, int64_t groups,
+                  const StartOf& start_of) const {
+    const int64_t length = all.plan->length;
+    const int64_t blocks = ceil_div(lines, lanes_);
+    const int64_t grain = ceil_div(1 << 14, length * lanes_);
+    parallel_ranges(groups * blocks, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t start = start_of(i / blocks);
+        const int64_t line = i % blocks * lanes_;
+        LineBlock<T> block = all;
+        block.count = std::min(lanes_, lines - line);
+        block.from.data += start + line * all.from.line_step;
+        block.to.data += start + line * all.to.line_step;
+        if (all.block_twiddles != nullptr) block.block_twiddles += i % blocks * length;
+        transform_block(block);
+      }
+    });
+  }
+
+  const Fourier& what_;
+  T* from_;
+  T* to_;
+  int64_t outer_;
+  int64_t n_;
+  int64_t inner_;
+  int64_t lanes_ = fourier_lanes(dtype_of<T>);
+};
+
+struct Kernels final : AxisTransform {
+  int64_t largest_radix() const override { return largest_fourier_radix; }
+  bool takes_real(const Fourier& real) const override {
+    return real.lengths[0] % 2 == 0 && real.lengths[0] <= 2 * longest_line;
+  }
+  void run(const Fourier& what, const Array& input, const Array& output) const override {
+    if (real_type(input.dtype) == float32) return Job<float>(what, input, output).run();
+    Job<double>(what, input, output).run();
+  }
+};
+
+}  // namespace
+
+void CpuBackend::fourier(const Fourier& what, const Array& input, const Array& output) {
+  transform_by_axes(*this, Kernels(), what, input, output);
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,120 @@
+// Divides matrix products among the threads. How they are divided never changes an element's sum.
+
+#include "backends/cpu/gemm/gemm_block.hpp"
+#include "backends/cpu/runtime/backend.hpp"
+#include "platform/thread_pool.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+using std::int64_t;
+using Form = FusedMatmul::Form;
+
+/// Multiplications that are worth waking a thread for.
+constexpr int64_t least_task_work = 1 << 17;
+/// An epilogue spends more time starting shorter rows than computing them.
+constexpr int64_t least_fused_columns = 16;
+
+struct BlockSize {
+  int64_t rows;
+  int64_t columns;
+};
+
+int64_t even_size(int64_t size, int64_t parts, int64_t unit) {
+  return std::min(size, round_up(ceil_div(size, parts), unit));
+}
+
+int64_t choose_columns(const ProductWork& work, int64_t threads) {
+  const int64_t n = work.shape.n;
+  if (work.form == Form::block_scaled) return std::min(n, FusedMatmul::scale_block);
+  if (work.has_few_rows) {
+    // Rows of b are cut as little as possible; its columns are independent streams anyway.
+    const int64_t widest = work.shape.b_steps.row == 1 ? 256 : 4096;
+    return even_size(n, round_up(ceil_div(n, widest), threads), 16);
+  }
+  int64_t blocks = ceil_div(n, work.kernels.block_columns);
+  if (n >= 2 * work.kernels.panel_columns * threads) blocks = round_up(blocks, threads);
+  return even_size(n, blocks, work.kernels.panel_columns);
+}
+
+/// Blocks as large as the caches allow, in a number that keeps the threads evenly busy.
+BlockSize choose_blocks(const ProductWork& work) {
+  const MatmulShape& shape = work.shape;
+  const int64_t threads = std::min<int64_t>(ceil_div(thread_count(), shape.batch.count()),
+                                            ceil_div(shape.m * shape.n * shape.k, least_task_work));
+  const int64_t columns = choose_columns(work, threads);
+  if (work.has_few_rows) return {shape.m, columns};
+  // Each block of rows packs b again, so rows are cut only once the columns run short.
+  const int64_t column_blocks = ceil_div(shape.n, columns);
+  const bool buffers_sums = work.outputs[0]->dtype != compute_type(work.a().dtype);
+  int64_t row_blocks = ceil_div(shape.m, buffers_sums ? 1024 : 4096);
+  // A narrow last block leaves one thread idle, unless each gets one.
+  const bool is_ragged =
+      column_blocks * columns - shape.n > columns / 4 && shape.m >= 256 * threads;
+  const auto is_uneven = [&](int64_t blocks) {
+    return (is_ragged ? row_blocks : blocks) % threads != 0 && blocks < 8 * threads;
+  };
+  while (is_uneven(row_blocks * column_blocks)) ++row_blocks;
+  return {even_size(shape.m, row_blocks, work.kernels.panel_rows), columns};
+}
+
+void run(const ProductWork& work) {
+  const MatmulShape& shape = work.shape;
+  const BlockSize size = choose_blocks(work);
+  const int64_t column_blocks = ceil_div(shape.n, size.columns);
+  const int64_t blocks = ceil_div(shape.m, size.rows) * column_blocks;
+  const int64_t grain = ceil_div(least_task_work, size.rows * size.columns * shape.k);
+  parallel_ranges(shape.batch.count() * blocks, grain, [&](int64_t begin, int64_t end) {
+    BlockMultiplier multiplier(work, size.rows, size.columns);
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = i % blocks / column_blocks * size.rows;
+      const int64_t column = i % column_blocks * size.columns;
+      multiplier.run({i / blocks, row, column, std::min(size.rows, shape.m - row),
+                      std::min(size.columns, shape.n - column)});
+    }
+  });
+}
+
+Array transposed(const Array& matrices) {
+  Dims order = iota(matrices.rank());
+  std::swap(order[order.size() - 2], order.back());
+  return matrices.with_layout(matrices.permuted(order));
+}
+
+void store_sums(Form form, Arrays operands, const Array& sums, const char* function) {
+  const std::array outputs{&sums};
+  const ProductWork work(form, operands, nullptr, {}, outputs, function);
+  if (work.has_few_rows || form != Form::dense || work.shape.n > 1) return run(work);
+  // A single column lies in memory as a single row does.
+  const std::array flipped{transposed(work.b()), transposed(work.a()), transposed(sums)};
+  const std::array arrays{flipped.data(), &flipped[1], &flipped[2]};
+  const ProductWork as_row(form, Arrays(arrays).first(2), nullptr, {}, Arrays(arrays).last(1),
+                           function);
+  run(as_row.has_few_rows ? as_row : work);
+}
+
+}  // namespace
+
+void CpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) {
+  store_sums(Form::dense, std::array{&a, &b}, output, matmul.function());
+}
+
+void CpuBackend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) {
+  const char* function = product.function();
+  const Map& epilogue = product.epilogue;
+  const Arrays operands = inputs.first(product.operand_count());
+  const DType sums_dtype = epilogue.program->inputs[0];
+  const DType dtype = outputs[0]->dtype;
+  const bool only_rounds = dtype == sums_dtype || (sums_dtype == float32 && is_narrow_float(dtype));
+  if (only_rounds && epilogue.program == &cast_program(sums_dtype, dtype)) {
+    store_sums(product.form, operands, *outputs[0], function);
+  } else if (epilogue.shape.back() < least_fused_columns) {
+    const Array sums = Array::allocate(*this, epilogue.shape, sums_dtype, function);
+    store_sums(product.form, operands, sums, function);
+    product.finish(*this, sums, inputs, outputs);
+  } else {
+    run({product.form, operands, &epilogue, inputs.subspan(operands.size()), outputs, function});
+  }
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,79 @@
+#include "backends/cpu/linalg/lapack.hpp"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <tuple>
+
+#include "primitives/factorization.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+void* open_lapack(const char* function) {
+  const char* chosen = std::getenv("PLAIT_LAPACK");
+  for (const char* file : {"libopenblas.so.0", "liblapack.so.3", "liblapack.so"}) {
+    if (void* handle = dlopen(chosen != nullptr ? chosen : file, RTLD_LAZY)) return handle;
+  }
+  fail<ValueError>(function, "needs LAPACK, which could not be loaded (", dlerror(),
+                   "); install OpenBLAS, or set PLAIT_LAPACK to the path of a LAPACK library with ",
+                   "32-bit integers");
+}
+
+/// Null if neither the library nor its BLAS has it.
+void* find_symbol(const std::string& name, const char* function) {
+  static void* const handle = open_lapack(function);
+  return dlsym(handle, name.c_str());
+}
+
+struct ThreadSetting {
+  std::mutex mutex;
+  int scopes = 0;
+  int found = 0;
+  void (*set)(int) = nullptr;
+} thread_setting;
+
+}  // namespace
+
+Routine::Routine(DType dtype, const char* name, const char* function) {
+  const std::string symbol = lapack_letter(dtype) + std::string(name) + '_';
+  address_ = find_symbol(symbol, function);
+  if (address_ == nullptr) fail<ValueError>(function, "the LAPACK library lacks ", symbol);
+}
+
+void Routine::operator()(std::initializer_list<FortranArgument> arguments) const {
+  // After the arguments comes the length of each letter. A callee ignores words past its own.
+  std::array<std::intptr_t, 24> words{};
+  words.fill(1);
+  auto* next = words.data();
+  for (const FortranArgument& x : arguments) {
+    using enum FortranArgument::Form;
+    if (x.form_ == number) *next++ = reinterpret_cast<std::intptr_t>(&x.number_);
+    if (x.form_ == letter) *next++ = reinterpret_cast<std::intptr_t>(&x.letter_);
+    if (x.form_ == address) *next++ = reinterpret_cast<std::intptr_t>(x.address_);
+  }
+  std::apply(
+      [&](auto... word) { reinterpret_cast<void (*)(decltype(word)...)>(address_)(word...); },
+      words);
+}
+
+BlasThreads::BlasThreads(int count, const char* function) {
+  static const auto get =
+      reinterpret_cast<int (*)()>(find_symbol("openblas_get_num_threads", function));
+  static const auto set =
+      reinterpret_cast<void (*)(int)>(find_symbol("openblas_set_num_threads", function));
+  const std::scoped_lock lock(thread_setting.mutex);
+  if (thread_setting.scopes++ > 0 || get == nullptr || set == nullptr) return;
+  thread_setting.found = get();
+  thread_setting.set = set;
+  set(count);
+}
+
+BlasThreads::~BlasThreads() {
+  const std::scoped_lock lock(thread_setting.mutex);
+  if (--thread_setting.scopes == 0 && thread_setting.set != nullptr)
+    thread_setting.set(thread_setting.found);
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,163 @@
+// Cholesky's factor, kept in the panels that a product's kernel reads. So nothing is packed twice,
+// and the triangular solves run on sums that are still in registers.
+
+#include "backends/cpu/linalg/simd_cholesky.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <thread>
+
+#include "platform/thread_pool.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/linalg/simd_cholesky.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/gemm/simd_microkernel-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t least_threaded_rows = 192;
+
+/// The lower factor. Each panel holds a few rows, column after column, up to the diagonal.
+template <class T>
+class Cholesky {
+ public:
+  Cholesky(const Factorization& what, const FactorizationOperands& operands)
+      : n_(operands.rows),
+        panels_(ceil_div(n_, height)),
+        is_by_columns_(what.is_lower),
+        packed_(Array::allocate(operands.outputs[0]->runtime(), {start_of(panels_)}, operands.dtype,
+                                what.function())) {}
+
+  void run(T* matrix) {
+    finished_columns_ = 0;
+    if (n_ < least_threaded_rows) {
+      for (int64_t panel = 0; panel < panels_; ++panel) factor_panel(matrix, panel);
+    } else {
+      // A panel waits only for earlier ones, which have all been started.
+      parallel_for(panels_, [&](int64_t panel) { factor_panel(matrix, panel); });
+    }
+  }
+
+ private:
+  static constexpr int vectors = 3;
+  static constexpr int64_t height = vectors * lanes<T>;
+  /// The columns whose sums fill the registers.
+  static constexpr int width = std::min<int>(lanes<T>, has_32_registers ? 8 : 4);
+  static constexpr Tag<T> d{};
+
+  static int64_t start_of(int64_t panel) { return panel * (panel + 1) / 2 * height * height; }
+  T* row_at(int64_t row) const { return packed_.data<T>() + start_of(row / height) + row % height; }
+
+  void factor_panel(T* matrix, int64_t panel) {
+    const int64_t first = panel * height;
+    const int64_t rows = std::min(height, n_ - first);
+    const int64_t columns = first + rows;
+    T* own = row_at(first);
+    if (rows < height) std::fill_n(own, (first + height) * height, 0);
+    const Matrix inside{reinterpret_cast<std::byte*>(own), 1, height};
+    const Matrix outside = is_by_columns_
+                               ? Matrix{reinterpret_cast<std::byte*>(matrix + first), 1, n_}
+                               : Matrix{reinterpret_cast<std::byte*>(matrix + first * n_), n_, 1};
+    copy(outside, inside, rows, columns);
+    for (int64_t j = 0; j < first; j += width) {
+      while (finished_columns_.load(std::memory_order_acquire) <= j) std::this_thread::yield();
+      finish_columns<false>(own, j);
+    }
+    for (int64_t j = first; j < columns; j += width) {
+      finish_columns<true>(own, j);
+      finished_columns_.store(j + width, std::memory_order_release);
+    }
+    copy(inside, outside, rows, columns);
+  }
+
+  static void copy(Matrix from, Matrix to, int64_t rows, int64_t columns) {
+    if (to.row_step != 1) return transpose_kernel(sizeof(T))(from, to, rows, columns);
+    if (from.row_step != 1) {
+      return transpose_kernel(sizeof(T))({from.data, 1, from.row_step},
+                                         {to.data, to.column_step, 1}, columns, rows);
+    }
+    for (int64_t j = 0; j < columns; ++j) {
+      std::copy_n(from.data + j * from.column_step * sizeof(T), rows * sizeof(T),
+                  to.data + j * to.column_step * sizeof(T));
+    }
+  }
+
+  /// Lanes above the diagonal compute on whatever they hold, and nothing reads them.
+  template <bool MeetsDiagonal>
+  void finish_columns(T* own, int64_t j) const {
+    T* pivot_rows = row_at(j);
+    Vec<T> sums[width][vectors];
+    for (auto& column : sums) std::fill_n(column, vectors, hn::Zero(d));
+    const auto add_term = [&](Vec<T>(&column)[vectors], const T* left, T right) PLAIT_LANES {
+      HWY_UNROLL(3)
+      for (int v = 0; v < vectors; ++v)
+        column[v] = hn::MulAdd(hn::Load(d, left + v * lanes<T>), splat(right), column[v]);
+    };
+    for (int64_t k = 0; k < j; ++k) {
+      HWY_UNROLL(8)
+      for (int c = 0; c < width; ++c)
+        add_term(sums[c], own + k * height, pivot_rows[k * height + c]);
+    }
+    HWY_UNROLL(8)
+    for (int c = 0; c < width; ++c) {
+      for (int64_t k = j; k < j + c; ++k)
+        add_term(sums[c], own + k * height, pivot_rows[k * height + c]);
+      T* column = own + (j + c) * height;
+      T& pivot = pivot_rows[(j + c) * height + c];
+      HWY_UNROLL(3)
+      for (int v = 0; v < vectors; ++v)
+        hn::Store(hn::Load(d, column + v * lanes<T>) - sums[c][v], d, column + v * lanes<T>);
+      const T root = MeetsDiagonal ? std::sqrt(pivot) : pivot;
+      for (T* part = column; part < column + height; part += lanes<T>)
+        hn::Store(hn::Load(d, part) / splat(root), d, part);
+      if constexpr (MeetsDiagonal) pivot = root;
+    }
+  }
+
+  int64_t n_;
+  int64_t panels_;
+  bool is_by_columns_;
+  Array packed_;
+  /// The rows before this one are done as far as the diagonal.
+  std::atomic<int64_t> finished_columns_{0};
+};
+
+template <class T>
+void factor_each(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
+                 int64_t end) {
+  Cholesky<T> cholesky(what, operands);
+  for (int64_t entry = begin; entry < end; ++entry) {
+    cholesky.run(reinterpret_cast<T*>(operands.output(0, entry)));
+    *operands.status(entry) = 0;
+  }
+}
+
+void cholesky_range(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
+                    int64_t end) {
+  if (operands.dtype == float32) return factor_each<float>(what, operands, begin, end);
+  factor_each<double>(what, operands, begin, end);
+}
+
+}  // namespace
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(cholesky_range);
+
+void cholesky_in_panels(const Factorization& what, const FactorizationOperands& operands,
+                        std::int64_t begin, std::int64_t end) {
+  HWY_DYNAMIC_DISPATCH(cholesky_range)(what, operands, begin, end);
+}
+
+}  // namespace plait::detail::cpu
+#endif

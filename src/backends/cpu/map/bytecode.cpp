@@ -1,0 +1,177 @@
+#include "backends/cpu/map/bytecode.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/cpu/map/peephole.hpp"
+#include "core/dtype.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+Plan::Access access(int operand, int value, DType dtype, bool imaginary,
+                    TileKernel (*kernel)(DType)) {
+  const DType part = real_type(dtype);
+  return {.operand = operand,
+          .value = value,
+          .size = part.itemsize(),
+          .element_size = dtype.itemsize(),
+          .offset = imaginary ? part.itemsize() : 0,
+          .value_size = compute_type(part).itemsize(),
+          .convert = kernel(part)};
+}
+
+/// Turns instructions into the plan's loads and steps.
+class Translator {
+ public:
+  Translator(const Code& code, Plan& plan) : code_(code), plan_(plan) {}
+
+  void add(const Instruction& instruction) {
+    const auto& [op, dtype, args, immediate] = instruction;
+    const int arity = info(op).arity;
+    const DType operand =
+        arity > 0 ? compute_type(code_.instructions[args[arity - 1]].dtype) : dtype;
+    const bool keeps_bits =
+        op == Op::bitcast || (op == Op::convert && operand.is_integer() && dtype.is_integer() &&
+                              operand.itemsize() == dtype.itemsize());
+    if (keeps_bits) {
+      values_.push_back(values_[args[0]]);
+    } else if (op == Op::round_to) {
+      const int stored = add_step(store_kernel(dtype), {values_[args[0]]});
+      values_.push_back(add_step(load_kernel(dtype), {stored}));
+    } else if (arity > 0) {
+      std::vector<int> operands(arity);
+      for (int i = 0; i < arity; ++i) operands[i] = values_[args[i]];
+      values_.push_back(add_step(find_kernel(op, operand, dtype), operands));
+    } else {
+      values_.push_back(add_source(instruction));
+    }
+  }
+
+  int value_of(int instruction) const { return values_[instruction]; }
+  std::size_t value_count() const { return is_uniform_.size(); }
+
+ private:
+  int new_value(bool is_uniform) {
+    is_uniform_.push_back(is_uniform);
+    return static_cast<int>(is_uniform_.size()) - 1;
+  }
+
+  int add_source(const Instruction& source) {
+    const bool is_uniform = source.op == Op::constant || source.op == Op::scalar;
+    const int value = new_value(is_uniform);
+    if (is_uniform) {
+      plan_.uniforms.push_back(
+          {value, source.dtype.itemsize(), source.op == Op::scalar, source.immediate});
+    } else if (source.op == Op::index) {
+      plan_.index_value = value;
+    } else {
+      plan_.loads.push_back(access(static_cast<int>(source.immediate), value,
+                                   code_.inputs[source.immediate], source.op == Op::input_imag,
+                                   load_kernel));
+    }
+    return value;
+  }
+
+  int add_step(TileKernel kernel, std::vector<int> operands) {
+    const bool is_uniform =
+        std::ranges::all_of(operands, [&](int value) { return is_uniform_[value]; });
+    operands.resize(3, operands[0]);
+    const int result = new_value(is_uniform);
+    (is_uniform ? plan_.uniform_steps : plan_.steps)
+        .push_back({kernel, result, {operands[0], operands[1], operands[2]}});
+    return result;
+  }
+
+  const Code& code_;
+  Plan& plan_;
+  /// For each instruction.
+  std::vector<int> values_;
+  /// For each value.
+  std::vector<bool> is_uniform_;
+};
+
+/// The steps' results that are not stored share registers. Every other value keeps its own.
+void assign_registers(Plan& plan, std::size_t value_count) {
+  constexpr int forever = -1;
+  std::vector<int> last_use(value_count, forever);
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    last_use[plan.steps[i].result] = i;
+    for (const int value : plan.steps[i].operands) {
+      if (last_use[value] != forever) last_use[value] = i;
+    }
+  }
+  for (const Plan::Access& store : plan.stores) last_use[store.value] = forever;
+  plan.registers.resize(value_count);
+  for (std::size_t value = 0; value < value_count; ++value) {
+    if (last_use[value] == forever) plan.registers[value] = plan.register_count++;
+  }
+
+  std::vector<int> free;
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    if (last_use[plan.steps[i].result] != forever) {
+      if (free.empty()) free.push_back(plan.register_count++);
+      plan.registers[plan.steps[i].result] = free.back();
+      free.pop_back();
+    }
+    for (const int value : plan.steps[i].operands) {
+      if (last_use[value] != i) continue;
+      free.push_back(plan.registers[value]);
+      last_use[value] = forever;
+    }
+  }
+}
+
+std::vector<std::pair<int, int>> whole_tiles_of(const Plan& plan) {
+  std::map<int, int> sizes;
+  for (const Plan::Access& load : plan.loads) sizes[load.value] = load.value_size;
+  for (const Plan::Access& store : plan.stores) sizes[store.value] = store.value_size;
+  if (plan.index_value >= 0) sizes[plan.index_value] = sizeof(std::int64_t);
+  return {sizes.begin(), sizes.end()};
+}
+
+}  // namespace
+
+TileKernel find_kernel(Op op, DType operand, DType result) {
+  if (op == Op::convert) return convert_kernel(operand, result);
+  if (const TileKernel kernel = arithmetic_kernel(op, operand)) return kernel;
+  if (const TileKernel kernel = math_kernel(op, operand)) return kernel;
+  fail<TypeError>(info(op).name, "the CPU has no kernel for ", operand);
+}
+
+Plan::Plan(const Program& program, OutputUse use) {
+  const Code code = lower(program, use);
+  Translator translator(code, *this);
+  int widest = 4;
+  for (const Instruction& instruction : code.instructions) {
+    translator.add(instruction);
+    widest = std::max(widest, instruction.dtype.itemsize());
+  }
+  for (int i = 0; i < std::ssize(code.outputs); ++i) {
+    const auto& [dtype, value, imaginary] = code.outputs[i];
+    stores.push_back(access(i, translator.value_of(value), dtype, false, store_kernel));
+    if (imaginary >= 0)
+      stores.push_back(access(i, translator.value_of(imaginary), dtype, true, store_kernel));
+  }
+  for (Access& load : loads) {
+    load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
+  }
+  tile = static_cast<std::int64_t>(register_bytes) / widest;
+  take_shortcuts(*this);
+  for (Access& store : stores) {
+    store.has_own_step = std::ranges::find(steps, store.value, &Step::result) != steps.end() &&
+                         &*std::ranges::find(stores, store.value, &Access::value) == &store;
+  }
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    for (Access& load : loads) {
+      if (std::ranges::count(steps[i].operands, load.value) > 0) load.last_step = i;
+    }
+    for (Access& store : stores) {
+      if (steps[i].result == store.value) store.last_step = i;
+    }
+  }
+  whole_tiles = whole_tiles_of(*this);
+  assign_registers(*this, translator.value_count());
+}
+
+}  // namespace plait::detail::cpu

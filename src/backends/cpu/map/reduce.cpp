@@ -1,0 +1,238 @@
+// Reductions. Where they are split depends only on the shape, so results do not depend on the
+// threads.
+
+#include "primitives/reduce.hpp"
+
+#include "backends/cpu/map/interpreter.hpp"
+#include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/simd/strided.hpp"
+#include "platform/thread_pool.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+constexpr std::int64_t least_task_work = 1 << 15;
+/// Runs shorter than this spend more time starting than computing.
+constexpr std::int64_t short_run = 16;
+/// The longest chain of additions to one accumulator.
+constexpr std::int64_t serial_terms = 16;
+constexpr int tree_depth = 3;
+/// The bytes of running totals that one task keeps in L1, at the lowest level of its tree.
+constexpr std::int64_t accumulator_bytes = 16384;
+
+using Levels = std::array<std::array<std::byte, accumulator_bytes>, tree_depth>;
+
+class Reduction {
+ public:
+  Reduction(const Reduce& reduce, Arrays inputs, const Array& output)
+      : reduce_(reduce),
+        plan_(reduce.prologue.program->attachment<PlanFor<OutputUse::consumed>>()),
+        inputs_(inputs),
+        loops_(reduce.loops(inputs, output, plan_.index_value >= 0)),
+        accumulator_(compute_type(output.dtype)),
+        size_(accumulator_.itemsize()) {
+    const std::int64_t width = loops_.kept.inner_size();
+    const std::int64_t run = loops_.reduced.inner_size();
+    by_columns_ =
+        loops_.along_memory ? run < short_run && width > run : width >= std::min(run, short_run);
+    if (!by_columns_) {
+      part_length_ = 1 << 16;
+    } else if (loops_.kept.count() * size_ >= 64 * accumulator_bytes) {
+      part_length_ = serial_terms * serial_terms * serial_terms;
+    } else {
+      part_length_ = serial_terms * serial_terms;  // Few columns leave only rows to share out.
+    }
+  }
+
+  /// How many partial results each element has.
+  std::int64_t parts() const { return ceil_div(loops_.reduced.count(), part_length_); }
+
+  /// Fills [parts, elements of the output].
+  void run(const Array& results) const {
+    if (by_columns_) {
+      reduce_columns(results);
+    } else if (has_adjoining_short_runs()) {
+      reduce_adjoining_runs(results);
+    } else {
+      reduce_runs(results);
+    }
+  }
+
+ private:
+  /// Calls `visit(offsets, length)` for the runs of one part of the reduced loop.
+  template <class Visit>
+  void for_each_run(std::int64_t part, const Loop::Offsets& origin, const Visit& visit) const {
+    const std::int64_t end = std::min(loops_.reduced.count(), (part + 1) * part_length_);
+    loops_.reduced.for_each_run(part * part_length_, end, origin, visit);
+  }
+
+  /// Stores `n` totals, at most a tile, from the position `offset` of the results.
+  void store(const Array& results, std::int64_t offset, const std::byte* totals, std::int64_t n,
+             TileKernel narrow) const {
+    alignas(64) std::byte narrowed[Plan::register_bytes];
+    if (narrow != nullptr) narrow(narrowed, totals, nullptr, nullptr, n);
+    const int size = results.dtype.itemsize();
+    copy_strided(results.data() + offset * size, loops_.kept.inner_stride(inputs_.size()) * size,
+                 narrow != nullptr ? narrowed : totals, size, n, size);
+  }
+
+  /// Each element folds its own tiles, then their totals.
+  void reduce_runs(const Array& results) const {
+    const Loop& reduced = loops_.reduced;
+    const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
+    const TileKernel narrow = store_kernel(results.dtype);
+    const std::int64_t elements = loops_.kept.count();
+    const std::int64_t grain =
+        ceil_div(least_task_work, std::min(reduced.count(), part_length_) + 32);
+    parallel_ranges(parts() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+                              reduced.strides(reduced.rank() - 1), reduced.inner_size());
+      alignas(64) std::byte totals[Plan::register_bytes];
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t part = task / elements;
+        Loop::Offsets origin(reduced.operands(), 0);
+        loops_.kept.advance(origin, task % elements);
+        std::int64_t count = 0;
+        const auto collapse = [&] {
+          if (count > 1) fold(totals, totals, nullptr, nullptr, count);
+          count = 1;
+        };
+        for_each_run(part, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
+          for (std::int64_t start = 0; start < length; start += plan_.tile) {
+            if (count == plan_.tile) collapse();
+            const std::int64_t n = std::min(plan_.tile, length - start);
+            fold(totals + count++ * size_, interpreter.evaluate(offsets.data(), start, n), nullptr,
+                 nullptr, n);
+          }
+        });
+        collapse();
+        store(results, part * elements + origin[inputs_.size()], totals, 1, narrow);
+      }
+    });
+  }
+
+  bool has_adjoining_short_runs() const {
+    const Loop& reduced = loops_.reduced;
+    for (std::size_t i = 0; i < reduced.operands(); ++i) {
+      const bool adjoins = loops_.kept.inner_stride(i) == reduced.inner_stride(i) * reduced.count();
+      if (!adjoins && i != inputs_.size()) return false;
+    }
+    return reduced.rank() == 1 && 2 * reduced.count() <= plan_.tile;
+  }
+
+  /// One tile holds the terms of several elements.
+  void reduce_adjoining_runs(const Array& results) const {
+    const Loop& kept = loops_.kept;
+    const std::int64_t run = loops_.reduced.count();
+    const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
+    const TileKernel narrow = store_kernel(results.dtype);
+    parallel_ranges(kept.count(), least_task_work / run, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+                              loops_.reduced.strides(0), run * kept.inner_size());
+      const auto visit = [&](const Loop::Offsets& offsets, std::int64_t length) {
+        alignas(64) std::byte totals[Plan::register_bytes];
+        for (std::int64_t first = 0; first < length; first += plan_.tile / run) {
+          const std::int64_t n = std::min(plan_.tile / run, length - first);
+          const auto* terms = static_cast<const std::byte*>(
+              interpreter.evaluate(offsets.data(), first * run, n * run));
+          for (std::int64_t i = 0; i < n; ++i) {
+            fold(totals + i * size_, terms + i * run * size_, nullptr, nullptr, run);
+          }
+          store(results, offsets[inputs_.size()] + first * kept.inner_stride(inputs_.size()),
+                totals, n, narrow);
+        }
+      };
+      kept.for_each_run(begin, end, Loop::Offsets(kept.operands(), 0), visit);
+    });
+  }
+
+  /// Neighbouring elements accumulate side by side, a row of terms at a time.
+  void reduce_columns(const Array& results) const {
+    const Loop& kept = loops_.kept;
+    const int inner = kept.rank() - 1;
+    const std::int64_t width = std::min(kept.inner_size(), accumulator_bytes / size_);
+    const std::int64_t segments = ceil_div(kept.inner_size(), width);
+    const std::int64_t tasks_in_part = kept.count() / kept.inner_size() * segments;
+    const std::int64_t grain =
+        ceil_div(least_task_work, std::min(loops_.reduced.count(), part_length_) * width);
+    const TileKernel narrow = store_kernel(results.dtype);
+    parallel_ranges(parts() * tasks_in_part, grain, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),
+                              width);
+      alignas(64) Levels levels;
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t part = task / tasks_in_part;
+        const std::int64_t column = task % segments * width;
+        const std::int64_t n = std::min(width, kept.inner_size() - column);
+        Loop::Offsets origin(kept.operands(), 0);
+        kept.advance(origin, task % tasks_in_part / segments * kept.inner_size() + column);
+        const std::byte* totals = accumulate_rows(interpreter, part, origin, n, levels);
+        const std::int64_t first = part * kept.count() + origin[inputs_.size()];
+        for (std::int64_t i = 0; i < n; i += plan_.tile) {
+          store(results, first + i * kept.inner_stride(inputs_.size()), totals + i * size_,
+                std::min(plan_.tile, n - i), narrow);
+        }
+      }
+    });
+  }
+
+  /// Combines one part's rows of `n` terms in a tree: a level moves up to the next when it is full.
+  /// Returns the totals, which lie in `levels`.
+  const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t part,
+                                   const Loop::Offsets& origin, std::int64_t n,
+                                   Levels& levels) const {
+    const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
+    std::array<std::int64_t, tree_depth> filled{};
+    const auto add_to = [&](int level, std::int64_t start, const void* terms, std::int64_t count) {
+      std::byte* totals = levels[level].data() + start * size_;
+      if (filled[level] == 0) {
+        std::memcpy(totals, terms, count * size_);
+      } else {
+        combine(totals, totals, terms, nullptr, count);
+      }
+    };
+    const auto move_up = [&](int level) {
+      add_to(level + 1, 0, levels[level].data(), n);
+      filled[level] = 0;
+      ++filled[level + 1];
+    };
+    for_each_run(part, origin, [&](Loop::Offsets offsets, std::int64_t length) {
+      for (std::int64_t row = 0; row < length; ++row) {
+        for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level)
+          move_up(level);
+        for (std::int64_t start = 0; start < n; start += plan_.tile) {
+          const std::int64_t count = std::min(plan_.tile, n - start);
+          add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);
+        }
+        ++filled[0];
+        loops_.reduced.step(offsets, loops_.reduced.rank() - 1, 1);
+      }
+    });
+    int top = tree_depth - 1;
+    while (filled[top] == 0) --top;
+    for (int level = 0; level < top; ++level) move_up(level);
+    return levels[top].data();
+  }
+
+  const Reduce& reduce_;
+  const Plan& plan_;
+  Arrays inputs_;
+  Reduce::Loops loops_;
+  DType accumulator_;
+  std::int64_t size_;
+  bool by_columns_;
+  std::int64_t part_length_;
+};
+
+}  // namespace
+
+void CpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& output) {
+  const Reduction reduction(reduce, inputs, output);
+  if (reduction.parts() == 1) return reduction.run(output);
+  const Array partials = Array::allocate(*this, {reduction.parts(), output.count()},
+                                         compute_type(output.dtype), reduce.function());
+  reduction.run(partials);
+  Reduce::combine_partials(*this, reduce.combine, partials, output, reduce.function());
+}
+
+}  // namespace plait::detail::cpu

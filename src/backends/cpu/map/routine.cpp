@@ -1,0 +1,29 @@
+#include <math.h>  // NOLINT(modernize-deprecated-headers): routines name its functions as CUDA does.
+
+#include "backends/cpu/runtime/backend.hpp"
+#include "platform/thread_pool.hpp"
+#include "primitives/routine.hpp"
+
+namespace plait::detail::cpu {
+namespace routines {
+#include "primitives/routines/routine_gamma.hpp"
+#include "primitives/routines/routine_hypergeometric.hpp"
+#include "primitives/routines/routine_legendre.hpp"
+}  // namespace routines
+
+void CpuBackend::run_routine(const Routine& routine, Arrays inputs, const Array& output) {
+#define PLAIT_ADDRESS(name) &routines::name,
+  static constexpr std::array table{PLAIT_ROUTINES(PLAIT_ADDRESS)};
+#undef PLAIT_ADDRESS
+  const auto function = table[static_cast<std::size_t>(routine.name)];
+  const RoutineOperands operands = routine_operands(inputs);
+  auto* results = output.data<double>();
+  parallel_ranges(output.count(), 256, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      const auto at = [&](std::size_t k) { return operands[k].data[i * operands[k].step]; };
+      results[i] = function(at(0), at(1), at(2), at(3));
+    }
+  });
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,275 @@
+// Runs a row map's stages on a few rows at a time, which stay in cache from the first to the last.
+
+#include <hwy/cache_control.h>
+
+#include <deque>
+#include <variant>
+
+#include "backends/cpu/map/interpreter.hpp"
+#include "backends/cpu/rows/fused_row.hpp"
+#include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/runtime/task_array.hpp"
+#include "backends/cpu/simd/simd_pairs.hpp"
+#include "ir/row_stages.hpp"
+#include "platform/thread_pool.hpp"
+#include "primitives/reduce.hpp"
+#include "primitives/row_map.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+using Use = RowStages::Use;
+
+/// Shorter rows spend more time starting than computing.
+constexpr std::int64_t least_width = 16;
+/// Longer rows do not stay in any cache, and there may be too few to share out.
+constexpr std::int64_t most_width = 1 << 18;
+constexpr std::int64_t batch_elements = 4096;
+constexpr std::int64_t least_task_elements = 1 << 14;
+/// The longest chain of additions to one column sum.
+constexpr std::int64_t most_rows_in_part = 64;
+constexpr std::size_t least_prefetched_bytes = 1 << 20;
+
+/// What all threads share. A column output is replaced by its partial sums, [parts, width].
+struct Job {
+  const RowMap& map;
+  const RowStages& split;
+  RowMap::Loops loops;
+  /// The inputs, then the outputs.
+  std::vector<Array> operands;
+  std::int64_t batch_rows;
+};
+
+/// Any stage, through the interpreter, on one thread.
+class StageRunner {
+ public:
+  StageRunner(const Job& job, const RowStages::Stage& stage, const std::vector<RowSlot>& slots,
+              Lookahead& lookahead)
+      : stage_(stage),
+        plan_(stage.program->attachment<PlanFor<OutputUse::stored>>()),
+        slots_(slots),
+        lookahead_(lookahead),
+        width_(job.map.width()),
+        tiles_(ceil_div(width_, plan_.tile)) {
+    for (const int slot : stage.sources) add_operand(slot);
+    for (const auto& [use, slot, output, is_product] : stage.results) {
+      TileKernel fold = nullptr;
+      const Array& array = *slots[slot].array;
+      if (use == Use::store) {
+        add_operand(slot);
+        const bool streams = slots[slot].is_streamed && !stage.is_per_row;
+        kernels_.push_back(streams ? streaming_copy_kernel() : nullptr);
+      } else if (use == Use::column_sum) {
+        kernels_.push_back(is_product ? multiply_then_add_kernel(array.dtype)
+                                      : arithmetic_kernel(Op::add, array.dtype));
+      } else {
+        fold = fold_kernel(use == Use::row_sum ? Op::add : Op::maximum, array.dtype);
+        kernels_.push_back(is_product ? dot_kernel(array.dtype) : fold);
+      }
+      folds_.push_back(fold);
+    }
+    tile_totals_.resize(stage.results.size() * tiles_);
+    const Arrays arrays(arrays_);
+    interpreter_.emplace(plan_, job.map.scalars, arrays.first(stage.sources.size()),
+                         arrays.subspan(stage.sources.size()), strides_,
+                         stage.is_per_row ? job.batch_rows : width_, &lookahead);
+  }
+
+  /// How often one row advances the lookahead.
+  std::int64_t steps_in_row() const {
+    const std::size_t reduced = stage_.results.size() + stage_.sources.size() - operands_.size();
+    return stage_.is_per_row ? 0 : tiles_ * static_cast<std::int64_t>(plan_.steps.size() + reduced);
+  }
+
+  void run(std::int64_t rows) {
+    interpreter_->forget_inputs();
+    Loop::Offsets offsets;
+    for (const RowSlot* operand : operands_) offsets.push_back(operand->offset);
+    if (stage_.is_per_row) {
+      return interpreter_->evaluate_and_store(offsets.data(), 0, rows, kernels_.data());
+    }
+    for (std::int64_t row = 0; row < rows; ++row) {
+      run_row(offsets.data(), row);
+      for (std::size_t i = 0; i < operands_.size(); ++i) offsets[i] += operands_[i]->row_step;
+    }
+  }
+
+ private:
+  void add_operand(int number) {
+    const RowSlot& slot = slots_[number];
+    operands_.push_back(&slot);
+    arrays_.push_back(slot.array);
+    strides_.push_back(stage_.is_per_row ? slot.row_step : slot.column_step);
+  }
+
+  void run_row(const std::int64_t* offsets, std::int64_t row) {
+    const std::size_t first_reduced = operands_.size() - stage_.sources.size();
+    for (std::int64_t tile = 0; tile < tiles_; ++tile) {
+      const std::int64_t start = tile * plan_.tile;
+      const std::int64_t n = std::min(plan_.tile, width_ - start);
+      interpreter_->evaluate_and_store(offsets, start, n, kernels_.data());
+      for (std::size_t i = first_reduced; i < stage_.results.size(); ++i) {
+        const auto [use, slot, output, is_product] = stage_.results[i];
+        const void* terms = interpreter_->result(output);
+        const void* factors = is_product ? interpreter_->result(output + 1) : nullptr;
+        lookahead_.advance();
+        if (use == Use::column_sum) {
+          std::byte* sums = slots_[slot].at(0, start);
+          kernels_[i](sums, terms, is_product ? factors : sums, sums, n);
+        } else {
+          std::byte* total =
+              tiles_ == 1 ? slots_[slot].at(row) : totals_of(i) + tile * slots_[slot].itemsize;
+          kernels_[i](total, terms, factors, nullptr, n);
+        }
+      }
+    }
+    for (std::size_t i = first_reduced; i < stage_.results.size() && tiles_ > 1; ++i) {
+      if (folds_[i] == nullptr) continue;
+      folds_[i](slots_[stage_.results[i].slot].at(row), totals_of(i), nullptr, nullptr, tiles_);
+    }
+  }
+
+  std::byte* totals_of(std::size_t result) {
+    return reinterpret_cast<std::byte*>(&tile_totals_[result * tiles_]);
+  }
+
+  const RowStages::Stage& stage_;
+  const Plan& plan_;
+  const std::vector<RowSlot>& slots_;
+  Lookahead& lookahead_;
+  std::int64_t width_;
+  std::int64_t tiles_;
+  // The interpreter's operands: the sources, then the results that are stored.
+  SmallVector<const RowSlot*, 16> operands_;
+  SmallVector<const Array*, 16> arrays_;
+  Loop::Offsets strides_;
+  /// For each result, how it is streamed, folded or added up.
+  SmallVector<TileKernel, 8> kernels_;
+  /// For each result, what combines the totals of a row's tiles, or null.
+  SmallVector<TileKernel, 8> folds_;
+  SmallVector<std::uint64_t, 32> tile_totals_;
+  std::optional<Interpreter> interpreter_;
+};
+
+/// All the stages on one thread, with its temporaries.
+class Worker {
+ public:
+  explicit Worker(const Job& job) : job_(job) {
+    const auto& [rows, columns] = job.loops;
+    for (std::size_t i = 0; i < job.operands.size(); ++i) {
+      const Array& array = job.operands[i];
+      slots_.push_back({&array, rows.inner_stride(i), columns.inner_stride(i),
+                        job.map.width() >= 256 && array.byte_count() >= least_streamed_bytes});
+    }
+    for (const auto& [dtype, extent] : job.split.temporaries) {
+      const bool is_row = extent == Extent::row;
+      const std::int64_t pitch = is_row ? 1 : round_up(job.map.width(), 16);
+      temporaries_.push_back(
+          task_array(job.operands[0].runtime(), {job.batch_rows * pitch}, dtype));
+      slots_.push_back({&temporaries_.back(), pitch, is_row ? 0 : 1});
+    }
+    std::int64_t steps = 0;
+    for (const RowStages::Stage& stage : job.split.stages) {
+      if (const auto form = SweepForm::of(stage, slots_)) {
+        stages_.emplace_back(std::in_place_type<Sweep>, *form, job.map.width(), lookahead_);
+      } else {
+        stages_.emplace_back(std::in_place_type<StageRunner>, job, stage, slots_, lookahead_);
+      }
+      steps += std::visit([](const auto& last) { return last.steps_in_row(); }, stages_.back());
+    }
+    std::int64_t bytes = 0;
+    for (std::size_t i = 0; i < job.map.rows->inputs.size(); ++i) {
+      const RowSlot& slot = slots_[i];
+      const bool is_large = slot.array->byte_count() > least_prefetched_bytes;
+      if (!is_large || slot.column_step != 1 || slot.row_step == 0) continue;
+      prefetched_.push_back(&slot);
+      bytes += job.map.width() * slot.itemsize;
+    }
+    lines_in_step_ = ceil_div(bytes, cache_line * std::max<std::int64_t>(steps, 1));
+  }
+
+  /// Runs the rows from `begin` to `end`, which are one part of the column sums.
+  void run(std::int64_t begin, std::int64_t end, std::int64_t part) {
+    const RowProgram& program = *job_.map.rows;
+    Loop::Offsets origin(job_.operands.size(), 0);
+    for (std::size_t i = 0; i < program.outputs.size(); ++i) {
+      if (program.outputs[i] != Extent::column) continue;
+      const std::size_t operand = program.inputs.size() + i;
+      const Array& partials = job_.operands[operand];
+      const std::size_t bytes = job_.map.width() * partials.dtype.itemsize();
+      origin[operand] = part * job_.map.width();
+      std::memset(partials.data() + part * bytes, 0, bytes);
+    }
+    job_.loops.rows.for_each_run(
+        begin, end, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
+          for (std::int64_t row = 0; row < length; row += job_.batch_rows) {
+            for (std::size_t i = 0; i < offsets.size(); ++i) {
+              slots_[i].offset = offsets[i] + row * slots_[i].row_step;
+            }
+            run_batch(std::min(job_.batch_rows, length - row));
+          }
+        });
+  }
+
+ private:
+  void run_batch(std::int64_t rows) {
+    // Only the first stage reads memory, so the next batch is fetched during all of them.
+    lookahead_.restart(lines_in_step_);
+    for (const RowSlot* slot : prefetched_) {
+      const std::int64_t bytes = job_.map.width() * slot->itemsize;
+      const std::int64_t together = slot->row_step == job_.map.width() ? rows : 1;
+      for (std::int64_t row = rows; row < 2 * rows; row += together) {
+        lookahead_.add(slot->at(row), together * bytes);
+      }
+    }
+    for (auto& stage : stages_) std::visit([&](auto& runner) { runner.run(rows); }, stage);
+  }
+
+  const Job& job_;
+  std::deque<Array> temporaries_;
+  std::vector<RowSlot> slots_;
+  std::vector<const RowSlot*> prefetched_;
+  Lookahead lookahead_;
+  std::int64_t lines_in_step_;
+  std::deque<std::variant<Sweep, StageRunner>> stages_;
+};
+
+}  // namespace
+
+void CpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  const std::int64_t width = map.width();
+  if (width < least_width || width > most_width) return Backend::map_rows(map, inputs, outputs);
+  Job job{
+      map, RowStages::of(*map.rows, RowStages::Style::merged), map.loops(inputs, outputs), {}, 0};
+  const std::int64_t rows = job.loops.rows.count();
+  job.batch_rows = std::clamp<std::int64_t>(batch_elements / width, 1, rows);
+  // The parts depend only on the shape, so column sums do not depend on the threads.
+  const std::int64_t part_rows = map.rows->has_column_sums()
+                                     ? std::clamp<std::int64_t>(rows / 8, 4, most_rows_in_part)
+                                     : job.batch_rows;
+  const std::int64_t parts = ceil_div(rows, part_rows);
+  for (const Array* input : inputs) job.operands.push_back(*input);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    job.operands.push_back(map.rows->outputs[i] == Extent::column
+                               ? Array::allocate(*this, {parts, width},
+                                                 compute_type(outputs[i]->dtype), map.function())
+                               : *outputs[i]);
+  }
+
+  const std::int64_t grain = ceil_div(least_task_elements, part_rows * width);
+  parallel_ranges(parts, grain, [&](std::int64_t begin, std::int64_t end) {
+    Worker worker(job);
+    const std::int64_t together = map.rows->has_column_sums() ? 1 : end - begin;
+    for (std::int64_t part = begin; part < end; part += together) {
+      worker.run(part * part_rows, std::min(rows, (part + together) * part_rows), part);
+    }
+    hwy::FlushStream();
+  });
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (map.rows->outputs[i] != Extent::column) continue;
+    Reduce::combine_partials(*this, Combine::add, job.operands[inputs.size() + i], *outputs[i],
+                             map.function());
+  }
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,174 @@
+// Sorts with Highway's vectorized quicksort, which is not stable by itself.
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "backends/cpu/runtime/backend.hpp"
+#include "ir/builder.hpp"
+#include "platform/thread_pool.hpp"
+#include "primitives/rows.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+constexpr std::int64_t least_task_work = 1 << 12;
+/// A row this long is worth splitting between threads.
+constexpr std::int64_t long_row = 1 << 16;
+
+/// Calls `visit(offset, pieces)` for each row, with the number of threads that it may keep busy.
+template <class Visit>
+void for_each_row(const Array& rows, const Visit& visit) {
+  const std::int64_t length = rows.shape.back();
+  const std::int64_t count = rows.count() / length;
+  const bool splits = count < thread_count() && length >= long_row;
+  const auto visit_rows = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row)
+      visit(row * length, splits ? thread_count() : 1);
+  };
+  parallel_ranges(count, splits ? count : ceil_div(least_task_work, length), visit_rows);
+}
+
+/// Cuts a row into ordered pieces by halving, and sorts those side by side.
+template <class Entry>
+void sort_row(Entry* entries, std::int64_t length, int threads) {
+  const auto cut = [&](std::int64_t piece, std::int64_t pieces) { return length * piece / pieces; };
+  std::int64_t pieces = 1;
+  for (; pieces < threads && length / pieces >= long_row; pieces *= 2) {
+    parallel_for(pieces, [&](std::int64_t i) {
+      const std::int64_t begin = cut(i, pieces);
+      hwy::VQSelect(entries + begin, cut(i + 1, pieces) - begin, cut(2 * i + 1, 2 * pieces) - begin,
+                    hwy::SortAscending());
+    });
+  }
+  parallel_for(pieces, [&](std::int64_t i) {
+    hwy::VQSort(entries + cut(i, pieces), cut(i + 1, pieces) - cut(i, pieces),
+                hwy::SortAscending());
+  });
+}
+
+/// An unsigned integer that is ordered as x is sorted.
+template <class T, class Key = hwy::MakeUnsigned<T>>
+Key key_of(T x) {
+  constexpr Key top_bit = Key{1} << (8 * sizeof(T) - 1);
+  const auto bits = std::bit_cast<Key>(x);
+  if constexpr (std::is_floating_point_v<T>) {
+    const Key sign = -(bits / top_bit);
+    return std::isnan(x) ? ~Key{0} : top_bit + (((bits & ~top_bit) ^ sign) - sign);
+  } else {
+    return std::is_signed_v<T> ? bits ^ top_bit : bits;
+  }
+}
+
+/// Entries of 64 bits, for keys that leave room for a position once the least is taken from them.
+struct ShortEntries {
+  std::uint64_t least;
+  int position_bits;
+
+  std::uint64_t pack(std::uint64_t key, std::uint64_t position) const {
+    return (key - least) << position_bits | position;
+  }
+  std::uint64_t position_of(std::uint64_t entry) const {
+    return entry & ((std::uint64_t{1} << position_bits) - 1);
+  }
+};
+
+struct LongEntries {
+  static hwy::uint128_t pack(std::uint64_t key, std::uint64_t position) { return {position, key}; }
+  static std::uint64_t position_of(const hwy::uint128_t& entry) { return entry.lo; }
+};
+
+/// Each key carries its position in its low bits, which makes the order total. `entries` has room
+/// for every key, and may be the output itself.
+template <class T, class Key, class Form, class Entry>
+void sort_entries(const Array& input, const Key& key, Form form, Entry* entries,
+                  const Array& output) {
+  const std::int64_t length = input.shape.back();
+  for_each_row(input, [&](std::int64_t at, int threads) {
+    const T* elements = input.data<T>() + at;
+    Entry* row = entries + at;
+    for (std::int64_t i = 0; i < length; ++i) row[i] = form.pack(key(elements[i]), i);
+    sort_row(row, length, threads);
+    std::transform(row, row + length, output.data<std::uint64_t>() + at,
+                   [form](const Entry& entry) { return form.position_of(entry); });
+  });
+}
+
+template <class T>
+void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input,
+                    const Array& output) {
+  const auto key = [flipped = -static_cast<hwy::MakeUnsigned<T>>(sort.descending)](T x) {
+    return key_of(x) ^ flipped;
+  };
+  std::uint64_t least = 0;
+  std::uint64_t most = std::numeric_limits<hwy::MakeUnsigned<T>>::max();
+  // Long integers are mostly indices, which use few of their bits.
+  if (std::is_integral_v<T> && sizeof(T) == 8) {
+    std::swap(least, most);
+    for (const T x : std::span(input.data<T>(), input.count())) {
+      least = std::min<std::uint64_t>(least, key(x));
+      most = std::max<std::uint64_t>(most, key(x));
+    }
+  }
+  const auto bits_of = [](std::uint64_t x) { return static_cast<int>(std::bit_width(x)); };
+  const ShortEntries form{least, bits_of(input.shape.back())};
+  if (bits_of(most - least) + form.position_bits <= 64)
+    return sort_entries<T>(input, key, form, output.data<std::uint64_t>(), output);
+  const Array wide = Array::allocate(backend, input.shape, complex128, sort.function());
+  sort_entries<T>(input, key, LongEntries(), wide.data<hwy::uint128_t>(), output);
+}
+
+/// Copies, with infinity in place of NaN.
+template <class T>
+const Program& without_nan() {
+  static const Program* program = [] {
+    Builder builder("sort");
+    const Value x = builder.input(dtype_of<T>);
+    return Program::intern(builder.finish(
+        {std::is_integral_v<T> ? x : where(isnan(x), std::numeric_limits<double>::infinity(), x)}));
+  }();
+  return *program;
+}
+
+/// Zeros and NaNs are the only equal elements that can be told apart. Puts the originals back in
+/// their order, or in reverse for a row that is about to be reversed.
+template <class T>
+void restore_equal_floats(std::span<const T> original, std::span<T> sorted, bool reversed) {
+  const auto restore = [&](auto end, auto belongs) {
+    auto begin = end - std::ranges::count_if(original, belongs);
+    std::ranges::copy_if(original, begin, belongs);
+    if (reversed) std::reverse(begin, end);
+  };
+  const auto zeros = std::ranges::equal_range(sorted, T{0});
+  if (!zeros.empty()) restore(zeros.end(), [](T x) { return x == 0; });
+  if (std::isinf(sorted.back())) restore(sorted.end(), [](T x) { return std::isnan(x); });
+}
+
+template <class T>
+void sort_elements(CpuBackend& backend, const Sort& sort, const Array& input, const Array& output) {
+  const std::int64_t length = input.shape.back();
+  backend.map(Map(sort.function(), without_nan<T>(), input.shape), std::array{&input},
+              std::array{&output});
+  for_each_row(input, [&](std::int64_t at, int threads) {
+    const std::span row(output.data<T>() + at, length);
+    sort_row(row.data(), length, threads);
+    if constexpr (std::is_floating_point_v<T>) {
+      restore_equal_floats<T>({input.data<T>() + at, row.size()}, row, sort.descending);
+    }
+    if (sort.descending) std::ranges::reverse(row);
+  });
+}
+
+}  // namespace
+
+void CpuBackend::sort(const Sort& sort, const Array& input, const Array& output) {
+  visit_compute_type(input.dtype, [&]<class T>(std::type_identity<T>) {
+    if (sort.result == Sort::Result::elements) return sort_elements<T>(*this, sort, input, output);
+    sort_positions<T>(*this, sort, input, output);
+  });
+}
+
+}  // namespace plait::detail::cpu

@@ -1,0 +1,252 @@
+// The exact opcodes, and folds and scans of them.
+
+#include <array>
+#include <limits>
+
+#include "core/dtype.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/simd_arithmetic.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/simd/simd_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Calls `use(std::integral_constant<Op, op>())` for an opcode that `combine` knows.
+template <class Use>
+TileKernel visit_combining(Op op, const Use& use) {
+  switch (op) {
+    case Op::add:
+      return use(std::integral_constant<Op, Op::add>());
+    case Op::multiply:
+      return use(std::integral_constant<Op, Op::multiply>());
+    case Op::minimum:
+      return use(std::integral_constant<Op, Op::minimum>());
+    case Op::maximum:
+      return use(std::integral_constant<Op, Op::maximum>());
+    default:
+      return nullptr;
+  }
+}
+
+template <class T, Op op>
+void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  const auto* x = static_cast<const T*>(a);
+  const T identity = op == Op::add ? T{0} : op == Op::multiply ? T{1} : x[0];
+  *static_cast<T*>(out) =
+      fold_terms<op>(n, identity, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+        return load_lanes(Tag<T>(), x + i, count);
+      });
+}
+
+/// Running results within a vector, by doubling the distance.
+template <class T, Op op, std::size_t Distance = 1>
+HWY_INLINE Vec<T> scan_lanes(Vec<T> x) {
+  if constexpr (Distance < lanes<T>) {
+    const Tag<T> d;
+    const Vec<T> joined = combine<op>(hn::SlideUpLanes(d, x, Distance), x);
+    return scan_lanes<T, op, 2 * Distance>(hn::IfThenElse(hn::FirstN(d, Distance), x, joined));
+  } else {
+    return x;
+  }
+}
+
+template <class T, Op op>
+void scan(void* out, const void* a, const void* b, const void* /*c*/, std::size_t n) {
+  const Tag<T> d;
+  const auto last = [](Vec<T> x) PLAIT_LANES { return hn::BroadcastLane<lanes<T> - 1>(x); };
+  // A sum meets the large earlier total last, so that it is rounded against it only once.
+  const Vec<T> before = splat(*static_cast<const T*>(b));
+  Vec<T> carry = op == Op::add ? hn::Zero(d) : before;
+  for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    const Vec<T> own = scan_lanes<T, op>(load_lanes(d, static_cast<const T*>(a) + i, count));
+    const Vec<T> result = combine<op>(carry, own);
+    store_lanes(op == Op::add ? before + result : result, d, static_cast<T*>(out) + i, count);
+    carry = combine<op>(carry, last(own));
+  });
+}
+
+template <class T>
+void select(void* out, const void* a, const void* b, const void* c, std::size_t n) {
+  const Tag<T> d;
+  for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    const auto flags = load_lanes(hn::Rebind<std::uint32_t, Tag<T>>(),
+                                  static_cast<const std::uint32_t*>(a) + i, count);
+    Vec<T> condition;
+    if constexpr (sizeof(T) == 8) {
+      condition = hn::PromoteTo(d, flags);
+    } else {
+      condition = flags;
+    }
+    store_lanes(
+        hn::IfThenElse(condition == hn::Zero(d), load_lanes(d, static_cast<const T*>(c) + i, count),
+                       load_lanes(d, static_cast<const T*>(b) + i, count)),
+        d, static_cast<T*>(out) + i, count);
+  });
+}
+
+/// Wraps on overflow. A negative power truncates towards zero.
+template <class T>
+T integer_power(T base, T exponent) {
+  using Unsigned = std::make_unsigned_t<T>;
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+  }
+  Unsigned result = 1;
+  auto square = static_cast<Unsigned>(base);
+  for (auto bits = static_cast<Unsigned>(exponent); bits != 0; bits >>= 1, square *= square) {
+    if ((bits & 1) != 0) result *= square;
+  }
+  return static_cast<T>(result);
+}
+
+// clang-format off
+template <class T>
+TileKernel float_kernel(Op op) {
+  using V = Vec<T>;
+  switch (op) {
+    case Op::divide:   return vectorized<T>([](V a, V b) PLAIT_LANES { return a / b; });
+    case Op::mul_add:  return vectorized<T>([](V a, V b, V c) PLAIT_LANES { return hn::MulAdd(a, b, c); });
+    case Op::negative: return vectorized<T>([](V a) PLAIT_LANES { return hn::Neg(a); });
+    case Op::abs:      return vectorized<T>([](V a) PLAIT_LANES { return hn::Abs(a); });
+    case Op::floor:    return vectorized<T>([](V a) PLAIT_LANES { return hn::Floor(a); });
+    case Op::ceil:     return vectorized<T>([](V a) PLAIT_LANES { return hn::Ceil(a); });
+    case Op::trunc:    return vectorized<T>([](V a) PLAIT_LANES { return hn::Trunc(a); });
+    case Op::round:    return vectorized<T>([](V a) PLAIT_LANES { return hn::Round(a); });
+    case Op::copysign: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::CopySign(a, b); });
+    case Op::sqrt:     return vectorized<T>([](V a) PLAIT_LANES { return hn::Sqrt(a); });
+    case Op::rsqrt:    return vectorized<T>([](V a) PLAIT_LANES { return splat(T{1}) / hn::Sqrt(a); });
+    default:           return nullptr;
+  }
+}
+
+template <class T>
+TileKernel integer_kernel(Op op) {
+  using V = Vec<T>;
+  switch (op) {
+    case Op::negative:        return vectorized<T>([](V a) PLAIT_LANES { return splat(T{0}) - a; });
+    case Op::bit_and:         return vectorized<T>([](V a, V b) PLAIT_LANES { return a & b; });
+    case Op::bit_or:          return vectorized<T>([](V a, V b) PLAIT_LANES { return a | b; });
+    case Op::bit_xor:         return vectorized<T>([](V a, V b) PLAIT_LANES { return a ^ b; });
+    case Op::raw_left_shift:  return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shl(a, b); });
+    case Op::raw_right_shift: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shr(a, b); });
+    case Op::multiply_high:   return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::MulHigh(a, b); });
+    case Op::quotient:        return scalarized<T>([](T a, T b) { return a / b; });
+    case Op::pow:             return scalarized<T>([](T a, T b) { return integer_power(a, b); });
+    default:                  return nullptr;
+  }
+}
+
+template <class T>
+TileKernel typed_kernel(Op op) {
+  using V = Vec<T>;
+  using Flag = std::uint32_t;
+  switch (op) {
+    case Op::where:      return select<hwy::MakeUnsigned<T>>;
+    case Op::subtract:   return vectorized<T>([](V a, V b) PLAIT_LANES { return a - b; });
+    case Op::equal:      return scalarized<T>([](T a, T b) { return Flag{a == b}; });
+    case Op::not_equal:  return scalarized<T>([](T a, T b) { return Flag{a != b}; });
+    case Op::less:       return scalarized<T>([](T a, T b) { return Flag{a < b}; });
+    case Op::less_equal: return scalarized<T>([](T a, T b) { return Flag{a <= b}; });
+    default:             break;
+  }
+  const TileKernel combining = visit_combining(op, []<Op known>(std::integral_constant<Op, known>) {
+    return vectorized<T>([](V a, V b) PLAIT_LANES { return combine<known>(a, b); });
+  });
+  if (combining != nullptr) return combining;
+  if constexpr (std::is_floating_point_v<T>) {
+    return float_kernel<T>(op);
+  } else {
+    return integer_kernel<T>(op);
+  }
+}
+// clang-format on
+
+}  // namespace
+
+TileKernel find_arithmetic(Op op, DType operand) {
+  return visit_compute_type(operand,
+                            [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
+}
+
+TileKernel find_multiply_then_add(DType dtype) {
+  return visit_compute_type(dtype, []<class T>(std::type_identity<T>) {
+    return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c)
+                             PLAIT_LANES { return hn::Mul(a, b) + c; });
+  });
+}
+
+template <class T>
+TileKernel streaming_twin(TileKernel kernel) {
+  using V = Vec<T>;
+  constexpr auto stream = [](auto f) { return vectorized<T, Stores::streamed>(f); };
+  const std::array<std::pair<TileKernel, TileKernel>, 6> twins{{
+      {typed_kernel<T>(Op::add), stream([](V a, V b) PLAIT_LANES { return a + b; })},
+      {typed_kernel<T>(Op::subtract), stream([](V a, V b) PLAIT_LANES { return a - b; })},
+      {typed_kernel<T>(Op::multiply), stream([](V a, V b) PLAIT_LANES { return a * b; })},
+      {typed_kernel<T>(Op::divide), stream([](V a, V b) PLAIT_LANES { return a / b; })},
+      {typed_kernel<T>(Op::mul_add),
+       stream([](V a, V b, V c) PLAIT_LANES { return hn::MulAdd(a, b, c); })},
+      {find_multiply_then_add(dtype_of<T>),
+       stream([](V a, V b, V c) PLAIT_LANES { return hn::Mul(a, b) + c; })},
+  }};
+  for (const auto& [cached, streamed] : twins) {
+    if (cached == kernel) return streamed;
+  }
+  return nullptr;
+}
+
+TileKernel find_streaming_twin(TileKernel kernel) {
+  const TileKernel single = streaming_twin<float>(kernel);
+  return single != nullptr ? single : streaming_twin<double>(kernel);
+}
+
+TileKernel find_fold(Op op, DType dtype) {
+  return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
+    return visit_combining(op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel {
+      return fold<T, known>;
+    });
+  });
+}
+
+TileKernel find_scan(Op op, DType dtype) {
+  return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
+    return visit_combining(op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel {
+      return scan<T, known>;
+    });
+  });
+}
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(find_arithmetic);
+HWY_EXPORT(find_multiply_then_add);
+HWY_EXPORT(find_streaming_twin);
+HWY_EXPORT(find_fold);
+HWY_EXPORT(find_scan);
+HWY_EXPORT(target_name);
+
+TileKernel arithmetic_kernel(Op op, DType operand) {
+  return HWY_DYNAMIC_DISPATCH(find_arithmetic)(op, operand);
+}
+TileKernel multiply_then_add_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_multiply_then_add)(dtype);
+}
+TileKernel streaming_twin_of(TileKernel kernel) {
+  return HWY_DYNAMIC_DISPATCH(find_streaming_twin)(kernel);
+}
+TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }
+TileKernel scan_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_scan)(op, dtype); }
+const char* simd_level() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+}  // namespace plait::detail::cpu
+#endif

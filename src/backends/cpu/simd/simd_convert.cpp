@@ -1,0 +1,215 @@
+// Conversions between storage and compute types.
+
+#include <cstring>
+#include <limits>
+
+#include "backends/cpu/simd/strided.hpp"
+#include "core/dtype.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/simd_convert.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/simd/simd_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class To, class From>
+HWY_INLINE To convert_number(From x) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    if (x >= static_cast<From>(Limits::max())) return Limits::max();
+    if (x <= static_cast<From>(Limits::min())) return Limits::min();
+  }
+  return static_cast<To>(x);
+}
+
+template <class To, class From>
+TileKernel converter() {
+  return scalarized<From>([](From x) { return convert_number<To>(x); });
+}
+
+template <class Narrow>
+void load_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_lanes(load_floats(static_cast<const Narrow*>(a) + i, count), Tag<float>(),
+                static_cast<float*>(out) + i, count);
+  });
+}
+
+template <class Narrow>
+void load_scaled(float* out, const void* codes, float scale, std::size_t n) {
+  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_lanes(load_floats(static_cast<const Narrow*>(codes) + i, count) * splat(scale),
+                Tag<float>(), out + i, count);
+  });
+}
+
+template <class Narrow>
+void store_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_floats(load_floats(static_cast<const float*>(a) + i, count),
+                 static_cast<Narrow*>(out) + i, count);
+  });
+}
+
+void stream_bytes(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  const Tag<std::uint8_t> d;
+  constexpr std::size_t width = lanes<std::uint8_t>;
+  auto* to = static_cast<std::uint8_t*>(out);
+  const auto* from = static_cast<const std::uint8_t*>(a);
+  std::size_t i = std::min(n, -reinterpret_cast<std::uintptr_t>(to) % width);
+  if (i > 0) std::memcpy(to, from, i);
+  for (; i + width <= n; i += width) hn::Stream(hn::LoadU(d, from + i), d, to + i);
+  if (i < n) std::memcpy(to + i, from + i, n - i);
+}
+
+template <class T>
+void pack_alternate(std::byte* destination, const std::byte* source, std::int64_t n) {
+  constexpr std::int64_t prefetch_distance = 8192;
+  const Tag<T> d;
+  auto* to = reinterpret_cast<T*>(destination);
+  const auto* from = reinterpret_cast<const T*>(source);
+  const auto load = [&](std::int64_t at) PLAIT_LANES { return hn::LoadU(d, from + at); };
+  std::int64_t i = 0;
+  HWY_UNROLL(2)
+  for (; i + lanes<T> < n; i += lanes<T>) {
+    prefetch_to_l2(source + 2 * i * sizeof(T) + prefetch_distance);
+    hn::StoreU(hn::ConcatEven(d, load(2 * i + lanes<T>), load(2 * i)), d, to + i);
+  }
+  if (n > lanes<T>) {
+    // The last vector starts one element early, so that it ends with the last one wanted.
+    i = n - lanes<T>;
+    return hn::StoreU(hn::ConcatOdd(d, load(2 * i - 1 + lanes<T>), load(2 * i - 1)), d, to + i);
+  }
+  for (; i < n; ++i) std::memcpy(to + i, from + 2 * i, sizeof(T));
+}
+
+}  // namespace
+
+void copy_alternate_of(std::byte* to, const std::byte* from, std::int64_t n, int size) {
+  if (size == 1) return pack_alternate<std::uint8_t>(to, from, n);
+  if (size == 2) return pack_alternate<std::uint16_t>(to, from, n);
+  if (size == 4) return pack_alternate<std::uint32_t>(to, from, n);
+  pack_alternate<std::uint64_t>(to, from, n);
+}
+
+template <class T>
+void transpose(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns) {
+  const hn::CappedTag<T, 16> d;
+  constexpr std::int64_t width = hn::MaxLanes(d);
+  const auto source = [&](std::int64_t i, std::int64_t j) {
+    return reinterpret_cast<const T*>(from.data) + i + j * from.column_step;
+  };
+  const auto target = [&](std::int64_t i, std::int64_t j) {
+    return reinterpret_cast<T*>(to.data) + i * to.row_step + j;
+  };
+  const std::int64_t whole_rows = rows - rows % width;
+  const std::int64_t whole_columns = columns - columns % width;
+  for (std::int64_t j = 0; j < whole_columns; j += width) {
+    for (std::int64_t i = 0; i < whole_rows; i += width) {
+      hn::Vec<decltype(d)> square[width];
+      HWY_UNROLL(16)
+      for (std::int64_t v = 0; v < width; ++v) {
+        square[v] = hn::LoadU(d, source(i, j + v));
+        prefetch_to_l2(source(i, j + v + width));
+      }
+      transpose_square(d, square);
+      HWY_UNROLL(16)
+      for (std::int64_t v = 0; v < width; ++v) hn::StoreU(square[v], d, target(i + v, j));
+    }
+  }
+  for (std::int64_t j = 0; j < columns; ++j) {
+    for (std::int64_t i = j < whole_columns ? whole_rows : 0; i < rows; ++i)
+      std::memcpy(target(i, j), source(i, j), sizeof(T));
+  }
+}
+
+TransposeKernel find_transpose(int size) {
+  if (size <= 2) return size == 1 ? transpose<std::uint8_t> : transpose<std::uint16_t>;
+  return size == 4 ? transpose<std::uint32_t> : transpose<std::uint64_t>;
+}
+
+TileKernel find_convert(DType from, DType to) {
+  return visit_compute_type(from, [&]<class From>(std::type_identity<From>) {
+    return visit_compute_type(
+        to, []<class To>(std::type_identity<To>) { return converter<To, From>(); });
+  });
+}
+
+TileKernel find_load(DType storage) {
+  return visit_dtype(storage, []<class T>(std::type_identity<T>) -> TileKernel {
+    if constexpr (sizeof(T) >= 4) {
+      return nullptr;
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return scalarized<std::uint8_t>([](std::uint8_t byte) { return std::uint32_t{byte != 0}; });
+    } else if constexpr (std::is_integral_v<T>) {
+      return converter<std::int32_t, T>();
+    } else {
+      return load_narrow<T>;
+    }
+  });
+}
+
+ScaledLoadKernel find_scaled_load(DType storage) {
+  return storage == float8_e5m2 ? load_scaled<Float8E5M2> : load_scaled<Float8E4M3>;
+}
+
+TileKernel find_store(DType storage) {
+  return visit_dtype(storage, []<class T>(std::type_identity<T>) -> TileKernel {
+    if constexpr (sizeof(T) >= 4) {
+      return nullptr;
+    } else if constexpr (std::is_integral_v<T>) {
+      return converter<hwy::UnsignedFromSize<sizeof(T)>, std::uint32_t>();
+    } else {
+      return store_narrow<T>;
+    }
+  });
+}
+
+void fill_lines(void* out, std::uint64_t word, std::size_t bytes) {
+  const Tag<std::uint64_t> d;
+  for (std::size_t i = 0; i < (bytes + 63) / 64 * 8; i += lanes<std::uint64_t>) {
+    hn::StoreU(splat(word), d, static_cast<std::uint64_t*>(out) + i);
+  }
+}
+
+TileKernel find_streaming_copy() { return stream_bytes; }
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(copy_alternate_of);
+HWY_EXPORT(find_convert);
+HWY_EXPORT(find_load);
+HWY_EXPORT(find_scaled_load);
+HWY_EXPORT(fill_lines);
+HWY_EXPORT(find_transpose);
+HWY_EXPORT(find_store);
+HWY_EXPORT(find_streaming_copy);
+
+void copy_alternate(std::byte* to, const std::byte* from, std::int64_t n, int size) {
+  HWY_DYNAMIC_DISPATCH(copy_alternate_of)(to, from, n, size);
+}
+
+TileKernel convert_kernel(DType from, DType to) {
+  return HWY_DYNAMIC_DISPATCH(find_convert)(from, to);
+}
+TransposeKernel transpose_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_transpose)(size); }
+void repeat_word(void* out, std::uint64_t word, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(fill_lines)(out, word, bytes);
+}
+TileKernel load_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_load)(storage); }
+ScaledLoadKernel scaled_load_kernel(DType storage) {
+  return HWY_DYNAMIC_DISPATCH(find_scaled_load)(storage);
+}
+TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
+TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }
+
+}  // namespace plait::detail::cpu
+#endif

@@ -1,0 +1,307 @@
+#include "backends/cuda/codegen/source.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/codegen/spelling.hpp"
+#include "embedded/epilogue.hpp"
+#include "embedded/map.hpp"
+#include "embedded/map_each.hpp"
+#include "embedded/reduce.hpp"
+#include "embedded/tiles.hpp"
+#include "ir/lower.hpp"
+
+namespace plait::detail::cuda {
+namespace {
+
+enum KernelKind : std::uint8_t { maps, reduces, maps_each };
+
+std::string_view access_name(Access access) {
+  constexpr std::array names{"packed", "repeated", "strided", "even", "odd"};
+  return names.at(static_cast<std::size_t>(access));
+}
+
+std::string expression(const Code& code, const Instruction& instruction) {
+  const auto& [op, dtype, args, immediate] = instruction;
+  switch (op) {
+    case Op::input:
+      return text("decode(in.x", immediate, ".lanes[lane]",
+                  code.inputs[immediate].is_complex() ? ".real)" : ")");
+    case Op::input_imag:
+      return text("in.x", immediate, ".lanes[lane].imag");
+    case Op::scalar:
+      return from_bits(dtype, text("operands.scalars[", immediate, ']'));
+    case Op::constant:
+      return from_bits(dtype, text(immediate, "ULL"));
+    case Op::index:
+      return "in.index + lane * operands.lane_steps[OPERANDS - 1]";
+    default:
+      return spell(op, dtype, {text('v', args[0]), text('v', args[1]), text('v', args[2])});
+  }
+}
+
+/// Whether a value is the denominator of a sigmoid.
+bool is_one_plus_exp(const Code& code, int value) {
+  const Instruction& sum = code.instructions[value];
+  const auto has = [&](Op op, std::uint64_t immediate) {
+    return std::ranges::any_of(std::span(sum.args).first(2), [&](int arg) {
+      return code.instructions[arg].op == op && code.instructions[arg].immediate == immediate;
+    });
+  };
+  return sum.op == Op::add && has(Op::exp, 0) &&
+         has(Op::constant, std::bit_cast<std::uint32_t>(1.0F));
+}
+
+std::string rough_expression(const Code& code, const Instruction& instruction) {
+  const auto& [op, dtype, args, immediate] = instruction;
+  if (dtype == float32 && op == Op::exp) return text("rough_exp(v", args[0], ')');
+  if (dtype == float32 && op == Op::divide && is_one_plus_exp(code, args[1]))
+    return text("rough_quotient(v", args[0], ", v", args[1], ')');
+  return expression(code, instruction);
+}
+
+/// The `load` or `store` of `count` operands from the `first`, whose vectors are numbered after
+/// `prefix`.
+std::string transfers(const char* verb, const char* prefix, std::size_t first, std::size_t count,
+                      const MapVariant& variant) {
+  std::string lines;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t operand = first + i;
+    if (variant.accesses[operand] == Access::given) continue;
+    const std::string place = text("operands.bases[", operand, "], offsets[", operand, ']');
+    if (i + 1 < count && variant.accesses[operand + 1] == Access::paired) {
+      lines += text("  ", verb, "_pair(", prefix, i, ", ", prefix, i + 1, ", ", place, ");\n");
+      ++i;
+    } else {
+      lines += text("  ", verb, '<', access_name(variant.accesses[operand]), ">(", prefix, i, ", ",
+                    place, ", Index(operands.lane_steps[", operand, "]));\n");
+    }
+  }
+  return lines;
+}
+
+std::string inputs_source(const Code& code, const MapVariant& variant) {
+  std::string fields;
+  std::string loads = transfers("load", "in.x", 0, code.inputs.size(), variant);
+  for (std::size_t i = 0; i < code.inputs.size(); ++i) {
+    fields += text("  Vector<", type_name(code.inputs[i]), ", LANES> x", i, ";\n");
+  }
+  if (code.uses(Op::index)) {
+    // The index is an operand whose base is a number.
+    fields += "  int64 index;\n";
+    loads += "  in.index = int64(operands.bases[OPERANDS - 1]) + offsets[OPERANDS - 1];\n";
+  }
+  return text(
+      "struct Inputs {\n", fields, "};\n",
+      "inline void load_inputs(Inputs& in, const Operands& operands, const Index* offsets) {\n",
+      loads, "}\n");
+}
+
+/// The tensor cores idle during an epilogue, so it takes what shortcuts its results cannot show.
+bool may_be_rough(const Code& code, const MapVariant& variant) {
+  const auto is_narrow = [](const Code::Output& output) { return is_narrow_float(output.dtype); };
+  return !code.inputs.empty() && variant.accesses[0] == Access::given &&
+         std::ranges::all_of(code.outputs, is_narrow);
+}
+
+std::string compute_source(const Code& code, bool is_rough) {
+  std::string fields;
+  std::string body;
+  for (std::size_t id = 0; id < code.instructions.size(); ++id) {
+    const Instruction& instruction = code.instructions[id];
+    body += text("    const ", compute_type(instruction.dtype), " v", id, " = ",
+                 (is_rough ? rough_expression : expression)(code, instruction), ";\n");
+  }
+  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
+    const auto& [dtype, value, imaginary] = code.outputs[i];
+    fields += text("  Vector<", type_name(dtype), ", LANES> y", i, ";\n");
+    body += text("    out.y", i, ".lanes[lane] = ",
+                 imaginary < 0 ? text("encode<", type_name(dtype), ">(v", value, ')')
+                               : text("{v", value, ", v", imaginary, '}'),
+                 ";\n");
+  }
+  return text("struct Outputs {\n", fields, "};\n",
+              "inline void compute(Outputs& out, const Inputs& in, const Operands& operands) {\n",
+              "#pragma unroll\n  for (int lane = 0; lane < LANES; ++lane) {\n", body, "  }\n}\n");
+}
+
+/// Everything up to `compute`, which maps and reductions share.
+std::string program_source(const Code& code, const MapVariant& variant) {
+  // Lowering may drop the index, but the host still passes it.
+  const std::size_t operands =
+      code.inputs.size() + code.outputs.size() + (variant.program->uses(Op::index) ? 1 : 0);
+  return text(walk_source(variant.walk), constant("INPUTS", std::ssize(code.inputs)),
+              operands_source(operands, code.scalar_count), inputs_source(code, variant),
+              compute_source(code, may_be_rough(code, variant)));
+}
+
+/// All that and `store_outputs`.
+std::string storing_source(const MapVariant& variant) {
+  const Code code = lower(*variant.program, OutputUse::stored);
+  return text(program_source(code, variant),
+              "inline void store_outputs(const Outputs& out, const Operands& operands, const "
+              "Index* offsets) {\n",
+              transfers("store", "out.y", code.inputs.size(), code.outputs.size(), variant), "}\n");
+}
+
+/// A function that gives the field of a struct with the number that is its template argument.
+std::string numbered_fields(const char* name, const char* type, char prefix, std::size_t count) {
+  std::string cases;
+  for (std::size_t i = 0; i < count; ++i)
+    cases += text("  if constexpr (I == ", i, ") return all.", prefix, i, ";\n");
+  return text("template <int I>\ninline auto& ", name, '(', type, "& all) {\n", cases, "}\n");
+}
+
+std::string epilogue_source(const MapVariant& variant) {
+  const Program& program = *variant.program;
+  return storing_source(variant) +
+         numbered_fields("input_number", "Inputs", 'x', program.inputs.size()) +
+         numbered_fields("output_number", "const Outputs", 'y', program.outputs.size());
+}
+
+KernelKey walk_key(KernelKind kind, const Walk& walk) {
+  return {kind, walk.rank, walk.lanes, walk.unroll, walk.is_wide ? 1 : 0};
+}
+
+}  // namespace
+
+KernelKey MapVariant::key() const {
+  KernelKey key = walk_key(maps, walk);
+  key.push_back(reinterpret_cast<std::intptr_t>(program));
+  key.push_back(tile_columns);
+  for (const Access access : accesses) key.push_back(static_cast<int>(access));
+  return key;
+}
+
+std::string MapVariant::source() const {
+  return text(storing_source(*this), constant("TILE_COLUMNS", tile_columns), embedded::map);
+}
+
+KernelKey MapEachVariant::key() const {
+  KernelKey key = map.key();
+  key[0] = maps_each;
+  key.push_back(groups);
+  return key;
+}
+
+std::string MapEachVariant::source() const {
+  const Code code = lower(*map.program, OutputUse::stored);
+  std::string loads;
+  std::string stores;
+  for (std::size_t i = 0; i < code.inputs.size(); ++i) {
+    loads +=
+        text("  move.template read<", access_name(map.accesses[i]), ">(in.x", i, ", ", i, ");\n");
+  }
+  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
+    stores += text("  move.write(out.y", i, ", INPUTS + ", i, ");\n");
+  }
+  return text(
+      program_source(code, map), constant("GROUPS", groups),
+      "template <class Move>\ninline void read_inputs(Inputs& in, const Move& move) {\n", loads,
+      "}\n",
+      "template <class Move>\ninline void write_outputs(const Outputs& out, const Move& move) {\n",
+      stores, "}\n", embedded::map_each);
+}
+
+KernelKey ReduceVariant::key() const {
+  KernelKey key = terms.key();
+  key[0] = reduces;
+  for (const int field :
+       {kept_rank, along ? 1 : 0, static_cast<int>(combine), static_cast<int>(result.id())}) {
+    key.push_back(field);
+  }
+  return key;
+}
+
+std::string ReduceVariant::source() const {
+  const DType total = compute_type(result);
+  Code code = lower(*terms.program, OutputUse::consumed);
+  code.outputs[0].dtype = total;
+  return text(program_source(code, terms), constant("KEPT_RANK", kept_rank),
+              constant("ALONG", along ? 1 : 0), "using Result = ", type_name(result), ";\n",
+              identity_source(combine, total),
+              function_source("combine", opcode_of(combine), total), embedded::reduce);
+}
+
+Kernel& Kernel::add(Form form, const char* name, std::int64_t value) {
+  definitions_.push_back({form, name, value});
+  return *this;
+}
+
+Kernel& Kernel::with(const Walk& walk) {
+  return with("Index", walk.is_wide ? int64 : int32)
+      .with("RANK", walk.rank)
+      .with("LANES", walk.lanes)
+      .with("UNROLL", walk.unroll);
+}
+
+// A definition with a dtype has it in its value's low byte.
+
+Kernel& Kernel::with_total(Combine combine, DType total) {
+  return add(Form::identity, "identity", static_cast<int>(combine) << 8 | id_of(total))
+      .with_function("combine", opcode_of(combine), total);
+}
+
+Kernel& Kernel::with_function(const char* name, Op op, DType dtype) {
+  return add(Form::function, name, static_cast<int>(op) << 8 | id_of(dtype));
+}
+
+Kernel& Kernel::after(const std::string_view& text) {
+  return add(Form::text, "", reinterpret_cast<std::intptr_t>(&text));
+}
+
+Kernel& Kernel::with_tiles(DType element, bool has_wgmma) {
+  const bool uses_wgmma = has_wgmma && is_narrow_float(element);
+  with("Element", element).with("HAS_WGMMA", uses_wgmma);
+  if (uses_wgmma) add(Form::wgmmas, "wgmma", id_of(element));
+  return after(embedded::tiles);
+}
+
+Kernel& Kernel::with_tiles(const Wgmma& form) {
+  with("Element", form.left).with("HAS_WGMMA", true);
+  const std::int64_t shape = form.columns << 1 | (form.is_sparse ? 1 : 0);
+  return add(Form::wgmma, "wgmma", shape << 16 | id_of(form.right) << 8 | id_of(form.left))
+      .after(embedded::tiles);
+}
+
+Kernel& Kernel::with_epilogue(const MapVariant& epilogue) {
+  epilogue_ = epilogue;
+  return after(embedded::epilogue);
+}
+
+KernelKey Kernel::key() const {
+  KernelKey key{reinterpret_cast<std::intptr_t>(text_)};
+  for (const auto& [form, name, value] : definitions_) {
+    key.push_back(reinterpret_cast<std::intptr_t>(name));
+    key.push_back(value);
+  }
+  if (epilogue_) {
+    for (const std::int64_t word : epilogue_->key()) key.push_back(word);
+  }
+  return key;
+}
+
+std::string Kernel::source() const {
+  std::string source = epilogue_ ? epilogue_source(*epilogue_) : preamble();
+  for (const auto& [form, name, value] : definitions_) {
+    if (form == Form::constant) {
+      source += constant(name, value);
+    } else if (form == Form::text) {
+      source += *reinterpret_cast<const std::string_view*>(value);
+    } else if (const DType dtype = all_dtypes[value & 0xFF]; form == Form::type) {
+      source += text("using ", name, " = ", type_name(dtype), ";\n");
+    } else if (form == Form::wgmmas) {
+      source += wgmma_source(dtype);
+    } else if (form == Form::wgmma) {
+      source += wgmma_source({dtype, all_dtypes[value >> 8 & 0xFF], static_cast<int>(value >> 17),
+                              (value >> 16 & 1) != 0});
+    } else if (form == Form::identity) {
+      source += identity_source(static_cast<Combine>(value >> 8), dtype);
+    } else {
+      source += function_source(name, static_cast<Op>(value >> 8), dtype);
+    }
+  }
+  return source.append(*text_);
+}
+
+}  // namespace plait::detail::cuda

@@ -1,0 +1,125 @@
+#pragma once
+
+// Generates the source of kernels. A variant holds all that a kernel is specialised on; sizes,
+// strides and scalars are arguments.
+
+#include <optional>
+#include <string>
+
+#include "backends/cuda/mma/wgmma.hpp"
+#include "primitives/reduce.hpp"
+
+namespace plait::detail::cuda {
+
+inline constexpr int threads_in_block = 256;
+
+/// How an operand's lanes lie in memory.
+enum class Access : std::uint8_t {
+  packed,
+  repeated,
+  strided,
+  /// Every other lane of an aligned vector of twice the length. An output is never `odd`, and is
+  /// `even` only before a `paired` one, since a store must not touch the lanes between.
+  even,
+  odd,
+  /// The odd lanes of the vector whose even ones the operand before it has. They move together.
+  paired,
+  /// Not in memory: the kernel has them.
+  given,
+};
+
+/// A few numbers that tell kernels apart.
+using KernelKey = SmallVector<std::int64_t, 80>;
+
+/// How a kernel walks its loop.
+struct Walk {
+  int rank = 1;
+  /// The neighbouring elements that a thread takes at once.
+  int lanes = 1;
+  /// How many such vectors it loads before it computes.
+  int unroll = 1;
+  /// Whether positions or offsets need 64 bits.
+  bool is_wide = false;
+};
+
+struct MapVariant {
+  const Program* program;
+  Walk walk;
+  /// For each input, then each output.
+  SmallVector<Access, 16> accesses;
+  /// If not 0, blocks take tiles of the last two axes that are this many vectors wide.
+  int tile_columns = 0;
+
+  KernelKey key() const;
+  std::string source() const;
+};
+
+struct MapEachVariant {
+  /// Of rank 1, with operands that are `packed` or `repeated`.
+  MapVariant map;
+  /// The rows of the table of groups in the kernel's parameter.
+  int groups;
+
+  KernelKey key() const;
+  std::string source() const;
+};
+
+struct ReduceVariant {
+  /// Its walk is over the reduced loop, and it has accesses for the inputs only.
+  MapVariant terms;
+  int kept_rank;
+  /// Whether lanes and neighbouring threads run along the reduced loop, not the kept one.
+  bool along;
+  Combine combine;
+  DType result;
+
+  KernelKey key() const;
+  std::string source() const;
+};
+
+/// A file of `kernels/`, after the prelude and the definitions that it is specialised on:
+///
+///     Kernel(embedded::scan).with(walk).with("SHORT_ROWS", true).with("Key", uint32)
+class Kernel {
+ public:
+  explicit Kernel(const std::string_view& text) : text_(&text) {}
+
+  /// An integer constant.
+  Kernel& with(const char* name, std::int64_t value) { return add(Form::constant, name, value); }
+  /// The name of a type.
+  Kernel& with(const char* name, DType dtype) { return add(Form::type, name, id_of(dtype)); }
+  /// `Index`, `RANK`, `LANES` and `UNROLL`.
+  Kernel& with(const Walk& walk);
+  /// `Total`, a compute type, and its `identity()` and `combine(a, b)`.
+  Kernel& with_total(Combine combine, DType total);
+  /// A function of two values of a compute type.
+  Kernel& with_function(const char* name, Op op, DType dtype);
+  /// `Element`, and `tiles.cuh` for it.
+  Kernel& with_tiles(DType element, bool has_wgmma);
+  /// The same, with Hopper's instruction in this one form.
+  Kernel& with_tiles(const Wgmma& form);
+  /// `Epilogue` of `epilogue.cuh`, for a program whose first input is `given`.
+  Kernel& with_epilogue(const MapVariant& epilogue);
+  /// Another file of `kernels/`, which sees the definitions so far.
+  Kernel& after(const std::string_view& text);
+
+  KernelKey key() const;
+  std::string source() const;
+
+ private:
+  enum class Form : std::uint8_t { constant, type, identity, function, wgmmas, wgmma, text };
+  struct Definition {
+    Form form;
+    const char* name;
+    std::int64_t value;
+  };
+
+  static std::int64_t id_of(DType dtype) { return static_cast<std::int64_t>(dtype.id()); }
+  Kernel& add(Form form, const char* name, std::int64_t value);
+
+  const std::string_view* text_;
+  SmallVector<Definition, 32> definitions_;
+  std::optional<MapVariant> epilogue_;
+};
+
+}  // namespace plait::detail::cuda

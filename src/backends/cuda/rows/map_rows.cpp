@@ -1,0 +1,195 @@
+// Chooses how a row map is spread over threads. There are no atomics, so results repeat exactly.
+
+#include <bit>
+
+#include "backends/cuda/rows/row_source.hpp"
+#include "backends/cuda/runtime/backend.hpp"
+#include "primitives/row_map.hpp"
+
+namespace plait::detail::cuda {
+namespace {
+
+/// What one kind of kernel aims for.
+struct Budget {
+  /// The registers that a thread's inputs fill.
+  int input_registers;
+  /// The most that they may fill, if the row is otherwise too long to hold.
+  int most_input_registers;
+  /// The most elements in a thread, each of which has values in registers too.
+  int elements;
+  int least_block;
+  /// The most threads that hold one row.
+  int largest_team;
+  /// The threads that must fit a multiprocessor together.
+  int resident_threads;
+};
+constexpr Budget plain{16, 32, 32, 128, 1024, 896};
+/// Column sums, and the next row's inputs, take registers too.
+constexpr Budget summing{16, 40, 16, 256, 512, 512};
+
+/// The team for a row that is too long to hold.
+constexpr int looping_team = 512;
+constexpr int looping_resident_threads = 1024;
+/// About a multiprocessor's share of L2. If its rows fill more, one larger team takes them in turn.
+constexpr std::int64_t cached_bytes = 384 << 10;
+/// A team with fewer threads would read parts of sectors.
+constexpr int least_team = 8;
+/// A few rows longer than this leave most of the GPU idle for too long.
+constexpr std::int64_t longest_of_few_rows = 1 << 17;
+/// Longer rows would make long chains of additions.
+constexpr std::int64_t longest_row = 1 << 21;
+/// The longest chain of additions to one column sum.
+constexpr std::int64_t most_rows_in_team = 256;
+
+int power_of_two_from(std::int64_t count) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(count));
+}
+
+/// What a row's own inputs fill.
+struct Footprint {
+  /// With one vector of each.
+  int registers = 0;
+  /// With the whole row.
+  std::int64_t bytes = 0;
+};
+
+Teams choose_teams(const RowProgram& rows, std::int64_t width, int lanes, Footprint footprint) {
+  const auto [registers, bytes] = footprint;
+  const bool sums_columns = rows.has_column_sums();
+  const Budget& budget = sums_columns ? summing : plain;
+  const std::int64_t steps = width / lanes;
+  const int most_vectors = std::min(budget.elements / lanes, 16);
+  const int vectors = std::clamp(budget.input_registers / std::max(registers, 1), 1, most_vectors);
+  int team = power_of_two_from(
+      std::max(ceil_div(steps, vectors), std::min<std::int64_t>(steps, least_team)));
+  if (ceil_div(steps, budget.largest_team) <=
+      std::min(most_vectors, budget.most_input_registers / std::max(registers, 1))) {
+    team = std::min(team, budget.largest_team);
+  }
+  if (team > budget.largest_team) {
+    const int resident = sums_columns ? budget.resident_threads : looping_resident_threads;
+    const bool crowds_cache = rows.depth() > 0 && bytes * (resident / looping_team) > cached_bytes;
+    team = crowds_cache ? resident : looping_team;
+    return {team, vectors, team, resident / team, false};
+  }
+  const int block = std::max(team, budget.least_block);
+  return {team, static_cast<int>(ceil_div(steps, team)), block,
+          std::max(budget.resident_threads / block, 1), true};
+}
+
+class RowLaunch {
+ public:
+  RowLaunch(const RowMap& map, Arrays inputs, Arrays outputs)
+      : map_(map), inputs_(inputs), outputs_(outputs), loops_(map.loops(inputs, outputs)) {}
+
+  const RowMap::Loops& loops() const { return loops_; }
+
+  RowVariant variant() const {
+    const Bases bases(inputs_, outputs_, false);
+    const int lanes = choose_lanes(bases);
+    const bool is_long = element_count(map_.shape) >> 30 != 0;
+    RowVariant variant{
+        map_.rows,
+        {loops_.rows.rank(), lanes, 1, is_long || is_wide({&loops_.rows, &loops_.columns})},
+        {},
+        {},
+        {}};
+    Footprint footprint;
+    for (std::size_t i = 0; i < loops_.rows.operands(); ++i) {
+      variant.accesses.push_back(access(bases, i, lanes));
+      if (i >= inputs_.size()) continue;
+      variant.is_shared.push_back(is_shared(i));
+      if (!is_streamed(i)) continue;
+      footprint.registers += static_cast<int>(ceil_div(std::int64_t{lanes} * itemsize(i), 4));
+      footprint.bytes += map_.width() * itemsize(i);
+    }
+    variant.teams = choose_teams(*map_.rows, map_.width(), lanes, footprint);
+    return variant;
+  }
+
+ private:
+  Extent extent(std::size_t operand) const {
+    return operand < inputs_.size() ? map_.rows->inputs[operand]
+                                    : map_.rows->outputs[operand - inputs_.size()];
+  }
+  int itemsize(std::size_t operand) const {
+    return (operand < inputs_.size() ? inputs_[operand] : outputs_[operand - inputs_.size()])
+        ->dtype.itemsize();
+  }
+  /// With one row nothing counts as shared, so that its loads still all start at once.
+  bool is_shared(std::size_t operand) const {
+    for (int axis = 0; axis < loops_.rows.rank(); ++axis) {
+      if (loops_.rows.stride(axis, operand) != 0) return false;
+    }
+    return loops_.rows.count() > 1;
+  }
+  /// Whether each row has its own elements of the operand.
+  bool is_streamed(std::size_t operand) const {
+    return extent(operand) == Extent::element && !is_shared(operand) &&
+           loops_.columns.inner_stride(operand) != 0;
+  }
+
+  Access access(const Bases& bases, std::size_t operand, int lanes) const {
+    const std::int64_t step = loops_.columns.inner_stride(operand);
+    if (step != 1) return step == 0 ? Access::repeated : Access::strided;
+    return bases.access(operand, lanes, loops_.columns, &loops_.rows);
+  }
+
+  /// The most that divide the row and keep the narrowest streamed operand to 16 bytes.
+  int choose_lanes(const Bases& bases) const {
+    int lanes = 1;
+    for (std::size_t i = 0; i < loops_.rows.operands(); ++i) {
+      if (!is_streamed(i)) continue;
+      int own = std::min(16 / itemsize(i), 8);
+      while (map_.width() % own != 0 || (own > 1 && access(bases, i, own) != Access::packed))
+        own /= 2;
+      lanes = std::max(lanes, own);
+    }
+    return lanes;
+  }
+
+  const RowMap& map_;
+  Arrays inputs_;
+  Arrays outputs_;
+  RowMap::Loops loops_;
+};
+
+}  // namespace
+
+void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  const std::int64_t width = map.width();
+  const std::int64_t rows = element_count(map.shape) / width;
+  if (width > (rows < multiprocessors_ / 2 ? longest_of_few_rows : longest_row)) {
+    return Backend::map_rows(map, inputs, outputs);
+  }
+  const RowLaunch planned(map, inputs, outputs);
+  const RowVariant variant = planned.variant();
+  const Teams& teams = variant.teams;
+  std::int64_t blocks = ceil_div(rows, teams.in_block());
+  if (map.rows->has_column_sums()) {
+    const std::int64_t wave = std::int64_t{multiprocessors_} * teams.resident_blocks;
+    blocks = std::min(blocks, round_up(ceil_div(blocks, most_rows_in_team), wave));
+  }
+
+  // Each team that has a row makes one row of partial sums.
+  const std::int64_t parts = std::min(rows, blocks * teams.in_block());
+  std::vector<Array> partials(outputs.size());
+  SmallVector<const Array*, 8> targets(outputs.begin(), outputs.end());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (map.rows->outputs[i] != Extent::column) continue;
+    partials[i] =
+        Array::allocate(*this, {parts, width}, compute_type(outputs[i]->dtype), map.function());
+    targets[i] = &partials[i];
+  }
+  Arguments arguments;
+  Bases(inputs, targets, false).add_to(arguments, planned.loops().columns, map.scalars);
+  arguments.add_loop(planned.loops().rows);
+  arguments.add(width);
+  launch(variant, {blocks, 1, teams.block}, arguments, map.function());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (targets[i] == outputs[i]) continue;
+    Reduce::combine_partials(*this, Combine::add, partials[i], *outputs[i], map.function());
+  }
+}
+
+}  // namespace plait::detail::cuda

@@ -1,0 +1,228 @@
+// Attention and its gradients. Each gradient has a launch of its own, so there are no atomics.
+
+#include "backends/webgpu/codegen/kernel.hpp"
+#include "ir/builder.hpp"
+
+namespace plait::detail::webgpu {
+namespace {
+
+constexpr std::int64_t largest_head = 256;
+/// The others that a tile meets at once, and the columns of a band of its result.
+constexpr std::int64_t tile_side = 64;
+constexpr std::int64_t least_keys_in_part = 256;
+constexpr std::int64_t most_parts = 32;
+/// What the larger tiles fill.
+constexpr std::uint32_t large_shared_bytes = 26 << 10;
+
+/// See `attention_tiles.wgsl`.
+struct Tiles {
+  /// For `lines` in all, divided among the sequences, with a result of `size` columns.
+  Tiles(WebGpuBackend& backend, const AttentionOperands& operands, std::int64_t lines,
+        std::int64_t size)
+      : bands(threads_for(ceil_div(size, tile_side))),
+        sequences(operands.is_packed ? operands.query_starts->count() - 1 : 0) {
+    const std::int64_t entries = operands.k.shape[0] * operands.k.shape[1];
+    const Adapter& adapter = backend.adapter();
+    if (bands <= 2 && adapter.limits.maxComputeWorkgroupStorageSize >= large_shared_bytes &&
+        lines >= (adapter.is_cpu() ? 1024 : tile_side) * std::max<std::int64_t>(sequences, 1) &&
+        entries * lines >= tile_side * backend.wanted_groups() / 4) {
+      threads = 128;
+      quads = 2;
+    }
+    const std::int64_t own = std::int64_t{threads} / 4 * quads;
+    in_entry = operands.is_packed ? lines / own + sequences : ceil_div(lines, own);
+    count = entries * in_entry;
+  }
+
+  int bands;
+  /// Of those that are packed.
+  std::int64_t sequences;
+  int threads = 64;
+  int quads = 1;
+  /// For each batch entry and head of k.
+  std::int64_t in_entry;
+  std::int64_t count;
+};
+
+std::int64_t sharing_of(const AttentionOperands& operands) {
+  return operands.q.shape[1] / operands.k.shape[1];
+}
+
+std::int64_t pairs_of(const AttentionOperands& operands) {
+  return operands.q.shape[2] * sharing_of(operands);
+}
+
+class AttentionLaunch {
+ public:
+  AttentionLaunch(WebGpuBackend& backend, const AttentionForm& form, Arrays inputs,
+                  const char* function)
+      : backend_(backend),
+        form_(form),
+        operands_(form, inputs),
+        function_(function),
+        q_(in_fours(operands_.q)),
+        k_(in_fours(operands_.k)),
+        v_(in_fours(operands_.v)) {}
+
+  const AttentionOperands& operands() const { return operands_; }
+
+  /// x if its rows can be read four elements at a time, or else a copy, padded with zeros.
+  Array in_fours(const Array& x) const {
+    if (Lanes::along(x, 3).is_packed()) return x;
+    Array copy = padded_like(x);
+    if (copy.shape != x.shape) backend_.fill(copy, 0, function_);
+    backend_.copy(x, unpadded(copy, x), function_);
+    return copy;
+  }
+
+  Kernel kernel_for(const char* result, bool owns_queries) const {
+    Kernel kernel(backend_, function_);
+    kernel.choose("RESULT", result);
+    kernel.define("OWNS_QUERIES", owns_queries);
+    kernel.pass("scale", std::bit_cast<std::uint32_t>(static_cast<float>(form_.scale)));
+    kernel.pass("is_causal", form_.causal);
+    const std::int64_t keys = k_.shape[2];
+    const std::int64_t unlimited = keys + q_.shape[2];
+    kernel.pass("window", form_.window > 0 ? std::min(form_.window, unlimited) : unlimited);
+    kernel.pass("queries", q_.shape[2]);
+    kernel.pass("keys", keys);
+    kernel.pass("heads", k_.shape[1]);
+    kernel.pass("sharing", sharing_of(operands_));
+    kernel.pass("has_lengths", form_.has_lengths);
+    read_or_pretend(kernel, "query_starts", operands_.query_starts, int64);
+    read_or_pretend(kernel, "key_starts",
+                    form_.is_packed ? operands_.key_starts : operands_.lengths, int64);
+    read_rows(kernel, "q", q_);
+    read_rows(kernel, "k", k_);
+    read_rows(kernel, "v", v_);
+    const Array* mask = operands_.mask;
+    kernel.choose("MASK", mask == nullptr ? "NONE" : mask->dtype == bool_ ? "BOOLEAN" : "ADDED");
+    if (mask != nullptr) {
+      pass_strides(kernel, "mask", *mask);
+      kernel.read("mask", *mask, {Access::single, mask->strides[3]});
+    }
+    return kernel;
+  }
+
+  /// Binds something in place of an operand that is absent, so that one shader serves.
+  void read_or_pretend(Kernel& kernel, const char* name, const Array* x, DType dtype) const {
+    Array absent = backend_.fault_record().with_layout({});
+    absent.dtype = dtype;
+    kernel.read(name, x != nullptr ? *x : absent);
+  }
+
+  static void pass_strides(Kernel& kernel, const char* name, const Array& x) {
+    const int batch = x.rank() - 4;
+    kernel.pass({name, "_part"}, x.strides[0]);
+    kernel.pass({name, "_batch"}, x.strides[batch]);
+    kernel.pass({name, "_head"}, x.strides[batch + 1]);
+    kernel.pass({name, "_line"}, x.strides[batch + 2]);
+    kernel.pass({name, "_size"}, x.shape.back());
+  }
+
+  static void read_rows(Kernel& kernel, const char* name, const Array& x) {
+    pass_strides(kernel, name, x);
+    kernel.read(name, x, {Access::packed, 1});
+  }
+
+  /// Runs a kernel whose result is [parts, batch, heads, length, size], or has no axis of parts.
+  void run(Kernel& kernel, const Array& result, std::int64_t lines) const {
+    const bool is_padded = !Lanes::along(result, result.rank() - 1).is_packed();
+    const Array target = is_padded ? padded_like(result) : result;
+    const std::int64_t parts = result.rank() == 5 ? result.shape[0] : 1;
+    const Tiles tiles(backend_, operands_, lines, result.shape.back());
+    kernel.define("QUADS", tiles.quads);
+    kernel.define("BANDS", tiles.bands);
+    kernel.define("OWN_LOADS", 2 * tiles.quads);
+    kernel.define("OTHER_LOADS", 512 / tiles.threads);
+    kernel.define("UNROLL", backend_.unrolling(8));
+    kernel.pass("packed_sequences", tiles.sequences);
+    kernel.pass("tiles", tiles.in_entry);
+    kernel.pass("parts", parts);
+    pass_strides(kernel, "y", target);
+    kernel.write("y", target, {Access::packed, 1});
+    kernel.run("attention", tiles.count * parts, tiles.threads);
+    if (is_padded) backend_.copy(unpadded(target, result), result, function_);
+  }
+
+  /// An output of `Attention` as [parts, batch, heads, length, size].
+  Array by_parts(const Array& x) const {
+    const Array part =
+        operands_.by_heads(x.with_layout({sublist(x.shape, 1), sublist(x.strides, 1), x.offset}));
+    return x.with_layout(
+        {joined({x.shape[0]}, part.shape), joined({x.strides[0]}, part.strides), x.offset});
+  }
+
+ private:
+  Array padded_like(const Array& x) const {
+    Shape shape = x.shape;
+    shape.back() = round_up(shape.back(), 4);
+    return Array::allocate(backend_, shape, x.dtype, function_);
+  }
+
+  static Array unpadded(const Array& padded, const Array& x) {
+    return padded.with_layout(padded.sliced(x.rank() - 1, 0, x.shape.back()));
+  }
+
+  WebGpuBackend& backend_;
+  const AttentionForm& form_;
+  AttentionOperands operands_;
+  const char* function_;
+  Array q_, k_, v_;
+};
+
+/// The dot product of each row of the result with its cotangent's.
+Array row_dots(Backend& backend, const Array& y, const Array& dy, const char* function) {
+  Builder builder(function);
+  const Value first = widen(builder.input(y.dtype));
+  const Value second = widen(builder.input(y.dtype));
+  const Map products(function, *Program::intern(builder.finish({first * second})), y.shape);
+  const AxisSet last(-1, y.rank(), function);
+  Array dots = Array::allocate(backend, reduced_shape(y.shape, last, true), float32, function);
+  backend.reduce(Reduce(products, Combine::add, last, true, float32), std::array{&y, &dy}, dots);
+  return dots;
+}
+
+}  // namespace
+
+AttentionSupport WebGpuBackend::supports(const AttentionForm& form, Arrays operands) {
+  const AttentionOperands given(form, operands);
+  if (std::max(given.q.shape[3], given.v.shape[3]) > largest_head) return {};
+  const Tiles tiles(*this, given, pairs_of(given), given.v.shape[3]);
+  const std::int64_t keys = given.k.shape[2] / std::max<std::int64_t>(tiles.sequences, 1);
+  const std::int64_t seen = form.window > 0 ? std::min(form.window, keys) : keys;
+  const std::int64_t parts =
+      std::min({4 * wanted_groups() / tiles.count, seen / least_keys_in_part, most_parts});
+  return {static_cast<int>(std::max<std::int64_t>(parts, 1)), true};
+}
+
+void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
+  const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
+  Kernel kernel = launch.kernel_for("ATTENTION", true);
+  kernel.pass("has_sinks", attention.form.has_sinks);
+  launch.read_or_pretend(kernel, "sinks", launch.operands().sinks, float32);
+  AttentionLaunch::pass_strides(kernel, "log_sums", launch.by_parts(*outputs[1]));
+  kernel.write("log_sums", *outputs[1]);
+  launch.run(kernel, launch.by_parts(*outputs[0]), pairs_of(launch.operands()));
+}
+
+void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays inputs,
+                                       Arrays outputs) {
+  const AttentionLaunch launch(*this, gradient.form, inputs, gradient.function());
+  const AttentionOperands& operands = launch.operands();
+  const Arrays saved = inputs.subspan(gradient.form.operand_count());
+  const Array means = row_dots(*this, *saved[0], *saved[1], gradient.function());
+  const Array cotangent = launch.in_fours(operands.by_heads(*saved[1]));
+  constexpr std::array results{"QUERIES_GRADIENT", "KEYS_GRADIENT", "VALUES_GRADIENT"};
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    Kernel kernel = launch.kernel_for(results[i], i == 0);
+    AttentionLaunch::read_rows(kernel, "dy", cotangent);
+    AttentionLaunch::pass_strides(kernel, "log_sums", operands.by_heads(means));
+    kernel.read("log_sums", *saved[2]);
+    kernel.read("means", means);
+    launch.run(kernel, operands.by_heads(*outputs[i]),
+               i == 0 ? pairs_of(operands) : operands.k.shape[2]);
+  }
+}
+
+}  // namespace plait::detail::webgpu

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "backends/webgpu/runtime/backend.hpp"
+
+namespace plait::detail::webgpu {
+
+/// An array as a kernel uses it.
+struct Operand {
+  /// The words that it moves at once, or 0 if it needs atomics.
+  int words() const;
+
+  Name name;
+  DType dtype;
+  Access access;
+  bool is_written;
+  bool is_atomic;
+  const Buffer* buffer;
+  /// In bytes: where its first element is, and where all of them begin and end.
+  std::int64_t origin;
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t step;
+};
+using Operands = SmallVector<Operand, 8>;
+
+/// Fits a kernel's operands to the limits of bindings.
+///
+/// - The operands in a buffer that is written share a binding, since no other may read it.
+/// - What is too long for one binding is shown through several windows.
+/// - If there are too many, the shortest are copied side by side into one buffer, and back.
+class Bindings {
+ public:
+  Bindings(WebGpuBackend& backend, const Operands& operands, const char* function);
+
+  /// Declares the bindings and the operands, and adds the operands' uniforms.
+  void describe(Shader& shader, Words& uniforms) const;
+  Windows windows() const;
+  /// To be called after the kernel.
+  void copy_back() const;
+
+ private:
+  struct Binding {
+    const Buffer* buffer;
+    std::int64_t begin;
+    std::int64_t end;
+    int words;
+    bool is_written;
+  };
+  /// Where an operand is.
+  struct Place {
+    std::size_t binding;
+    std::int64_t origin;
+  };
+  struct Copy {
+    Array original;
+    Array copy;
+  };
+
+  Place place(const Operand& operand, const Operands& all);
+  /// The length of the binding's windows.
+  std::int64_t window_bytes(const Binding& binding) const;
+  int window_count(const Binding& binding) const;
+  bool fits(int more_windows = 0) const;
+  void join_shortest();
+
+  WebGpuBackend& backend_;
+  const Operands& operands_;
+  const char* function_;
+  SmallVector<Binding, 8> bindings_;
+  SmallVector<Place, 8> places_;
+  Array joined_;
+  std::vector<Copy> written_copies_;
+};
+
+}  // namespace plait::detail::webgpu

@@ -1,0 +1,135 @@
+#include "backends/webgpu/codegen/kernel.hpp"
+
+namespace plait::detail::webgpu {
+namespace {
+
+Lanes four_lanes(std::int64_t step, bool is_aligned) {
+  if (step == 0) return {Access::repeated, 0};
+  return {step == 1 && is_aligned ? Access::packed : Access::strided, step};
+}
+
+bool keeps_alignment(const Loop& loop, int axes, std::size_t operand) {
+  for (int axis = 0; axis < axes; ++axis) {
+    if (loop.stride(axis, operand) % 4 != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+int team_for(std::int64_t steps, std::int64_t results, bool along) {
+  if (along) return threads_for(ceil_div(steps, 4));
+  // Enough results lie side by side to fill sectors of memory, and more if that leaves enough
+  // groups.
+  const int side_by_side = std::max(threads_for(results, 8), threads_for(results / 512));
+  return threads_for(ceil_div(steps, 4), threads_in_group / side_by_side);
+}
+
+Lanes Lanes::in(const Loop& loop, std::size_t operand, const Array& array, int count,
+                const Loop* outer) {
+  if (count == 1) return {Access::single, loop.inner_stride(operand)};
+  return four_lanes(loop.inner_stride(operand),
+                    array.offset % 4 == 0 && keeps_alignment(loop, loop.rank() - 1, operand) &&
+                        (outer == nullptr || keeps_alignment(*outer, outer->rank(), operand)));
+}
+
+Lanes Lanes::along(const Array& array, int axis) {
+  bool is_aligned = array.offset % 4 == 0 && array.shape[axis] % 4 == 0;
+  for (int other = 0; other < array.rank(); ++other) {
+    if (other != axis && array.shape[other] > 1 && array.strides[other] % 4 != 0)
+      is_aligned = false;
+  }
+  return four_lanes(array.strides[axis], is_aligned);
+}
+
+std::uint32_t Kernel::as_word(std::int64_t value) const {
+  if (std::abs(value) >> 32 != 0) {
+    fail<ValueError>(function_, "the work needs a count of ", value,
+                     ", and webgpu counts in 32 bits");
+  }
+  return static_cast<std::uint32_t>(value);
+}
+
+void Kernel::pass(Name name, std::int64_t value) {
+  add_uniform(name);
+  fields_.push_back(as_word(value));
+}
+
+void Kernel::pass_rows(Name name, const Dims& words) {
+  pass(name, std::ssize(table_) / 4);
+  for (const std::int64_t word : words) table_.push_back(as_word(word));
+}
+
+void Kernel::pass(Name name, const Loop& loop, bool is_nested) {
+  add_loop(name, loop.operands(), is_nested);
+  const std::size_t rows = loop.operands() / 4 + 1;
+  fields_.push_back(table_.size() / 4);
+  fields_.push_back(table_.size() / 4 + (loop.rank() - 1) * rows);
+  for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+    const std::size_t end = table_.size() + 4 * rows;
+    for (const std::int64_t stride : loop.strides(axis)) table_.push_back(as_word(stride));
+    table_.push_back(as_word(loop.sizes()[axis]));
+    table_.resize(end);
+  }
+}
+
+void Kernel::pass(const ScalarBits& scalars) {
+  for (std::size_t i = 0; i < scalars.size(); ++i) {
+    pass({"scalar", i}, static_cast<std::uint32_t>(scalars[i]));
+    pass({"scalar_high", i}, static_cast<std::uint32_t>(scalars[i] >> 32));
+  }
+}
+
+void Kernel::pass_teams(int team, int spacing) {
+  pass("team", team);
+  pass("spacing", spacing);
+}
+
+void Kernel::pass_fault_record() {
+  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(function_);
+  pass("function_low", static_cast<std::uint32_t>(address));
+  pass("function_high", static_cast<std::uint32_t>(address >> 32));
+  write_atomically("fault", backend_.fault_record());
+  may_fault_ = true;
+}
+
+void Kernel::bind(Name name, const Array& array, Lanes lanes, bool is_written) {
+  backend_.require(array.dtype, function_);
+  const std::int64_t size = array.dtype.itemsize();
+  const auto [first, last] = array.extent();
+  operands_.push_back({name, array.dtype, lanes.access, is_written, false,
+                       static_cast<const Buffer*>(array.storage->memory()), array.offset * size,
+                       first * size, (last + 1) * size, lanes.step});
+}
+
+void Kernel::write_atomically(Name name, const Array& array) {
+  write(name, array);
+  operands_.back().is_atomic = true;
+}
+
+void Kernel::run(const char* file, std::int64_t groups, int threads) {
+  const std::int64_t height =
+      ceil_div(groups, backend_.adapter().limits.maxComputeWorkgroupsPerDimension);
+  const std::int64_t width = ceil_div(groups, height);
+  pass("groups", groups);
+  pass("grid_width", width);
+  pass("zero", 0);
+  define("THREADS", threads);
+  define("IS_CPU", backend_.adapter().is_cpu());
+  const Bindings bindings(backend_, operands_, function_);
+  bindings.describe(*this, fields_);
+  include(file);
+
+  fields_.resize(round_up(std::ssize(fields_), 4));
+  for (const std::uint32_t word : table_) fields_.push_back(word);
+  if (4 * fields_.size() >= uniform_bytes) {
+    fail<ValueError>(function_, operands_.size(), " operands are too many for one WebGPU shader");
+  }
+  const Windows windows = bindings.windows();
+  const Pipeline& pipeline = backend_.queue().pipeline_of(*this, windows, function_);
+  backend_.run({&pipeline, windows, fields_, {as_word(width), as_word(height)}, may_fault_},
+               function_);
+  bindings.copy_back();
+}
+
+}  // namespace plait::detail::webgpu

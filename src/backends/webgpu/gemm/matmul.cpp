@@ -1,0 +1,146 @@
+// Batched products. A plain one is a fused one whose epilogue only stores.
+
+#include "primitives/matmul.hpp"
+
+#include "backends/webgpu/gemm/product.hpp"
+#include "primitives/fused_matmul.hpp"
+
+namespace plait::detail::webgpu {
+namespace {
+
+using Form = FusedMatmul::Form;
+
+Layout batch_axes(const Layout& matrices) {
+  return {sublist(matrices.shape, 0, -2), sublist(matrices.strides, 0, -2)};
+}
+
+class MatmulLaunch {
+ public:
+  MatmulLaunch(WebGpuBackend& backend, const FusedMatmul& fused, Arrays inputs)
+      : backend_(backend),
+        fused_(fused),
+        inputs_(inputs),
+        a_(*inputs[0]),
+        b_(*inputs[1]),
+        shape_(fused.epilogue.shape),
+        sizes_(a_, b_, Layout::row_major(shape_)) {}
+
+  void run(Arrays outputs, Combine sum = Combine::add, Combine term = Combine::multiply) {
+    const char* function = fused_.function();
+    if (fused_.form == Form::block_scaled) keep_batches_apart();
+    const Factor right = fused_.form == Form::sparse ? Factor{true, true}
+                                                     : Factor::of(b_, b_.rank() - 1, b_.rank() - 2);
+    Factor left = Factor::of(a_, a_.rank() - 2, a_.rank() - 1);
+    // Each row has its own scale.
+    if (fused_.form == Form::block_scaled && !left.is_along_depth) left.gives_fours = false;
+    const DType total = compute_type(a_.dtype);
+    const ProductPlan plan(backend_, {sizes_.batch.count(), sizes_.m, sizes_.n, sizes_.k, left,
+                                      right, total, sum, term});
+    if (plan.parts() == 1) {
+      return launch(plan, fused_.epilogue, inputs_.subspan(fused_.operand_count()), outputs);
+    }
+    const Array sums = Array::allocate(backend_, shape_, total, function);
+    const Array partials = plan.target_for(sums, function);
+    launch(plan, Map(function, cast_program(total, total), shape_), {}, std::array{&partials});
+    Reduce::combine_partials(backend_, sum, partials, sums, function);
+    fused_.finish(backend_, sums, inputs_, outputs);
+  }
+
+ private:
+  /// Loops over the scales too, whose rows may not continue from one batch to the next.
+  void keep_batches_apart() {
+    sizes_.m = a_.shape[a_.rank() - 2];
+    sizes_.a_steps.row = a_.strides[a_.rank() - 2];
+    sizes_.batch = Loop(sublist(shape_, 0, -2), 4);
+    for (std::size_t i = 0; i < 4; ++i) sizes_.batch.follow(i, batch_axes(*inputs_[i]));
+    sizes_.batch.merge_axes();
+  }
+
+  void pass_factors(Kernel& kernel, const ProductPlan& plan) const {
+    constexpr std::array forms{"DENSE", "BLOCK_SCALED", "SPARSE"};
+    kernel.choose("FORM", forms[static_cast<std::size_t>(fused_.form)]);
+    kernel.pass("batches", sizes_.batch);
+    kernel.pass("a_line", sizes_.a_steps.row);
+    kernel.pass("a_depth", sizes_.a_steps.column);
+    kernel.pass("b_line", sizes_.b_steps.column);
+    kernel.pass("b_depth", sizes_.b_steps.row);
+    kernel.read("a", a_, plan.left_lanes());
+    kernel.read("b", b_, fused_.form == Form::sparse ? Lanes() : plan.right_lanes());
+    if (fused_.form == Form::sparse) {
+      kernel.pass("metadata_line", inputs_[2]->shape.back());
+      kernel.read("metadata", *inputs_[2]);
+    } else if (fused_.form == Form::block_scaled) {
+      const Array& of_a = *inputs_[2];
+      const Array& of_b = *inputs_[3];
+      kernel.define("SCALE_BLOCK", FusedMatmul::scale_block);
+      kernel.pass("a_scales_line", of_a.strides[of_a.rank() - 2]);
+      kernel.pass("a_scales_depth", of_a.strides.back());
+      kernel.pass("b_scales_line", of_b.strides.back());
+      kernel.pass("b_scales_depth", of_b.strides[of_b.rank() - 2]);
+      kernel.read("a_scales", of_a);
+      kernel.read("b_scales", of_b);
+    }
+  }
+
+  void launch(const ProductPlan& plan, const Map& epilogue, Arrays others, Arrays outputs) const {
+    // The sums are the first operand, and are nowhere.
+    Loop whole(shape_, 1 + others.size() + outputs.size());
+    std::size_t next = 1;
+    for (const Array* other : others) whole.follow(next++, *other);
+    while (next < whole.operands()) whole.follow(next++, Layout::row_major(shape_));
+    AxisSet last;
+    last.insert(shape_.size() - 1);
+    const Loop columns = whole.restricted(last, true);
+    Loop rows = whole.restricted(last, false);
+    rows.merge_axes();
+    const int lanes = plan.is_tiled() && sizes_.n % 4 == 0 ? 4 : 1;
+
+    Kernel kernel(backend_, fused_.function());
+    pass_factors(kernel, plan);
+    const Program& program = *epilogue.program;
+    kernel.define_program(program, program.is_identity() ? OutputUse::consumed : OutputUse::stored);
+    kernel.pass(epilogue.scalars);
+    kernel.pass("steps", rows);
+    next = 1;
+    for (const Array* other : others) {
+      kernel.read({"x", next}, *other, Lanes::in(columns, next, *other, lanes, &rows));
+      ++next;
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      kernel.write({"y", i}, *outputs[i], Lanes::in(columns, next + i, *outputs[i], lanes, &rows));
+    }
+    plan.run(kernel, "matmul", element_count(shape_), lanes);
+  }
+
+  WebGpuBackend& backend_;
+  const FusedMatmul& fused_;
+  Arrays inputs_;
+  const Array& a_;
+  const Array& b_;
+  const Shape& shape_;
+  MatmulShape sizes_;
+};
+
+FusedMatmul only_storing(const Primitive& product, const Array& a, const Array& output) {
+  const Program& store = cast_program(compute_type(a.dtype), output.dtype);
+  return {Form::dense, Map(product.function(), store, output.shape)};
+}
+
+}  // namespace
+
+void WebGpuBackend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) {
+  MatmulLaunch(*this, product, inputs).run(outputs);
+}
+
+void WebGpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b,
+                           const Array& output) {
+  fused_matmul(only_storing(matmul, a, output), std::array{&a, &b}, std::array{&output});
+}
+
+void WebGpuBackend::semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
+                                    const Array& output) {
+  MatmulLaunch(*this, only_storing(product, a, output), std::array{&a, &b})
+      .run(std::array{&output}, product.sum, product.product);
+}
+
+}  // namespace plait::detail::webgpu

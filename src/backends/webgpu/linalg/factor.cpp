@@ -1,0 +1,98 @@
+// Factorizations of small and banded matrices, with a thread for each column.
+
+#include "backends/webgpu/codegen/kernel.hpp"
+#include "primitives/factorization.hpp"
+
+namespace plait::detail::webgpu {
+namespace {
+
+using Method = Factorization::Method;
+using std::int64_t;
+
+/// How a method divides its work on one matrix.
+struct Schedule {
+  /// The elements that a thread walks through in a step.
+  int64_t walk() const { return length * ceil_div(width, threads_in_group); }
+
+  int64_t steps;
+  /// The columns that a step changes side by side, and their elements.
+  int64_t width;
+  int64_t length;
+};
+
+Schedule schedule_of(const Factorization& what, int64_t rows, int64_t columns, int64_t sides) {
+  constexpr int64_t most_sweeps = 40;
+  switch (what.method) {
+    case Method::permutation:
+      return {rows, what.size, 1};
+    case Method::expand_reflections:
+      return {columns, columns, rows};
+    case Method::solve_triangular:
+      return {columns, rows, columns};
+    case Method::solve_banded:
+      return {2 * columns, std::max(rows, sides), rows};
+    case Method::orthogonalize:
+      return {most_sweeps * ((columns - 1) | 1) + 1, ceil_div(columns, 2), rows};
+    default:
+      return {std::min(rows, columns), columns, rows};
+  }
+}
+
+}  // namespace
+
+bool WebGpuBackend::can_factor(const Factorization& what, const Array& first_input) {
+  // A longer walk takes more time than the dispatches of a composition's step.
+  constexpr int64_t longest_walk = 512;
+  if (what.method > Method::orthogonalize) return false;
+  if (what.method == Method::solve_banded) return true;
+  const int64_t columns =
+      what.method == Method::permutation ? 1 : first_input.shape[first_input.rank() - 2];
+  return schedule_of(what, first_input.shape.back(), columns, 0).walk() <= longest_walk;
+}
+
+void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {
+  static constexpr std::array names{"lu",     "permutation",      "cholesky",     "reflect",
+                                    "expand", "solve_triangular", "solve_banded", "orthogonalize"};
+  const Method method = what.method;
+  const FactorizationOperands operands(inputs, outputs);
+  const Array& last_input = *inputs.back();
+  const int64_t second_size =
+      last_input.count() / operands.count / (method == Method::solve_banded ? operands.columns : 1);
+  const Schedule schedule = schedule_of(what, operands.rows, operands.columns, second_size);
+  const int team = threads_for(schedule.width);
+  const int threads = team <= 64 ? 64 : threads_in_group;
+  // Mesa's software driver leaves a shader's loops after 65,535 rounds in all, and a desktop resets
+  // a GPU that stays busy.
+  const int64_t steps_at_once = std::max<int64_t>(1, 30'000 / (5 * schedule.walk() + 16));
+  if (method != Method::orthogonalize) fill(*outputs.back(), 0, what.function());
+  for (int64_t begin = 0; begin < schedule.steps; begin += steps_at_once) {
+    Kernel kernel(*this, what.function());
+    kernel.choose("METHOD", names[static_cast<std::size_t>(method)]);
+    kernel.define("IS_COMPLEX", operands.dtype.is_complex());
+    kernel.pass("team", team);
+    kernel.pass("count", operands.count);
+    kernel.pass("rows", operands.rows);
+    kernel.pass("columns", operands.columns);
+    kernel.pass("size", what.size);
+    kernel.pass("second_size", second_size);
+    kernel.pass("is_lower", int64_t{what.is_lower});
+    kernel.pass("has_unit_diagonal", int64_t{what.has_unit_diagonal});
+    kernel.pass("is_transposed", int64_t{what.is_transposed});
+    kernel.pass("begin", begin);
+    kernel.pass("end", std::min(schedule.steps, begin + steps_at_once));
+    kernel.pass("steps", schedule.steps);
+    kernel.write("first", *outputs[0]);
+    if (method == Method::solve_triangular) {
+      const bool is_shared = last_input.count() == operands.columns * operands.columns;
+      kernel.read("second", last_input, {.step = is_shared ? 0 : second_size});
+    } else if (method == Method::permutation || method == Method::expand_reflections) {
+      // An empty operand cannot be bound, and is not read.
+      kernel.read("second", second_size > 0 ? last_input : *outputs[0]);
+    } else if (method != Method::cholesky) {
+      kernel.write("second", *outputs[1]);
+    }
+    kernel.run("factor", ceil_div(operands.count, threads / team), threads);
+  }
+}
+
+}  // namespace plait::detail::webgpu

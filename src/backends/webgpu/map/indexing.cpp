@@ -1,0 +1,133 @@
+#include "primitives/indexing.hpp"
+
+#include "backends/webgpu/codegen/kernel.hpp"
+
+namespace plait::detail::webgpu {
+namespace {
+
+/// The launches of `select.wgsl` for one selection.
+class Selector {
+ public:
+  Selector(WebGpuBackend& backend, const Selection& selection, Array picked, Array dense,
+           Arrays indices, const char* function)
+      : backend_(backend),
+        picked_(std::move(picked)),
+        dense_(std::move(dense)),
+        indices_(indices),
+        function_(function),
+        axes_(selection.indexed_axes(picked_)),
+        loop_(selection.loop(picked_, dense_, indices)) {}
+
+  void gather() const {
+    const int lanes = moves_vectors() ? 4 : 1;
+    Kernel kernel = stage("GATHER", lanes);
+    kernel.read("picked", picked_, Lanes::in(loop_, Selection::picked, picked_, lanes));
+    kernel.write("dense", dense_, Lanes::in(loop_, Selection::dense, dense_, lanes));
+    run(kernel, lanes);
+  }
+
+  void store() const {
+    const int size = picked_.dtype.itemsize();
+    if (size == 8) return through_chains(std::nullopt);
+    const int lanes = moves_vectors() ? 4 : 1;
+    Kernel kernel = stage(size * lanes < 4 ? "STORE_NARROW" : "STORE", lanes);
+    kernel.write("picked", picked_, Lanes::in(loop_, Selection::picked, picked_, lanes));
+    kernel.read("dense", dense_, Lanes::in(loop_, Selection::dense, dense_, lanes));
+    run(kernel, lanes);
+  }
+
+  void combine(Combine how) const {
+    const bool is_wide = picked_.dtype.itemsize() == 8;
+    if (is_wide && how != Combine::add) return through_chains(how);
+    Kernel kernel = stage(is_wide ? "ADD_WIDE" : "COMBINE");
+    kernel.define_total(how, picked_.dtype);
+    kernel.write_atomically("picked", picked_);
+    kernel.read("dense", dense_);
+    run(kernel);
+  }
+
+ private:
+  /// Whether the indices stand still along rows that can move four elements at a time.
+  bool moves_vectors() const {
+    for (std::size_t i = Selection::first_index; i < loop_.operands(); ++i) {
+      if (loop_.inner_stride(i) != 0) return false;
+    }
+    return loop_.count() >= least_vectorized && loop_.inner_size() % 4 == 0 &&
+           Lanes::in(loop_, Selection::picked, picked_, 4).is_packed() &&
+           std::ranges::all_of(axes_, [](const auto& axis) { return axis.stride % 4 == 0; });
+  }
+
+  void through_chains(std::optional<Combine> how) const {
+    // The head of each element's chain lies as the element does.
+    const auto [first, last] = picked_.extent();
+    Array heads = Array::allocate(backend_, {last - first + 1}, uint32, function_);
+    heads = heads.with_layout({picked_.shape, picked_.strides, picked_.offset - first});
+    const Array links = Array::allocate(backend_, {loop_.count()}, uint32, function_);
+    for (const char* name : {"CLEAR_CHAINS", "LINK_CHAINS"}) {
+      Kernel kernel = stage(name);
+      kernel.write_atomically("heads", heads);
+      kernel.write("links", links);
+      run(kernel);
+    }
+    Kernel kernel = stage("FOLLOW_CHAINS");
+    kernel.define("COMBINES", how.has_value());
+    if (how) kernel.define_total(*how, picked_.dtype);
+    kernel.read("heads", heads);
+    kernel.read("links", links);
+    kernel.write("picked", picked_);
+    kernel.read("dense", dense_);
+    run(kernel);
+  }
+
+  Kernel stage(const char* name, int lanes = 1) const {
+    Kernel kernel(backend_, function_);
+    kernel.choose("STAGE", name);
+    kernel.define("INDICES", std::ssize(indices_));
+    kernel.pass("steps", in_vectors(loop_, lanes));
+    kernel.pass("count", loop_.count() / lanes);
+    kernel.pass_fault_record();
+    for (std::size_t k = 0; k < indices_.size(); ++k) {
+      kernel.pass({"size", k}, axes_[k].size);
+      kernel.pass({"stride", k}, axes_[k].stride);
+      kernel.pass({"wrap", k}, axes_[k].wrap);
+      kernel.read({"indices", k}, *indices_[k]);
+    }
+    return kernel;
+  }
+
+  void run(Kernel& kernel, int lanes = 1) const {
+    kernel.run("select", ceil_div(loop_.count() / lanes, threads_in_group));
+  }
+
+  WebGpuBackend& backend_;
+  Array picked_;
+  Array dense_;
+  Arrays indices_;
+  const char* function_;
+  Selection::IndexedAxes axes_;
+  Loop loop_;
+};
+
+}  // namespace
+
+void WebGpuBackend::gather(const Gather& gather, const Array& source, Arrays indices,
+                           const Array& output) {
+  const char* function = gather.function();
+  Selector(*this, gather.selection, as_bits(source, function), as_bits(output, function), indices,
+           function)
+      .gather();
+}
+
+void WebGpuBackend::scatter(const Scatter& scatter, const Array& values, Arrays indices,
+                            const Array& target) {
+  const char* function = scatter.function();
+  if (scatter.combine) {
+    Selector(*this, scatter.selection, target, values, indices, function).combine(*scatter.combine);
+  } else {
+    Selector(*this, scatter.selection, as_bits(target, function), as_bits(values, function),
+             indices, function)
+        .store();
+  }
+}
+
+}  // namespace plait::detail::webgpu

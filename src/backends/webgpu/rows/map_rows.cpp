@@ -1,0 +1,99 @@
+// Chooses how a row map is spread over threads. There are no atomics, so results repeat exactly.
+
+#include "backends/webgpu/codegen/kernel.hpp"
+#include "primitives/row_map.hpp"
+
+namespace plait::detail::webgpu {
+namespace {
+
+/// The most elements of each input that a thread holds in registers.
+constexpr int most_held = 16;
+/// A team with fewer threads would read parts of sectors.
+constexpr std::int64_t least_team = 8;
+constexpr int least_group = 128;
+/// Longer rows would make long chains of additions.
+constexpr std::int64_t longest_row = 1 << 18;
+/// A few rows longer than this leave most of the adapter idle for too long.
+constexpr std::int64_t longest_of_few_rows = 1 << 16;
+/// The longest chain of additions to one column sum.
+constexpr std::int64_t most_rows_in_team = 256;
+/// Column sums take registers, so only about this many of their groups fit a large GPU at once.
+constexpr std::int64_t summing_groups = 264;
+
+struct Teams {
+  int lanes = 1;
+  /// The vectors that a thread takes at once.
+  int vectors = 1;
+  /// The threads that share a row.
+  int team = 1;
+  int threads = threads_in_group;
+  /// Whether their vectors cover the row, which then stays in registers.
+  bool holds_row = false;
+};
+
+Teams choose_teams(const Adapter& adapter, std::int64_t rows, std::int64_t width) {
+  if (rows * width < least_vectorized) return {.team = threads_for(ceil_div(width, 4))};
+  const int lanes = width % 4 == 0 ? 4 : 1;
+  const std::int64_t steps = width / lanes;
+  const int vectors = adapter.is_cpu() ? 2 : most_held / lanes;
+  const int team = threads_for(std::max(ceil_div(steps, vectors), std::min(steps, least_team)));
+  const std::int64_t needed = ceil_div(steps, team);
+  return {lanes, static_cast<int>(std::min<std::int64_t>(needed, vectors)), team,
+          std::max(team, least_group), needed <= vectors};
+}
+
+}  // namespace
+
+void WebGpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  const std::int64_t width = map.width();
+  const std::int64_t rows = element_count(map.shape) / width;
+  if (width > (rows < wanted_groups() / 8 ? longest_of_few_rows : longest_row)) {
+    return Backend::map_rows(map, inputs, outputs);
+  }
+  const auto [lanes, vectors, team, threads, holds_row] = choose_teams(adapter_, rows, width);
+  std::int64_t groups = ceil_div(rows, threads / team);
+  if (map.rows->has_column_sums()) {
+    groups = std::min(groups, round_up(ceil_div(groups, most_rows_in_team),
+                                       std::min(wanted_groups(), summing_groups)));
+  }
+  const std::int64_t teams = groups * (threads / team);
+  const RowMap::Loops loops = map.loops(inputs, outputs);
+
+  Kernel kernel(*this, map.function());
+  kernel.define_rows(*map.rows);
+  kernel.define("Total", float32);
+  kernel.define("LANES", lanes);
+  kernel.define("VECTORS", vectors);
+  kernel.define("HOLDS_ROW", holds_row);
+  kernel.define("SUMS_COLUMNS", map.rows->has_column_sums());
+  kernel.pass(map.scalars);
+  kernel.pass("rows", loops.rows);
+  kernel.pass_teams(team, 1);
+  kernel.pass("rows", rows);
+  kernel.pass("width", width);
+  kernel.pass("teams", teams);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    // What all rows share is read from cache where it is used.
+    const bool is_own = rows == 1 || loops.rows.inner_stride(i) != 0;
+    kernel.define({"IS_HELD", i}, holds_row && is_own);
+    kernel.read({"x", i}, *inputs[i], Lanes::in(loops.columns, i, *inputs[i], lanes, &loops.rows));
+  }
+  std::vector<Array> partials(outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const bool is_summed = map.rows->outputs[i] == Extent::column;
+    if (is_summed) {
+      partials[i] = Array::allocate(*this, {std::min(rows, teams), width},
+                                    compute_type(outputs[i]->dtype), map.function());
+    }
+    const Array& target = is_summed ? partials[i] : *outputs[i];
+    kernel.write({"y", i}, target,
+                 Lanes::in(loops.columns, inputs.size() + i, target, lanes, &loops.rows));
+  }
+  kernel.run("map_rows", groups, threads);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (partials[i].storage == nullptr) continue;
+    Reduce::combine_partials(*this, Combine::add, partials[i], *outputs[i], map.function());
+  }
+}
+
+}  // namespace plait::detail::webgpu

@@ -1,0 +1,134 @@
+// Making a plan, and describing it.
+
+#include "compile/executable.hpp"
+
+#include <iomanip>
+#include <set>
+
+#include "dispatch/profiler.hpp"
+
+namespace plait::detail::compiler {
+namespace {
+
+using Role = Buffer::Role;
+
+/// Fewer steps than this are launched faster than a recording is.
+constexpr std::size_t least_recorded = 4;
+
+}  // namespace
+
+Plan::Plan(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
+           const char* function)
+    : function_(function), schedule_(std::move(schedule)), traced_steps_(schedule_.steps.size()) {
+  for (const auto pass : {drop_dead_work, drop_repeated_work, drop_copies, redirect_attention,
+                          fuse_steps, drop_dead_work, drop_copies, write_in_place, batch_maps}) {
+    pass(schedule_);
+  }
+  if (schedule_.steps.size() >= least_recorded)
+    stage_small_buffers(schedule_, changing_inputs, changing_results);
+  memory_ = plan_memory(schedule_, changing_results);
+  kept_slots_.resize(memory_.slots.size());
+  find_externals();
+  find_stretches();
+  if (!streams_.empty()) reserve_.emplace([this] { drop_memory_if_idle(); });
+}
+
+void Plan::find_externals() {
+  for (int i = 0; i < std::ssize(schedule_.buffers); ++i) {
+    const Buffer& buffer = schedule_.buffers[i];
+    const bool is_external = buffer.role == Role::input || buffer.role == Role::captured;
+    external_of_.push_back(is_external ? static_cast<int>(externals_.size()) : -1);
+    if (buffer.captured) captured_[buffer.captured.get()] = external_of_.back();
+    if (is_external) externals_.push_back({i});
+  }
+  const auto note = [&](const Place& place, bool is_written) {
+    if (external_of_[place.buffer] < 0) return;
+    External& external = externals_[external_of_[place.buffer]];
+    external.widest_element = std::max(external.widest_element, place.dtype.itemsize());
+    if (place.count() == 0) return;
+    const auto [first, last] = external.bytes.value_or(place.bytes());
+    external.bytes = {std::min(first, place.bytes().first), std::max(last, place.bytes().last)};
+    external.is_written = external.is_written || is_written;
+  };
+  for (const Step& step : schedule_.steps) for_each_place(step, note);
+  for (const Place& result : schedule_.results) note(result, false);
+}
+
+void Plan::find_stretches() {
+  for (std::size_t at = 0; at < schedule_.steps.size(); ++at) {
+    const Step& step = schedule_.steps[at];
+    Runtime* runtime = &schedule_.runtime_of(step);
+    bool can_record = runtime->can_record() && !step.is_direct && !step.primitive->has_effects();
+    for_each_place(step, [&](const Place& place, bool /*is_written*/) {
+      can_record = can_record && schedule_.buffers[place.buffer].runtime == runtime;
+    });
+    if (!can_record) runtime = nullptr;
+    if (stretches_.empty() || stretches_.back().runtime != runtime)
+      stretches_.push_back({at, at, runtime});
+    ++stretches_.back().end;
+  }
+  for (Stretch& stretch : stretches_) {
+    if (stretch.end - stretch.begin < least_recorded) stretch.runtime = nullptr;
+    if (stretch.runtime == nullptr) continue;
+    streams_[stretch.runtime] = stretch.runtime->current_stream();
+    std::set<int> movable;
+    for (std::size_t at = stretch.begin; at < stretch.end; ++at) {
+      for_each_place(schedule_.steps[at], [&](const Place& place, bool /*is_written*/) {
+        const int slot = memory_.slot_of[place.buffer];
+        if (slot < 0 ? schedule_.buffers[place.buffer].role == Role::input
+                     : memory_.slots[slot].is_result)
+          movable.insert(place.buffer);
+      });
+    }
+    stretch.movable.assign(movable.begin(), movable.end());
+  }
+}
+
+bool Plan::can_move(std::size_t input, std::int64_t bytes) const {
+  return bytes % externals_[external_of_[schedule_.inputs[input].buffer]].widest_element == 0;
+}
+
+bool Plan::would_confuse(std::size_t input, const Storage* storage) const {
+  const auto found = captured_.find(storage);
+  return found != captured_.end() &&
+         (externals_[found->second].is_written ||
+          externals_[external_of_[schedule_.inputs[input].buffer]].is_written);
+}
+
+std::string name_of(const Step& step) {
+  std::string name;
+  for (const char* function : step.functions)
+    name += (name.empty() ? "" : " + ") + std::string(function);
+  return name;
+}
+
+std::string Plan::explain() const {
+  const std::scoped_lock lock(mutex_);
+  std::size_t buffer_bytes = 0;
+  std::size_t slot_bytes = 0;
+  for (std::size_t i = 0; i < schedule_.buffers.size(); ++i) {
+    if (memory_.slot_of[i] >= 0) buffer_bytes += schedule_.buffers[i].bytes;
+  }
+  for (const Memory::Slot& slot : memory_.slots) slot_bytes += slot.bytes;
+  std::string lines =
+      text(schedule_.steps.size(), " steps from ", traced_steps_, " traced; ", slot_bytes,
+           " bytes in ", memory_.slots.size(), " allocations hold ", buffer_bytes, '\n');
+  for (const Stretch& stretch : stretches_) {
+    const bool is_recorded = std::ranges::any_of(
+        stretch.variants,
+        [](const Stretch::Variant& variant) { return variant.recording != nullptr; });
+    lines += is_recorded ? text("replayed as one recording on ", stretch.runtime->device(), ":\n")
+                         : "run one by one:\n";
+    for (std::size_t at = stretch.begin; at < stretch.end; ++at) {
+      const Step& step = schedule_.steps[at];
+      const Place& output = step.outputs[0];
+      lines += text(std::setw(6), at + 1, "  ", kind_of(*step.primitive), '(', name_of(step),
+                    ") -> ", output.dtype, ' ', output.shape,
+                    step.outputs.size() > 1 ? text(" and ", step.outputs.size() - 1, " more") : "",
+                    '\n');
+    }
+  }
+  return lines;
+}
+
+}  // namespace plait::detail::compiler

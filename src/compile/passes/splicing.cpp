@@ -1,0 +1,143 @@
+// Rewriting the programs of bodies.
+
+#include "compile/passes/fusion_group.hpp"
+#include "core/dtype.hpp"
+#include "ir/builder.hpp"
+#include "primitives/reduce.hpp"
+
+namespace plait::detail::compiler {
+namespace {
+
+/// Gives the body this code, without the inputs and scalars that it does not read.
+void set_code(Body& body, Code code) {
+  std::vector<Port> inputs;
+  for (const int kept : drop_unused_inputs(code)) inputs.push_back(body.inputs[kept]);
+  ScalarBits scalars;
+  for (Instruction& instruction : code.instructions) {
+    if (instruction.op != Op::scalar) continue;
+    scalars.push_back(body.scalars[instruction.immediate]);
+    instruction.immediate = scalars.size() - 1;
+  }
+  code.scalar_count = static_cast<int>(scalars.size());
+  body.inputs = std::move(inputs);
+  body.scalars = scalars;
+  body.program = Program::intern(std::move(code));
+}
+
+/// The value as a later step would load it.
+Value as_stored(const Value& value) {
+  const Op op = value.builder().instruction(value).op;
+  return op == Op::input || op == Op::cast ? value : cast(widen(value), value.dtype());
+}
+
+/// Writes the programs of bodies one after another, over the inputs of them all.
+class Splicer {
+ public:
+  Value input(const Port& port) {
+    const auto at = std::ranges::find(ports, port) - ports.begin();
+    if (at == std::ssize(ports)) {
+      ports.push_back(port);
+      values_.push_back(builder.input(port.place.dtype));
+    }
+    return values_[at];
+  }
+
+  /// The body's outputs.
+  Values add(const Body& body, const Values& inputs) {
+    const Values values = builder.splice(*body.program, inputs);
+    for (int i = 0; i < body.program->scalar_count; ++i) scalars.push_back(body.scalars[i]);
+    Values outputs;
+    for (const Code::Output& output : body.program->outputs)
+      outputs.push_back(values[output.value]);
+    return outputs;
+  }
+
+  Values add(const Body& body) {
+    Values inputs;
+    for (const Port& port : body.inputs) inputs.push_back(input(port));
+    return add(body, inputs);
+  }
+
+  void finish(Body& body, const Values& outputs) {
+    body.inputs = ports;
+    body.scalars = scalars;
+    set_code(body, builder.finish(outputs));
+  }
+
+  Builder builder{"compile"};
+  std::vector<Port> ports;
+  ScalarBits scalars;
+
+ private:
+  Values values_;
+};
+
+}  // namespace
+
+Body Body::with_outputs(const Flags& kept) const {
+  Body result = *this;
+  Code code = *program;
+  code.outputs.clear();
+  result.outputs.clear();
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (!kept[i]) continue;
+    code.outputs.push_back(program->outputs[i]);
+    result.outputs.push_back(outputs[i]);
+  }
+  set_code(result, without_dead_code(std::move(code)));
+  return result;
+}
+
+std::optional<Body> Body::as_column_sum() const {
+  const auto* reduce = origin.as<Reduce>();
+  if (reduce == nullptr || reduce->combine != Combine::add || !reduce->dtype.is_floating())
+    return std::nullopt;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && reduce->axes.contains(axis) == (axis + 1 == shape.size()))
+      return std::nullopt;
+  }
+  Body result = *this;
+  result.kind = Kind::rows;
+  result.outputs[0].extent = Extent::column;
+  Splicer splicer;
+  splicer.finish(result, {convert(splicer.add(*this)[0], reduce->dtype)});
+  return result;
+}
+
+std::optional<Body> join(const Body& first, const Body& second, const Body& host,
+                         const std::vector<int>& links, const Flags& kept) {
+  Splicer splicer;
+  if (host.kind == Body::Kind::product) splicer.input(host.inputs[0]);
+  const Values made = splicer.add(first);
+  Values inputs;
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    if (links[i] < 0) {
+      inputs.push_back(splicer.input(second.inputs[i]));
+      continue;
+    }
+    const Extent from = first.outputs[links[i]].extent;
+    const Extent to = second.inputs[i].extent;
+    const Value value = as_stored(made[links[i]]);
+    const bool spreads = from == Extent::row && to == Extent::element;
+    if (from != to && !spreads) return std::nullopt;
+    inputs.push_back(spreads ? convert(spread(value), value.dtype()) : value);
+  }
+
+  Body result = host;
+  result.outputs = second.outputs;
+  Values outputs = splicer.add(second, inputs);
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (!kept[i]) continue;
+    result.outputs.push_back(first.outputs[i]);
+    outputs.push_back(made[i]);
+  }
+  splicer.finish(result, outputs);
+  result.origin.functions = first.origin.functions;
+  for (const char* function : second.origin.functions) {
+    if (std::ranges::count(result.origin.functions, std::string_view(function)) == 0)
+      result.origin.functions.push_back(function);
+  }
+  return result;
+}
+
+}  // namespace plait::detail::compiler

@@ -1,0 +1,264 @@
+// Gathering and scattering, whose derivatives are each other.
+
+#include "ops/indexing/selection.hpp"
+
+#include <limits>
+
+#include "ops/indexing/repeats.hpp"
+#include "ops/kit/formula.hpp"
+#include "ops/reductions/reduction.hpp"
+#include "plait/creation.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
+#include "plait/runtime.hpp"
+#include "primitives/backend.hpp"
+
+namespace plait::detail {
+namespace {
+
+Inputs with_indices(Inputs inputs, const Tensors& indices) {
+  for (const Tensor& index : indices) inputs.push_back(&index);
+  return inputs;
+}
+
+/// What the rules of gather and scatter share: their last inputs are indices, which are saved.
+template <class P, std::size_t FirstIndex>
+struct SelectionRules : Rules {
+  void save(Node& node) const override {
+    for (std::size_t i = FirstIndex; i < node.edges().size(); ++i) node.save_input(i);
+  }
+
+  static IndexedSelection selection_of(const Node& node) {
+    IndexedSelection where{node.primitive<P>().selection, {}, node.primitive().function()};
+    for (std::size_t i = FirstIndex; i < node.edges().size(); ++i) {
+      where.indices.push_back(node.input(i));
+    }
+    return where;
+  }
+};
+
+const struct GatherRules final : SelectionRules<Gather, 1> {
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    const Tensor& gradient = cotangents[0];
+    const Tensor zeros =
+        broadcast_zeros(node.input_spec(0).shape, gradient.dtype(), gradient.device());
+    Tensors result(wanted.size());
+    result[0] = scatter(zeros, selection_of(node), gradient, Combine::add);
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    return {gather(tangents[0], selection_of(node))};
+  }
+} gather_rules;
+
+const struct ScatterAddRules final : SelectionRules<Scatter, 2> {
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    Tensors result(wanted.size());
+    result[0] = cotangents[0];
+    if (wanted[1]) result[1] = gather(cotangents[0], selection_of(node));
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    const Tensors filled = or_zeros(node, {tangents[0], tangents[1]});
+    return {scatter(filled[0], selection_of(node), filled[1], Combine::add)};
+  }
+} scatter_add_rules;
+
+class ScatterExtremeRules final : public SelectionRules<Scatter, 2> {
+ public:
+  explicit ScatterExtremeRules(bool self_ties) noexcept : self_ties_(self_ties) {}
+
+  void save(Node& node) const override {
+    node.save_inputs();
+    node.save_outputs();
+  }
+
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    const Winners winners = winners_of(node);
+    const Tensor share = cotangents[0] / winners.count;
+    Tensors result(wanted.size());
+    if (wanted[0]) result[0] = where(winners.own, share, 0);
+    if (wanted[1]) result[1] = where(winners.values, gather(share, selection_of(node)), 0);
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    const Winners winners = winners_of(node);
+    const Tensors filled = or_zeros(node, {tangents[0], tangents[1]});
+    return {scatter(where(winners.own, filled[0], 0), selection_of(node),
+                    where(winners.values, filled[1], 0), Combine::add) /
+            winners.count};
+  }
+
+ private:
+  /// Which of x's elements and of the values are the result, and how many are for each element.
+  struct Winners {
+    Tensor own;
+    Tensor values;
+    Tensor count;
+  };
+
+  Winners winners_of(const Node& node) const {
+    static const Formula is_hit("scatter_reduce",
+                                [](Value x, Value best) { return (x == best) | isnan(x); });
+    const auto scope = no_grad();
+    const IndexedSelection places = selection_of(node);
+    const Tensor best = node.output(0);
+    const Tensor values = is_hit(node.input(1), gather(best, places));
+    const Tensor count = scatter(broadcast_zeros(best.shape(), int64, best.device()), places,
+                                 values.astype(int64), Combine::add);
+    const Tensor own = self_ties_ ? is_hit(node.input(0), best) : count == 0;
+    return {own, values, count + own};
+  }
+
+  bool self_ties_;
+};
+
+const ScatterExtremeRules extremes_with_self_rules(true);
+const ScatterExtremeRules extremes_without_self_rules(false);
+
+/// Whether the order in which a GPU's threads reach one element must not show.
+bool must_order_updates(const Tensor& x, const Tensor& values) {
+  return is_deterministic() && values.size() > 1 && !array_of(x).runtime().is_host();
+}
+
+/// Replacing, as a choice between old and new elements. Of several values for one element the last
+/// wins, and only it gets a gradient.
+Tensor replace_differentiably(const Tensor& x, const IndexedSelection& places,
+                              const Tensor& values) {
+  if (values.size() == 0) return x.copy();
+  const TensorOptions on_device{.device = x.device()};
+  const Tensor order = arange(values.size(), on_device).reshape(values.shape());
+  const Tensor winner = scatter(full(x.shape(), -1, on_device), places, order, Combine::maximum);
+  const Tensor flat = values.flatten();
+  return where(winner >= 0, gather(flat, select_on_axis(flat, winner, 0, places.function)), x);
+}
+
+/// Long chains of additions would lose the digits of `float32`, so terms take turns at copies of
+/// the totals.
+Tensor tally_in_parts(const Tensor& slots, std::int64_t size, const Tensor& terms,
+                      const char* function) {
+  constexpr std::int64_t terms_in_part = 32;
+  const std::int64_t parts = slots.size() / (terms_in_part * std::max<std::int64_t>(size, 1)) + 1;
+  const Tensor totals = broadcast_zeros({parts, size}, terms.dtype(), slots.device());
+  const Tensor turns = remainder(arange(slots.size(), {.device = slots.device()}), parts);
+  const IndexedSelection where{
+      {slots.shape(), Dims(2, Selection::indexed)}, {turns, as_indices(slots, function)}, function};
+  return scatter(totals, where, terms, Combine::add).sum({.axis = 0});
+}
+
+}  // namespace
+
+Tensor as_indices(const Tensor& indices, const char* function) {
+  // A uint64 must not wrap around to a valid negative index.
+  static const Formula saturated("index", [](Value index) {
+    return cast(minimum(index, std::numeric_limits<std::int64_t>::max()), int64);
+  });
+  if (!indices.dtype().is_integer()) {
+    fail<TypeError>(function, "indices must be integers, not ", indices.dtype());
+  }
+  return indices.dtype() == uint64 ? saturated(indices) : indices.astype(int64, {.copy = false});
+}
+
+IndexedSelection select_on_axis(const Tensor& x, const Tensor& indices, int axis,
+                                const char* function) {
+  const Shape after = sublist(x.shape(), axis + 1);
+  Selection selection{joined(joined(sublist(x.shape(), 0, axis), indices.shape()), after), {}};
+  for (int i = 0; i < x.ndim(); ++i) {
+    selection.sources.push_back(i < axis    ? i
+                                : i == axis ? Selection::indexed
+                                            : i + indices.ndim() - 1);
+  }
+  const Shape aligned = joined(indices.shape(), Shape(after.size(), 1));
+  return {selection, {as_indices(indices, function).reshape(aligned)}, function};
+}
+
+IndexedSelection select_along_axis(const Tensor& x, const Tensor& indices, int axis,
+                                   const char* function) {
+  if (indices.ndim() != x.ndim()) {
+    fail<ValueError>(function, "x is ", x.shape(), " and the indices are ", indices.shape(),
+                     ", but both must have the same number of axes");
+  }
+  axis = normalize_axis(axis, x.ndim(), function);
+  Selection selection{x.shape(), iota(x.ndim())};
+  selection.shape[axis] = indices.shape(axis);
+  selection.sources[axis] = Selection::indexed;
+  broadcast_with(selection.shape, indices.shape(), function);
+  return {selection, {as_indices(indices, function)}, function};
+}
+
+Tensor gather(const Tensor& x, const IndexedSelection& where) {
+  return dispatch(Gather(where.function, where.selection), gather_rules,
+                  with_indices({&x}, where.indices));
+}
+
+Tensor scatter(const Tensor& x, const IndexedSelection& where, const Tensor& values,
+               std::optional<Combine> combine) {
+  static const Formula from_parts("scatter", Op::make_complex);
+  const DType dtype = x.dtype();
+  if (!combine && (is_tracked({&x, &values}) || must_order_updates(x, values)))
+    return replace_differentiably(x, where, values);
+  if (combine == Combine::add && dtype.is_complex()) {
+    return from_parts(scatter(real(x), where, real(values), combine),
+                      scatter(imag(x), where, imag(values), combine));
+  }
+  if (const DType wide = compute_type(dtype); combine && wide != dtype) {
+    return scatter(x.astype(wide), where, values.astype(wide), combine).astype(dtype);
+  }
+  const Scatter primitive(where.function, where.selection, combine);
+  const Rules& rules = combine == Combine::add ? scatter_add_rules : no_rules;
+  const Inputs inputs = with_indices({&x, &values}, where.indices);
+  const bool rounds =
+      dtype.is_floating() && (combine == Combine::add || combine == Combine::multiply);
+  if (!rounds || !must_order_updates(x, values)) return dispatch(primitive, rules, inputs);
+
+  const Tensor start = x.detach();
+  const Tensor totals = with_repeats_combined(x.shape(), where, values, *combine);
+  Tensor result = dispatch(primitive, no_rules, with_indices({&start, &totals}, where.indices));
+  if (is_tracked(inputs)) record(primitive, rules, inputs, {&result, 1});
+  return result;
+}
+
+Tensor scatter_extremes(const Tensor& x, const IndexedSelection& where, const Tensor& values,
+                        Combine combine, bool self_ties) {
+  return dispatch(Scatter(where.function, where.selection, combine),
+                  self_ties ? extremes_with_self_rules : extremes_without_self_rules,
+                  with_indices({&x, &values}, where.indices));
+}
+
+Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>& weights,
+             const char* function) {
+  const DType given = weights ? weights->dtype() : int64;
+  const DType dtype = given.is_inexact() ? promote(given, widest_float(slots.device()), function)
+                                         : sum_type(given, {});
+  const Tensor terms = weights ? weights->astype(dtype, {.copy = false})
+                               : broadcast_to(ones({}, {dtype, slots.device()}), slots.shape());
+  if (real_type(dtype) == float32) return tally_in_parts(slots, size, terms, function);
+  const Tensor totals = broadcast_zeros({size}, dtype, slots.device());
+  return scatter(totals, select_on_axis(totals, slots, 0, function), terms, Combine::add);
+}
+
+void require_all(const Tensor& holds, const char* message) {
+  // The index into this one element is 1 if the check fails.
+  const Tensor fails = logical_not(holds.all()).astype(int64).reshape({1});
+  gather(fails, select_on_axis(fails, fails, 0, message));
+}
+
+void scatter_in_place(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
+  if (must_order_updates(x, values)) {
+    x.detach().assign(replace_differentiably(x.detach(), where, values.detach()));
+    return;
+  }
+  // Unlike a map, a scatter would be disturbed even by an input that is exactly its target.
+  Tensors operands = where.indices;
+  operands.insert(operands.begin(), values);
+  for (Tensor& operand : operands) {
+    if (same_elements(array_of(operand), array_of(x))) operand = operand.copy();
+  }
+  dispatch_into(Scatter(where.function, where.selection, std::nullopt),
+                with_indices({&x}, operands), {&x, 1});
+}
+
+}  // namespace plait::detail

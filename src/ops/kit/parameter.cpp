@@ -1,0 +1,35 @@
+#include "ops/kit/parameter.hpp"
+
+#include "dispatch/trace.hpp"
+
+namespace plait::detail {
+namespace {
+
+/// The start of one traced word, as a single element of `dtype`.
+Tensor element_at(const Tensor& words, int which, DType dtype) {
+  const Array& array = array_of(words);
+  const std::int64_t offset = (array.offset + which) * int64.itemsize() / dtype.itemsize();
+  return tensor_of({{{}, {}, offset}, dtype, array.storage});
+}
+
+}  // namespace
+
+Parameter word_of(const Live& live, int which) {
+  if (live.traced.defined()) return element_at(live.traced, which, int64);
+  return Scalar(static_cast<std::int64_t>(live.words[which]));
+}
+
+Parameter LiveNumber::in(DType dtype, Device device) const {
+  if (!read_ || Trace::current() == nullptr) return Scalar(now_);
+  for (const Tensor& x : traced_) {
+    if (x.dtype() == dtype && x.device() == device) return x;
+  }
+  const auto source = [read = read_, dtype] {
+    LiveWords words{};
+    Scalar(read()).store(dtype, words.data(), "compile");
+    return words;
+  };
+  return traced_.emplace_back(element_at(take_live(source, device).traced, 0, dtype));
+}
+
+}  // namespace plait::detail

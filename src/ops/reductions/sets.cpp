@@ -1,0 +1,107 @@
+// The functions of `sorting.hpp` that find nonzero, distinct and shared elements.
+
+#include "ops/kit/formula.hpp"
+#include "plait/creation.hpp"
+#include "plait/index.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
+#include "plait/scan.hpp"
+#include "plait/sorting.hpp"
+#include "primitives/rows.hpp"
+
+namespace plait {
+
+namespace {
+
+/// The coordinates of the nonzero elements, [count, axes].
+Tensor locate_nonzero(const Tensor& x, const char* function) {
+  if (x.size() == 0) return empty({0, x.ndim()}, {int64, x.device()});
+  const Tensor flags = contiguous(x.detach().astype(bool_, {.copy = false}));
+  const Tensor ends =
+      cumulative_sum(dispatch(detail::CountFlags(function), detail::no_rules, {&flags}));
+  return dispatch(detail::LocateFlags(function, ends[-1].item<std::int64_t>()), detail::no_rules,
+                  {&flags, &ends});
+}
+
+Tensor flat_nonzero(const Tensor& vector) { return locate_nonzero(vector, "nonzero").flatten(); }
+
+/// A stable order in which equal elements are neighbours.
+Tensor grouping_order(const Tensor& flat) {
+  if (!flat.dtype().is_complex()) return argsort(flat);
+  const Tensor by_imaginary = argsort(imag(flat));
+  return by_imaginary[argsort(real(flat)[by_imaginary])];
+}
+
+/// The elements of a tensor in runs of equal ones.
+struct Runs {
+  explicit Runs(const Tensor& x)
+      : shape(x.shape()), flat(x.flatten()), order(grouping_order(flat)) {
+    const Tensor sorted = flat.detach()[order];
+    const Tensor first = ones({std::min<std::int64_t>(x.size(), 1)}, {bool_, x.device()});
+    opens = concat({first, sorted[slice(1)] != sorted[slice(0, -1)]});
+  }
+
+  Tensor inverse() const {
+    const Tensor run_numbers = empty_like(order);
+    return run_numbers.set(order, cumulative_sum(opens) - 1).reshape(shape);
+  }
+
+  Tensor counts(const Tensor& starts) const {
+    return diff(starts, {.append = full({1}, flat.size(), {.device = flat.device()})});
+  }
+
+  Shape shape;
+  Tensor flat;
+  Tensor order;
+  /// For each place in the order, whether a run starts there.
+  Tensor opens;
+};
+
+}  // namespace
+
+Tensor argwhere(const Tensor& x) { return locate_nonzero(x, "argwhere"); }
+
+std::vector<Tensor> nonzero(const Tensor& x) {
+  if (x.ndim() == 0) detail::fail<ValueError>("nonzero", "x needs at least one axis");
+  return unstack(locate_nonzero(x, "nonzero"), {.axis = 1});
+}
+
+Tensor unique_values(const Tensor& x) {
+  const Runs runs(x);
+  return runs.flat[runs.order[runs.opens]];
+}
+
+UniqueCountsResult unique_counts(const Tensor& x) {
+  const Runs runs(x);
+  const Tensor starts = flat_nonzero(runs.opens);
+  return {runs.flat[runs.order[starts]], runs.counts(starts)};
+}
+
+UniqueInverseResult unique_inverse(const Tensor& x) {
+  const Runs runs(x);
+  return {runs.flat[runs.order[runs.opens]], runs.inverse()};
+}
+
+UniqueAllResult unique_all(const Tensor& x) {
+  const Runs runs(x);
+  const Tensor starts = flat_nonzero(runs.opens);
+  const Tensor firsts = runs.order[starts];
+  return {runs.flat[firsts], firsts, runs.inverse(), runs.counts(starts)};
+}
+
+// Equal elements of both share a run, so an element is in x2 if its run has one from there.
+Tensor isin(const Operand& x1, const Operand& x2, IsinOptions options) {
+  const auto as_tensor = [](const Operand& x, const Operand& other) {
+    if (x.tensor() != nullptr) return x.tensor()->detach();
+    const DType dtype =
+        detail::promote_with_scalar(detail::Argument(other).dtype, x.scalar().dtype());
+    return full({}, x.scalar(), {dtype, other.tensor() ? other.tensor()->device() : Device()});
+  };
+  const Tensor sought = as_tensor(x1, x2);
+  const Tensor run_numbers = Runs(concat({sought, as_tensor(x2, x1)}, {.axis = none})).inverse();
+  const Tensor is_found = full_like(run_numbers, options.invert, {.dtype = bool_});
+  is_found.set(run_numbers[slice(sought.size())], !options.invert);
+  return is_found[run_numbers[slice(0, sought.size())]].reshape(sought.shape());
+}
+
+}  // namespace plait

@@ -1,0 +1,174 @@
+#include "plait/sorting.hpp"
+
+#include <bit>
+#include <cmath>
+
+#include "ops/kit/formula.hpp"
+#include "plait/creation.hpp"
+#include "plait/indexing.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
+#include "plait/reduction.hpp"
+#include "primitives/rows.hpp"
+
+namespace plait {
+
+using detail::fail;
+using detail::Formula;
+using detail::Sort;
+using detail::Value;
+
+namespace {
+
+/// How many bits `order_key` needs. A narrow float has none set below its mantissa once it is
+/// widened.
+int key_bits(DType dtype) {
+  const FloatFormat* format = detail::info(dtype).format;
+  return format != nullptr ? 9 + format->mantissa_bits : 8 * dtype.itemsize();
+}
+
+/// An unsigned integer that is ordered as x is sorted.
+Value order_key(const Value& x) {
+  const DType key = detail::unsigned_type(detail::compute_type(x.dtype()).itemsize());
+  const std::uint64_t top_bit = std::uint64_t{1} << (key_bits(x.dtype()) - 1);
+  if (x.dtype().kind() == Kind::signed_integer) return convert(x, key) + top_bit;
+  if (!x.dtype().is_floating()) return convert(x, key);
+  const Value magnitude = bitcast(abs(x), key) >> (iinfo(key).bits - key_bits(x.dtype()));
+  return where(isnan(x), 2 * (top_bit - 1) + 1,
+               where(x < 0, top_bit - magnitude, top_bit + magnitude));
+}
+
+void require_order(DType dtype, const char* function) {
+  if (dtype.is_complex()) fail<TypeError>(function, dtype, " numbers have no order");
+}
+
+Value directed_key(Value x, Value flipped) { return order_key(x) ^ flipped; }
+
+std::uint64_t flipped_bits(DType dtype, bool descending) {
+  return descending ? ~std::uint64_t{0} >> (64 - key_bits(dtype)) : 0;
+}
+
+bool is_compute_type(DType dtype) { return dtype == detail::compute_type(dtype); }
+
+Tensor run_sort(const Tensor& rows, const Sort& sort) {
+  const Tensor input = contiguous(rows.detach());
+  return dispatch(sort, detail::no_rules, {&input});
+}
+
+/// The positions that sort each row.
+Tensor sorting_positions(const Tensor& rows, bool descending, const char* function) {
+  static const Formula keys("argsort", directed_key);
+  const int bits = key_bits(rows.dtype());
+  if (is_compute_type(rows.dtype())) {
+    return run_sort(rows, Sort(function, Sort::Result::positions, descending, bits));
+  }
+  return run_sort(keys(rows, flipped_bits(rows.dtype(), descending)),
+                  Sort(function, Sort::Result::positions, false, bits));
+}
+
+/// The first k of `sorting_positions`. Those of a long row lie in the k blocks whose own first
+/// elements come first, so only these blocks are sorted.
+Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
+  static const Formula keys("topk", order_key);
+  static const Formula position("topk", detail::Op::mul_add);
+  constexpr std::int64_t longest_sorted_whole = 4096;
+  const std::int64_t length = rows.shape(-1);
+  if (length <= longest_sorted_whole || length < 16 * k) {
+    return narrow(sorting_positions(rows, descending, "topk"), -1, 0, k);
+  }
+  const auto width =
+      std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(std::sqrt(length / k)), 256);
+  const std::int64_t whole = length - length % width;
+  const Shape batch = detail::sublist(rows.shape(), 0, -1);
+  const Tensor blocks =
+      narrow(rows, -1, 0, whole).reshape(detail::joined(batch, {whole / width, width}));
+  // A maximum is NaN if any element is, as the order has it; a minimum needs the keys.
+  const Tensor firsts =
+      descending ? max(blocks, {.axis = -1})
+                 : keys.bind(blocks).reduce(detail::Combine::minimum,
+                                            detail::AxisSet(-1, blocks.ndim(), "topk"), false);
+  // In their own order, which settles ties.
+  const Tensor chosen = sort(leading_positions(firsts, k, descending));
+  const TensorOptions on_device{.device = rows.device()};
+  Tensor candidates =
+      position(expand_dims(chosen, -1), width, arange(width, on_device)).flatten(-2);
+  if (whole < length) {
+    const Tensor rest = arange(whole, length, 1, on_device);
+    candidates =
+        concat({candidates, broadcast_to(rest, detail::joined(batch, rest.shape()))}, {-1});
+  }
+  return take_along_axis(candidates,
+                         leading_positions(take_along_axis(rows, candidates), k, descending));
+}
+
+/// x with the axis to sort last.
+Tensor rows_of(const Tensor& x, int axis, const char* function) {
+  require_order(x.dtype(), function);
+  return moveaxis(x, detail::normalize_axis(axis, x.ndim(), function), -1);
+}
+
+}  // namespace
+
+Tensor argsort(const Tensor& x, SortOptions options) {
+  const Tensor rows = rows_of(x.detach(), options.axis, "argsort");
+  return moveaxis(sorting_positions(rows, options.descending, "argsort"), -1, options.axis)
+      .contiguous();
+}
+
+Tensor sort(const Tensor& x, SortOptions options) {
+  const Tensor rows = rows_of(x, options.axis, "sort");
+  const Tensor sorted =
+      is_compute_type(x.dtype()) && !detail::is_tracked({&x})
+          ? run_sort(rows,
+                     Sort("sort", Sort::Result::elements, options.descending, key_bits(x.dtype())))
+          : take_along_axis(rows, sorting_positions(rows.detach(), options.descending, "sort"));
+  return moveaxis(sorted, -1, options.axis).contiguous();
+}
+
+TopkResult topk(const Tensor& x, std::int64_t k, TopkOptions options) {
+  const Tensor rows = rows_of(x.detach(), options.axis, "topk");
+  if (k < 0 || k > rows.shape(-1)) {
+    fail<ValueError>("topk", "cannot take ", k, " elements from axis ", options.axis, " of ",
+                     x.shape());
+  }
+  const Tensor positions =
+      leading_positions(k == 0 ? narrow(rows, -1, 0, 0) : rows, k, options.largest);
+  const Tensor indices = moveaxis(positions, -1, options.axis).copy();
+  return {take_along_axis(x, indices, {options.axis}), indices};
+}
+
+// A binary search that settles one bit of every position at a time.
+Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptions& options) {
+  constexpr const char* function = "searchsorted";
+  static const Formula probe(function, [](Value known, Value step, Value size) {
+    return minimum(known + step, size) - 1;
+  });
+  static const Formula advance(
+      function, [](Value known, Value probed, Value element, Value sought, Value passes_equal) {
+        const DType common = detail::common_type({element, sought});
+        const Value key = order_key(cast(element, common));
+        const Value target = order_key(cast(sought, common));
+        return where((key < target) | ((key == target) & passes_equal), probed + 1, known);
+      });
+  if (x1.ndim() != 1) fail<ValueError>(function, "x1 is ", x1.shape(), " but must be a vector");
+  if (options.side != "left" && options.side != "right") {
+    fail<ValueError>(function, "the side \"", options.side, "\" is neither left nor right");
+  }
+  if (options.sorter && options.sorter->shape() != x1.shape()) {
+    fail<ValueError>(function, "x1 is ", x1.shape(), " but the sorter is ",
+                     options.sorter->shape());
+  }
+  require_order(x1.dtype(), function);
+  require_order(detail::Argument(x2).dtype, function);
+
+  const auto scope = no_grad();
+  const Tensor sorted = options.sorter ? take(x1, *options.sorter) : x1;
+  Tensor known = zeros(x2.tensor() ? x2.tensor()->shape() : Shape(), {int64, x1.device()});
+  for (std::uint64_t step = std::bit_floor<std::uint64_t>(x1.size()); step > 0; step /= 2) {
+    const Tensor probed = probe(known, step, x1.size());
+    known = advance(known, probed, take(sorted, probed), x2, options.side == "right");
+  }
+  return known;
+}
+
+}  // namespace plait

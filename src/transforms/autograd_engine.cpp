@@ -1,0 +1,272 @@
+#include "transforms/autograd_engine.hpp"
+
+#include <set>
+#include <utility>
+
+#include "dispatch/hooks.hpp"
+#include "plait/operators.hpp"
+#include "primitives/movement.hpp"
+#include "transforms/backward_scope.hpp"
+#include "transforms/gradient_sum.hpp"
+
+namespace plait::detail {
+namespace {
+
+bool any_defined(const Tensors& tensors) { return std::ranges::any_of(tensors, &Tensor::defined); }
+
+/// Whether nothing else refers to x's storage, and x is all of it.
+bool owns_its_storage(const Tensor& x) {
+  const std::shared_ptr<TensorImpl>& impl = TensorAccess::handle(x);
+  const Array& array = impl->array;
+  if (impl.use_count() > 1 || !array.is_contiguous() || array.storage->is_foreign()) return false;
+  if (!impl->base) return array.storage.use_count() == 1;
+  return impl->base.use_count() == 1 && array.storage.use_count() == 2 &&
+         impl->base->array.count() == array.count();
+}
+
+void accumulate_in_leaf(Node& leaf, const Tensor& gradient) {
+  leaf.with_gradient([&](Tensor& total) {
+    if (!total.defined()) {
+      total = unshared(gradient);
+    } else if (is_grad_enabled() || total.requires_grad()) {
+      total = total + gradient;
+    } else {
+      total += gradient;
+    }
+  });
+  BackwardScope::note_leaf(leaf);
+}
+
+void check_derivative(const Tensor& derivative, const Array& spec, const Node& node) {
+  if (derivative.shape() != spec.shape || derivative.dtype() != spec.dtype) {
+    fail<Error>(node.primitive().function(), "its derivative rule gave ", derivative.dtype(), ' ',
+                derivative.shape(), " for ", spec.dtype, ' ', spec.shape);
+  }
+}
+
+}  // namespace
+
+Tensor unshared(const Tensor& derivative) {
+  return !derivative.requires_grad() && owns_its_storage(derivative) ? derivative.detach()
+                                                                     : derivative.copy();
+}
+
+std::vector<Edge> histories_of(const Tensors& tensors, const char* function) {
+  std::vector<Edge> edges;
+  for (const Tensor& x : tensors) edges.push_back(history_of(x, function));
+  return edges;
+}
+
+Ancestry::Ancestry(const Tensors& results, std::uint64_t since, const char* function) {
+  std::set<std::pair<const Node*, std::size_t>> seen;
+  std::vector<std::shared_ptr<Node>> waiting;
+  const auto visit = [&](const Edge& edge, const Array& spec) {
+    const bool is_old = edge && edge.node->sequence() < since;
+    if (!edge || !seen.emplace(edge.node.get(), is_old ? edge.output : 0).second) return;
+    if (!is_old) return waiting.push_back(edge.node);
+    inputs.push_back(
+        tensor_of({spec.layout(), spec.dtype, std::make_shared<Storage>(Runtime::of(Device()))}));
+    set_history(inputs.back(), edge);
+  };
+  for (const Tensor& result : results) visit(history_of(result, function), array_of(result));
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+  for (std::size_t i = 0; i < waiting.size(); ++i) {
+    const Node& node = *waiting[i];
+    is_spent = is_spent || node.is_released();
+    for (std::size_t k = 0; k < node.edges().size(); ++k)
+      visit(node.edges()[k], node.input_spec(k));
+  }
+}
+
+Subgraph::Subgraph(std::vector<Edge> results) : results_(std::move(results)) {
+  collect();
+  number_nodes();
+}
+
+Subgraph::Subgraph(std::vector<Edge> results, std::vector<Edge> sources, std::uint64_t since)
+    : results_(std::move(results)), sources_(std::move(sources)), since_(since) {
+  for (const Edge& source : sources_) source_nodes_.insert(source.node.get());
+  collect();
+
+  std::unordered_set<const Node*> dependent = source_nodes_;
+  const auto is_dependent = [&](const Edge& edge) { return dependent.contains(edge.node.get()); };
+  for (const Node* node : nodes_) {
+    if (std::ranges::any_of(node->edges(), is_dependent)) dependent.insert(node);
+    if (node->is_leaf()) reaches_outside_ = true;
+  }
+  std::erase_if(nodes_, [&](const Node* node) { return !dependent.contains(node); });
+  number_nodes();
+}
+
+void Subgraph::collect() {
+  std::unordered_set<const Node*> seen;
+  const auto visit = [&](const Edge& edge) {
+    if (!edge) return;
+    if (edge.node->sequence() < since_ && !is_source(edge.node.get())) {
+      reaches_outside_ = true;
+    } else if (seen.insert(edge.node.get()).second) {
+      nodes_.push_back(edge.node.get());
+    }
+  };
+  std::ranges::for_each(results_, visit);
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    if (nodes_[i]->sequence() >= since_) std::ranges::for_each(nodes_[i]->edges(), visit);
+  }
+  std::ranges::sort(nodes_, {}, &Node::sequence);
+}
+
+void Subgraph::number_nodes() {
+  positions_.reserve(nodes_.size());
+  for (const Node* node : nodes_) positions_.emplace(node, std::ssize(positions_));
+}
+
+std::ptrdiff_t Subgraph::position_of(const Edge& edge) const {
+  const auto found = positions_.find(edge.node.get());
+  return found == positions_.end() ? -1 : found->second;
+}
+
+std::vector<int> Subgraph::count_uses() const {
+  std::vector<int> uses(nodes_.size(), 0);
+  for (const Node* node : nodes_) {
+    for (const Edge& edge : node->edges()) {
+      if (const std::ptrdiff_t at = position_of(edge); at >= 0) ++uses[at];
+    }
+  }
+  return uses;
+}
+
+class Subgraph::ReversePass {
+ public:
+  explicit ReversePass(const Subgraph& graph)
+      : graph_(graph), pending_(graph.nodes_.size()), uses_(graph.count_uses()) {}
+
+  GradientSum& sum_for(const Edge& edge) {
+    std::vector<GradientSum>& sums = pending_[graph_.position_of(edge)];
+    sums.resize(edge.node->output_count());
+    return sums[edge.output];
+  }
+
+  /// The whole gradients of a node's outputs, or none at all.
+  Tensors take(std::ptrdiff_t at) {
+    Node& node = *graph_.nodes_[at];
+    Tensors gradients;
+    for (GradientSum& sum : std::exchange(pending_[at], {})) gradients.push_back(sum.take());
+    // An older source is only part of the way, and the pass that asked for it calls its hooks.
+    const std::shared_ptr<Hooks> hooks =
+        node.sequence() < graph_.since_ ? nullptr : node.hooks(false);
+    for (std::size_t i = 0; hooks && i < gradients.size(); ++i) {
+      if (gradients[i].defined()) gradients[i] = hooks->apply(i, std::move(gradients[i]));
+    }
+    return gradients;
+  }
+
+  void visit(std::ptrdiff_t at, bool release) {
+    Node& node = *graph_.nodes_[at];
+    if (graph_.is_source(&node)) return;
+    if (node.is_leaf()) {
+      if (const Tensors whole = take(at); !whole.empty()) accumulate_in_leaf(node, whole[0]);
+      return;
+    }
+    Flags wanted;
+    for (const Edge& edge : node.edges()) wanted.push_back(graph_.position_of(edge) >= 0);
+    Tensors gradients = pull_back(node, take(at), wanted);
+    if (release) node.release();
+
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (!wanted[i]) continue;
+      const Edge& edge = node.edges()[i];
+      if (gradients[i].defined()) {
+        check_derivative(gradients[i], node.input_spec(i), node);
+        sum_for(edge).add(std::move(gradients[i]));
+      }
+      // A leaf is served as soon as its gradient is whole, not when the pass reaches its age.
+      const std::ptrdiff_t next = graph_.position_of(edge);
+      if (--uses_[next] == 0 && edge.node->is_leaf()) visit(next, release);
+    }
+  }
+
+ private:
+  /// The inputs whose gradients end the pass, with no other term to be added to them.
+  Flags kept_inputs(const Node& node) const {
+    Flags kept;
+    for (const Edge& edge : node.edges()) {
+      const std::ptrdiff_t at = graph_.position_of(edge);
+      const bool is_end = at >= 0 && (edge.node->is_leaf() || graph_.is_source(edge.node.get()));
+      kept.push_back(is_end && uses_[at] == 1 && pending_[at].empty());
+    }
+    return kept;
+  }
+
+  Tensors pull_back(const Node& node, Tensors cotangents, const Flags& wanted) {
+    if (cotangents.empty()) return Tensors(wanted.size());
+    const auto* view = dynamic_cast<const View*>(&node.primitive());
+    const bool is_part = view != nullptr && !is_grad_enabled() && view->region.count() > 0 &&
+                         view->region.count() < node.input_spec(0).count() &&
+                         !view->region.may_overlap_itself();
+    if (!is_part) return node.rules().vjp_to_keep(node, cotangents, wanted, kept_inputs(node));
+    sum_for(node.edges()[0]).add_part(node.input_spec(0), view->region, std::move(cotangents[0]));
+    return Tensors(1);
+  }
+
+  const Subgraph& graph_;
+  std::vector<std::vector<GradientSum>> pending_;
+  std::vector<int> uses_;
+};
+
+Tensors Subgraph::reverse(const Tensors& cotangents, bool release) const {
+  ReversePass pass(*this);
+  for (std::size_t i = 0; i < results_.size(); ++i) {
+    if (position_of(results_[i]) >= 0 && cotangents[i].defined())
+      pass.sum_for(results_[i]).add(cotangents[i]);
+  }
+  for (std::ptrdiff_t at = std::ssize(nodes_) - 1; at >= 0; --at) pass.visit(at, release);
+
+  std::unordered_map<std::ptrdiff_t, Tensors> taken;
+  Tensors gradients;
+  for (const Edge& source : sources_) {
+    const std::ptrdiff_t at = position_of(source);
+    if (at >= 0 && !taken.contains(at)) taken[at] = pass.take(at);
+    gradients.push_back(taken[at].empty() ? Tensor() : std::move(taken[at][source.output]));
+  }
+  return gradients;
+}
+
+Tensors Subgraph::forward(const Tensors& tangents) const {
+  std::vector<Tensors> known(nodes_.size());
+  const auto tangent_of = [&](const Edge& edge) {
+    const std::ptrdiff_t at = position_of(edge);
+    return at < 0 || known[at].empty() ? Tensor() : known[at][edge.output];
+  };
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    const std::ptrdiff_t at = position_of(sources_[i]);
+    if (at < 0) continue;
+    known[at].resize(nodes_[at]->output_count());
+    known[at][sources_[i].output] = tangents[i];
+  }
+  std::vector<int> uses = count_uses();
+  for (const Edge& result : results_) {
+    if (const std::ptrdiff_t at = position_of(result); at >= 0) ++uses[at];
+  }
+
+  for (std::size_t at = 0; at < nodes_.size(); ++at) {
+    const Node& node = *nodes_[at];
+    if (is_source(&node)) continue;
+    Tensors incoming;
+    for (const Edge& edge : node.edges()) {
+      incoming.push_back(tangent_of(edge));
+      const std::ptrdiff_t from = position_of(edge);
+      if (from >= 0 && --uses[from] == 0) known[from].clear();
+    }
+    if (any_defined(incoming)) known[at] = node.rules().jvp(node, incoming);
+    for (std::size_t i = 0; i < known[at].size(); ++i) {
+      if (known[at][i].defined()) check_derivative(known[at][i], node.output_spec(i), node);
+    }
+  }
+
+  Tensors results;
+  std::ranges::transform(results_, std::back_inserter(results), tangent_of);
+  return results;
+}
+
+}  // namespace plait::detail

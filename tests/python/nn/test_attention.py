@@ -1,0 +1,441 @@
+"""Attention's kernels, at sizes that cross their tiles. Its records cover the small cases."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import plait as pl
+from support import (
+    assert_close,
+    assert_equal,
+    host,
+    num_threads,
+    numpy_dtype,
+    torch_device,
+    widened,
+)
+from support import attention_reference as reference
+from support.memory import peak_bytes
+
+F32, F16, BF16 = pl.float32, pl.float16, pl.bfloat16
+DTYPES = [F32, F16, BF16]
+
+
+@dataclass
+class Problem:
+    dtype: pl.DType
+    # Of q, and of k and v.
+    heads: tuple[int, int]
+    # Lists of lengths make packed sequences.
+    queries: int | list[int]
+    keys: int | list[int]
+    size: int
+    options: dict = field(default_factory=dict)
+    batch: int = 1
+    v_size: int | None = None
+    has_sinks: bool = False
+    # The mask's shape and dtype.
+    mask: tuple | None = None
+
+    @property
+    def is_packed(self):
+        return isinstance(self.queries, list)
+
+    def starts(self):
+        return [np.cumsum([0, *lengths], dtype=np.int32) for lengths in (self.queries, self.keys)]
+
+    def draw(self, rng):
+        """q, k, v and a cotangent in the problem's dtype, and every option."""
+
+        def operand(heads, length, size):
+            shape = (sum(length), heads) if self.is_packed else (self.batch, heads, length)
+            return rng.standard_normal((*shape, size), np.float32).astype(numpy_dtype(self.dtype))
+
+        (heads, shared), v_size = self.heads, self.v_size or self.size
+        options = dict(self.options)
+        if self.has_sinks:
+            # Large enough to matter beside all the keys.
+            options["sinks"] = np.float32(rng.normal(size=heads) + np.log(np.max(self.keys)))
+        if self.mask:
+            options["mask"] = draw_mask(*self.mask, rng)
+        return [
+            operand(heads, self.queries, self.size),
+            operand(shared, self.keys, self.size),
+            operand(shared, self.keys, v_size),
+            operand(heads, self.queries, v_size),
+        ], options
+
+    def expected(self, operands, options):
+        operands = [widened(x) for x in operands]
+        options = {n: widened(x) if isinstance(x, np.ndarray) else x for n, x in options.items()}
+        if self.is_packed:
+            return reference.attention_varlen(*operands, *self.starts(), **options)
+        return reference.attention(*operands, **options)
+
+    def actual(self, tensors, options):
+        """The result and the gradients, named as the reference names them."""
+        q, k, v, dy = tensors
+
+        def on_device(x):
+            return pl.asarray(x, device=q.device, copy=True) if isinstance(x, np.ndarray) else x
+
+        options = {name: on_device(x) for name, x in options.items()}
+        varying = {"q": q, "k": k, "v": v}
+        if "sinks" in options:
+            varying["sinks"] = options.pop("sinks")
+        function = pl.nn.attention_varlen if self.is_packed else pl.nn.attention
+        starts = [on_device(x) for x in self.starts()] if self.is_packed else []
+
+        def f(q, k, v, sinks=None):
+            return function(q, k, v, *starts, sinks=sinks, **options)
+
+        result, pullback = pl.vjp(f, *varying.values())
+        gradients = dict(zip(varying, pullback(dy), strict=True))
+        assert result.dtype == self.dtype
+        assert all(gradients[name].dtype == x.dtype for name, x in varying.items())
+        return {name: widened(host(x)) for name, x in ({"result": result} | gradients).items()}
+
+
+def draw_mask(shape, dtype, rng):
+    """Hides scattered keys, the first tile of some rows, and all of others."""
+    keeps = rng.random(shape) < 0.7
+    if len(shape) > 1 and shape[-2] > 1:
+        keeps[..., 1::3, :130] = False
+        keeps[..., 2::50, :] = False
+    if dtype == pl.bool:
+        return keeps
+    return np.where(keeps, rng.normal(size=shape), -np.inf).astype(numpy_dtype(dtype))
+
+
+def assert_agree(actual, expected, dtype):
+    """A narrow float is rounded a few times in all, and float32 at each term."""
+    unit = pl.finfo(dtype).eps * (16 if dtype == F32 else 1)
+    for name, found in actual.items():
+        exact = expected[name]
+        assert found.shape == exact.shape, name
+        error = np.abs(found - exact)
+        if name == "sinks":
+            assert (error <= 2 * unit * expected["sink_terms"]).all(), f"{found} for {exact}"
+            continue
+        worst = np.unravel_index(error.argmax(), error.shape)
+        where = f"{name}{list(map(int, worst))} is {found[worst]} for {exact[worst]}"
+        assert error.max() <= 2 * unit * np.abs(exact).max(), where
+        assert np.linalg.norm(error) <= unit * np.linalg.norm(exact), where
+        if name in ("result", "v"):  # Rows that nothing reaches are exactly zero.
+            assert not found[~exact.any(axis=-1)].any(), name
+
+
+def causal(**options):
+    return {"causal": True, **options}
+
+
+def lengths(*counts, **options):
+    return {"kv_lengths": np.array(counts), **options}
+
+
+PROBLEMS = {
+    "plain": Problem(BF16, (2, 2), 259, 391, 128, batch=2),
+    "plain float32": Problem(F32, (2, 2), 131, 261, 72, batch=2),
+    "causal": Problem(BF16, (4, 1), 515, 515, 128, causal()),
+    "causal float32": Problem(F32, (6, 2), 301, 301, 64, causal(), has_sinks=True),
+    "whole tiles": Problem(F16, (2, 1), 256, 256, 64, causal()),
+    "fewer queries": Problem(F16, (3, 1), 133, 397, 72, causal(), batch=2),
+    "more queries": Problem(BF16, (2, 2), 397, 133, 64, causal(), has_sinks=True),
+    "more queries float32": Problem(F32, (2, 1), 397, 133, 20, causal()),
+    "window": Problem(BF16, (8, 1), 389, 389, 64, causal(window=128), has_sinks=True),
+    "short window": Problem(F32, (7, 1), 141, 300, 8, causal(window=3)),
+    "long window": Problem(F16, (2, 1), 450, 601, 128, causal(window=301)),
+    "size 8": Problem(BF16, (7, 1), 150, 277, 8, {"scale": -0.4}),
+    "size 20": Problem(F16, (4, 2), 150, 277, 20, causal(), v_size=13),
+    "size 192": Problem(BF16, (2, 1), 261, 261, 192, causal(), v_size=128),
+    "size 256": Problem(F16, (2, 1), 261, 277, 256, causal(scale=-0.05)),
+    "size 256 float32": Problem(F32, (1, 1), 135, 150, 256, has_sinks=True),
+    "wider v": Problem(BF16, (2, 2), 140, 270, 64, v_size=256),
+    "boolean mask": Problem(BF16, (4, 2), 141, 275, 64, batch=2, mask=((2, 1, 141, 275), pl.bool)),
+    "key mask": Problem(F32, (3, 1), 70, 275, 20, causal(), batch=2, mask=((275,), pl.bool)),
+    "additive mask": Problem(
+        F16, (4, 2), 141, 275, 128, causal(), has_sinks=True, mask=((4, 141, 275), F16)
+    ),
+    "wide mask": Problem(BF16, (2, 1), 141, 275, 72, {"scale": -0.1}, mask=((141, 275), F32)),
+    "float32 mask": Problem(F32, (2, 2), 141, 275, 64, mask=((141, 275), F32)),
+    "lengths": Problem(BF16, (4, 2), 131, 300, 64, lengths(257, 0, 999, 100, causal=True), batch=4),
+    "lengths float32": Problem(F32, (2, 1), 70, 300, 72, lengths(129, -1, 300), batch=3),
+    "one query": Problem(BF16, (8, 1), 1, 4099, 64, batch=2, has_sinks=True),
+    "one query, no groups": Problem(F32, (1, 1), 1, 5003, 72, has_sinks=True, v_size=20),
+    "one query, lengths": Problem(F16, (6, 2), 1, 3001, 128, lengths(3001, 0, 130), batch=3),
+    "one query, window": Problem(
+        BF16, (2, 1), 1, 3001, 64, lengths(2900, 7, **causal(window=1500)), batch=2, has_sinks=True
+    ),
+    "few queries": Problem(BF16, (7, 1), 5, 4099, 128, causal(), has_sinks=True),
+    "few queries, mask": Problem(F32, (1, 1), 3, 4099, 64, causal(), mask=((3, 4099), pl.bool)),
+    "packed": Problem(BF16, (4, 2), [130, 0, 1, 300, 77], [130, 0, 1, 300, 77], 128, causal()),
+    "packed, uneven": Problem(F16, (3, 1), [0, 140, 9, 150, 0], [5, 300, 0, 60, 0], 72, v_size=64),
+    "packed, window": Problem(
+        F32, (4, 1), [140, 9, 150, 2], [300, 0, 60, 133], 20, causal(window=70), has_sinks=True
+    ),
+    "packed, one query each": Problem(
+        BF16, (8, 2), [1, 1, 1], [1500, 3, 700], 64, causal(), has_sinks=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_values_and_gradients(name, tensor, rng):
+    problem = PROBLEMS[name]
+    operands, options = problem.draw(rng)
+    expected = problem.expected(operands, options)
+    for entry, valid in enumerate(options.get("kv_lengths", [])):
+        for x in operands[1:3]:
+            x[entry, :, max(valid, 0) :] = np.nan
+    actual = problem.actual(map(tensor, operands), options)
+    assert_agree(actual, expected, problem.dtype)
+    for entry, valid in enumerate(options.get("kv_lengths", [])):
+        assert not actual["k"][entry, :, max(valid, 0) :].any()
+
+
+def inside(x, before, after):
+    """x as a view into a buffer of NaN that is longer by so much on each axis."""
+    shape = [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)]
+    buffer = pl.full(shape, np.nan, dtype=x.dtype, device=x.device)
+    view = buffer[tuple(slice(at, at + size) for at, size in zip(before, x.shape, strict=True))]
+    view[...] = x
+    return view
+
+
+VIEWS = {
+    "heads within tokens": lambda x: x.transpose(1, 2).copy().transpose(1, 2),
+    "slice of a cache": lambda x: inside(x, (1, 0, 8, 0), (0, 1, 40, 0)),
+    "misaligned": lambda x: inside(x, (0, 0, 0, 1), (0, 0, 0, 2)),
+    "broadcast batch": lambda x: pl.broadcast_to(x[:1], x.shape),
+    "transposed": lambda x: x.mT.copy().mT,
+    "reversed": lambda x: x[::-1, ::-1, ::-1].copy()[::-1, ::-1, ::-1],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(BF16, (4, 2), 139, 203, 64, causal(), batch=2),
+        Problem(F32, (2, 1), 70, 139, 24, causal(), batch=2),
+        Problem(BF16, (2, 2), 1, 1100, 64, batch=2),
+    ],
+    ids=["bfloat16", "float32", "one query"],
+)
+def test_views(problem, view, tensor, rng):
+    operands, options = problem.draw(rng)
+    views = [VIEWS[view](tensor(x)) for x in operands]
+    expected = problem.expected([host(x) for x in views], options)
+    assert_agree(problem.actual(views, options), expected, problem.dtype)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, pl.float64], ids=str)
+@pytest.mark.parametrize("poisoned", ["q", "k", "v"])
+def test_nan_stays_within_its_sequence(poisoned, dtype, tensor, rng):
+    problem = Problem(dtype, (4, 2), [70, 5, 140], [70, 5, 140], 128, causal())
+    operands, options = problem.draw(rng)
+    expected = problem.expected(operands, options)
+    operands["qkv".index(poisoned)][70:75] = operands[3][70:75] = np.nan
+    actual = problem.actual(map(tensor, operands), options)
+    assert all(np.isnan(actual[name][70:75]).all() for name in ("result", "q", "k"))
+    others = np.r_[:70, 75:215]
+    assert_agree(
+        {name: x[others] for name, x in actual.items()},
+        {name: expected[name][others] for name in actual},
+        BF16 if dtype == BF16 else F32,
+    )
+
+
+@pytest.mark.parametrize("queries", [1, 150])
+def test_a_nan_score_reaches_the_result(queries, tensor, rng):
+    (q, k, v, _), _ = Problem(BF16, (2, 2), queries, 1100, 64).draw(rng)
+    k[0, 1, 600, 3] = np.nan
+    result = widened(host(pl.nn.attention(tensor(q), tensor(k), tensor(v))))
+    assert np.isfinite(result[0, 0]).all()
+    assert np.isnan(result[0, 1]).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("queries", [1, 150])
+def test_huge_scores_pick_one_key(queries, dtype, tensor, rng):
+    (q, k, v, _), _ = Problem(dtype, (2, 2), queries, 1100, 64).draw(rng)
+    q[...], k[..., 700, :] = 100, 10
+    result = pl.nn.attention(tensor(q), tensor(k), tensor(v))
+    assert_close(result, np.broadcast_to(v[:, :, 700:701], q.shape), 1e-3 if dtype == F32 else 0.01)
+
+
+def test_a_sink_counts_once_among_many_keys(tensor):
+    """The keys repeat two of scores 0 and 1, so their terms add up to those two."""
+    copies = 4096
+    q = tensor(np.eye(8)[:1], F32)[None, None]
+    k = tensor(np.tile([[0], [1]], (copies, 8)) - np.log(copies), F32)[None, None]
+    v = tensor(np.tile([[2], [6]], (copies, 8)), F32)[None, None]
+    sinks = tensor([0.5], F32, grad=True)
+    result = pl.nn.attention(q, k, v, scale=1, sinks=sinks)[0, 0, 0, 0]
+    result.backward()
+    # The roundings of equal terms do not cancel. A second sink would move the result by 23%.
+    rtol = copies * pl.finfo(F32).eps / 2
+    assert_close(result.detach(), 3.411530, rtol)
+    assert_close(sinks.grad, [-1.048008], rtol)
+
+
+def test_the_gradient_of_an_additive_mask(tensor, rng):
+    problem = Problem(F32, (2, 1), 33, 40, 8, batch=2, mask=((2, 33, 40), F32))
+    operands, options = problem.draw(rng)
+    q, k, v, dy = map(tensor, operands)
+    mask = tensor(options["mask"], grad=True)
+    pl.nn.attention(q, k, v, mask=mask).backward(dy)
+    assert_close(mask.grad, problem.expected(operands, options)["mask"].sum(axis=0), 1e-5, 1e-5)
+
+
+def test_other_derivatives_go_through_the_composition(device, rng):
+    operands, _ = Problem(F32, (2, 1), 9, 12, 8).draw(rng)
+
+    def derivatives(dtype, place):
+        q, k, v, direction = (pl.asarray(x, dtype=dtype, device=place) for x in operands)
+
+        def f(q):
+            return pl.nn.attention(q, k, v, causal=True)
+
+        def gradient(q):
+            result, pullback = pl.vjp(f, q)
+            return pullback(result)[0]
+
+        return pl.jvp(f, [q], [direction])[1], pl.vjp(gradient, q)[1](direction)[0]
+
+    for found, exact in zip(derivatives(F32, device), derivatives(pl.float64, "cpu"), strict=True):
+        assert_close(found, host(exact), 1e-4, 1e-4)
+
+
+def test_cpu_results_do_not_depend_on_the_thread_count(rng):
+    for problem in (PROBLEMS["causal float32"], PROBLEMS["one query, no groups"]):
+        operands, options = problem.draw(rng)
+        runs = []
+        for count in (1, 3):
+            with num_threads(count):
+                runs.append(problem.actual(map(pl.asarray, operands), options))
+        np.testing.assert_equal(*runs)
+
+
+def training_bytes(function, q, k, v):
+    """The peak memory of a forward and a backward pass, over that of the operands."""
+
+    def step():
+        result, pullback = pl.vjp(function, q, k, v)
+        pullback(result)
+
+    return peak_bytes(q.device, step) / (sum(x.size for x in (q, k, v)) * q.dtype.itemsize)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
+def test_memory_is_linear_in_the_length(dtype, device):
+    """The scores alone would be 20 times the operands."""
+    length = 4096
+    q, k, v = (pl.ones((1, 1, length, 64), dtype=dtype, device=device) for _ in range(3))
+    starts = pl.asarray([0, 1000, length], device=device)
+
+    def batched(q, k, v):
+        return pl.nn.attention(q, k, v, causal=True)
+
+    def packed(q, k, v):
+        return pl.nn.attention_varlen(q, k, v, starts, starts, causal=True)
+
+    assert training_bytes(batched, q, k, v) < 8
+    assert training_bytes(packed, *(x[0].transpose(0, 1) for x in (q, k, v))) < 8
+
+
+def test_a_cache_is_read_in_place(device):
+    cache = pl.ones((2, 2, 5000, 4, 64), dtype=BF16, device=device)
+    k, v = cache[:, :, :4001].transpose(2, 3)
+    q = pl.ones((2, 8, 1, 64), dtype=BF16, device=device)
+    assert peak_bytes(device, lambda: pl.nn.attention(q, k, v)) < k.size // 2
+    assert_equal(pl.nn.attention(q, k, v), np.ones(q.shape))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_the_error_is_at_most_twice_pytorchs(dtype, device, tensor, rng, torch):
+    problem = Problem(dtype, (4, 2), 389, 389, 128, causal())
+    operands, options = problem.draw(rng)
+    expected = problem.expected(operands, options)
+    actual = problem.actual(map(tensor, operands), options)
+
+    kind = {"dtype": getattr(torch, dtype.name), "device": torch_device(device)}
+    q, k, v, dy = (torch.tensor(widened(x), **kind, requires_grad=True) for x in operands)
+    result = torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, is_causal=True, enable_gqa=True
+    )
+    result.backward(dy.detach())
+    for name, peer in {"result": result.detach(), "q": q.grad, "k": k.grad, "v": v.grad}.items():
+        peer_error = np.linalg.norm(peer.double().cpu().numpy() - expected[name])
+        assert np.linalg.norm(actual[name] - expected[name]) <= 2 * peer_error, name
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_wide_float32_heads_differentiate_in_bands_on_a_gpu(is_packed, cuda, rng):
+    if is_packed:
+        problem = Problem(F32, (4, 2), [1500, 901], [1500, 1001], 136, causal(), has_sinks=True)
+    else:
+        options = lengths(2450, **causal(window=900))
+        problem = Problem(F32, (4, 2), 2401, 2501, 136, options, mask=((2501,), pl.bool))
+    operands, options = problem.draw(rng)
+    actual = problem.actual([pl.asarray(x, device=cuda) for x in operands], options)
+    assert_agree(actual, problem.expected(operands, options), F32)
+
+
+def test_bad_packed_arguments_are_named(tensor, device):
+    x = tensor(np.zeros((5, 4, 8)), F32)
+    good = tensor([0, 2, 5])
+    for arguments, error, message in [
+        ((x[None], x, x, good, good), ValueError, r"\[tokens, heads, head size\]: q is \[1, 5"),
+        ((x, x[:, :3], x[:, :3], good, good), ValueError, "heads of k do not divide"),
+        ((x, x, x[1:], good, good), ValueError, r"v is \[4, 4, 8\]"),
+        ((x, x[..., 1:], x, good, good), ValueError, "differ in head size"),
+        ((x, x, x, good, good[1:]), ValueError, r"cu_seqlens_q is \[3\] and cu_seqlens_k is \[2\]"),
+        ((x, x, x, good[:0], good[:0]), ValueError, r"must be \[sequences \+ 1\]"),
+        ((x, x, x, good, good * 1.0), TypeError, "cu_seqlens_k must be integers, not float32"),
+    ]:
+        with pytest.raises(error, match=f"attention_varlen: .*{message}"):
+            pl.nn.attention_varlen(*arguments)
+
+    def finish(*starts):
+        pl.nn.attention_varlen(x, x, x, *starts)
+        pl.synchronize(device)
+
+    for bad in map(tensor, ([1, 2, 5], [0, 6, 5], [0, -1, 5], [0, 2, 4], [0, 2, 10**12])):
+        for starts in ((bad, good), (good, bad)):
+            with pytest.raises(ValueError, match="cu_seqlens_k must start at 0"):
+                finish(*starts)
+
+
+@pytest.mark.large
+def test_131072_tokens(cuda):
+    length, tail = 131072, 3
+    generator = pl.random.Generator(0)
+    q, k, v, dy = (
+        pl.random.normal(
+            shape=(1, heads, length, 128), dtype=BF16, device=cuda, generator=generator
+        )
+        for heads in (32, 8, 8, 32)
+    )
+    found = {}
+
+    def step():
+        found["result"], pullback = pl.vjp(lambda *x: pl.nn.attention(*x, causal=True), q, k, v)
+        found.update(zip("qkv", pullback(dy), strict=True))
+
+    # The result and the gradients are 2.5 times q; the scores would be 1,024 times.
+    assert peak_bytes(cuda, step) < 8 * q.size * BF16.itemsize
+
+    for shared, end in [(0, tail), (2, 130), (5, 65537), (7, length)]:
+        rows = np.s_[:, 4 * shared : 4 * shared + 4, end - tail : end]
+        seen = np.s_[:, shared : shared + 1, :end]
+        operands = (widened(host(x)) for x in (q[rows], k[seen], v[seen], dy[rows]))
+        expected = reference.attention(*operands, causal=True)
+        actual = {name: widened(host(found[name][rows])) for name in ("result", "q")}
+        if end == length:  # Only the last queries see the last keys.
+            for name in "kv":
+                actual[name] = widened(host(found[name][seen][:, :, -tail:]))
+                expected[name] = expected[name][:, :, -tail:]
+        assert_agree(actual, expected, BF16)
+    pl.empty_cache()
