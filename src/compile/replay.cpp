@@ -30,7 +30,7 @@ Array array_at(const Place& place, const auto& binding) {
 
 std::vector<Array> Plan::run(std::span<const Array> inputs, bool follows_trace) {
   std::unique_lock lock(mutex_, std::defer_lock);
-  std::optional<Assignment<bool>> running;
+  std::optional<ScopedValue<bool>> running;
   if (reserve_) {
     lock.lock();
     running.emplace(is_running_, true);
@@ -45,9 +45,9 @@ std::vector<Array> Plan::run(std::span<const Array> inputs, bool follows_trace) 
   check_borrowed(bindings);
   for (const External& external : externals_) {
     const std::shared_ptr<Storage>& storage = bindings[external.buffer].storage;
-    if (Journal::is_open()) Journal::note_read(storage);
-    // Tracing has told the tape of the writes to captured tensors, but no journal.
-    const bool is_noted = follows_trace && !Journal::is_open() &&
+    if (RecomputeLog::is_open()) RecomputeLog::note_read(storage);
+    // Tracing has told the tape of the writes to captured tensors, but no recompute log.
+    const bool is_noted = follows_trace && !RecomputeLog::is_open() &&
                           schedule_.buffers[external.buffer].role == Buffer::Role::captured;
     if (external.is_written && !is_noted) storage->note_write();
   }
@@ -61,7 +61,7 @@ std::vector<Array> Plan::run(std::span<const Array> inputs, bool follows_trace) 
   results.reserve(schedule_.results.size());
   for (const Place& result : schedule_.results) {
     results.push_back(array_at(result, bindings[result.buffer]));
-    if (Journal::is_open()) Journal::note_new(results.back().storage);
+    if (RecomputeLog::is_open()) RecomputeLog::note_new(results.back().storage);
   }
   return results;
 }
@@ -141,13 +141,13 @@ void Plan::check_borrowed(const Bindings& bindings) const {
 }
 
 void Plan::upload_live_values(const Bindings& bindings) const {
-  std::map<int, std::vector<LiveWords>> by_buffer;
+  std::map<int, std::vector<HostWords>> by_buffer;
   for (const auto& [source, place] : schedule_.live_values)
-    by_buffer[place.buffer].push_back(take_live(source, Device()).words);
+    by_buffer[place.buffer].push_back(read_host_input(source, Device()).words);
   for (const auto& [buffer, words] : by_buffer) {
     const Storage& storage = *bindings[buffer].storage;
     storage.runtime().upload_without_waiting(words.data(), storage.memory(), 0,
-                                             words.size() * sizeof(LiveWords));
+                                             words.size() * sizeof(HostWords));
   }
 }
 

@@ -37,7 +37,7 @@ struct Buffer {
     /// A storage that exists, and is the same at each call.
     captured,
     /// The live values of one device.
-    live,
+    host_input,
     /// New at each call, and the caller's afterwards.
     result,
   };
@@ -115,7 +115,7 @@ struct Uses {
 
 struct Schedule {
   struct LiveValue {
-    LiveSource source;
+    HostSource source;
     Place words;
   };
 

@@ -20,7 +20,7 @@ Draft::Draft(const Trace& trace, std::span<const Trace::Step> steps,
   }
   for (const auto& [source, words] : live_values) {
     const Place place(words, words.dtype,
-                      add_buffer(*words.storage, {Role::live, &words.runtime()}));
+                      add_buffer(*words.storage, {Role::host_input, &words.runtime()}));
     schedule_.buffers[place.buffer].bytes = place.bytes().last + 1;
     schedule_.live_values.push_back({source, place});
   }
@@ -118,7 +118,7 @@ Schedule Draft::finish() && {
     Buffer& buffer = schedule_.buffers[number];
     if (buffer.role == Role::temporary) buffer.role = Role::result;
     // The next call writes to these again.
-    if (buffer.role == Role::live || made_.contains(buffer.captured.get()))
+    if (buffer.role == Role::host_input || made_.contains(buffer.captured.get()))
       schedule_.return_copy_of(number);
   }
   return std::move(schedule_);

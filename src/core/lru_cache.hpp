@@ -12,9 +12,9 @@ namespace plait::detail {
 /// The few values that were used last, for any thread. One that is dropped lives while it is held.
 /// Values are made and destroyed outside the lock.
 template <class Value>
-class Recent {
+class LruCache {
  public:
-  explicit Recent(std::size_t capacity) : capacity_(capacity) {}
+  explicit LruCache(std::size_t capacity) : capacity_(capacity) {}
 
   /// The value of `key`. If there is none, `make()` gives a `shared_ptr` to it.
   template <class Make>

@@ -6,12 +6,12 @@ namespace plait::detail {
 
 /// Gives a variable a value for a scope.
 template <class T>
-class Assignment {
+class ScopedValue {
  public:
-  Assignment(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
-  Assignment(const Assignment&) = delete;
-  Assignment& operator=(const Assignment&) = delete;
-  ~Assignment() { variable_ = old_; }
+  ScopedValue(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+  ~ScopedValue() { variable_ = old_; }
 
  private:
   T& variable_;

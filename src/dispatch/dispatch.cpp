@@ -31,8 +31,8 @@ inline void provide_storage(Array& array, Runtime& runtime, const char* function
     backend.require(array.dtype, function);
   array.set_row_major_strides();
   array.storage = std::make_shared<Storage>(runtime, array.byte_count());
-  if (Journal::is_open()) [[unlikely]]
-    Journal::note_new(array.storage);
+  if (RecomputeLog::is_open()) [[unlikely]]
+    RecomputeLog::note_new(array.storage);
   if (Trace* trace = Trace::current()) return trace->add_storage(array.storage);
   array.storage->materialize(function);
   if (poisons_new_memory) [[unlikely]]
@@ -57,8 +57,8 @@ inline ArrayList checked_arrays(const Inputs& inputs, const char* function) {
     arrays.push_back(&array_of(*input));
     check_operand(*arrays.back(), *arrays.front(), function);
   }
-  if (Journal::is_open()) [[unlikely]] {
-    for (const Array* array : arrays) Journal::note_read(array->storage);
+  if (RecomputeLog::is_open()) [[unlikely]] {
+    for (const Array* array : arrays) RecomputeLog::note_read(array->storage);
   }
   return arrays;
 }

@@ -5,10 +5,11 @@
 
 namespace plait::detail {
 
-Live take_live(const LiveSource& source, Device device) {
-  return Journal::take([&] {
+HostInput read_host_input(const HostSource& source, Device device) {
+  return RecomputeLog::take([&] {
     Trace* trace = Trace::current();
-    return trace != nullptr ? Live{.traced = trace->add_live(source, device)} : Live{source()};
+    return trace != nullptr ? HostInput{.traced = trace->add_host_input(source, device)}
+                            : HostInput{source()};
   });
 }
 

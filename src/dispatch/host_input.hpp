@@ -9,17 +9,17 @@
 
 namespace plait::detail {
 
-using LiveWords = std::array<std::uint64_t, 4>;
+using HostWords = std::array<std::uint64_t, 4>;
 /// Reads the state, and may advance it. It must own what it reads.
-using LiveSource = std::function<LiveWords()>;
+using HostSource = std::function<HostWords()>;
 
-struct Live {
-  LiveWords words{};
+struct HostInput {
+  HostWords words{};
   /// While tracing, in place of `words`: an `int64` vector that each replay fills with them.
   Tensor traced{};
 };
 
 /// The state, for work on `device`.
-Live take_live(const LiveSource& source, Device device);
+HostInput read_host_input(const HostSource& source, Device device);
 
 }  // namespace plait::detail

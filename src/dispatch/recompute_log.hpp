@@ -8,24 +8,24 @@
 namespace plait::detail {
 
 /// What a function took from outside, so that it can run again to the same results.
-class Journal {
+class RecomputeLog {
  public:
   enum class Mode : std::uint8_t { write, repeat };
 
-  /// A scope in which this thread's work is noted in a journal, or repeats what it has.
+  /// A scope in which this thread's work is noted in a log, or repeats what it has.
   class Scope {
    public:
-    Scope(Journal& journal, Mode mode);
+    Scope(RecomputeLog& log, Mode mode);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
 
    private:
-    friend class Journal;
+    friend class RecomputeLog;
     friend class Trace;
     static inline thread_local Scope* innermost = nullptr;
 
-    Journal& journal_;
+    RecomputeLog& log_;
     Mode mode_;
     Scope* outer_;
     std::size_t repeated_ = 0;
@@ -36,7 +36,7 @@ class Journal {
   static void note_read(const std::shared_ptr<Storage>& storage) { note(storage, false); }
   static void note_new(const std::shared_ptr<Storage>& storage) { note(storage, true); }
   /// `fresh()`, or in a repeat what that gave.
-  static Live take(const std::function<Live()>& fresh);
+  static HostInput take(const std::function<HostInput()>& fresh);
 
   /// Whether a storage that the function read, and did not make, has been written since.
   bool is_outdated() const;
@@ -54,7 +54,7 @@ class Journal {
   static void note(const std::shared_ptr<Storage>& storage, bool is_own);
 
   std::unordered_map<const Storage*, Seen> seen_;
-  std::vector<Live> taken_;
+  std::vector<HostInput> taken_;
 };
 
 }  // namespace plait::detail

@@ -14,15 +14,17 @@ void run_untraced(const std::function<void()>& work) {
 }
 
 Trace::Trace(StandIn stand_in)
-    : outer_(current_), outer_journals_(Journal::Scope::innermost), stand_in_(std::move(stand_in)) {
+    : outer_(current_),
+      outer_logs_(RecomputeLog::Scope::innermost),
+      stand_in_(std::move(stand_in)) {
   // Only now, since making a member may throw.
   current_ = this;
-  Journal::Scope::innermost = nullptr;
+  RecomputeLog::Scope::innermost = nullptr;
 }
 
 Trace::~Trace() {
   current_ = outer_;
-  Journal::Scope::innermost = outer_journals_;
+  RecomputeLog::Scope::innermost = outer_logs_;
 }
 
 Tensor Trace::placeholder_like(const Tensor& x) {
@@ -37,17 +39,17 @@ void Trace::add(const Primitive& primitive, const Inputs& inputs, std::span<cons
             .outputs = {outputs.begin(), outputs.end()},
             .writes_in_place = writes_in_place,
             .grad_enabled = is_grad_enabled(),
-            .is_recomputed = Journal::is_repeating()};
+            .is_recomputed = RecomputeLog::is_repeating()};
   for (const Tensor* input : inputs) step.inputs.push_back(*input);
   steps_.push_back(std::move(step));
 }
 
-Tensor Trace::add_live(const LiveSource& source, Device device) {
+Tensor Trace::add_host_input(const HostSource& source, Device device) {
   Runtime& runtime = Runtime::of(device);
-  Array words{Layout::row_major({std::tuple_size_v<LiveWords>}), int64, nullptr};
+  Array words{Layout::row_major({std::tuple_size_v<HostWords>}), int64, nullptr};
   const auto latest =
       std::find_if(live_values_.rbegin(), live_values_.rend(),
-                   [&](const auto& live) { return &live.words.runtime() == &runtime; });
+                   [&](const auto& input) { return &input.words.runtime() == &runtime; });
   if (latest == live_values_.rend()) {
     words.storage = std::make_shared<Storage>(runtime);
   } else {

@@ -38,7 +38,7 @@ class Trace {
 
   /// Host state that a replay must take, in this order, and put in `words`.
   struct LiveValue {
-    LiveSource source;
+    HostSource source;
     Array words;
   };
 
@@ -63,8 +63,8 @@ class Trace {
            bool writes_in_place);
   /// A new placeholder that the traced work makes.
   void add_storage(const std::shared_ptr<Storage>& storage) { made_[storage.get()] = storage; }
-  /// The words of all live values on one device share a placeholder.
-  Tensor add_live(const LiveSource& source, Device device);
+  /// The words of all host inputs on one device share a placeholder.
+  Tensor add_host_input(const HostSource& source, Device device);
   /// `own` is the leaf's gradient, or null if the caller will only replace the result.
   Tensor& gradient_of(const std::shared_ptr<Node>& leaf, const Tensor* own);
 
@@ -82,8 +82,8 @@ class Trace {
   static inline thread_local Trace* current_ = nullptr;
 
   Trace* outer_;
-  /// Tracing does no work, so journals must not hear of it.
-  Journal::Scope* outer_journals_;
+  /// Tracing does no work, so recompute logs must not hear of it.
+  RecomputeLog::Scope* outer_logs_;
   StandIn stand_in_;
   std::uint64_t first_sequence_ = Node::next_sequence();
   Storages made_;

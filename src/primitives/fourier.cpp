@@ -23,7 +23,7 @@ void map_into(const Array& output, std::initializer_list<const Array*> inputs,
     const Program* program;
     std::vector<ScalarBinding> bindings;
   };
-  static auto& programs = *new Recent<Built>(8);
+  static auto& programs = *new LruCache<Built>(8);
   if (output.count() == 0) return;
   Dims dtypes{static_cast<int>(output.dtype.id())};
   for (const Array* input : inputs) dtypes.push_back(static_cast<int>(input->dtype.id()));
@@ -155,7 +155,7 @@ class AxisJob {
 
   /// Only the host keeps chirps: recorded work must not trust a cache of a device's contents.
   std::shared_ptr<const Chirp> find_chirp(DType dtype) const {
-    static auto& chirps = *new Recent<const Chirp>(4);
+    static auto& chirps = *new LruCache<const Chirp>(4);
     static const Reserve reserve([] { chirps.clear(); });
     if (!backend_.is_host() || backend_.current_pool() != nullptr) return make_chirp(dtype);
     return chirps.find({n_, what_.is_backward(), dtype == complex64},

@@ -14,7 +14,7 @@ BlockSource take_blocks(const Shape& shape, const Draw& request) {
   GeneratorState& state = GeneratorState::of(request.generator);
   const std::int64_t count = element_count(shape);
   if (state.engine == Engine::philox) {
-    const Live start = state.take(2 * count, request.device);
+    const HostInput start = state.take(2 * count, request.device);
     return {word_of(start, 0), word_of(start, 1), word_of(start, 2)};
   }
   const Tensor words = state.next_words(2 * count, request.device, request.function);

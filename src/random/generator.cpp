@@ -65,7 +65,7 @@ std::shared_ptr<GeneratorState> restarted_by_replays(const std::shared_ptr<Gener
     if (kept.expired()) state->words = start;
     return start;
   };
-  Trace::current()->add_live(restart_own, Device());
+  Trace::current()->add_host_input(restart_own, Device());
   return {handle, state.get()};
 }
 
@@ -103,8 +103,9 @@ EngineState GeneratorState::reserve(std::int64_t count) {
   return before;
 }
 
-Live GeneratorState::take(std::int64_t count, Device device) {
-  return take_live([self = shared_from_this(), count] { return self->reserve(count); }, device);
+HostInput GeneratorState::take(std::int64_t count, Device device) {
+  return read_host_input([self = shared_from_this(), count] { return self->reserve(count); },
+                         device);
 }
 
 Tensor GeneratorState::next_words(std::int64_t count, Device device, const char* function) {
@@ -117,12 +118,12 @@ Tensor GeneratorState::next_words(std::int64_t count, Device device, const char*
                                       });
   check_shape({count}, function);
   if (const auto recurrence = recurrence_of(engine)) {
-    const Live start = take(count, Device());
+    const HostInput start = take(count, Device());
     const Generate generate(function, *recurrence, start.words, count, device);
     return start.traced.defined() ? dispatch(GenerateFrom(generate), no_rules, {&start.traced})
                                   : dispatch(generate, no_rules, {});
   }
-  const Live start = take(count, device);
+  const HostInput start = take(count, device);
   const std::array s{word_of(start, 0), word_of(start, 1), word_of(start, 2), word_of(start, 3)};
   MapCall call = engine == Engine::philox ? philox_words.bind(s[0], s[1], s[2])
                                           : threefry_words.bind(s[0], s[1], s[2], s[3]);

@@ -17,7 +17,7 @@ struct GeneratorState : std::enable_shared_from_this<GeneratorState> {
   /// by whole blocks of two.
   EngineState reserve(std::int64_t count);
   /// `reserve`, which in a trace is left to each replay, for work on `device`.
-  Live take(std::int64_t count, Device device);
+  HostInput take(std::int64_t count, Device device);
   /// The next `count` words of 64 bits, computed on `device`.
   Tensor next_words(std::int64_t count, Device device, const char* function);
 

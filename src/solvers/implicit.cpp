@@ -12,7 +12,7 @@ struct Solution final : RecordedStep<Solution> {
   explicit Solution(const Equation& what) : RecordedStep(what.function), equation(what) {}
 
   Equation equation;
-  std::shared_ptr<Journal> journal = std::make_shared<Journal>();
+  std::shared_ptr<RecomputeLog> log = std::make_shared<RecomputeLog>();
 };
 
 /// A node's left side at its solution, as a function of the captured tensors that vary.
@@ -20,7 +20,7 @@ class LeftSide {
  public:
   LeftSide(const Node& node, const Flags& varies) {
     const auto& step = node.primitive<Solution>();
-    if (step.journal->is_outdated()) {
+    if (step.log->is_outdated()) {
       fail<ValueError>(step.function(), "a tensor that A reads has been written since the solve, ",
                        "so its gradient is lost; write to a copy");
     }
@@ -92,8 +92,8 @@ Tensor Equation::solved_by(const Tensor& x, const Tensor& b) const {
   if (left) {
     // Only the tape can tell which tensors a function captures.
     const std::uint64_t since = Node::next_sequence();
-    const Journal::Scope writing(*step.journal, Journal::Mode::write);
-    Journal::note_new(array_of(solution).storage);
+    const RecomputeLog::Scope writing(*step.log, RecomputeLog::Mode::write);
+    RecomputeLog::note_new(array_of(solution).storage);
     for (const Tensor& captured : Ancestry({left(solution)}, since, function).inputs)
       inputs.push_back(captured);
   }

@@ -16,14 +16,14 @@ struct Recomputed final : RecordedStep<Recomputed> {
       : RecordedStep(detail::function), f(std::move(body)), argument_count(count) {}
 
   void check_journal() const {
-    if (!journal->is_outdated()) return;
+    if (!log->is_outdated()) return;
     fail<ValueError>(function(), "a tensor that the function reads has been written since, so it ",
                      "cannot run again; write to a copy");
   }
 
   std::shared_ptr<const Function> f;
   std::size_t argument_count;
-  std::shared_ptr<Journal> journal = std::make_shared<Journal>();
+  std::shared_ptr<RecomputeLog> log = std::make_shared<RecomputeLog>();
   /// The positions of the results that have gradients, which are the step's outputs.
   std::vector<std::size_t> tracked;
 };
@@ -40,7 +40,7 @@ class Rerun {
       arguments.push_back(node.input(arguments.size()));
     call.check_journal();
     const std::uint64_t since = Node::next_sequence();
-    const Journal::Scope repeating(*call.journal, Journal::Mode::repeat);
+    const RecomputeLog::Scope repeating(*call.log, RecomputeLog::Mode::repeat);
     const Tensors results = (*call.f)(arguments);
 
     Tensors outputs;
@@ -110,8 +110,8 @@ Tensors run_checkpointed(const std::shared_ptr<const Function>& f, const Tensors
   Recomputed call(f, arguments.size());
   const std::uint64_t since = Node::next_sequence();
   Tensors results = [&] {
-    const Journal::Scope writing(*call.journal, Journal::Mode::write);
-    for (const Tensor& x : inputs) Journal::note_read(array_of(x).storage);
+    const RecomputeLog::Scope writing(*call.log, RecomputeLog::Mode::write);
+    for (const Tensor& x : inputs) RecomputeLog::note_read(array_of(x).storage);
     return (*f)(inputs);
   }();
   const Ancestry ancestry(results, since, function);

@@ -175,7 +175,7 @@ Tensors run_plan(const Plan& plan, const Tensors& arguments) {
 
 struct Fused::State {
   Function f;
-  detail::Recent<const detail::Plan> plans{detail::most_signatures};
+  detail::LruCache<const detail::Plan> plans{detail::most_signatures};
 };
 
 Fused::Fused(Function f) : state_(new State{std::move(f)}) {}

@@ -39,8 +39,8 @@ Memory plan_memory(const Schedule& schedule, std::size_t returned) {
   }
   std::vector<int> order;
   for (int i = 0; i < std::ssize(buffers); ++i) {
-    if (buffers[i].role == Role::live) lives[i] = {.first = 0, .last = end};
-    if ((buffers[i].is_own() || buffers[i].role == Role::live) && lives[i].first >= 0)
+    if (buffers[i].role == Role::host_input) lives[i] = {.first = 0, .last = end};
+    if ((buffers[i].is_own() || buffers[i].role == Role::host_input) && lives[i].first >= 0)
       order.push_back(i);
   }
   std::ranges::stable_sort(order, std::greater(), [&](int i) {

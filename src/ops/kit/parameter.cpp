@@ -14,9 +14,9 @@ Tensor element_at(const Tensor& words, int which, DType dtype) {
 
 }  // namespace
 
-Parameter word_of(const Live& live, int which) {
-  if (live.traced.defined()) return element_at(live.traced, which, int64);
-  return Scalar(static_cast<std::int64_t>(live.words[which]));
+Parameter word_of(const HostInput& input, int which) {
+  if (input.traced.defined()) return element_at(input.traced, which, int64);
+  return Scalar(static_cast<std::int64_t>(input.words[which]));
 }
 
 Parameter LiveNumber::in(DType dtype, Device device) const {
@@ -25,11 +25,11 @@ Parameter LiveNumber::in(DType dtype, Device device) const {
     if (x.dtype() == dtype && x.device() == device) return x;
   }
   const auto source = [read = read_, dtype] {
-    LiveWords words{};
+    HostWords words{};
     Scalar(read()).store(dtype, words.data(), "compile");
     return words;
   };
-  return traced_.emplace_back(element_at(take_live(source, device).traced, 0, dtype));
+  return traced_.emplace_back(element_at(read_host_input(source, device).traced, 0, dtype));
 }
 
 }  // namespace plait::detail

@@ -23,8 +23,8 @@ struct Parameter {
   std::optional<DType> dtype;
 };
 
-/// One word of live state, as `int64`.
-Parameter word_of(const Live& live, int which);
+/// One word of host state, as `int64`.
+Parameter word_of(const HostInput& input, int which);
 
 /// A real number for formulas, which a replay reads anew unless it is a constant.
 class LiveNumber {

@@ -103,7 +103,7 @@ class Job {
   void run() const {
     const bool has_idle_lanes = 4 * outer_ * inner_ <= lanes_ && n_ >= 256;
     if (!what_.is_real() && (n_ > longest_line || has_idle_lanes)) return as_matrices();
-    static auto& plans = *new Recent<LinePlan<T>>(kept_plans);
+    static auto& plans = *new LruCache<LinePlan<T>>(kept_plans);
     const auto plan = plans.find({n_, what_.is_real()}, [&] {
       return std::make_shared<LinePlan<T>>(
           plan_lines<T>(what_.is_real() ? n_ / 2 : n_, what_.is_real()));
@@ -127,7 +127,7 @@ class Job {
   }
 
   void as_matrices() const {
-    static auto& plans = *new Recent<MatrixPlan<T>>(kept_plans);
+    static auto& plans = *new LruCache<MatrixPlan<T>>(kept_plans);
     const auto plan = plans.find({n_}, [&] { return std::make_shared<MatrixPlan<T>>(n_, lanes_); });
     const int64_t rows = plan->first.length;
     const int64_t columns = plan->second.length;

@@ -57,7 +57,7 @@ std::shared_ptr<CUgraph_st> CudaBackend::capture(const std::function<void()>& wo
   set_current_stream(captured);
   bool is_whole = false;
   try {
-    const Assignment capturing(is_capturing, true);
+    const ScopedValue capturing(is_capturing, true);
     work();
     is_whole = true;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -84,7 +84,7 @@ void CudaBackend::prepare_work(const std::function<void()>& work) {
   const Scope scope(*this);
   Compilations started;
   {
-    const Assignment collecting(compilations, &started);
+    const ScopedValue collecting(compilations, &started);
     capture(work);
   }
   for (auto& [key, code] : started) load_code(key, code.get());
