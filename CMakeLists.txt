@@ -6,6 +6,7 @@ option(PLAIT_WEBGPU "Build the WebGPU back end if wgpu-native's headers are foun
 option(PLAIT_MPI "Build the MPI shim if MPI is found" ON)
 option(PLAIT_PYTHON "Build the Python module" OFF)
 option(PLAIT_TESTS "Build the tests" OFF)
+option(PLAIT_UNITY "Compile the files of each folder as one unit" ON)
 option(PLAIT_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -23,6 +24,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(PLAIT_SIMD_TARGETS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_NEON|HWY_NEON_BF16|HWY_ALL_SVE)")
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 add_compile_options(-Wall -Wextra -Wpedantic -fno-plt)
 add_subdirectory(src)
 if(PLAIT_PYTHON)

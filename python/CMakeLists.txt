@@ -20,6 +20,8 @@ add_custom_command(
   COMMAND ${Python_EXECUTABLE} ${extractor} docstrings.inc ${headers})
 
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN plait NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources} docstrings.inc)
+# As one unit, the binding would take minutes to rebuild.
+set_target_properties(_core PROPERTIES UNITY_BUILD ${PLAIT_UNITY} UNITY_BUILD_BATCH_SIZE 4)
 target_link_libraries(_core PRIVATE plait::plait)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(_core SYSTEM PRIVATE ${PLAIT_DLPACK_INCLUDE_DIR})

@@ -25,6 +25,8 @@ target_compile_definitions(plait PRIVATE ${PLAIT_SIMD_TARGETS})
 # The kernels rely on the compiler to unroll, and to vectorize their plain loops.
 file(GLOB simd_sources CONFIGURE_DEPENDS backends/cpu/*/simd_*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
+# Highway includes each of them again for every target.
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # On x86, GCC otherwise leaves long dependent chains one after another.
@@ -65,7 +67,9 @@ if(PLAIT_WEBGPU AND PLAIT_WGPU_INCLUDE_DIR)
   embed_files(plait wgsl ${webgpu_kernels})
   target_sources(plait PRIVATE ${webgpu_sources})
   target_include_directories(plait SYSTEM PRIVATE ${PLAIT_WGPU_INCLUDE_DIR})
-  set_property(SOURCE dispatch/devices.cpp ${webgpu_sources} APPEND PROPERTY COMPILE_DEFINITIONS PLAIT_WITH_WEBGPU)
+  target_compile_definitions(plait PRIVATE PLAIT_WITH_WEBGPU)
 else()
   message(STATUS "WebGPU back end: not built")
 endif()
+
+compile_by_folder(plait)

@@ -1,4 +1,5 @@
-"""Checks that each part of the tree includes only what docs/architecture.md allows it."""
+"""Checks that each part of the tree includes only what docs/architecture.md allows it, and that
+the files of a folder can be compiled as one unit."""
 
 import graphlib
 import re
@@ -10,6 +11,12 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each may include those before it. Any other folder of src/ is an area, which comes after them all.
 LAYERS = ["platform", "core", "ir", "primitives", "backends", "dispatch", "ops", "transforms"]
 INCLUDE = re.compile(r'^#include ([<"])(.+)[>"]', re.MULTILINE)
+LOCAL_SCOPE = re.compile(r"^namespace \{\n(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
+DEFINITION = re.compile(
+    r"^(?:struct|class|enum class|enum) (\w+)"
+    r"|^(?!using|namespace)[\w\[][^\n=(]*?[ &*](\w+)(?:[({;]| =)",
+    re.MULTILINE,
+)
 
 
 def includes(folder: str) -> Iterator[tuple[Path, str, bool]]:
@@ -55,5 +62,17 @@ def public_faults() -> Iterator[str]:
                 yield f"{path}: {header} is not public"
 
 
+def clashing_names() -> Iterator[str]:
+    """In one unit, a file's local name could silently hide or overload another file's."""
+    owners: dict[tuple[Path, str], Path] = {}
+    for path in sorted((ROOT / "src").rglob("*.cpp")):
+        if path.name.startswith("simd_"):  # These are compiled alone.
+            continue
+        for scope in LOCAL_SCOPE.findall(path.read_text(encoding="utf-8")):
+            for name in map("".join, DEFINITION.findall(scope)):
+                if (owner := owners.setdefault((path.parent, name), path)) != path:
+                    yield f"{path.relative_to(ROOT)}: {owner.name} also defines {name}"
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join([*source_faults(), *public_faults()]) or 0)
+    sys.exit("\n".join([*source_faults(), *public_faults(), *clashing_names()]) or 0)

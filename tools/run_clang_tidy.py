@@ -1,6 +1,7 @@
 """Runs clang-tidy on the build's C++ files, skipping those that passed before and have not changed.
 
-A file counts as changed if it, a header that it includes, its flags or the checks have.
+A file counts as changed if it, a header that it includes, its flags or the checks have. What passed
+is remembered in the user's cache folder, so that it serves every checkout.
 """
 
 import hashlib
@@ -14,10 +15,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
-PASSED = BUILD / "clang-tidy-passed"
+PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait-clang-tidy"
+SETTINGS = (Path(__file__), ROOT / ".clang-tidy", ROOT / "tools/packages.txt")
 FOLDERS = ("src", "python", "tests", "examples")
 # Options of GCC's that Clang does not know.
-GCC_ONLY = ("-fschedule-insns", "-fsched-pressure", "-fno-tree-pre")
+GCC_ONLY = ("-fschedule-insns", "-fsched-pressure", "-fno-tree-pre", "-Wno-subobject-linkage")
 
 
 @cache
@@ -35,9 +37,20 @@ def includes_by_output() -> dict[Path, list[str]]:
 
 def fingerprint(entry: dict[str, str]) -> str:
     inputs = {BUILD / line.strip() for line in includes_by_output()[BUILD / entry["output"]]}
-    inputs |= {Path(entry["file"]), ROOT / ".clang-tidy", ROOT / "tools/packages.txt"}
-    digests = b"".join(digest_of(path) for path in sorted(inputs))
-    return hashlib.sha256(entry["command"].encode() + digests).hexdigest()
+    inputs |= {
+        Path(entry["file"]),
+        Path(__file__),
+        ROOT / ".clang-tidy",
+        ROOT / "tools/packages.txt",
+    }
+    digests = b"".join(sorted({digest_of(path) for path in inputs}))
+    return hashlib.sha256(entry["command"].replace(str(ROOT), "").encode() + digests).hexdigest()
+
+
+def is_ours(entry: dict[str, str]) -> bool:
+    """Whether it is a file of this tree, or a unit of several."""
+    path = Path(entry["file"])
+    return path.parent.name == "Unity" or any(path.is_relative_to(ROOT / f) for f in FOLDERS)
 
 
 def passes(entry: dict[str, str]) -> bool:
@@ -61,10 +74,10 @@ def passes(entry: dict[str, str]) -> bool:
 
 def main() -> None:
     entries = json.loads((BUILD / "compile_commands.json").read_text(encoding="utf-8"))
-    ours = [e for e in entries if any(Path(e["file"]).is_relative_to(ROOT / f) for f in FOLDERS)]
+    ours = list(filter(is_ours, entries))
     if not ours:
         sys.exit("clang-tidy: the build lists none of this tree's files")
-    PASSED.mkdir(exist_ok=True)
+    PASSED.mkdir(parents=True, exist_ok=True)
     includes_by_output()
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         failures = list(threads.map(passes, ours)).count(False)

@@ -7,16 +7,17 @@
 namespace plait::detail::compiler {
 namespace {
 
-constexpr const char* function = "compile";
+constexpr const char* pullback_name = "compile";
 
 [[noreturn]] void fail_order() {
-  fail<ValueError>(function, "a compiled function has only a first derivative in reverse mode; ",
+  fail<ValueError>(pullback_name,
+                   "a compiled function has only a first derivative in reverse mode; ",
                    "compile the whole derivative instead, as in compile(hessian(f))");
 }
 
 /// For the gradients of a compiled function, where they are themselves recorded.
 struct Gradients final : RecordedStep<Gradients> {
-  Gradients() : RecordedStep(compiler::function) {}
+  Gradients() : RecordedStep(pullback_name) {}
 };
 
 const struct GradientsRules final : Rules {
@@ -48,7 +49,7 @@ std::vector<Array> needed_by(std::span<const Trace::Step> steps, const std::vect
 /// Its inputs are what the results depend on, and then what the backward pass reads.
 struct Pullback::Call final : RecordedStep<Call> {
   explicit Call(std::shared_ptr<const Pullback> owner)
-      : RecordedStep(compiler::function), pullback(std::move(owner)) {}
+      : RecordedStep(pullback_name), pullback(std::move(owner)) {}
 
   std::size_t source_count() const {
     return pullback->arguments_.size() + pullback->captured_.size();
@@ -101,7 +102,7 @@ std::shared_ptr<Pullback> Pullback::trace(const Trace& trace, const Tensors& arg
   const std::uint64_t since = trace.first_sequence();
   Tensors outputs;
   for (std::size_t i = 0; is_grad_enabled() && i < results.size(); ++i) {
-    const Ancestry ancestry({results[i]}, since, function);
+    const Ancestry ancestry({results[i]}, since, pullback_name);
     if (ancestry.inputs.empty() || ancestry.is_spent) continue;
     pullback->tracked_.push_back(i);
     outputs.push_back(results[i]);
@@ -109,7 +110,7 @@ std::shared_ptr<Pullback> Pullback::trace(const Trace& trace, const Tensors& arg
   if (outputs.empty()) return nullptr;
 
   Tensors sources;
-  for (const Tensor& source : Ancestry(outputs, since, function).inputs) {
+  for (const Tensor& source : Ancestry(outputs, since, pullback_name).inputs) {
     const auto argument = std::ranges::find(arguments, impl_of(source).history,
                                             [](const Tensor& x) { return impl_of(x).history; });
     if (argument == arguments.end()) {
@@ -136,7 +137,7 @@ void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const
   std::vector<Array> inputs;
   for (const Tensor& output : outputs)
     inputs.push_back(array_of(cotangents.emplace_back(Trace::placeholder_like(output))));
-  const Subgraph graph(histories_of(outputs, function), histories_of(sources, function),
+  const Subgraph graph(histories_of(outputs, pullback_name), histories_of(sources, pullback_name),
                        trace.first_sequence());
   std::vector<Array> results;
   for (const Tensor& gradient : graph.reverse(cotangents, false)) {
@@ -146,12 +147,12 @@ void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const
   const auto steps = std::span(trace.steps()).subspan(first_step);
   saved_ = needed_by(steps, inputs, results);
   inputs.insert(inputs.end(), saved_.begin(), saved_.end());
-  draft_ = Draft(trace, steps, {}, inputs, results, function);
+  draft_ = Draft(trace, steps, {}, inputs, results, pullback_name);
 }
 
 void Pullback::finish() {
   if (!draft_) return;
-  plan_ = std::make_unique<Plan>(std::move(*draft_).finish(), tracked_.size(), 0, function);
+  plan_ = std::make_unique<Plan>(std::move(*draft_).finish(), tracked_.size(), 0, pullback_name);
   draft_.reset();
 }
 

@@ -8,7 +8,7 @@
 namespace plait::detail::compiler {
 namespace {
 
-constexpr const char* function = "compile";
+constexpr const char* compile_name = "compile";
 
 Tensor gradient_in(Node& leaf) {
   return leaf.with_gradient([](const Tensor& gradient) { return gradient; });
@@ -74,8 +74,8 @@ std::shared_ptr<Specialization> Specialization::trace(const Function& f, const T
 Specialization::Specialization(const Function& f, const Tensors& arguments, Pins pins)
     : pins_(std::move(pins)), argument_count_(arguments.size()) {
   Draft forward = draft(f, arguments);
-  plan_ =
-      std::make_unique<Plan>(std::move(forward).finish(), argument_count_, result_count_, function);
+  plan_ = std::make_unique<Plan>(std::move(forward).finish(), argument_count_, result_count_,
+                                 compile_name);
   if (pullback_) pullback_->finish();
   const Tensors inputs = inputs_for(arguments);
   argument_signature_ = signature_of(arguments, 0);
@@ -101,7 +101,7 @@ Draft Specialization::draft(const Function& f, const Tensors& arguments) {
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (impl_of(given[i]).history == histories[i]) continue;
     fail<ValueError>(
-        function, "the function changes what the gradient of argument ", i,
+        compile_name, "the function changes what the gradient of argument ", i,
         " flows to, which a replay cannot; detach what it writes there, or use a copy");
   }
   result_count_ = returned.size();
@@ -112,8 +112,9 @@ Draft Specialization::draft(const Function& f, const Tensors& arguments) {
   const std::size_t step_count = trace.steps().size();
   pullback_ = Pullback::trace(trace, given, returned);
   if (pullback_) std::ranges::move(pullback_->take_saved(), std::back_inserter(results));
-  return {trace,   std::span(trace.steps()).first(step_count), trace.live_values(), inputs, results,
-          function};
+  return {
+      trace,       std::span(trace.steps()).first(step_count), trace.live_values(), inputs, results,
+      compile_name};
 }
 
 void Specialization::note_gradients(const Trace& trace, const Tensors& arguments,
@@ -126,7 +127,8 @@ void Specialization::note_gradients(const Trace& trace, const Tensors& arguments
     const bool is_argument = argument < arguments.size();
     if (is_argument && as_leaf(arguments[argument]) == nullptr) {
       if (!last.defined()) continue;
-      fail<ValueError>(function, "backward reaches argument ", argument, ", which was computed ",
+      fail<ValueError>(compile_name, "backward reaches argument ", argument,
+                       ", which was computed ",
                        "outside; detach it, or call backward on the results");
     }
     const bool is_same = first.defined() && last.defined() ? &impl_of(first) == &impl_of(last)
@@ -189,7 +191,7 @@ Specialization::Pins Specialization::confused_among(const Tensors& inputs) const
   std::size_t number = 0;
   for (const Tensor& x : inputs) {
     if (!x.defined()) continue;
-    const Storage* storage = readable(x, function).storage.get();
+    const Storage* storage = readable(x, compile_name).storage.get();
     const bool shares_gradient = captured_leaves_.contains(as_leaf(x)) ||
                                  (as_leaf(x) != nullptr && plan_->captures(storage));
     if ((plan_->would_confuse(number++, storage) || shares_gradient) && !pins_.contains(storage))

@@ -13,7 +13,7 @@
 namespace plait::detail::cluster {
 namespace {
 
-constexpr const char* function = "DataParallel";
+constexpr const char* data_parallel_name = "DataParallel";
 /// Gradients end as views of their bucket, and kernels are fastest on aligned ones.
 constexpr std::int64_t alignment = 64;
 
@@ -57,9 +57,10 @@ std::vector<Bucket> buckets_of(const Tensors& parameters, std::int64_t bucket_by
 
 /// This rank's share of the mean. Nothing reads the gaps between the parts.
 Tensor pack(const Bucket& bucket, int ranks) {
-  static const Formula share(function, [](Value g, Value count) { return widen(g) / count; });
+  static const Formula share(data_parallel_name,
+                             [](Value g, Value count) { return widen(g) / count; });
   const Tensor vector = allocate({bucket.length + std::ssize(bucket.parameters)}, bucket.dtype,
-                                 bucket.device, function);
+                                 bucket.device, data_parallel_name);
   bucket.flags(vector).assign(1);
   MapBatch batch;
   for (std::size_t i = 0; i < bucket.parameters.size(); ++i) {
@@ -95,15 +96,16 @@ void check_parameters(const Tensors& parameters, Group& group) {
   std::int64_t elements = 0;
   for (const Tensor& x : parameters) {
     if (x.requires_grad() && !impl_of(x).is_leaf)
-      fail<ValueError>(function, "parameter ", seen.size(), " is computed from others, not a leaf");
+      fail<ValueError>(data_parallel_name, "parameter ", seen.size(),
+                       " is computed from others, not a leaf");
     if (!seen.insert(&impl_of(x)).second)
-      fail<ValueError>(function, "parameter ", seen.size(), " is also given earlier");
+      fail<ValueError>(data_parallel_name, "parameter ", seen.size(), " is also given earlier");
     for (const char c : text(describe(x), x.requires_grad())) digest = digest * 1000003 + c;
     elements += x.size();
   }
   group.require_agreement(text(parameters.size(), " parameters of ", elements,
                                " elements (shapes and dtypes ", std::hex, digest, ')'),
-                          function);
+                          data_parallel_name);
 }
 
 }  // namespace
@@ -160,7 +162,7 @@ class Averaging final : public BackwardListener {
 
   void send_next() {
     const Tensor vector = pack(next_bucket(), replica_->group->size());
-    Call call{function, Pattern::all_reduce};
+    Call call{data_parallel_name, Pattern::all_reduce};
     if (replica_->group->settings().checks)
       call.description = text("a bucket of gradients, ", describe(vector));
     flights_.emplace_back(replica_->group, std::move(call), vector, vector, vector.device());
@@ -175,7 +177,8 @@ void join_backward(const std::shared_ptr<const Replica>& replica) {
   if (!replica || replica->is_paused()) return;
   BackwardScope::listen(replica.get(), [&] {
     if (is_grad_enabled()) {
-      fail<ValueError>(function, "averaged gradients cannot keep their graph; use create_graph ",
+      fail<ValueError>(data_parallel_name,
+                       "averaged gradients cannot keep their graph; use create_graph ",
                        "inside no_sync, or use grad");
     }
     return std::make_unique<Averaging>(replica);
@@ -193,7 +196,7 @@ using detail::BackwardScope;
 DataParallel::DataParallel(const std::vector<Tensor>& params, const Communicator& comm,
                            const DataParallelOptions& options) {
   if (options.bucket_bytes < 1)
-    detail::fail<ValueError>(function, "bucket_bytes is ", options.bucket_bytes);
+    detail::fail<ValueError>(data_parallel_name, "bucket_bytes is ", options.bucket_bytes);
   check_parameters(params, *comm.group_);
   // Alone there is nothing to do, unless NCCL is asked for by name.
   const bool is_idle = comm.size() == 1 && !comm.group_->settings().requires_nccl;
@@ -202,7 +205,7 @@ DataParallel::DataParallel(const std::vector<Tensor>& params, const Communicator
   if (is_idle) return;
   const auto scope = no_grad();
   for (const Tensor& x : params) {
-    x.assign(communicate(comm.group_, {function, Pattern::broadcast}, x));
+    x.assign(communicate(comm.group_, {data_parallel_name, Pattern::broadcast}, x));
     if (!x.requires_grad()) continue;
     replica_->hooks.push_back(x.register_hook([weak = std::weak_ptr(replica_)](const Tensor&) {
       join_backward(weak.lock());

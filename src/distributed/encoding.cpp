@@ -7,7 +7,7 @@
 namespace plait::detail::cluster {
 namespace {
 
-constexpr const char* function = "all_reduce";
+constexpr const char* all_reduce_name = "all_reduce";
 
 DType signed_type(DType dtype) { return dtype.itemsize() == 8 ? int64 : int32; }
 
@@ -24,7 +24,7 @@ Value offset(const Value& bits) { return bits ^ ~largest(bits.dtype()); }
 
 Tensor to_keys(const Tensor& x, Reduction reduction) {
   // Both ends of the integers' range stand for NaN.
-  static const Formula keys(function, [](Value x, Value nan) {
+  static const Formula keys(all_reduce_name, [](Value x, Value nan) {
     const DType type = signed_type(x.dtype());
     if (x.dtype().is_floating()) return where(isnan(x), nan, reordered(bitcast(x, type)));
     return x.dtype().kind() == Kind::unsigned_integer ? offset(cast(x, type)) : cast(x, type);
@@ -33,7 +33,7 @@ Tensor to_keys(const Tensor& x, Reduction reduction) {
 }
 
 Tensor from_keys(const Tensor& keys, DType dtype) {
-  static const Formula values(function, [](Value key, Value model) {
+  static const Formula values(all_reduce_name, [](Value key, Value model) {
     const DType type = model.dtype();
     if (type.is_floating()) return cast(bitcast(reordered(key), compute_type(type)), type);
     return cast(type.kind() == Kind::unsigned_integer ? offset(key) : key, type);
@@ -54,7 +54,7 @@ Tensor encode(const Tensor& x, Reduction reduction) {
 }
 
 Tensor decode(const Tensor& reduced, Reduction reduction, DType dtype, int size) {
-  static const Formula mean(function, [](Value sum, Value count, Value model) {
+  static const Formula mean(all_reduce_name, [](Value sum, Value count, Value model) {
     return cast(sum / count, model.dtype());
   });
   if (compares(reduction)) return from_keys(reduced, dtype);

@@ -17,13 +17,13 @@ constexpr std::string_view signature = "\x93NUMPY";
 /// Only structured arrays come near it.
 constexpr std::uint64_t longest_header = 1 << 20;
 
-struct TypeCode {
+struct NpyType {
   DType dtype;
   std::string_view name;
 };
 
 // clang-format off
-constexpr std::array<TypeCode, 14> codes{{
+constexpr std::array<NpyType, 14> npy_types{{
     {bool_, "b1"}, {int8, "i1"}, {int16, "i2"}, {int32, "i4"}, {int64, "i8"},
     {uint8, "u1"}, {uint16, "u2"}, {uint32, "u4"}, {uint64, "u8"},
     {float16, "f2"}, {float32, "f4"}, {float64, "f8"}, {complex64, "c8"}, {complex128, "c16"},
@@ -31,7 +31,7 @@ constexpr std::array<TypeCode, 14> codes{{
 // clang-format on
 
 template <class... Parts>
-[[noreturn]] void refuse(const std::string& subject, const Parts&... cause) {
+[[noreturn]] void refuse_npy(const std::string& subject, const Parts&... cause) {
   fail<ValueError>("load", subject, " is not a valid .npy file: ", cause...);
 }
 
@@ -60,14 +60,14 @@ class DictParser {
     expect("{");
     read_items("}", [&] {
       const std::string_view key = read_string();
-      if (!seen.insert(key).second) refuse(subject_, "its header has '", key, "' twice");
+      if (!seen.insert(key).second) refuse_npy(subject_, "its header has '", key, "' twice");
       expect(":");
       read_field(key);
     });
     skip_spaces();
     if (!rest_.empty()) refuse_syntax("its end");
     for (const std::string_view key : {"descr", "fortran_order", "shape"}) {
-      if (!seen.contains(key)) refuse(subject_, "its header has no '", key, "'");
+      if (!seen.contains(key)) refuse_npy(subject_, "its header has no '", key, "'");
     }
     return header_;
   }
@@ -75,7 +75,7 @@ class DictParser {
  private:
   [[noreturn]] void refuse_syntax(std::string_view wanted) const {
     const std::string_view found = rest_.substr(0, std::min<std::size_t>(rest_.find('\0'), 20));
-    refuse(subject_, "its header has \"", found, "\" in place of ", wanted);
+    refuse_npy(subject_, "its header has \"", found, "\" in place of ", wanted);
   }
 
   template <class... Parts>
@@ -129,8 +129,8 @@ class DictParser {
     if (accept("[") || accept("(")) refuse_dtype("a structured array");
     const std::string_view descr = read_string();
     const std::string_view name = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-    const auto* code = std::ranges::find(codes, name, &TypeCode::name);
-    if (code == codes.end()) refuse_dtype(describe(name), " ('", descr, "')");
+    const auto* code = std::ranges::find(npy_types, name, &NpyType::name);
+    if (code == npy_types.end()) refuse_dtype(describe(name), " ('", descr, "')");
     header_.dtype = code->dtype;
     header_.is_big_endian = descr.starts_with('>');
   }
@@ -145,7 +145,7 @@ class DictParser {
       expect("(");
       read_items(")", [&] { header_.shape.push_back(read_size()); });
     } else {
-      refuse(subject_, "its header has the unknown key '", key, "'");
+      refuse_npy(subject_, "its header has the unknown key '", key, "'");
     }
   }
 
@@ -160,7 +160,7 @@ NpyHeader read_npy_header(const ByteSource& source, std::uint64_t size,
                           const std::string& subject) {
   std::uint64_t left = size;
   const auto take = [&](std::uint64_t count) {
-    if (count > left) refuse(subject, "it is truncated within its header, at ", size, " bytes");
+    if (count > left) refuse_npy(subject, "it is truncated within its header, at ", size, " bytes");
     std::string characters(count, '\0');
     source(std::as_writable_bytes(std::span(characters)));
     left -= count;
@@ -173,33 +173,33 @@ NpyHeader read_npy_header(const ByteSource& source, std::uint64_t size,
   };
 
   if (const std::string start = take(signature.size()); start != signature) {
-    refuse(subject, start.starts_with("PK") ? "it is a ZIP archive, as an .npz file is"
-                                            : "it does not start with NumPy's signature");
+    refuse_npy(subject, start.starts_with("PK") ? "it is a ZIP archive, as an .npz file is"
+                                                : "it does not start with NumPy's signature");
   }
   const std::uint64_t major = take_number(1);
   const std::uint64_t minor = take_number(1);
   if (major < 1 || major > 3 || minor != 0) {
-    refuse(subject, "its version is ", major, '.', minor, ", and not 1.0, 2.0 or 3.0");
+    refuse_npy(subject, "its version is ", major, '.', minor, ", and not 1.0, 2.0 or 3.0");
   }
   const std::uint64_t length = take_number(major == 1 ? 2 : 4);
   if (length > longest_header) {
-    refuse(subject, "its header claims ", length, " bytes, over the limit of ", longest_header);
+    refuse_npy(subject, "its header claims ", length, " bytes, over the limit of ", longest_header);
   }
   NpyHeader header = DictParser(take(length), subject).parse();
 
   check_shape(header.shape, text("load: ", subject).c_str());
   const std::uint64_t bytes = element_count(header.shape) * header.dtype.itemsize();
   if (bytes != left) {
-    refuse(subject,
-           bytes > left ? "it is truncated: " : "it goes on after its array: ", header.dtype, ' ',
-           header.shape, " takes ", bytes, " bytes, and there are ", left);
+    refuse_npy(subject,
+               bytes > left ? "it is truncated: " : "it goes on after its array: ", header.dtype,
+               ' ', header.shape, " takes ", bytes, " bytes, and there are ", left);
   }
   return header;
 }
 
 std::string npy_header_of(const Tensor& x, const std::string& subject) {
-  const auto* code = std::ranges::find(codes, x.dtype(), &TypeCode::dtype);
-  if (code == codes.end()) {
+  const auto* code = std::ranges::find(npy_types, x.dtype(), &NpyType::dtype);
+  if (code == npy_types.end()) {
     fail<TypeError>("save", "NumPy's files cannot hold ", subject, ", which is ", x.dtype(),
                     "; use .safetensors, or cast it to float32");
   }

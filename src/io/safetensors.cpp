@@ -17,13 +17,13 @@ using Entry = SafetensorsFile::Entry;
 
 constexpr std::string_view metadata_key = "__metadata__";
 
-struct TypeCode {
+struct SafetensorsType {
   DType dtype;
   std::string_view name;
 };
 
 // clang-format off
-constexpr std::array<TypeCode, 16> codes{{
+constexpr std::array<SafetensorsType, 16> safetensors_types{{
     {bool_, "BOOL"}, {int8, "I8"}, {int16, "I16"}, {int32, "I32"}, {int64, "I64"},
     {uint8, "U8"}, {uint16, "U16"}, {uint32, "U32"}, {uint64, "U64"},
     {float16, "F16"}, {bfloat16, "BF16"}, {float32, "F32"}, {float64, "F64"},
@@ -71,8 +71,9 @@ Entry read_entry(const InputFile& file, const std::string& name, const Json& des
   if (given == description.end() || !given->is_string()) {
     refuse(file, "tensor \"", name, "\" has no dtype");
   }
-  const auto* code = std::ranges::find(codes, given->get<std::string>(), &TypeCode::name);
-  if (code == codes.end()) {
+  const auto* code =
+      std::ranges::find(safetensors_types, given->get<std::string>(), &SafetensorsType::name);
+  if (code == safetensors_types.end()) {
     refuse(file, "tensor \"", name, "\" has the unsupported dtype ", given->dump());
   }
 
@@ -136,7 +137,8 @@ io::NamedTensors load_safetensors(const std::filesystem::path& path, Device devi
 
 void check_storable(const io::NamedTensors& tensors) {
   for (const auto& [name, x] : tensors) {
-    if (std::ranges::find(codes, x.dtype(), &TypeCode::dtype) == codes.end()) {
+    if (std::ranges::find(safetensors_types, x.dtype(), &SafetensorsType::dtype) ==
+        safetensors_types.end()) {
       fail<TypeError>("save", "safetensors cannot hold \"", name, "\", which is ", x.dtype(),
                       "; use .npz");
     }
@@ -156,9 +158,10 @@ void save_safetensors(const std::filesystem::path& path, const io::NamedTensors&
   if (!metadata.empty()) fields[metadata_key] = metadata;
   std::int64_t offset = 0;
   for (const auto& [name, x] : ordered) {
-    fields[name] = {{"dtype", std::ranges::find(codes, x.dtype(), &TypeCode::dtype)->name},
-                    {"shape", std::vector(x.shape().begin(), x.shape().end())},
-                    {"data_offsets", {offset, offset + x.nbytes()}}};
+    fields[name] = {
+        {"dtype", std::ranges::find(safetensors_types, x.dtype(), &SafetensorsType::dtype)->name},
+        {"shape", std::vector(x.shape().begin(), x.shape().end())},
+        {"data_offsets", {offset, offset + x.nbytes()}}};
     offset += x.nbytes();
   }
   std::string header;

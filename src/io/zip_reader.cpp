@@ -12,7 +12,7 @@ namespace {
 /// Deflate spends at least 2 bits on a run of 258 bytes.
 constexpr std::uint64_t largest_expansion = 1032;
 /// The CRC is then computed on bytes that are still in the cache.
-constexpr std::size_t piece_bytes = 1 << 18;
+constexpr std::size_t inflate_bytes = 1 << 18;
 
 [[noreturn]] void fail_to_read(const std::string& subject, zip_error_t* error) {
   const int code = zip_error_code_zip(error);
@@ -59,7 +59,7 @@ void check_member(const zip_stat_t& status, std::uint64_t room, const std::strin
 }
 
 std::size_t read_some(zip_file_t* file, std::span<std::byte> bytes, const std::string& subject) {
-  const zip_int64_t count = zip_fread(file, bytes.data(), std::min(bytes.size(), piece_bytes));
+  const zip_int64_t count = zip_fread(file, bytes.data(), std::min(bytes.size(), inflate_bytes));
   if (count < 0) fail_to_read(subject, zip_file_get_error(file));
   return count;
 }

@@ -48,9 +48,9 @@ void check_operands(const AttentionForm& form, const Tensor& q, const Tensor& k,
 }
 
 /// One call, with the operands that it has so far.
-struct Call {
-  Call(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionVarlenOptions& options,
-       bool is_packed)
+struct AttentionCall {
+  AttentionCall(const Tensor& q, const Tensor& k, const Tensor& v,
+                const AttentionVarlenOptions& options, bool is_packed)
       : form{.causal = options.causal,
              .has_sinks = options.sinks.has_value(),
              .is_packed = is_packed} {
@@ -123,7 +123,8 @@ void check_starts(const Tensor& query_starts, std::int64_t queries, const Tensor
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
-  Call call(q, k, v, {options.scale, options.causal, options.window, options.sinks}, false);
+  AttentionCall call(q, k, v, {options.scale, options.causal, options.window, options.sinks},
+                     false);
   if (options.mask) call.add_mask(*options.mask);
   if (options.kv_lengths) {
     detail::require_shape(options.kv_lengths, {q.shape(0)}, "kv_lengths", "attention");
@@ -136,7 +137,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
 Tensor attention_varlen(const Tensor& q, const Tensor& k, const Tensor& v,
                         const Tensor& cu_seqlens_q, const Tensor& cu_seqlens_k,
                         const AttentionVarlenOptions& options) {
-  Call call(q, k, v, options, true);
+  AttentionCall call(q, k, v, options, true);
   if (cu_seqlens_q.ndim() != 1 || cu_seqlens_q.size() == 0 ||
       cu_seqlens_k.shape() != cu_seqlens_q.shape()) {
     fail<ValueError>("attention_varlen", "cu_seqlens_q is ", cu_seqlens_q.shape(),

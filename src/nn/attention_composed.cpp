@@ -16,14 +16,14 @@
 namespace plait::detail {
 namespace {
 
-constexpr const char* function = "attention";
+constexpr const char* attention_name = "attention";
 constexpr double hidden = -std::numeric_limits<double>::infinity();
 
 /// x [batch, heads, queries, n] times y [batch, K/V heads, n, m]. The heads of a group become rows
 /// of one product, so that y is not repeated.
 Tensor multiply_grouped(const Tensor& x, const Tensor& y, Rounding rounding) {
   const Shape grouped{x.shape(0), y.shape(1), x.shape(1) / y.shape(1) * x.shape(2), x.shape(3)};
-  return multiply_matrices(x.reshape(grouped), y, rounding, function)
+  return multiply_matrices(x.reshape(grouped), y, rounding, attention_name)
       .reshape({x.shape(0), x.shape(1), x.shape(2), y.shape(3)});
 }
 
@@ -31,10 +31,11 @@ Tensor multiply_grouped(const Tensor& x, const Tensor& y, Rounding rounding) {
 /// last query's own key is the one before `key_end`.
 Tensor causal_mask(const AttentionForm& form, const Tensor& keys, const Tensor& from_end,
                    const Argument& key_end) {
-  static const Formula in_window(function, [](Value key, Value query, Value end, Value window) {
-    const Value age = query + end - key;
-    return (age >= 0) & (age < window);
-  });
+  static const Formula in_window(attention_name,
+                                 [](Value key, Value query, Value end, Value window) {
+                                   const Value age = query + end - key;
+                                   return (age >= 0) & (age < window);
+                                 });
   return in_window(keys, from_end, key_end,
                    form.window > 0 ? form.window : std::numeric_limits<std::int64_t>::max());
 }
@@ -50,7 +51,7 @@ Value masked_score(Value product, Value scale, Value visible, Value mask) {
 
 Tensor weights_of(const AttentionForm& form, const Tensors& operands, const Tensor& products,
                   const Argument& visible, const Argument& mask) {
-  static const Formula score(function, masked_score);
+  static const Formula score(attention_name, masked_score);
   std::optional<Tensor> sinks;
   if (form.has_sinks) sinks = operands[sinks_index].reshape({products.shape(1), 1, 1});
   return attention_weights(score(products, form.scale, visible, mask), sinks, operands[0].dtype());
@@ -106,13 +107,13 @@ Tensor packed_mask(const AttentionForm& form, const Tensors& operands, std::int6
 /// of the matrix products, where a weight of zero would carry them into other sequences.
 struct Quarantined {
   explicit Quarantined(const Tensor& packed) {
-    static const Formula finite_part(function,
+    static const Formula finite_part(attention_name,
                                      [](Value x) { return where(isnan(x) | isinf(x), 0, x); });
     static const Formula nan_unless_finite(
-        function, [](Value x) { return widen(where(isnan(x) | isinf(x), x, 0)) * 0; });
+        attention_name, [](Value x) { return widen(where(isnan(x) | isinf(x), x, 0)) * 0; });
     const Tensor x = expand_dims(transpose(packed, 0, 1), 0);
     finite = finite_part(x);
-    taint = nan_unless_finite.bind(x).reduce(Combine::add, AxisSet(3, 4, function), true);
+    taint = nan_unless_finite.bind(x).reduce(Combine::add, AxisSet(3, 4, attention_name), true);
   }
 
   Tensor finite;
@@ -123,7 +124,7 @@ struct Quarantined {
 /// All tokens as one sequence under a mask, whose size is known without reading the lengths.
 Tensor packed(const AttentionForm& form, const Tensors& operands, QueryBand band) {
   // The gradient that comes back to a NaN is NaN, and must stay out of the products too.
-  static const Formula sealed(function, [](Value x) {
+  static const Formula sealed(attention_name, [](Value x) {
     return where(isnan(x), std::numeric_limits<double>::quiet_NaN(), x);
   });
   const Quarantined q(operands[0]);

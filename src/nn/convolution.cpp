@@ -21,9 +21,10 @@ namespace {
 constexpr std::int64_t largest_option = 1 << 30;
 
 /// One call, whose axes of space are the last of the primitive's three.
-class Call {
+class ConvolutionCall {
  public:
-  Call(const Tensor& x, const Tensor& weight, int axes, std::int64_t groups, const char* function)
+  ConvolutionCall(const Tensor& x, const Tensor& weight, int axes, std::int64_t groups,
+                  const char* function)
       : x_(x), weight_(weight), axes_(axes), groups_(groups), function_(function) {
     detail::require_floating(x, "x", function);
     if (weight.dtype().is_complex()) detail::require_floating(weight, "weight", function);
@@ -118,7 +119,7 @@ class Call {
 
 Tensor forward(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                const ConvOptions& options, int axes, const char* function) {
-  const Call call(x, weight, axes, options.groups, function);
+  const ConvolutionCall call(x, weight, axes, options.groups, function);
   Convolution convolution = call.primitive(options.stride, options.dilation, bias.has_value());
   const Triple before = call.padding(options.padding.counts.value_or(Dims{0}), 0);
   const Triple after = call.padding(options.padding.counts.value_or(Dims{0}), 1);
@@ -145,7 +146,7 @@ Tensor forward(const Tensor& x, const Tensor& weight, const std::optional<Tensor
 
 Tensor transposed(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                   const ConvTransposeOptions& options, int axes, const char* function) {
-  const Call call(x, weight, axes, options.groups, function);
+  const ConvolutionCall call(x, weight, axes, options.groups, function);
   Convolution convolution = call.primitive(options.stride, options.dilation, bias.has_value());
   convolution.padding = call.padding(options.padding, 0);
   const Triple after = call.padding(options.padding, 1);

@@ -13,7 +13,7 @@
 namespace plait::detail {
 namespace {
 
-constexpr const char* function = "expert_linear";
+constexpr const char* experts_name = "expert_linear";
 
 Tensor multiply(const Tensor& x, const Tensor& weight, const Tensor& ids,
                 const std::optional<Tensor>& bias = {});
@@ -22,7 +22,7 @@ Tensor sum_outer_products(const Tensor& x, const Tensor& y, const Tensor& ids, s
                           DType dtype);
 
 Tensor rows_of(const Tensor& table, const Tensor& ids) {
-  return gather(table, select_on_axis(table, ids, 0, function));
+  return gather(table, select_on_axis(table, ids, 0, experts_name));
 }
 
 /// Both primitives are linear in each of their first two inputs, and have the ids third.
@@ -87,28 +87,30 @@ Tensor multiply(const Tensor& x, const Tensor& weight, const Tensor& ids,
   }
   Inputs inputs{&x, &weight, &ids};
   if (bias) inputs.push_back(&*bias);
-  return dispatch(ExpertMatmul(function), expert_matmul_rules, inputs);
+  return dispatch(ExpertMatmul(experts_name), expert_matmul_rules, inputs);
 }
 
 Tensor sum_outer_products(const Tensor& x, const Tensor& y, const Tensor& ids, std::int64_t experts,
                           DType dtype) {
-  return dispatch(ExpertGradient(function, experts, dtype), expert_gradient_rules, {&x, &y, &ids});
+  return dispatch(ExpertGradient(experts_name, experts, dtype), expert_gradient_rules,
+                  {&x, &y, &ids});
 }
 
 void check_arguments(const Tensor& x, const Tensor& weight, const Tensor& ids,
                      const std::optional<Tensor>& bias) {
-  require_floating(x, "x", function);
-  require_floating(weight, "weight", function);
-  if (bias) require_floating(*bias, "bias", function);
+  require_floating(x, "x", experts_name);
+  require_floating(weight, "weight", experts_name);
+  if (bias) require_floating(*bias, "bias", experts_name);
   const bool fits = weight.ndim() == 3 && ids.ndim() == 2 &&
                     (x.shape() == Shape{ids.shape(0), weight.shape(2)} ||
                      x.shape() == joined(ids.shape(), {weight.shape(2)}));
   if (!fits) {
-    fail<ValueError>(function, "x is ", x.shape(), ", weight is ", weight.shape(), " and ids is ",
-                     ids.shape(), ", but they must be [tokens, in] or [tokens, k, in], ",
+    fail<ValueError>(experts_name, "x is ", x.shape(), ", weight is ", weight.shape(),
+                     " and ids is ", ids.shape(),
+                     ", but they must be [tokens, in] or [tokens, k, in], ",
                      "[experts, out, in] and [tokens, k]");
   }
-  require_shape(bias, sublist(weight.shape(), 0, 2), "bias", function);
+  require_shape(bias, sublist(weight.shape(), 0, 2), "bias", experts_name);
 }
 
 }  // namespace
@@ -127,7 +129,7 @@ Tensor expert_linear(const Tensor& x, const Tensor& weight, const Tensor& ids,
   };
   Tensor rows = as_factor(x);
   if (x.ndim() == 2) rows = broadcast_to(expand_dims(rows, 1), joined(ids.shape(), {x.shape(1)}));
-  return multiply(rows, as_factor(weight), as_indices(ids, function).contiguous(), bias)
+  return multiply(rows, as_factor(weight), as_indices(ids, experts_name).contiguous(), bias)
       .astype(dtype, {.copy = false});
 }
 

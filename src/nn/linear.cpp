@@ -11,7 +11,7 @@
 namespace plait::detail {
 namespace {
 
-constexpr const char* function = "linear";
+constexpr const char* linear_name = "linear";
 
 /// The formulas around one activation. An absent term is a number, and is left out.
 template <activation::Function activate>
@@ -34,7 +34,7 @@ struct Bodies {
 
   static Value unrounded_slope(const Value& z, const Value& seed) {
     const DType dtype = compute_type(z.dtype());
-    Builder alone(function);
+    Builder alone(linear_name);
     const Program* program = Program::intern(alone.finish({activate(alone.input(dtype))}));
     const Derivative* derivative = reverse_derivative(*program, {true}, {true});
     Values operands;
@@ -62,9 +62,10 @@ Tensor summed_for(const Array& input, const Tensor& seed) {
     if (axis < added || input.shape[axis - added] != seed.shape(axis)) axes.push_back(axis);
   }
   const Tensor total =
-      axes.empty() ? seed
-                   : seed.sum({.axis = axes, .dtype = promote(seed.dtype(), input.dtype, function)})
-                         .reshape(input.shape);
+      axes.empty()
+          ? seed
+          : seed.sum({.axis = axes, .dtype = promote(seed.dtype(), input.dtype, linear_name)})
+                .reshape(input.shape);
   return total.astype(input.dtype, {.copy = false});
 }
 
@@ -73,10 +74,10 @@ class Epilogue final : public Rules {
  public:
   template <activation::Function activate>
   explicit Epilogue(Bodies<activate> /*bodies*/)
-      : result_(function, Bodies<activate>::result),
-        result_and_z_(function, Bodies<activate>::result_and_z),
-        slope_(function, Bodies<activate>::slope),
-        slope_and_terms_(function, Bodies<activate>::slope_and_terms),
+      : result_(linear_name, Bodies<activate>::result),
+        result_and_z_(linear_name, Bodies<activate>::result_and_z),
+        slope_(linear_name, Bodies<activate>::slope),
+        slope_and_terms_(linear_name, Bodies<activate>::slope_and_terms),
         is_identity_(activate == activation::identity) {}
 
   static const Epilogue& named(std::optional<std::string_view> name) {
@@ -84,7 +85,7 @@ class Epilogue final : public Rules {
       static const Epilogue epilogue{Bodies<activate>()};
       return epilogue;
     };
-    return name ? activation::visit_named(*name, function, instance)
+    return name ? activation::visit_named(*name, linear_name, instance)
                 : instance.operator()<activation::identity>();
   }
 
@@ -180,9 +181,9 @@ class Epilogue final : public Rules {
 /// Checks the arguments, and returns the result's shape.
 Shape checked_shape(const Tensor& x, const Shape& weight, const std::optional<Tensor>& bias,
                     const std::optional<Tensor>& residual) {
-  Shape shape = linear_shape(x, weight, bias, function);
+  Shape shape = linear_shape(x, weight, bias, linear_name);
   if (residual && !broadcasts_to(residual->shape(), shape)) {
-    fail<ValueError>(function, "the residual is ", residual->shape(),
+    fail<ValueError>(linear_name, "the residual is ", residual->shape(),
                      ", which does not broadcast to the result's ", shape);
   }
   return shape;
@@ -212,8 +213,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
 
   const bool is_plain = !bias && !options.activation && !residual && rows.dtype() == x.dtype();
   const Tensor result =
-      is_plain ? multiply_matrices(rows, columns, Rounding::to_operands, function)
-               : epilogue.run(Product(rows, columns, function), bias, residual, x.dtype());
+      is_plain ? multiply_matrices(rows, columns, Rounding::to_operands, linear_name)
+               : epilogue.run(Product(rows, columns, linear_name), bias, residual, x.dtype());
   return x.ndim() == 1 ? squeeze(result, 0) : result;
 }
 
@@ -221,9 +222,9 @@ Tensor linear(const Tensor& x, const sparse::Sparse24& weight, const std::option
               const LinearOptions& options) {
   using namespace detail;
   const Shape shape = checked_shape(x, weight.shape(), bias, options.residual);
-  if (x.dtype() == float64) fail<TypeError>(function, "a 2:4 weight takes no float64 x");
+  if (x.dtype() == float64) fail<TypeError>(linear_name, "a 2:4 weight takes no float64 x");
   const Product product =
-      sparse_product(as_factor(x), weight_for(x, weight.values()), weight.metadata(), function);
+      sparse_product(as_factor(x), weight_for(x, weight.values()), weight.metadata(), linear_name);
   std::optional<Tensor> residual = options.residual;
   if (residual) residual = broadcast_to(*residual, shape).reshape(product.sums().shape());
   return Epilogue::named(options.activation).run(product, bias, residual, x.dtype()).reshape(shape);

@@ -18,7 +18,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* function = "rope";
+constexpr const char* rope_name = "rope";
 
 enum class Direction : std::uint8_t { forward, back };
 
@@ -48,7 +48,7 @@ class Rotation {
 
   /// Straight into the result, without recording.
   Tensor direct(const Tensor& x, Direction direction) const {
-    Tensor result = allocate(x.shape(), x.dtype(), x.device(), function);
+    Tensor result = allocate(x.shape(), x.dtype(), x.device(), rope_name);
     const Tensors members = pair_members(x);
     bind(members, direction).run_into(pair_members(result));
     if (has_rest(x)) rest(result).assign(rest(x));
@@ -57,8 +57,8 @@ class Rotation {
 
  private:
   MapCall bind(const Tensors& members, Direction direction) const {
-    static const Formula forward(function, rotated<Direction::forward>);
-    static const Formula back(function, rotated<Direction::back>);
+    static const Formula forward(rope_name, rotated<Direction::forward>);
+    static const Formula back(rope_name, rotated<Direction::back>);
     return (direction == Direction::forward ? forward : back)
         .bind(members[0], members[1], cosines_, sines_);
   }
@@ -82,22 +82,22 @@ class Rotation {
   bool interleaved_;
 };
 
-void require_real(const Tensor& x, const char* name) {
+void require_real_numbers(const Tensor& x, const char* name) {
   if (!x.dtype().is_integer() && !x.dtype().is_floating()) {
-    fail<TypeError>(function, name, " must be integers or real floats, not ", x.dtype());
+    fail<TypeError>(rope_name, name, " must be integers or real floats, not ", x.dtype());
   }
 }
 
 /// The positions with axes that broadcast against x's.
 Tensor aligned_positions(const Tensor& x, const Tensor& positions) {
-  require_real(positions, "positions");
+  require_real_numbers(positions, "positions");
   const Shape& given = positions.shape();
   if (x.ndim() == 3 && given == Shape{x.shape(0)}) return expand_dims(positions, {1, 2});
   if (x.ndim() == 4 && given == Shape{x.shape(2)}) return expand_dims(positions, 1);
   if (x.ndim() == 4 && (given == Shape{x.shape(0), x.shape(2)} || given == Shape{1, x.shape(2)})) {
     return expand_dims(positions, {1, 3});
   }
-  fail<ValueError>(function, "x is ", x.shape(), " and positions are ", given,
+  fail<ValueError>(rope_name, "x is ", x.shape(), " and positions are ", given,
                    ", but they must be [batch, heads, length, head size] and [length] or ",
                    "[batch, length], or [tokens, heads, head size] and [tokens]");
 }
@@ -109,7 +109,7 @@ struct Frequencies {
 };
 
 Frequencies powers_of(double base, std::int64_t pairs, Device device) {
-  static const Formula powers(function, [](Value number, Value count) {
+  static const Formula powers(rope_name, [](Value number, Value count) {
     return pow(number, -convert(number.builder().index(), float64) / count);
   });
   if (detail::widest_float(device) == float64) {
@@ -153,19 +153,19 @@ Values table_entry(Value position, Value frequency, Value lost, Value scale, Val
 Frequencies frequencies_for(const Tensor& x, const RopeOptions& options) {
   const std::int64_t channels = x.shape(-1);
   if (const std::optional<Tensor>& given = options.frequencies) {
-    require_real(*given, "frequencies");
+    require_real_numbers(*given, "frequencies");
     if (given->ndim() != 1 || 2 * given->size() > channels) {
-      fail<ValueError>(function, "frequencies are ", given->shape(),
+      fail<ValueError>(rope_name, "frequencies are ", given->shape(),
                        " but must be a vector of at most half the head size, which is ", channels);
     }
     return {*given};
   }
   if (channels % 2 != 0) {
-    fail<ValueError>(function, "the head size is ", channels, " but must be even, unless ",
+    fail<ValueError>(rope_name, "the head size is ", channels, " but must be even, unless ",
                      "frequencies say how many channels rotate");
   }
   if (!(options.base > 0 && std::isfinite(options.base))) {
-    fail<ValueError>(function, "base is ", options.base, " but must be finite and positive");
+    fail<ValueError>(rope_name, "base is ", options.base, " but must be finite and positive");
   }
   return powers_of(options.base, channels / 2, x.device());
 }
@@ -173,8 +173,8 @@ Frequencies frequencies_for(const Tensor& x, const RopeOptions& options) {
 }  // namespace
 
 Tensor rope(const Tensor& x, const Tensor& positions, const RopeOptions& options) {
-  static const Formula table(function, table_entry);
-  require_floating(x, "x", function);
+  static const Formula table(rope_name, table_entry);
+  require_floating(x, "x", rope_name);
   const Tensor places = aligned_positions(x, positions);
   const auto [frequencies, lost] = frequencies_for(x, options);
   const DType wide = detail::widest_float(x.device());
@@ -195,7 +195,7 @@ Tensor rope(const Tensor& x, const Tensor& positions, const RopeOptions& options
     if (wanted[1] || wanted[2]) return Tensors();
     return Tensors{Rotation(inputs, interleaved).direct(cotangents[0], Direction::back), {}, {}};
   };
-  return detail::Fused{function, composition, forward, backward}({x, angles[0], angles[1]})[0];
+  return detail::Fused{rope_name, composition, forward, backward}({x, angles[0], angles[1]})[0];
 }
 
 }  // namespace plait::nn

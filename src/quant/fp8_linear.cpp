@@ -13,15 +13,15 @@ namespace {
 constexpr const char* function = "fp8_linear";
 
 /// The result is contiguous along its rows whatever x's layout, which is how GPUs want it.
-Quantized quantize_rows(const Tensor& x, DType dtype) {
+Quantized with_row_scales(const Tensor& x, DType dtype) {
   return quantize(x, dtype, {.block = Shape{1, -1}});
 }
 
 /// a · bᵀ + bias, with a rounded to `narrow` and b to `float8_e4m3fn`.
 Tensor multiply(const Tensor& a, DType narrow, const Tensor& b, DType dtype,
                 const std::optional<Tensor>& bias = {}) {
-  const Quantized left = quantize_rows(a, narrow);
-  const Quantized right = quantize_rows(b, float8_e4m3fn);
+  const Quantized left = with_row_scales(a, narrow);
+  const Quantized right = with_row_scales(b, float8_e4m3fn);
   return detail::Product(left.q, right.q.T(), function)
       .scaled(left.scale, right.scale.T(), bias, dtype);
 }
@@ -56,7 +56,7 @@ Tensors composition(const Tensors& inputs) {
     return q * scale + (wide - stop_gradient(wide));
   });
   const auto rounded = [](const Tensor& x) {
-    const auto [q, scale] = quantize_rows(x, float8_e4m3fn);
+    const auto [q, scale] = with_row_scales(x, float8_e4m3fn);
     return straight_through(x, q, scale);
   };
   return {nn::linear(rounded(inputs[0]), rounded(inputs[1]), bias_among(inputs))

@@ -10,7 +10,7 @@ namespace plait::detail {
 namespace {
 
 /// Marsaglia and Tsang's method rejects 4.84% at a concentration of 1, and fewer above.
-constexpr double rejection_rate = 0.05;
+constexpr double gamma_rejection_rate = 0.05;
 /// These give derivatives a relative error below 1e-10.
 constexpr std::int64_t quadrature_nodes = 96;
 constexpr double quadrature_step = 1.0 / 12;
@@ -109,7 +109,7 @@ Tensor draw_log_gamma(const Parameter& concentration, const Draw& request) {
     return (log(raised(a)) + w) * (1 / log_unit) -
            where(a < 1, exponential, 0) / (minimum(a, 1) * log_unit);
   });
-  Tensor log_ratio = first_accepted(trial, rejection_rate, {concentration}, request);
+  Tensor log_ratio = first_accepted(trial, gamma_rejection_rate, {concentration}, request);
   if (concentration.tensor.defined() && is_tracked({&concentration.tensor})) {
     const MapCall link = linked.bind(concentration, log_ratio);
     log_ratio = dispatch(link.map, quantile_rules, link.inputs);

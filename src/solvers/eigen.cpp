@@ -106,8 +106,8 @@ Equation eigenpair_equation(const Operator& a, const Tensor& found, double unit,
 }
 
 /// The eigenvalues and the rows of eigenvectors, with derivatives by what the operator captures.
-EigResult with_derivatives(const Operator& given, const Tensor& start, const EigResult& found,
-                           bool is_hermitian, const char* function) {
+EigResult with_eigen_derivatives(const Operator& given, const Tensor& start, const EigResult& found,
+                                 bool is_hermitian, const char* function) {
   if (!is_grad_enabled()) return found;
   const Tensor probe = arbitrary_vector(start.size(), {start.dtype(), start.device()});
   const Tensor product = given(probe);
@@ -159,7 +159,7 @@ EigResult eigenpairs(const Operator& a, const EigsOptions& options, bool is_herm
   const EigResult found{pairs.values.astype(dtype).to_device(start.device()), pairs.vectors};
   const Tensor order =
       is_hermitian ? argsort(found.eigenvalues) : arange(k, {int64, start.device()});
-  const auto [values, vectors] = with_derivatives(a, start, found, is_hermitian, function);
+  const auto [values, vectors] = with_eigen_derivatives(a, start, found, is_hermitian, function);
   return {take(values, order), take(vectors.T(), order, {1})};
 }
 

@@ -11,7 +11,7 @@ namespace detail::solvers {
 namespace {
 
 /// The y that brings H @ y nearest to the first unit vector, for a Hessenberg H that grows.
-class LeastSquares {
+class HessenbergQr {
  public:
   /// Rotates a column into R. If it depends on the others to within `eps`, it is left out.
   bool add(std::vector<Complex> column, double eps) {
@@ -69,7 +69,7 @@ struct Gmres {
     // Without M, the first directions are the basis itself.
     const int64_t in_basis = pass.m ? 0 : fresh;
     const Tensor others = empty({steps - in_basis, r.size()}, {r.dtype(), r.device()});
-    LeastSquares fit;
+    HessenbergQr fit;
     const auto correction = [&] {
       const Tensor y = fit.solution();
       const int64_t split = std::min(in_basis, fit.size());

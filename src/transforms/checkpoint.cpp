@@ -8,12 +8,12 @@ namespace plait {
 namespace detail {
 namespace {
 
-constexpr const char* function = "checkpoint";
+constexpr const char* checkpoint_name = "checkpoint";
 
 /// One call. Its inputs are the arguments, and then what else its results depend on.
 struct Recomputed final : RecordedStep<Recomputed> {
   Recomputed(std::shared_ptr<const Function> body, std::size_t count)
-      : RecordedStep(detail::function), f(std::move(body)), argument_count(count) {}
+      : RecordedStep(checkpoint_name), f(std::move(body)), argument_count(count) {}
 
   void check_journal() const {
     if (!log->is_outdated()) return;
@@ -51,11 +51,12 @@ class Rerun {
       return std::ranges::find(edges, impl_of(x).history) != edges.end();
     };
     bool is_same = outputs.size() == call.tracked.size() &&
-                   std::ranges::all_of(Ancestry(outputs, since, function).inputs, is_input);
+                   std::ranges::all_of(Ancestry(outputs, since, checkpoint_name).inputs, is_input);
     for (std::size_t i = 0; is_same && i < outputs.size(); ++i)
       is_same = outputs[i].shape() == node.output_spec(i).shape;
     if (!is_same) {
-      fail<ValueError>(function, "the function used other tensors when it ran again, as one does ",
+      fail<ValueError>(checkpoint_name,
+                       "the function used other tensors when it ran again, as one does ",
                        "that captures a loop's variable");
     }
 
@@ -66,7 +67,7 @@ class Rerun {
       sources.push_back(edges[i]);
       positions.push_back(i);
     }
-    graph.emplace(histories_of(outputs, function), std::move(sources), since);
+    graph.emplace(histories_of(outputs, checkpoint_name), std::move(sources), since);
   }
 
   std::optional<Subgraph> graph;
@@ -103,8 +104,8 @@ Tensors run_checkpointed(const std::shared_ptr<const Function>& f, const Tensors
   // Aliases have histories that stand still, as those of the saved arguments will.
   Tensors inputs;
   for (const Tensor& x : arguments)
-    set_history(inputs.emplace_back(x.detach()), history_of(x, function));
-  const std::vector<Edge> known = histories_of(inputs, function);
+    set_history(inputs.emplace_back(x.detach()), history_of(x, checkpoint_name));
+  const std::vector<Edge> known = histories_of(inputs, checkpoint_name);
 
   // This run is recorded too, since only the tape can tell which tensors the function captures.
   Recomputed call(f, arguments.size());
@@ -114,7 +115,7 @@ Tensors run_checkpointed(const std::shared_ptr<const Function>& f, const Tensors
     for (const Tensor& x : inputs) RecomputeLog::note_read(array_of(x).storage);
     return (*f)(inputs);
   }();
-  const Ancestry ancestry(results, since, function);
+  const Ancestry ancestry(results, since, checkpoint_name);
   if (ancestry.inputs.empty()) return results;
   call.check_journal();
   for (const Tensor& x : ancestry.inputs) {

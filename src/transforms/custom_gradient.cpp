@@ -6,7 +6,7 @@ namespace plait {
 namespace detail {
 namespace {
 
-constexpr const char* function = "custom_gradient";
+constexpr const char* custom_gradient_name = "custom_gradient";
 
 struct Definition {
   Function forward;
@@ -16,7 +16,7 @@ struct Definition {
 
 struct CustomStep final : RecordedStep<CustomStep> {
   explicit CustomStep(std::shared_ptr<const Definition> what)
-      : RecordedStep(detail::function), definition(std::move(what)) {}
+      : RecordedStep(custom_gradient_name), definition(std::move(what)) {}
 
   std::shared_ptr<const Definition> definition;
 };
@@ -26,7 +26,9 @@ Tensors apply_rule(const Node& node, Tensors seeds, bool is_reverse) {
   const Definition& definition = *node.primitive<CustomStep>().definition;
   const DerivativeRule& rule = is_reverse ? definition.vjp : definition.jvp;
   const char* name = is_reverse ? "vjp" : "jvp";
-  if (!rule) fail<ValueError>(function, "this derivative needs a ", name, ", and none was given");
+  if (!rule)
+    fail<ValueError>(custom_gradient_name, "this derivative needs a ", name,
+                     ", and none was given");
   Tensors inputs;
   Tensors outputs;
   while (inputs.size() < node.edges().size()) inputs.push_back(node.input(inputs.size()));
@@ -39,12 +41,13 @@ Tensors apply_rule(const Node& node, Tensors seeds, bool is_reverse) {
   Tensors results = rule(inputs, outputs, seeds);
   const Tensors& models = is_reverse ? inputs : outputs;
   if (results.size() != models.size()) {
-    fail<ValueError>(function, "the ", name, " gave ", results.size(), " tensors for ",
+    fail<ValueError>(custom_gradient_name, "the ", name, " gave ", results.size(), " tensors for ",
                      models.size(), is_reverse ? " inputs" : " outputs");
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (results[i].defined())
-      check_like(results[i], models[i], function, text("result ", i, " of the ", name).c_str());
+      check_like(results[i], models[i], custom_gradient_name,
+                 text("result ", i, " of the ", name).c_str());
   }
   return results;
 }

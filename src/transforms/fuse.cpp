@@ -12,7 +12,7 @@ namespace plait {
 namespace detail {
 namespace {
 
-constexpr const char* function = "fuse";
+constexpr const char* fuse_name = "fuse";
 constexpr std::size_t most_signatures = 64;
 
 /// A traced function as kernels: one for each shape among its results.
@@ -40,7 +40,7 @@ class Inliner {
   void add(const Trace::Step& step) {
     const auto* map = dynamic_cast<const Map*>(step.primitive.get());
     if (map == nullptr || step.writes_in_place || map->program->uses(Op::index)) {
-      fail<ValueError>(function, step.primitive->function(), " is not element-wise",
+      fail<ValueError>(fuse_name, step.primitive->function(), " is not element-wise",
                        step.writes_in_place ? ", or writes in place" : "",
                        "; call it outside the fused function");
     }
@@ -70,7 +70,7 @@ class Inliner {
       }
       Code code = builder_.finish(outputs);
       std::vector<int> operands = drop_unused_inputs(code);
-      Map map(function, *Program::intern(std::move(code)), model.shape());
+      Map map(fuse_name, *Program::intern(std::move(code)), model.shape());
       map.scalars = scalars_;
       map.device = model.device();
       plan_.kernels.push_back({std::move(map), std::move(operands), std::move(positions)});
@@ -94,7 +94,7 @@ class Inliner {
 
     const auto& [origin, value] = found->second;
     if (!is_broadcast_of(impl.array, array_of(origin))) {
-      fail<ValueError>(function, "a view that turns ", origin.shape(), " into ", x.shape(),
+      fail<ValueError>(fuse_name, "a view that turns ", origin.shape(), " into ", x.shape(),
                        " is not element-wise; take it outside the fused function");
     }
     const bool is_attached = &impl == &impl_of(origin) || impl.base.get() == &impl_of(origin);
@@ -123,7 +123,7 @@ class Inliner {
   }
 
   Plan& plan_;
-  Builder builder_{function};
+  Builder builder_{fuse_name};
   ScalarBits scalars_;
   std::map<const Storage*, Definition> defined_;
   std::map<const TensorImpl*, Value> captured_;

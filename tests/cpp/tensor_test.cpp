@@ -14,13 +14,13 @@ namespace pl = plait;
 using pl::slice;
 using pl::Tensor;
 
-PLAIT_SUITE_ON_DEVICES(Tensors);
+PLAIT_SUITE_ON_DEVICES(TensorBasics);
 
 static_assert(std::is_assignable_v<Tensor&, Tensor>);
 static_assert(!std::is_assignable_v<Tensor, Tensor>, "x[1] = y must not compile");
 static_assert(pl::dtype_of<long long> == pl::int64 && pl::dtype_of<pl::BFloat16> == pl::bfloat16);
 
-TEST_P(Tensors, ComeFromNestedListsAndRanges) {
+TEST_P(TensorBasics, ComeFromNestedListsAndRanges) {
   EXPECT_EQ(tensor({{1, 2, 3}, {4, 5, 6}}).shape(), pl::Shape({2, 3}));
   EXPECT_EQ(tensor({{1}, {2}}).shape(), pl::Shape({2, 1}));
   EXPECT_EQ(tensor(7).ndim(), 0);
@@ -35,7 +35,7 @@ TEST_P(Tensors, ComeFromNestedListsAndRanges) {
   EXPECT_EQ(pl::asarray({1.0, 2.0}).dtype(), pl::float32);
 }
 
-TEST_P(Tensors, AreHandles) {
+TEST_P(TensorBasics, AreHandles) {
   const Tensor x = tensor({1, 2});
   Tensor y = x;
   y += 10;
@@ -46,7 +46,7 @@ TEST_P(Tensors, AreHandles) {
   EXPECT_THROW(x + Tensor(), pl::ValueError);
 }
 
-TEST_P(Tensors, AreIndexedAndWritten) {
+TEST_P(TensorBasics, AreIndexedAndWritten) {
   const Tensor a = pl::arange(12, {.device = device()}).reshape({4, 3});
   const pl::Slice reversed = slice(pl::none, pl::none, -1);
   EXPECT_EQ(numbers(a[reversed][slice(1)][{reversed, slice(pl::none, pl::none, -2)}]),
@@ -61,7 +61,7 @@ TEST_P(Tensors, AreIndexedAndWritten) {
   EXPECT_EQ(numbers(a), Numbers({9, 9, 9, -1, 4, 5, -2, 7, 8, 18, 20, 22}));
 }
 
-TEST_P(Tensors, TakeKeywordsAsStructs) {
+TEST_P(TensorBasics, TakeKeywordsAsStructs) {
   const Tensor x = tensor({{1.0, 2.0}, {3.0, 4.0}});
   EXPECT_EQ(pl::sum(x, {.axis = 0, .keepdims = true}).shape(), pl::Shape({1, 2}));
   EXPECT_EQ(x.sum({.axis = {0, 1}, .dtype = pl::int8}).item<int>(), 10);
@@ -73,7 +73,7 @@ TEST_P(Tensors, TakeKeywordsAsStructs) {
   EXPECT_EQ(numbers(pl::where(x > 2, 1 - x, 0)), Numbers({0, 0, -2, -3}));
 }
 
-TEST_P(Tensors, HoldNarrowFloats) {
+TEST_P(TensorBasics, HoldNarrowFloats) {
   const Tensor x =
       pl::asarray(std::array{pl::BFloat16(1.5), pl::BFloat16(257)}, {.device = device()});
   const std::vector doubled = (x * pl::Float16(2)).to_vector<pl::BFloat16>();
@@ -83,7 +83,7 @@ TEST_P(Tensors, HoldNarrowFloats) {
   EXPECT_EQ(pl::Float16(1).bits, 0x3C00);
 }
 
-TEST_P(Tensors, ThrowTypedErrors) {
+TEST_P(TensorBasics, ThrowTypedErrors) {
   const Tensor x = pl::zeros({8, 512}, {.device = device()});
   EXPECT_EQ(
       message_of<pl::ValueError>([&] { matmul(x, pl::zeros({256, 64}, {.device = device()})); }),
@@ -95,7 +95,7 @@ TEST_P(Tensors, ThrowTypedErrors) {
   EXPECT_THROW(pl::Device("gpu"), pl::Error);
 }
 
-TEST_P(Tensors, BorrowMemoryUntilTheLastViewIsGone) {
+TEST_P(TensorBasics, BorrowMemoryUntilTheLastViewIsGone) {
   if (device().type() == "webgpu") GTEST_SKIP() << "its memory cannot be shared";
   const Tensor owner = tensor({0.0, 1.0, 2.0, 3.0});
   int deletions = 0;
@@ -110,7 +110,7 @@ TEST_P(Tensors, BorrowMemoryUntilTheLastViewIsGone) {
   EXPECT_THROW(pl::from_memory(nullptr, {1}), pl::ValueError);
 }
 
-TEST_P(Tensors, PassThroughDLPack) {
+TEST_P(TensorBasics, PassThroughDLPack) {
   if (device().type() == "webgpu") GTEST_SKIP() << "its memory cannot be shared";
   const Tensor x = tensor({{1, 2, 3}}, pl::bfloat16).T();
   DLManagedTensorVersioned* lent = pl::to_dlpack(x);

@@ -12,7 +12,7 @@
 namespace plait::detail::cpu {
 namespace {
 
-constexpr std::int64_t enough_tasks = 64;
+constexpr std::int64_t enough_gradient_tasks = 64;
 /// So that clearing and adding up a slice's sums is a small part of its work.
 constexpr std::int64_t least_slice_tiles = 16;
 
@@ -21,7 +21,7 @@ std::int64_t count_slices(const AttentionProblem& problem) {
   const std::int64_t pairs =
       problem.operands.q.shape[0] * problem.operands.q.shape[2] * problem.group;
   const std::int64_t slices = std::min({
-      ceil_div(enough_tasks, sequences * problem.shared_heads),
+      ceil_div(enough_gradient_tasks, sequences * problem.shared_heads),
       pairs / sequences / (tile_queries * least_slice_tiles),
       4 * problem.group,  // Keeps the sums within a few times the size of q.
   });

@@ -18,7 +18,7 @@ using std::int64_t;
 using Rows = std::vector<int64_t>;
 
 /// Elements whose copying is worth waking a thread for.
-constexpr int64_t least_task_work = 1 << 15;
+constexpr int64_t least_expert_work = 1 << 15;
 
 std::vector<Rows> rows_by_expert(const Array& ids, int64_t experts, const char* function) {
   std::vector<Rows> rows(experts);
@@ -39,7 +39,7 @@ void move_rows(Direction direction, const Array& all, const Rows& rows, const Ar
   const int64_t width = all.shape[2];
   const int64_t step = all.strides[2] * size;
   parallel_ranges(
-      std::ssize(rows), ceil_div(least_task_work, width), [&](int64_t begin, int64_t end) {
+      std::ssize(rows), ceil_div(least_expert_work, width), [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
           std::byte* chosen =
               all.data() + (rows[i] / k * all.strides[0] + rows[i] % k * all.strides[1]) * size;
@@ -81,7 +81,7 @@ class RowBuffer {
 /// One expert's part of an array.
 Array part_of(const Array& all, int64_t expert) { return all.with_layout(all.entry(expert)); }
 
-Array transposed(const Array& matrix) { return matrix.with_layout(matrix.permuted({1, 0})); }
+Array transposed_matrix(const Array& matrix) { return matrix.with_layout(matrix.permuted({1, 0})); }
 
 const Program& finishing_program(DType dtype, const Array* bias, const char* function) {
   if (bias == nullptr) return cast_program(compute_type(dtype), dtype);
@@ -103,7 +103,7 @@ void CpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, const
   for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
     const Rows& rows = chosen[expert];
     if (rows.empty()) continue;
-    const std::array own{x.gather(rows), transposed(part_of(weight, expert)),
+    const std::array own{x.gather(rows), transposed_matrix(part_of(weight, expert)),
                          bias == nullptr ? Array() : part_of(*bias, expert)};
     const std::array operands{own.data(), &own[1], &own[2]};
     const Array result = y.matrix_for(rows);
@@ -124,8 +124,8 @@ void CpuBackend::expert_gradient(const ExpertGradient& gradient, Arrays inputs,
     if (rows.empty()) {
       fill(part_of(output, expert), 0, function);
     } else {
-      matmul(Matmul(function, output.dtype, false), transposed(y.gather(rows)), x.gather(rows),
-             part_of(output, expert));
+      matmul(Matmul(function, output.dtype, false), transposed_matrix(y.gather(rows)),
+             x.gather(rows), part_of(output, expert));
     }
   }
 }

@@ -7,7 +7,7 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t panel = 96;
+constexpr int64_t lu_panel = 96;
 /// Past this, LAPACK's wider panels gain more than its threads lose.
 constexpr int64_t largest = 2048;
 
@@ -15,7 +15,7 @@ constexpr int64_t largest = 2048;
 
 bool PanelledLu::suits(const Factorization& what, const FactorizationOperands& operands) {
   return what.method == Factorization::Method::lu && operands.count < thread_count() &&
-         std::min(operands.rows, operands.columns) > panel * thread_count() &&
+         std::min(operands.rows, operands.columns) > lu_panel * thread_count() &&
          std::max(operands.rows, operands.columns) <= largest;
 }
 
@@ -33,17 +33,17 @@ void PanelledLu::run(int64_t entry) const {
   const Factors factors{output(0, entry), reinterpret_cast<int*>(output(1, entry)), status(entry)};
   *factors.status = 0;
   factor_panel(factors, 0);
-  for (int64_t k = 0; k < steps_; k += panel) {
+  for (int64_t k = 0; k < steps_; k += lu_panel) {
     const int64_t next = k + width_at(k);
     // The next panel is factored while the others are updated.
-    parallel_for(ceil_div(columns - next, panel), [&](int64_t i) {
-      const int64_t column = next + i * panel;
-      eliminate(factors, k, column, std::min(panel, columns - column));
+    parallel_for(ceil_div(columns - next, lu_panel), [&](int64_t i) {
+      const int64_t column = next + i * lu_panel;
+      eliminate(factors, k, column, std::min(lu_panel, columns - column));
       if (i == 0 && next < steps_) factor_panel(factors, next);
     });
   }
-  parallel_for((steps_ - 1) / panel, [&](int64_t i) {
-    exchange_({panel, element(factors, 0, i * panel), rows, (i + 1) * panel + 1, steps_,
+  parallel_for((steps_ - 1) / lu_panel, [&](int64_t i) {
+    exchange_({lu_panel, element(factors, 0, i * lu_panel), rows, (i + 1) * lu_panel + 1, steps_,
                factors.pivots, 1});
   });
 }
@@ -65,7 +65,7 @@ void PanelledLu::eliminate(const Factors& factors, int64_t k, int64_t column, in
              element(factors, k, column), rows, &one_, element(factors, below, column), rows});
 }
 
-int64_t PanelledLu::width_at(int64_t k) const { return std::min(panel, steps_ - k); }
+int64_t PanelledLu::width_at(int64_t k) const { return std::min(lu_panel, steps_ - k); }
 
 std::byte* PanelledLu::element(const Factors& factors, int64_t row, int64_t column) const {
   return factors.a + (column * rows + row) * dtype.itemsize();

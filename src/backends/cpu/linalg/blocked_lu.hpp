@@ -34,10 +34,10 @@ class PanelledLu : FactorizationOperands {
   std::byte* element(const Factors& factors, std::int64_t row, std::int64_t column) const;
 
   std::int64_t steps_;
-  Routine factor_;
-  Routine exchange_;
-  Routine divide_;
-  Routine multiply_;
+  LapackRoutine factor_;
+  LapackRoutine exchange_;
+  LapackRoutine divide_;
+  LapackRoutine multiply_;
   FortranNumber one_;
   FortranNumber minus_one_;
 };

@@ -11,7 +11,7 @@ namespace {
 using Method = Factorization::Method;
 using std::int64_t;
 
-constexpr int64_t panel = 96;
+constexpr int64_t qr_panel = 96;
 
 int64_t count_reflections(const Factorization& what, const FactorizationOperands& operands) {
   if (what.method == Method::reflect) return std::min(operands.rows, operands.columns);
@@ -21,21 +21,21 @@ int64_t count_reflections(const Factorization& what, const FactorizationOperands
 }  // namespace
 
 bool PanelledQr::suits(const Factorization& what, const FactorizationOperands& operands) {
-  return count_reflections(what, operands) >= 2 * panel;
+  return count_reflections(what, operands) >= 2 * qr_panel;
 }
 
 bool PanelledQr::fills_pool(const FactorizationOperands& operands) {
-  return operands.columns >= 2 * panel * thread_count();
+  return operands.columns >= 2 * qr_panel * thread_count();
 }
 
 PanelledQr::PanelledQr(const Factorization& what, const FactorizationOperands& operands)
     : FactorizationOperands(operands),
       what_(what),
       reflections_(count_reflections(what, operands)),
-      piece_(fills_pool(operands) ? panel : columns),
+      piece_(fills_pool(operands) ? qr_panel : columns),
       triangles_(
-          Array::allocate(outputs[0]->runtime(), {reflections_, panel}, dtype, what.function())),
-      work_(Array::allocate(outputs[0]->runtime(), {columns, panel}, dtype, what.function())),
+          Array::allocate(outputs[0]->runtime(), {reflections_, qr_panel}, dtype, what.function())),
+      work_(Array::allocate(outputs[0]->runtime(), {columns, qr_panel}, dtype, what.function())),
       apply_(dtype, "larfb", what.function()) {}
 
 void PanelledQr::run(int64_t entry) {
@@ -48,17 +48,17 @@ void PanelledQr::run(int64_t entry) {
 }
 
 void PanelledQr::reflect(std::byte* a, std::byte* scales) const {
-  const Routine factor(dtype, "geqrt3", what_.function());
+  const LapackRoutine factor(dtype, "geqrt3", what_.function());
   const int64_t size = dtype.itemsize();
   const auto factor_panel = [&](int64_t k) {
     int info = 0;
-    factor(
-        {rows - k, width_at(k), element(a, k, k), rows, from_column(triangles_, k), panel, &info});
+    factor({rows - k, width_at(k), element(a, k, k), rows, from_column(triangles_, k), qr_panel,
+            &info});
     for (int64_t j = 0; j < width_at(k); ++j)
       std::memcpy(scales + (k + j) * size, from_column(triangles_, k + j) + j * size, size);
   };
   factor_panel(0);
-  for (int64_t k = 0; k < reflections_; k += panel) {
+  for (int64_t k = 0; k < reflections_; k += qr_panel) {
     const int64_t next = k + width_at(k);
     // The first piece holds the next panel, which is factored while the others are updated.
     parallel_for(ceil_div(columns - next, piece_), [&](int64_t i) {
@@ -70,16 +70,16 @@ void PanelledQr::reflect(std::byte* a, std::byte* scales) const {
 }
 
 void PanelledQr::expand(std::byte* a, const std::byte* scales) const {
-  const Routine combine(dtype, "larft", what_.function());
+  const LapackRoutine combine(dtype, "larft", what_.function());
   const int64_t size = dtype.itemsize();
   const Array kept =
       Array::allocate(outputs[0]->runtime(), {reflections_, rows}, dtype, what_.function());
   std::byte* vectors = kept.data();
-  parallel_for(ceil_div(reflections_, panel), [&](int64_t i) {
-    const int64_t k = i * panel;
+  parallel_for(ceil_div(reflections_, qr_panel), [&](int64_t i) {
+    const int64_t k = i * qr_panel;
     std::memcpy(element(vectors, 0, k), element(a, 0, k), width_at(k) * rows * size);
     combine({'F', 'C', rows - k, width_at(k), element(vectors, k, k), rows, scales + k * size,
-             from_column(triangles_, k), panel});
+             from_column(triangles_, k), qr_panel});
   });
   // Columns are independent from here on. The last meet the most panels, so they go first.
   const int64_t pieces = ceil_div(columns, piece_);
@@ -89,7 +89,7 @@ void PanelledQr::expand(std::byte* a, const std::byte* scales) const {
     std::memset(element(a, 0, begin), 0, (end - begin) * rows * size);
     for (int64_t j = begin; j < end; ++j)
       Scalar(1).store(dtype, element(a, j, j), what_.function());
-    for (int64_t k = (std::min(end, reflections_) - 1) / panel * panel; k >= 0; k -= panel)
+    for (int64_t k = (std::min(end, reflections_) - 1) / qr_panel * qr_panel; k >= 0; k -= qr_panel)
       apply('N', vectors, k, a, std::max(begin, k), end);
   });
 }
@@ -97,18 +97,18 @@ void PanelledQr::expand(std::byte* a, const std::byte* scales) const {
 void PanelledQr::apply(char transposition, std::byte* vectors, int64_t k, std::byte* a,
                        int64_t begin, int64_t end) const {
   apply_({'L', transposition, 'F', 'C', rows - k, end - begin, width_at(k), element(vectors, k, k),
-          rows, from_column(triangles_, k), panel, element(a, k, begin), rows,
+          rows, from_column(triangles_, k), qr_panel, element(a, k, begin), rows,
           from_column(work_, begin), end - begin});
 }
 
-int64_t PanelledQr::width_at(int64_t k) const { return std::min(panel, reflections_ - k); }
+int64_t PanelledQr::width_at(int64_t k) const { return std::min(qr_panel, reflections_ - k); }
 
 std::byte* PanelledQr::element(std::byte* matrix, int64_t row, int64_t column) const {
   return matrix + (column * rows + row) * dtype.itemsize();
 }
 
 std::byte* PanelledQr::from_column(const Array& scratch, int64_t column) const {
-  return scratch.data() + column * panel * dtype.itemsize();
+  return scratch.data() + column * qr_panel * dtype.itemsize();
 }
 
 }  // namespace plait::detail::cpu

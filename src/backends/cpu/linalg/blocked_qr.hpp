@@ -37,7 +37,7 @@ class PanelledQr : FactorizationOperands {
   /// Each panel's reflections are together I - V T Vᴴ. These are the Ts, side by side.
   Array triangles_;
   Array work_;
-  Routine apply_;
+  LapackRoutine apply_;
 };
 
 }  // namespace plait::detail::cpu

@@ -33,20 +33,20 @@ class Share : FactorizationOperands {
     switch (what_.method) {
       case Method::lu:
         return for_each("getrf",
-                        [&](const Routine& call) { call({m, n, a(), m, out(1), info()}); });
+                        [&](const LapackRoutine& call) { call({m, n, a(), m, out(1), info()}); });
       case Method::cholesky:
         return for_each("potrf",
-                        [&](const Routine& call) { call({triangle(), n, a(), n, info()}); });
+                        [&](const LapackRoutine& call) { call({triangle(), n, a(), n, info()}); });
       case Method::reflect:
-        return for_each_with_work("geqrf", [&](const Routine& call) {
+        return for_each_with_work("geqrf", [&](const LapackRoutine& call) {
           call({m, n, a(), m, out(1), work_, work_size_, info()});
         });
       case Method::expand_reflections:
-        return for_each_with_work(is_complex_ ? "ungqr" : "orgqr", [&](const Routine& call) {
+        return for_each_with_work(is_complex_ ? "ungqr" : "orgqr", [&](const LapackRoutine& call) {
           call({m, n, inputs[1]->shape.back(), a(), m, in(1), work_, work_size_, info()});
         });
       case Method::solve_banded:
-        return for_each("gbsv", [&](const Routine& call) {
+        return for_each("gbsv", [&](const LapackRoutine& call) {
           call({n, what_.size, m - 2 * what_.size - 1, outputs[1]->count() / count / n, a(), m,
                 out(2), out(1), n, info()});
         });
@@ -84,7 +84,7 @@ class Share : FactorizationOperands {
 
   template <class Call>
   void for_each(const char* name, const Call& call) {
-    const Routine routine(dtype, name, what_.function());
+    const LapackRoutine routine(dtype, name, what_.function());
     for (entry_ = begin_; entry_ < end_; ++entry_) call(routine);
   }
 
@@ -93,7 +93,7 @@ class Share : FactorizationOperands {
   void for_each_with_work(const char* name, const Call& call) {
     std::complex<double> answer;
     work_ = &answer;
-    call(Routine(dtype, name, what_.function()));
+    call(LapackRoutine(dtype, name, what_.function()));
     // A float may have been rounded down.
     work_size_ =
         static_cast<int64_t>(Scalar::load(real_type(dtype), work_).to<double>() * 1.000001);
@@ -105,13 +105,13 @@ class Share : FactorizationOperands {
     const int64_t n = columns;
     const char diagonal = what_.has_unit_diagonal ? 'U' : 'N';
     if (rows == 1) {
-      return for_each("trsv", [&](const Routine& call) {
+      return for_each("trsv", [&](const LapackRoutine& call) {
         call({triangle(), what_.is_transposed ? 'T' : 'N', diagonal, n, in(1), n, a(), 1});
       });
     }
     // A row-major B is Bᵀ, and Xᵀ Aᵀ = Bᵀ.
     const FortranNumber one(1, dtype);
-    for_each("trsm", [&](const Routine& call) {
+    for_each("trsm", [&](const LapackRoutine& call) {
       call({'R', triangle(), what_.is_transposed ? 'N' : 'T', diagonal, rows, n, &one, in(1), n,
             a(), rows});
     });
@@ -123,7 +123,7 @@ class Share : FactorizationOperands {
     const int64_t integers = 3 + 5 * n;
     const FortranArgument real_work = real_scratch(reals);
     const void* integer_work = scratch(integers, int32);
-    for_each_with_work(is_complex_ ? "heevd" : "syevd", [&](const Routine& call) {
+    for_each_with_work(is_complex_ ? "heevd" : "syevd", [&](const LapackRoutine& call) {
       call({job(), 'L', n, a(), n, out(1), work_, work_size_, real_work, if_complex(reals),
             integer_work, integers, info()});
     });
@@ -136,7 +136,7 @@ class Share : FactorizationOperands {
     const FortranArgument real_work =
         real_scratch(what_.has_vectors ? n * std::max(5 * n + 7, 2 * m + 2 * n + 1) : 7 * n);
     const void* integer_work = scratch(8 * n, int32);
-    for_each_with_work("gesdd", [&](const Routine& call) {
+    for_each_with_work("gesdd", [&](const LapackRoutine& call) {
       call({vectors, m, n, a(), m, out(1), out(2), m, out(3), n, work_, work_size_, real_work,
             integer_work, info()});
     });
@@ -145,7 +145,7 @@ class Share : FactorizationOperands {
   void eig() {
     const int64_t n = columns;
     const FortranArgument real_work = real_scratch(2 * n);
-    for_each_with_work("geev", [&](const Routine& call) {
+    for_each_with_work("geev", [&](const LapackRoutine& call) {
       call({'N', job(), n, a(), n, out(1), if_real(out(1) + n * dtype.itemsize()), unused, 1,
             out(2), n, work_, work_size_, real_work, info()});
     });
@@ -156,7 +156,7 @@ class Share : FactorizationOperands {
     const FortranArgument real_work = real_scratch(n);
     const std::array values{scratch(n, dtype), scratch(n, dtype)};
     int sorted = 0;
-    for_each_with_work("gees", [&](const Routine& call) {
+    for_each_with_work("gees", [&](const LapackRoutine& call) {
       call({'V', 'N', unused, n, a(), n, &sorted, values[0], if_real(values[1]), out(1), n, work_,
             work_size_, real_work, unused, info()});
     });
@@ -167,7 +167,7 @@ class Share : FactorizationOperands {
     const FortranArgument real_work = real_scratch(8 * n);
     const std::array values{scratch(n, dtype), scratch(n, dtype), scratch(n, dtype)};
     int sorted = 0;
-    for_each_with_work("gges", [&](const Routine& call) {
+    for_each_with_work("gges", [&](const LapackRoutine& call) {
       call({'V',        'V',       'N',    unused,  n,         a(),
             n,          out(1),    n,      &sorted, values[0], if_real(values[1]),
             values[2],  out(2),    n,      out(3),  n,         work_,

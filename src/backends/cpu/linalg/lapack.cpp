@@ -36,13 +36,13 @@ struct ThreadSetting {
 
 }  // namespace
 
-Routine::Routine(DType dtype, const char* name, const char* function) {
+LapackRoutine::LapackRoutine(DType dtype, const char* name, const char* function) {
   const std::string symbol = lapack_letter(dtype) + std::string(name) + '_';
   address_ = find_symbol(symbol, function);
   if (address_ == nullptr) fail<ValueError>(function, "the LAPACK library lacks ", symbol);
 }
 
-void Routine::operator()(std::initializer_list<FortranArgument> arguments) const {
+void LapackRoutine::operator()(std::initializer_list<FortranArgument> arguments) const {
   // After the arguments comes the length of each letter. A callee ignores words past its own.
   std::array<std::intptr_t, 24> words{};
   words.fill(1);

@@ -25,7 +25,7 @@ class FortranArgument {
   }
 
  private:
-  friend class Routine;
+  friend class LapackRoutine;
   enum class Form : std::uint8_t { number, letter, address, absent };
 
   Form form_;
@@ -43,10 +43,10 @@ class alignas(double) FortranNumber {
   std::array<std::byte, 2 * sizeof(double)> bytes_{};
 };
 
-class Routine {
+class LapackRoutine {
  public:
   /// `name` lacks the dtype's letter. Throws `ValueError`, naming `function`, without LAPACK.
-  Routine(DType dtype, const char* name, const char* function);
+  LapackRoutine(DType dtype, const char* name, const char* function);
 
   void operator()(std::initializer_list<FortranArgument> arguments) const;
 

@@ -11,7 +11,7 @@
 namespace plait::detail::cpu {
 namespace {
 
-constexpr std::int64_t least_task_work = 1 << 14;
+constexpr std::int64_t least_indexing_work = 1 << 14;
 
 /// Walks a selection, turning its indices into offsets.
 class Walker {
@@ -140,7 +140,7 @@ void move_elements(const Walker& walker, std::int64_t begin, std::int64_t end, c
 void CpuBackend::gather(const Gather& gather, const Array& source, Arrays indices,
                         const Array& output) {
   const Walker walker(gather.selection, source, output, indices, gather.function());
-  parallel_ranges(walker.count(), least_task_work, [&](std::int64_t begin, std::int64_t end) {
+  parallel_ranges(walker.count(), least_indexing_work, [&](std::int64_t begin, std::int64_t end) {
     move_elements<true>(walker, begin, end, source, output);
   });
 }

@@ -11,9 +11,9 @@
 namespace plait::detail::cpu {
 namespace {
 
-constexpr std::int64_t least_task_work = 1 << 15;
+constexpr std::int64_t least_reduce_work = 1 << 15;
 /// Runs shorter than this spend more time starting than computing.
-constexpr std::int64_t short_run = 16;
+constexpr std::int64_t short_reduce_run = 16;
 /// The longest chain of additions to one accumulator.
 constexpr std::int64_t serial_terms = 16;
 constexpr int tree_depth = 3;
@@ -33,8 +33,8 @@ class Reduction {
         size_(accumulator_.itemsize()) {
     const std::int64_t width = loops_.kept.inner_size();
     const std::int64_t run = loops_.reduced.inner_size();
-    by_columns_ =
-        loops_.along_memory ? run < short_run && width > run : width >= std::min(run, short_run);
+    by_columns_ = loops_.along_memory ? run < short_reduce_run && width > run
+                                      : width >= std::min(run, short_reduce_run);
     if (!by_columns_) {
       part_length_ = 1 << 16;
     } else if (loops_.kept.count() * size_ >= 64 * accumulator_bytes) {
@@ -83,7 +83,7 @@ class Reduction {
     const TileKernel narrow = store_kernel(results.dtype);
     const std::int64_t elements = loops_.kept.count();
     const std::int64_t grain =
-        ceil_div(least_task_work, std::min(reduced.count(), part_length_) + 32);
+        ceil_div(least_reduce_work, std::min(reduced.count(), part_length_) + 32);
     parallel_ranges(parts() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
                               reduced.strides(reduced.rank() - 1), reduced.inner_size());
@@ -126,24 +126,25 @@ class Reduction {
     const std::int64_t run = loops_.reduced.count();
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
     const TileKernel narrow = store_kernel(results.dtype);
-    parallel_ranges(kept.count(), least_task_work / run, [&](std::int64_t begin, std::int64_t end) {
-      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
-                              loops_.reduced.strides(0), run * kept.inner_size());
-      const auto visit = [&](const Loop::Offsets& offsets, std::int64_t length) {
-        alignas(64) std::byte totals[Plan::register_bytes];
-        for (std::int64_t first = 0; first < length; first += plan_.tile / run) {
-          const std::int64_t n = std::min(plan_.tile / run, length - first);
-          const auto* terms = static_cast<const std::byte*>(
-              interpreter.evaluate(offsets.data(), first * run, n * run));
-          for (std::int64_t i = 0; i < n; ++i) {
-            fold(totals + i * size_, terms + i * run * size_, nullptr, nullptr, run);
-          }
-          store(results, offsets[inputs_.size()] + first * kept.inner_stride(inputs_.size()),
-                totals, n, narrow);
-        }
-      };
-      kept.for_each_run(begin, end, Loop::Offsets(kept.operands(), 0), visit);
-    });
+    parallel_ranges(
+        kept.count(), least_reduce_work / run, [&](std::int64_t begin, std::int64_t end) {
+          Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+                                  loops_.reduced.strides(0), run * kept.inner_size());
+          const auto visit = [&](const Loop::Offsets& offsets, std::int64_t length) {
+            alignas(64) std::byte totals[Plan::register_bytes];
+            for (std::int64_t first = 0; first < length; first += plan_.tile / run) {
+              const std::int64_t n = std::min(plan_.tile / run, length - first);
+              const auto* terms = static_cast<const std::byte*>(
+                  interpreter.evaluate(offsets.data(), first * run, n * run));
+              for (std::int64_t i = 0; i < n; ++i) {
+                fold(totals + i * size_, terms + i * run * size_, nullptr, nullptr, run);
+              }
+              store(results, offsets[inputs_.size()] + first * kept.inner_stride(inputs_.size()),
+                    totals, n, narrow);
+            }
+          };
+          kept.for_each_run(begin, end, Loop::Offsets(kept.operands(), 0), visit);
+        });
   }
 
   /// Neighbouring elements accumulate side by side, a row of terms at a time.
@@ -154,7 +155,7 @@ class Reduction {
     const std::int64_t segments = ceil_div(kept.inner_size(), width);
     const std::int64_t tasks_in_part = kept.count() / kept.inner_size() * segments;
     const std::int64_t grain =
-        ceil_div(least_task_work, std::min(loops_.reduced.count(), part_length_) * width);
+        ceil_div(least_reduce_work, std::min(loops_.reduced.count(), part_length_) * width);
     const TileKernel narrow = store_kernel(results.dtype);
     parallel_ranges(parts() * tasks_in_part, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),

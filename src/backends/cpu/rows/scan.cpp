@@ -14,7 +14,7 @@ namespace plait::detail::cpu {
 namespace {
 
 /// Within a tile, totals are kept in the elements' own type.
-constexpr std::int64_t tile = 256;
+constexpr std::int64_t scan_tile = 256;
 /// A part stays in L2 between being totalled and being scanned.
 constexpr std::int64_t tiles_in_part = 128;
 
@@ -28,7 +28,7 @@ class Scanner {
         scan_(scan_kernel(opcode_of(combine), dtype_of<T>)) {}
 
   void run(const T* input, T* output, std::int64_t rows, std::int64_t length) const {
-    constexpr std::int64_t part_length = tile * tiles_in_part;
+    constexpr std::int64_t part_length = scan_tile * tiles_in_part;
     const std::int64_t parts = ceil_div(length, part_length);
     if (parts == 1) {
       return parallel_ranges(rows, part_length / length, [&](std::int64_t begin, std::int64_t end) {
@@ -68,16 +68,16 @@ class Scanner {
   void scan_part(const T* input, T* output, std::int64_t length, const Exchange& exchange) const {
     std::array<Carry, tiles_in_part> before_tile;
     Carry total = identity_;
-    for (std::int64_t start = 0; start < length; start += tile) {
-      before_tile[start / tile] = total;
+    for (std::int64_t start = 0; start < length; start += scan_tile) {
+      before_tile[start / scan_tile] = total;
       T own;
-      fold_(&own, input + start, nullptr, nullptr, std::min(tile, length - start));
+      fold_(&own, input + start, nullptr, nullptr, std::min(scan_tile, length - start));
       total = combined<Carry>(combine_, total, own);
     }
     const Carry before = exchange(total);
-    for (std::int64_t start = 0; start < length; start += tile) {
-      const auto carry = static_cast<T>(combined(combine_, before, before_tile[start / tile]));
-      scan_(output + start, input + start, &carry, nullptr, std::min(tile, length - start));
+    for (std::int64_t start = 0; start < length; start += scan_tile) {
+      const auto carry = static_cast<T>(combined(combine_, before, before_tile[start / scan_tile]));
+      scan_(output + start, input + start, &carry, nullptr, std::min(scan_tile, length - start));
     }
   }
 

@@ -7,7 +7,7 @@
 namespace plait::detail::cuda {
 namespace {
 
-constexpr std::int64_t least_vectorized = 1 << 14;
+constexpr std::int64_t least_vectorized_terms = 1 << 14;
 /// The most floating-point terms that one accumulator takes, in unrolled groups.
 constexpr std::int64_t serial_terms = 128;
 /// Fewer steps than this in each thread do not repay a second kernel.
@@ -45,7 +45,7 @@ Division divide(std::int64_t results, std::int64_t steps, bool along, bool is_ro
 }
 
 int choose_lanes(const Bases& bases, const Loop& along, const Loop& across, std::size_t inputs) {
-  if (along.count() * across.count() < least_vectorized) return 1;
+  if (along.count() * across.count() < least_vectorized_terms) return 1;
   int lanes = std::min(bases.widest_lanes(along, inputs), 8);
   const auto helps = [&] {
     if (along.inner_size() % lanes != 0) return false;
