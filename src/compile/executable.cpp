@@ -5,7 +5,7 @@
 #include <iomanip>
 #include <set>
 
-#include "dispatch/profiler.hpp"
+#include "primitives/backend.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -117,13 +117,18 @@ std::string Plan::explain() const {
     const bool is_recorded = std::ranges::any_of(
         stretch.variants,
         [](const Stretch::Variant& variant) { return variant.recording != nullptr; });
-    lines += is_recorded ? text("replayed as one recording on ", stretch.runtime->device(), ":\n")
-                         : "run one by one:\n";
+    if (stretch.refusal) {
+      lines += text("run one by one, since ", stretch.runtime->device(), " could not record them (",
+                    *stretch.refusal, "):\n");
+    } else {
+      lines += is_recorded ? text("replayed as one recording on ", stretch.runtime->device(), ":\n")
+                           : "run one by one:\n";
+    }
     for (std::size_t at = stretch.begin; at < stretch.end; ++at) {
       const Step& step = schedule_.steps[at];
       const Place& output = step.outputs[0];
-      lines += text(std::setw(6), at + 1, "  ", kind_of(*step.primitive), '(', name_of(step),
-                    ") -> ", output.dtype, ' ', output.shape,
+      lines += text(std::setw(6), at + 1, "  ", step.primitive->name(), '(', name_of(step), ") -> ",
+                    output.dtype, ' ', output.shape,
                     step.outputs.size() > 1 ? text(" and ", step.outputs.size() - 1, " more") : "",
                     '\n');
     }

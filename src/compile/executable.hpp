@@ -65,7 +65,8 @@ class Plan {
     std::unique_ptr<BufferPool> pool{};
     /// From the latest.
     std::list<Variant> variants{};
-    bool is_refused = false;
+    /// Why the device could not record the steps, which from then on run one by one.
+    std::optional<std::string> refusal{};
   };
 
   void find_externals();

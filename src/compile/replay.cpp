@@ -5,6 +5,7 @@
 
 #include "compile/executable.hpp"
 #include "core/scoped_value.hpp"
+#include "dispatch/dispatch.hpp"
 #include "dispatch/profiler.hpp"
 #include "dispatch/recompute_log.hpp"
 
@@ -53,7 +54,7 @@ std::vector<Array> Plan::run(std::span<const Array> inputs, bool follows_trace) 
   }
   upload_live_values(bindings);
   for (Stretch& stretch : stretches_) {
-    const bool replays = stretch.runtime != nullptr && !stretch.is_refused;
+    const bool replays = stretch.runtime != nullptr && !stretch.refusal;
     replays ? replay(stretch, bindings) : run_steps(stretch, bindings);
   }
 
@@ -162,9 +163,9 @@ void Plan::run_steps(const Stretch& stretch, const Bindings& bindings) const {
       arrays.push_back(array_at(place, bindings[place.buffer]));
     });
     for (const Array& array : arrays) operands.push_back(&array);
-    Profiler::run(*step.primitive, Arrays(operands).first(step.inputs.size()),
-                  Arrays(operands).last(step.outputs.size()),
-                  Profiler::is_active() ? name_of(step) : std::string());
+    execute(*step.primitive, Arrays(operands).first(step.inputs.size()),
+            Arrays(operands).last(step.outputs.size()),
+            Profiler::is_active() ? name_of(step) : std::string());
   }
 }
 
@@ -193,10 +194,14 @@ void Plan::replay(Stretch& stretch, const Bindings& bindings) const {
   }
   variants.splice(variants.begin(), variants, known);
   stretch.pool->keep_all();
-  if (!known->recording) known->recording = stretch.runtime->record_work(work);
-  if (known->recording) return known->recording->replay();
-  work();
-  stretch.is_refused = true;
+  try {
+    if (!known->recording) known->recording = stretch.runtime->record_work(work);
+  } catch (const std::exception& reason) {
+    work();  // If this throws too, the fault is the work's, and a later call may record it.
+    stretch.refusal = reason.what();
+    return;
+  }
+  known->recording->replay();
 }
 
 }  // namespace plait::detail::compiler

@@ -66,7 +66,7 @@ struct Step {
   /// The primitive, if it is a `P`.
   template <class P>
   const P* as() const {
-    return dynamic_cast<const P*>(primitive.get());
+    return primitive ? primitive->as<P>() : nullptr;
   }
 };
 

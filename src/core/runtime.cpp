@@ -57,6 +57,10 @@ void Runtime::order_after(void* waiter, void* stream) {
   queue_wait_for_event(event.get(), waiter);
 }
 
+std::unique_ptr<Recording> Runtime::record_work(const std::function<void()>& /*work*/) {
+  fail<Error>("replay", device(), " does not record work");
+}
+
 }  // namespace detail
 
 void set_deterministic(bool enabled) { detail::deterministic = enabled; }

@@ -80,13 +80,12 @@ class Runtime {
   // by one. `work` runs primitives of this device on this thread, and may be called more than once.
 
   virtual bool can_record() const { return false; }
-  /// Calls `work`, whose kernels are written down and not run. Null if it does what cannot be, such
-  /// as a copy to or from the host, or a wait. It is replayed only while each buffer that it used,
-  /// or that `work` allocated, has that purpose again; a handle must not be reissued meanwhile. A
-  /// replay runs no host code, so `work` must neither trust nor fill a cache of device contents.
-  virtual std::unique_ptr<Recording> record_work(const std::function<void()>& /*work*/) {
-    return nullptr;
-  }
+  /// Calls `work`, whose kernels are written down and not run. Throws the reason if it does what
+  /// cannot be recorded, such as a copy to or from the host, or a wait. The recording is replayed
+  /// only while each buffer that it used, or that `work` allocated, has that purpose again; a
+  /// handle must not be reissued meanwhile. A replay runs no host code, so `work` must neither
+  /// trust nor fill a cache of device contents.
+  virtual std::unique_ptr<Recording> record_work(const std::function<void()>& work);
   /// May compile all the kernels that `work` will need, together, without running any.
   virtual void prepare_work(const std::function<void()>& /*work*/) {}
 

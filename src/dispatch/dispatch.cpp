@@ -63,13 +63,22 @@ inline ArrayList checked_arrays(const Inputs& inputs, const char* function) {
   return arrays;
 }
 
-inline void run(const Primitive& primitive, Arrays inputs, Arrays outputs) {
+inline void execute_unless_empty(const Primitive& primitive, Arrays inputs, Arrays outputs) {
   if (std::ranges::any_of(outputs, [](const Array* output) { return output->count() > 0; })) {
-    Profiler::run(primitive, inputs, outputs);
+    execute(primitive, inputs, outputs);
   }
 }
 
 }  // namespace
+
+void execute(const Primitive& primitive, Arrays inputs, Arrays outputs, std::string_view label) {
+  auto& backend = static_cast<Backend&>(outputs[0]->runtime());
+  if (!Profiler::is_active()) [[likely]]
+    return primitive.run(backend, inputs, outputs);
+  Profiler::Span span(backend);
+  primitive.run(backend, inputs, outputs);
+  span.end(label.empty() ? primitive.function() : label, primitive.name(), inputs, outputs);
+}
 
 void dispatch(const Primitive& primitive, const Rules& rules, const Inputs& inputs,
               std::span<Tensor> outputs) {
@@ -89,7 +98,7 @@ void dispatch(const Primitive& primitive, const Rules& rules, const Inputs& inpu
   if (Trace* trace = Trace::current()) {
     trace->add(primitive, inputs, outputs, false);
   } else {
-    run(primitive, operands, results);
+    execute_unless_empty(primitive, operands, results);
   }
   if (is_tracked(inputs)) record(primitive, rules, inputs, outputs);
 }
@@ -126,7 +135,7 @@ void dispatch_into(const Primitive& primitive, const Inputs& inputs,
     auto& backend = static_cast<Backend&>(operand->runtime());
     operand = &copies.emplace_back(backend.copy_as(*operand, operand->dtype, function));
   }
-  run(primitive, operands, results);
+  execute_unless_empty(primitive, operands, results);
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device, const char* function) {

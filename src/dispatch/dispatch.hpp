@@ -1,6 +1,6 @@
 #pragma once
 
-// The one door between operations and back ends.
+// The dispatcher: the one way from an operation to a back end.
 
 #include "dispatch/tape.hpp"
 
@@ -23,6 +23,11 @@ inline Tensor dispatch(const Primitive& primitive, const Rules& rules, const Inp
 /// output to be exactly its input.
 void dispatch_into(const Primitive& primitive, const Inputs& inputs,
                    std::span<const Tensor> destinations);
+
+/// Runs a primitive on operands that are already checked and allocated, on its outputs' device. A
+/// profile shows it under `label`, or without one under its function's name.
+void execute(const Primitive& primitive, Arrays inputs, Arrays outputs,
+             std::string_view label = {});
 
 /// A new contiguous tensor whose elements are not set.
 Tensor allocate(const Shape& shape, DType dtype, Device device, const char* function);

@@ -1,7 +1,5 @@
 #include "dispatch/profiler.hpp"
 
-#include <cxxabi.h>
-
 #include <iomanip>
 #include <iostream>
 #include <utility>
@@ -68,13 +66,6 @@ class TraceWriter {
 
 }  // namespace
 
-std::string kind_of(const Primitive& primitive) {
-  const std::unique_ptr<char, void (*)(void*)> spelled(
-      abi::__cxa_demangle(typeid(primitive).name(), nullptr, nullptr, nullptr), std::free);
-  const std::string name = spelled ? spelled.get() : typeid(primitive).name();
-  return name.substr(name.rfind(':') + 1);
-}
-
 std::shared_ptr<Profiler> Profiler::start(const std::filesystem::path& path) {
   Active& active = Active::instance();
   const std::scoped_lock lock(active.mutex);
@@ -96,27 +87,26 @@ void Profiler::find_origin(Runtime& runtime) {
   origins_.emplace(&runtime, Origin{seconds(), runtime.mark_time()});
 }
 
-void Profiler::run_timed(const Primitive& primitive, Arrays inputs, Arrays outputs,
-                         std::string_view name) {
-  auto& backend = static_cast<Backend&>(outputs[0]->runtime());
-  const std::shared_ptr<Profiler> self = [] {
+Profiler::Span::Span(Runtime& runtime) : runtime_(runtime) {
+  {
     const std::scoped_lock lock(Active::instance().mutex);
-    return Active::instance().profiler;
-  }();
-  if (!self) return primitive.run(backend, inputs, outputs);
+    profiler_ = Active::instance().profiler;
+  }
+  if (!profiler_) return;
+  if (!runtime.is_host()) profiler_->find_origin(runtime);
+  begin_ = profiler_->seconds();
+  kernel_begin_ = mark();
+}
 
-  const auto mark = [&] { return backend.is_host() ? nullptr : backend.mark_time(); };
-  if (!backend.is_host()) self->find_origin(backend);
-  const double begin = self->seconds();
-  Mark kernel_begin = mark();
-  primitive.run(backend, inputs, outputs);
+void Profiler::Span::end(std::string_view name, const char* kind, Arrays inputs, Arrays outputs) {
+  if (!profiler_) return;
   Mark kernel_end = mark();
-  const double end = self->seconds();
-  const std::scoped_lock lock(self->mutex_);
-  self->calls_.push_back(
-      {std::string(name.empty() ? primitive.function() : name), kind_of(primitive),
-       describe(inputs) + " -> " + describe(outputs), std::this_thread::get_id(), begin, end,
-       &backend, backend.current_stream(), std::move(kernel_begin), std::move(kernel_end)});
+  const double now = profiler_->seconds();
+  const std::scoped_lock lock(profiler_->mutex_);
+  profiler_->calls_.push_back(
+      {std::string(name), kind, describe(inputs) + " -> " + describe(outputs),
+       std::this_thread::get_id(), begin_, now, &runtime_, runtime_.current_stream(),
+       std::move(kernel_begin_), std::move(kernel_end)});
 }
 
 void Profiler::finish() {

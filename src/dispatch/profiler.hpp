@@ -8,24 +8,35 @@
 #include <thread>
 #include <vector>
 
+#include "core/array.hpp"
 #include "platform/files.hpp"
-#include "primitives/backend.hpp"
 
 namespace plait::detail {
 
-/// The name of the primitive's type, such as "Map".
-std::string kind_of(const Primitive& primitive);
-
-/// Times primitives for `Profile`: their calls on the host, and their kernels on other devices.
+/// Collects the events of a `Profile`: calls on the host, and their kernels on other devices. It
+/// only watches; the dispatcher runs the work.
 class Profiler {
+  using Mark = std::shared_ptr<void>;
+
  public:
-  /// Runs a primitive on its outputs' device. A profile calls it `name`, if there is one.
-  static void run(const Primitive& primitive, Arrays inputs, Arrays outputs,
-                  std::string_view name = {}) {
-    if (is_active()) [[unlikely]]
-      return run_timed(primitive, inputs, outputs, name);
-    primitive.run(static_cast<Backend&>(outputs[0]->runtime()), inputs, outputs);
-  }
+  /// Times the work that this thread gives a device from now until `end`. Work that throws before
+  /// then leaves no event.
+  class Span {
+   public:
+    explicit Span(Runtime& runtime);
+    /// `name` is the public function's, and `kind` the primitive's.
+    void end(std::string_view name, const char* kind, Arrays inputs, Arrays outputs);
+
+   private:
+    Mark mark() const { return runtime_.is_host() ? nullptr : runtime_.mark_time(); }
+
+    Runtime& runtime_;
+    /// Null if the profile has ended meanwhile.
+    std::shared_ptr<Profiler> profiler_;
+    double begin_ = 0;
+    Mark kernel_begin_;
+  };
+
   static bool is_active() { return is_active_.load(std::memory_order_relaxed); }
 
   static std::shared_ptr<Profiler> start(const std::filesystem::path& path);
@@ -34,7 +45,6 @@ class Profiler {
   explicit Profiler(const std::filesystem::path& path) : file_(path, "profile") {}
 
  private:
-  using Mark = std::shared_ptr<void>;
   struct Call {
     std::string name;
     std::string kind;
@@ -53,8 +63,6 @@ class Profiler {
     Mark mark;
   };
 
-  static void run_timed(const Primitive& primitive, Arrays inputs, Arrays outputs,
-                        std::string_view name);
   double seconds() const;
   void find_origin(Runtime& runtime);
 

@@ -124,6 +124,8 @@ class RecordedStep : public Primitive {
   std::unique_ptr<Primitive> clone() const final {
     return std::make_unique<Derived>(static_cast<const Derived&>(*this));
   }
+  const char* name() const final { return "RecordedStep"; }
+  bool equals(const Primitive& other) const final { return this == &other; }
   void infer(Arrays, std::size_t, Array&) const final {
     fail<Error>(function(), "is only recorded");
   }

@@ -29,6 +29,8 @@ struct Start final : PrimitiveBase<Start> {
   explicit Start(std::shared_ptr<Flight::State> shared)
       : PrimitiveBase(shared->call.function), state(std::move(shared)) {}
 
+  const char* name() const override { return "Start"; }
+  bool operator==(const Start&) const = default;
   bool has_effects() const override { return true; }
   void infer(Arrays, std::size_t which, Array& output) const override {
     state->infer(which, output);
@@ -48,6 +50,8 @@ struct Wait final : PrimitiveBase<Wait> {
   explicit Wait(std::shared_ptr<Flight::State> shared)
       : PrimitiveBase(shared->call.function), state(std::move(shared)) {}
 
+  const char* name() const override { return "Wait"; }
+  bool operator==(const Wait&) const = default;
   bool has_effects() const override { return true; }
   void infer(Arrays, std::size_t which, Array& output) const override {
     state->infer(which, output);

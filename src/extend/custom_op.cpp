@@ -31,6 +31,9 @@ struct CustomKernel final : PrimitiveBase<CustomKernel> {
                std::vector<TensorSpec> results)
       : PrimitiveBase(function), kernel(std::move(code)), specs(std::move(results)) {}
 
+  const char* name() const override { return "CustomKernel"; }
+  /// Calls of a user's kernel are never taken for each other.
+  bool operator==(const CustomKernel& other) const { return this == &other; }
   /// Nothing says that a user's kernel can be recorded, or run only for its compiling.
   bool has_effects() const override { return true; }
 

@@ -81,7 +81,8 @@ bool has_kernel(const Factorization& what, const Tensor& first_input) {
   static const bool is_forbidden = std::getenv("PLAIT_LINALG_COMPOSED") != nullptr;
   if (what.method >= Method::eig) return true;
   return !is_forbidden && first_input.size() > 0 &&
-         detail::Backend::of(first_input.device()).can_factor(what, detail::array_of(first_input));
+         detail::Backend::of(first_input.device())
+             .supports(what, std::array{&detail::array_of(first_input)});
 }
 
 Tensors run(const Factorization& what, Tensors inputs) {

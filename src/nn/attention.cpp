@@ -14,6 +14,7 @@
 namespace plait::nn {
 
 using detail::AttentionForm;
+using detail::AttentionOperand;
 using detail::fail;
 using detail::Formula;
 using detail::Value;
@@ -51,9 +52,7 @@ void check_operands(const AttentionForm& form, const Tensor& q, const Tensor& k,
 struct AttentionCall {
   AttentionCall(const Tensor& q, const Tensor& k, const Tensor& v,
                 const AttentionVarlenOptions& options, bool is_packed)
-      : form{.causal = options.causal,
-             .has_sinks = options.sinks.has_value(),
-             .is_packed = is_packed} {
+      : form{.causal = options.causal, .is_packed = is_packed} {
     const char* function = function_of(form);
     check_operands(form, q, k, v);
     if (options.window && !options.causal) fail<ValueError>(function, "a window needs causal");
@@ -69,8 +68,15 @@ struct AttentionCall {
     operands = {q, k.astype(q.dtype(), {.copy = false}), v.astype(q.dtype(), {.copy = false})};
     if (options.sinks) {
       const DType wide = detail::compute_type(q.dtype());
-      operands.push_back(contiguous(options.sinks->astype(wide, {.copy = false})));
+      add(AttentionOperand::sinks, contiguous(options.sinks->astype(wide, {.copy = false})));
     }
+  }
+
+  Tensor add(AttentionOperand operand, const Tensor& x) {
+    form.operands.add(operand);
+    operands.insert(operands.begin() + static_cast<std::ptrdiff_t>(form.operands.index(operand)),
+                    x);
+    return x;
   }
 
   void add_mask(const Tensor& mask) {
@@ -82,15 +88,15 @@ struct AttentionCall {
                        ", which does not broadcast to the scores' ", scores);
     }
     const DType wide = detail::compute_type(operands[0].dtype());
-    form.has_mask = true;
-    operands.push_back(mask.dtype() == float64 ? mask.astype(wide, {.copy = false}) : mask);
+    add(AttentionOperand::mask,
+        mask.dtype() == float64 ? mask.astype(wide, {.copy = false}) : mask);
   }
 
-  void add_positions(const Tensor& positions, const char* name) {
+  Tensor add_positions(AttentionOperand operand, const Tensor& positions, const char* name) {
     if (!positions.dtype().is_integer()) {
       fail<TypeError>(function_of(form), name, " must be integers, not ", positions.dtype());
     }
-    operands.push_back(contiguous(detail::as_indices(positions, function_of(form))));
+    return add(operand, contiguous(detail::as_indices(positions, function_of(form))));
   }
 
   AttentionForm form;
@@ -128,8 +134,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
   if (options.mask) call.add_mask(*options.mask);
   if (options.kv_lengths) {
     detail::require_shape(options.kv_lengths, {q.shape(0)}, "kv_lengths", "attention");
-    call.form.has_lengths = true;
-    call.add_positions(*options.kv_lengths, "kv_lengths");
+    call.add_positions(AttentionOperand::lengths, *options.kv_lengths, "kv_lengths");
   }
   return fused_attention(call.form, call.operands);
 }
@@ -144,10 +149,11 @@ Tensor attention_varlen(const Tensor& q, const Tensor& k, const Tensor& v,
                      " and cu_seqlens_k is ", cu_seqlens_k.shape(),
                      ", but both must be [sequences + 1]");
   }
-  call.add_positions(cu_seqlens_q, "cu_seqlens_q");
-  call.add_positions(cu_seqlens_k, "cu_seqlens_k");
-  check_starts(call.operands[call.operands.size() - 2], q.shape(0), call.operands.back(),
-               k.shape(0));
+  const Tensor query_starts =
+      call.add_positions(AttentionOperand::query_starts, cu_seqlens_q, "cu_seqlens_q");
+  const Tensor key_starts =
+      call.add_positions(AttentionOperand::key_starts, cu_seqlens_k, "cu_seqlens_k");
+  check_starts(query_starts, q.shape(0), key_starts, k.shape(0));
   return fused_attention(call.form, call.operands);
 }
 

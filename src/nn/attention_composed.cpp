@@ -53,7 +53,8 @@ Tensor weights_of(const AttentionForm& form, const Tensors& operands, const Tens
                   const Argument& visible, const Argument& mask) {
   static const Formula score(attention_name, masked_score);
   std::optional<Tensor> sinks;
-  if (form.has_sinks) sinks = operands[sinks_index].reshape({products.shape(1), 1, 1});
+  if (const Tensor* given = find_operand(form, operands, AttentionOperand::sinks))
+    sinks = given->reshape({products.shape(1), 1, 1});
   return attention_weights(score(products, form.scale, visible, mask), sinks, operands[0].dtype());
 }
 
@@ -65,12 +66,15 @@ Tensor batched(const AttentionForm& form, const Tensors& operands, QueryBand ban
   // One query sees every valid key, causal or not.
   const bool is_causal = form.causal && (band.all > 1 || form.window > 0);
   const TensorOptions on_device{.device = q.device()};
-  const Tensor keys = is_causal || form.has_lengths ? arange(k.shape(2), on_device) : Tensor();
+  const Tensor* given_lengths = find_operand(form, operands, AttentionOperand::lengths);
+  const Tensor* given_mask = find_operand(form, operands, AttentionOperand::mask);
+  const Tensor keys =
+      is_causal || given_lengths != nullptr ? arange(k.shape(2), on_device) : Tensor();
 
   std::optional<Tensor> lengths;
   std::optional<Tensor> visible;
-  if (form.has_lengths) {
-    lengths = clip(operands.back(), 0, k.shape(2)).reshape({q.shape(0), 1, 1, 1});
+  if (given_lengths != nullptr) {
+    lengths = clip(*given_lengths, 0, k.shape(2)).reshape({q.shape(0), 1, 1, 1});
     visible = keys < *lengths;
     // A weight of zero would not hide a NaN past the end.
     k = where(visible->mT(), k, 0);
@@ -82,7 +86,7 @@ Tensor batched(const AttentionForm& form, const Tensors& operands, QueryBand ban
                           arange(from_end, from_end + queries, 1, on_device).reshape({queries, 1}),
                           or_else(lengths, k.shape(2)));
   }
-  const Argument mask = form.has_mask ? Argument(operands[mask_index(form)]) : Argument(true);
+  const Argument mask = given_mask != nullptr ? Argument(*given_mask) : Argument(true);
   const Tensor weights = weights_of(form, operands, multiply_grouped(q, k.mT(), Rounding::none),
                                     or_else(visible, true), mask);
   return multiply_grouped(weights, v, Rounding::to_operands);
@@ -90,8 +94,9 @@ Tensor batched(const AttentionForm& form, const Tensors& operands, QueryBand ban
 
 /// For packed sequences, which keys each query sees: [queries, keys].
 Tensor packed_mask(const AttentionForm& form, const Tensors& operands, std::int64_t first) {
-  const Tensor query_ends = operands[operands.size() - 2][slice(1)];
-  const Tensor& key_starts = operands.back();
+  const Tensor query_ends =
+      (*find_operand(form, operands, AttentionOperand::query_starts))[slice(1)];
+  const Tensor& key_starts = *find_operand(form, operands, AttentionOperand::key_starts);
   const TensorOptions on_device{.device = key_starts.device()};
   const Tensor queries = arange(first, first + operands[0].shape(0), 1, on_device);
   const Tensor keys = arange(operands[1].shape(0), on_device);

@@ -16,76 +16,82 @@ namespace {
 
 /// The operands as the primitives take them.
 Tensors for_kernels(const AttentionForm& form, Tensors operands) {
-  if (form.has_mask) {
-    operands[mask_index(form)] = broadcast_to(operands[mask_index(form)], scores_shape(operands));
-  }
+  if (Tensor* mask = find_operand(form, operands, AttentionOperand::mask))
+    *mask = broadcast_to(*mask, scores_shape(operands));
   return operands;
 }
 
-AttentionSupport support_for(const AttentionForm& form, const Tensors& operands) {
+/// The back end's kernels for attention and for its gradient.
+std::pair<KernelSupport, KernelSupport> kernels_for(const AttentionForm& form,
+                                                    const Tensors& operands) {
   const DType dtype = operands[0].dtype();
   if (dtype != float32 && dtype != float16 && dtype != bfloat16) return {};
   if (std::ranges::any_of(operands, [](const Tensor& x) { return x.size() == 0; })) return {};
   const Tensors inputs = for_kernels(form, operands);
   SmallVector<const Array*, 8> arrays;
   for (const Tensor& x : inputs) arrays.push_back(&array_of(x));
-  return Backend::of(operands[0].device()).supports(form, arrays);
+  Backend& backend = Backend::of(operands[0].device());
+  const KernelSupport forward = backend.supports(Attention(function_of(form), form), arrays);
+  // Decoding records no gradient, and should not pay for planning one.
+  if (!forward || !is_tracked(inputs_of(operands))) return {forward, {}};
+  return {forward, backend.supports(AttentionGradient(function_of(form), form), arrays)};
 }
 
-/// The whole result from those of the parts. Comparing the parts in pairs needs no maximum to guard
-/// against overflow, which saves a kernel: a ratio that overflows only makes a weight 0.
-Tensor merge_parts(const Tensor& results, const Tensor& log_denominators, DType dtype) {
+/// The whole result from those of the splits. Comparing the splits in pairs needs no maximum to
+/// guard against overflow, which saves a kernel: a ratio that overflows only makes a weight 0.
+Tensor merge_splits(const Tensor& results, const Tensor& lse, DType dtype) {
   static const Formula ratio("attention", [](Value other, Value own) {
     return exp(where(other == own, 0, other - own));  // Both may be -infinity.
   });
   static const Formula weighted("attention", Op::divide);
-  const Tensor whole_over_part =
-      ratio.bind(expand_dims(log_denominators, 1), log_denominators)
+  const Tensor whole_over_split =
+      ratio.bind(expand_dims(lse, 1), lse)
           .reduce(Combine::add, AxisSet(0, results.ndim() + 1, ""), false);
-  return weighted.bind(results, whole_over_part)
+  return weighted.bind(results, whole_over_split)
       .reduce(Combine::add, AxisSet(0, results.ndim(), ""), false, dtype);
 }
 
-/// The result, and the logarithms of each part's denominators.
-Tensors attend(const AttentionForm& form, int parts, const Tensors& operands) {
+/// The result, and each split's LSE.
+Tensors attend(const AttentionForm& form, int splits, const Tensors& operands) {
   Tensors outputs(2);
-  dispatch(Attention(function_of(form), form, parts), no_rules,
+  dispatch(Attention(function_of(form), form, splits), no_rules,
            inputs_of(for_kernels(form, operands)), outputs);
   outputs[0] =
-      parts == 1 ? outputs[0][0] : merge_parts(outputs[0], outputs[1], operands[0].dtype());
+      splits == 1 ? outputs[0][0] : merge_splits(outputs[0], outputs[1], operands[0].dtype());
   return outputs;
 }
 
 /// A sink is a key whose value is zero, so of its score's gradient only the row's mean remains.
-Tensor sinks_gradient(const Tensor& sinks, const Tensor& log_denominators, const Tensor& result,
+Tensor sinks_gradient(const Tensor& sinks, const Tensor& lse, const Tensor& result,
                       const Tensor& cotangent) {
-  static const Formula term("attention", [](Value sink, Value log_denominator, Value y, Value dy) {
+  static const Formula term("attention", [](Value sink, Value lse, Value y, Value dy) {
     constexpr double absent = -std::numeric_limits<double>::infinity();
-    return -where(sink == absent, 0, exp(sink - log_denominator)) * widen(y) * widen(dy);
+    return -where(sink == absent, 0, exp(sink - lse)) * widen(y) * widen(dy);
   });
   const int rank = result.ndim();
   const AxisSet all_but_heads(rank == 4 ? Dims{0, 2, 3} : Dims{0, 2}, rank, "");
-  return term
-      .bind(sinks.reshape(joined(sinks.shape(), Shape(rank - 2, 1))), log_denominators, result,
-            cotangent)
+  return term.bind(sinks.reshape(joined(sinks.shape(), Shape(rank - 2, 1))), lse, result, cotangent)
       .reduce(Combine::add, all_but_heads, false);
+}
+
+bool is_wanted(const AttentionForm& form, const Flags& wanted, AttentionOperand operand) {
+  return form.operands.has(operand) && wanted[form.operands.index(operand)];
 }
 
 Tensors gradients_of(const AttentionForm& form, const Tensors& operands, const Tensors& outputs,
                      const Tensor& cotangent, const Flags& wanted) {
   const Tensor& result = outputs[0];
-  const Tensor log_denominators =
-      outputs[1].shape(0) == 1 ? outputs[1][0] : logsumexp(outputs[1], {.axis = 0});
+  const Tensor lse = outputs[1].shape(0) == 1 ? outputs[1][0] : logsumexp(outputs[1], {.axis = 0});
   Tensors gradients(operands.size());
   if (wanted[0] || wanted[1] || wanted[2]) {
     Tensors inputs = for_kernels(form, operands);
-    inputs.insert(inputs.end(), {result, cotangent, log_denominators});
+    inputs.insert(inputs.end(), {result, cotangent, lse});
     dispatch(AttentionGradient(function_of(form), form), no_rules, inputs_of(inputs),
              std::span(gradients).first(3));
   }
-  if (form.has_sinks && wanted[sinks_index]) {
-    gradients[sinks_index] =
-        sinks_gradient(operands[sinks_index], log_denominators, result, cotangent);
+  if (is_wanted(form, wanted, AttentionOperand::sinks)) {
+    const std::size_t sinks = form.operands.index(AttentionOperand::sinks);
+    gradients[sinks] = sinks_gradient(operands[sinks], lse, result, cotangent);
   }
   return gradients;
 }
@@ -102,7 +108,8 @@ Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
   const std::int64_t band = std::max<std::int64_t>(scores_in_band / scores_of_query, 64);
   const Tensors whole = for_kernels(form, operands);
   // Those of k, v and the sinks are sums over the bands, and must not be rounded on the way.
-  Tensors primals(whole.begin(), whole.begin() + static_cast<std::ptrdiff_t>(mask_index(form)));
+  Tensors primals(whole.begin(), whole.begin() + static_cast<std::ptrdiff_t>(
+                                                     form.operands.index(AttentionOperand::mask)));
   for (Tensor& x : primals) x = x.astype(float32, {.copy = false});
   const Tensor wide_q = primals[0];
   Tensors query_parts;
@@ -113,7 +120,7 @@ Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
     };
     const auto attend_band = [&](Tensors inputs) {
       inputs.insert(inputs.end(), whole.begin() + std::ssize(inputs), whole.end());
-      if (form.has_mask) inputs[mask_index(form)] = of_band(inputs[mask_index(form)]);
+      if (Tensor* mask = find_operand(form, inputs, AttentionOperand::mask)) *mask = of_band(*mask);
       return Tensors{composed_attention(form, inputs, QueryBand{first, queries})};
     };
     primals[0] = of_band(wide_q);
@@ -132,22 +139,22 @@ Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
 }  // namespace
 
 Tensor fused_attention(const AttentionForm& form, const Tensors& operands) {
-  const AttentionSupport support = support_for(form, operands);
-  if (support.parts == 0) return composed_attention(form, operands);
+  const auto [forward, backward] = kernels_for(form, operands);
+  if (!forward) return composed_attention(form, operands);
   const Fused operation{
       .function = function_of(form),
       .composition =
           [form](const Tensors& inputs) { return Tensors{composed_attention(form, inputs)}; },
-      .forward = [form,
-                  support](const Tensors& inputs) { return attend(form, support.parts, inputs); },
+      .forward = [form, splits = forward.splits](
+                     const Tensors& inputs) { return attend(form, splits, inputs); },
       .backward =
-          [form, support](const Tensors& inputs, const Tensors& outputs, const Tensors& cotangents,
-                          const Flags& wanted) {
-            if (form.has_mask && wanted[mask_index(form)]) return Tensors();
-            if (!support.has_gradient) return gradients_by_bands(form, inputs, cotangents[0]);
+          [form, has_kernel = backward.has_kernel](const Tensors& inputs, const Tensors& outputs,
+                                                   const Tensors& cotangents, const Flags& wanted) {
+            if (is_wanted(form, wanted, AttentionOperand::mask)) return Tensors();
+            if (!has_kernel) return gradients_by_bands(form, inputs, cotangents[0]);
             return gradients_of(form, inputs, outputs, cotangents[0], wanted);
           },
-      .saves_outputs = support.has_gradient,
+      .saves_outputs = backward.has_kernel,
   };
   return operation(operands)[0];
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // The two ways to compute attention. Both take checked operands in the order of
-// `AttentionOperands`, except that the mask is not yet broadcast and the sinks have q's compute
+// `AttentionOperand`, except that the mask is not yet broadcast and the sinks have q's compute
 // type.
 
 #include "plait/autograd.hpp"
@@ -17,10 +17,10 @@ inline const char* function_of(const AttentionForm& form) {
 /// The axis of q and of the result that queries lie along.
 inline int query_axis(const AttentionForm& form) { return form.is_packed ? 0 : 2; }
 
-/// Where the sinks and the mask are among the operands, if the form has them.
-inline constexpr std::size_t sinks_index = 3;
-inline std::size_t mask_index(const AttentionForm& form) {
-  return sinks_index + (form.has_sinks ? 1 : 0);
+/// One of the operands, or null if the form lacks it.
+template <class List>
+auto* find_operand(const AttentionForm& form, List& operands, AttentionOperand name) {
+  return form.operands.has(name) ? &operands[form.operands.index(name)] : nullptr;
 }
 
 /// [batch, heads, queries, keys], of operands that are not packed.

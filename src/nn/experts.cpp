@@ -2,6 +2,7 @@
 
 #include "primitives/experts.hpp"
 
+#include "ir/builder.hpp"
 #include "nn/checks.hpp"
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/rules.hpp"
@@ -25,15 +26,27 @@ Tensor rows_of(const Tensor& table, const Tensor& ids) {
   return gather(table, select_on_axis(table, ids, 0, experts_name));
 }
 
+/// Adds the bias, if there is one, and rounds once.
+const Program& bias_epilogue(DType dtype, const std::optional<Tensor>& bias) {
+  if (!bias) return cast_program(compute_type(dtype), dtype);
+  Builder builder(experts_name);
+  const Value sums = builder.input(compute_type(dtype));
+  const Value biased = sums + cast(builder.input(bias->dtype()), sums.dtype());
+  return *Program::intern(builder.finish({cast(biased, dtype)}));
+}
+
 /// Both primitives are linear in each of their first two inputs, and have the ids third.
-struct BilinearRules : Rules {
+struct ExpertRules : Rules {
   void save(Node& node) const override {
     save_factors(node);
     node.save_input(2);
   }
 };
 
-const struct ExpertMatmulRules final : BilinearRules {
+/// For the epilogue of `bias_epilogue`.
+const struct ExpertMatmulRules final : ExpertRules {
+  static constexpr std::size_t bias = ExpertMatmul::first_of_epilogue;
+
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const Tensor& seed = cotangents[0];
     const Tensor ids = node.input(2);
@@ -41,12 +54,12 @@ const struct ExpertMatmulRules final : BilinearRules {
     Tensors result(wanted.size());
     if (wanted[0]) result[0] = multiply(seed, node.input(1).mT(), ids);
     if (wanted[1]) result[1] = sum_outer_products(node.input(0), seed, ids, experts, seed.dtype());
-    if (wanted.size() > 3 && wanted[3]) {
+    if (wanted.size() > bias && wanted[bias]) {
       // Unlike a scatter, this adds in the order of the rows.
       const Tensor unit =
           broadcast_to(ones({}, {seed.dtype(), seed.device()}), joined(ids.shape(), {1}));
       const Tensor sums = sum_outer_products(unit, seed, ids, experts, compute_type(seed.dtype()));
-      result[3] = squeeze(sums, -1).astype(node.input_spec(3).dtype, {.copy = false});
+      result[bias] = sums.mT().astype(node.input_spec(bias).dtype, {.copy = false});
     }
     return result;
   }
@@ -55,13 +68,13 @@ const struct ExpertMatmulRules final : BilinearRules {
     const Tensor ids = node.input(2);
     const Tensor of_product = product_tangent(
         node, tangents, [&](const Tensor& x, const Tensor& w) { return multiply(x, w, ids); });
-    if (tangents.size() < 4 || !tangents[3].defined()) return {of_product};
-    return {add_defined(of_product, rows_of(tangents[3], ids))
+    if (tangents.size() <= bias || !tangents[bias].defined()) return {of_product};
+    return {add_defined(of_product, rows_of(squeeze(tangents[bias], 1), ids))
                 .astype(node.output_spec(0).dtype, {.copy = false})};
   }
 } expert_matmul_rules;
 
-const struct ExpertGradientRules final : BilinearRules {
+const struct ExpertGradientRules final : ExpertRules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const Tensor seed = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
     Tensors result(wanted.size());
@@ -86,8 +99,11 @@ Tensor multiply(const Tensor& x, const Tensor& weight, const Tensor& ids,
     return bias ? (sums + rows_of(*bias, ids)).astype(x.dtype(), {.copy = false}) : sums;
   }
   Inputs inputs{&x, &weight, &ids};
-  if (bias) inputs.push_back(&*bias);
-  return dispatch(ExpertMatmul(experts_name), expert_matmul_rules, inputs);
+  const Tensor by_expert = bias ? expand_dims(*bias, 1) : Tensor();
+  if (bias) inputs.push_back(&by_expert);
+  const Map epilogue(experts_name, bias_epilogue(x.dtype(), bias),
+                     {weight.shape(0), ids.size(), weight.shape(1)});
+  return dispatch(ExpertMatmul(epilogue), expert_matmul_rules, inputs);
 }
 
 Tensor sum_outer_products(const Tensor& x, const Tensor& y, const Tensor& ids, std::int64_t experts,

@@ -154,7 +154,7 @@ class Epilogue final : public Rules {
 
   static Terms terms_of(const Node& node) {
     Terms terms;
-    for (auto i = node.primitive<FusedMatmul>().operand_count(); i < node.edges().size(); ++i) {
+    for (auto i = node.primitive<FusedMatmul>().operands().size(); i < node.edges().size(); ++i) {
       (node.input_spec(i).rank() == 1 ? terms.bias : terms.residual) = i;
     }
     return terms;

@@ -22,6 +22,8 @@ namespace {
 
 /// How windows lie along one axis.
 struct AxisWindows {
+  bool operator==(const AxisWindows&) const = default;
+
   std::int64_t span() const { return (kernel - 1) * dilation + 1; }
   std::int64_t padded_size() const { return before + size + after; }
   /// How many neighbouring taps to treat at once: a run that no other window's meets if that is
@@ -44,6 +46,8 @@ struct AxisWindows {
 
 /// The windows over the last two axes of a tensor.
 struct Windows {
+  bool operator==(const Windows&) const = default;
+
   /// x with `fill` in its padding and overhang.
   Tensor padded(const Tensor& x, const Scalar& fill) const {
     std::vector<Scalar> widths(2 * (x.ndim() - 2));
@@ -101,6 +105,8 @@ struct Pool final : detail::PrimitiveBase<Pool> {
   Pool(const char* function, const Windows& where, Combine how)
       : PrimitiveBase(function), windows(where), combine(how) {}
 
+  const char* name() const override { return "Pool"; }
+  bool operator==(const Pool&) const = default;
   void infer(Arrays inputs, std::size_t /*which*/, Array& output) const override {
     output.shape = detail::sublist(windows.of(inputs[0]->layout()).shape, 0, -2);
     output.dtype =

@@ -4,24 +4,19 @@
 
 namespace plait::detail {
 
-std::size_t AttentionForm::operand_count() const {
-  return 3 + std::size_t{has_sinks} + std::size_t{has_mask} + std::size_t{has_lengths} +
-         2 * std::size_t{is_packed};
-}
-
 AttentionOperands::AttentionOperands(const AttentionForm& form, Arrays inputs)
     : is_packed(form.is_packed),
       q(by_heads(*inputs[0])),
       k(by_heads(*inputs[1])),
-      v(by_heads(*inputs[2])) {
-  std::size_t next = 3;
-  const auto take = [&](bool is_there) { return is_there ? inputs[next++] : nullptr; };
-  sinks = take(form.has_sinks);
-  mask = take(form.has_mask);
-  lengths = take(form.has_lengths);
-  query_starts = take(is_packed);
-  key_starts = take(is_packed);
-}
+      v(by_heads(*inputs[2])),
+      sinks(form.operands.find(AttentionOperand::sinks, inputs)),
+      mask(form.operands.find(AttentionOperand::mask, inputs)),
+      lengths(form.operands.find(AttentionOperand::lengths, inputs)),
+      query_starts(form.operands.find(AttentionOperand::query_starts, inputs)),
+      key_starts(form.operands.find(AttentionOperand::key_starts, inputs)),
+      result(form.operands.find(AttentionOperand::result, inputs)),
+      cotangent(form.operands.find(AttentionOperand::cotangent, inputs)),
+      lse(form.operands.find(AttentionOperand::lse, inputs)) {}
 
 Array AttentionOperands::by_heads(const Array& x) const {
   if (!is_packed) return x;
@@ -31,13 +26,19 @@ Array AttentionOperands::by_heads(const Array& x) const {
 }
 
 void Attention::infer(Arrays inputs, std::size_t which, Array& output) const {
-  output.shape = joined({parts}, inputs[0]->shape);
+  output.shape = joined({splits}, inputs[0]->shape);
   output.shape.back() = which == 0 ? inputs[2]->shape.back() : 1;
-  output.dtype = which == 0 && parts == 1 ? inputs[0]->dtype : float32;
+  output.dtype = which == 0 && splits == 1 ? inputs[0]->dtype : float32;
 }
 
 void Attention::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   backend.attention(*this, inputs, outputs);
+}
+
+AttentionGradient::AttentionGradient(const char* function, const AttentionForm& forward)
+    : PrimitiveBase(function), form(forward) {
+  using enum AttentionOperand;
+  for (const AttentionOperand own : {result, cotangent, lse}) form.operands.add(own);
 }
 
 void AttentionGradient::infer(Arrays inputs, std::size_t which, Array& output) const {

@@ -1,28 +1,42 @@
 #pragma once
 
+#include "primitives/operand_set.hpp"
 #include "primitives/primitive.hpp"
 
 namespace plait::detail {
 
+/// The inputs of attention and of its gradient, in their order. `AttentionOperands` describes them.
+enum class AttentionOperand : std::uint8_t {
+  q,
+  k,
+  v,
+  sinks,
+  mask,
+  lengths,
+  query_starts,
+  key_starts,
+  result,
+  cotangent,
+  lse,
+};
+
 /// The arguments of attention that are not tensors, and which of the optional tensors there are.
 struct AttentionForm {
-  /// How many of the inputs are operands.
-  std::size_t operand_count() const;
+  bool operator==(const AttentionForm&) const = default;
 
   double scale = 1;
   /// The last query lines up with the last valid key.
   bool causal = false;
   /// With `causal`, how many keys a query sees, up to its own; 0 for all.
   std::int64_t window = 0;
-  bool has_sinks = false;
-  bool has_mask = false;
-  bool has_lengths = false;
   /// Whether sequences lie one after another in [tokens, heads, size], not in
   /// [batch, heads, length, size].
   bool is_packed = false;
+  OperandSet<AttentionOperand> operands{AttentionOperand::q, AttentionOperand::k,
+                                        AttentionOperand::v};
 };
 
-/// The first inputs of both primitives, in their order, without those that the form lacks.
+/// The inputs of both primitives by name. Those that a call lacks are null.
 struct AttentionOperands {
   AttentionOperands(const AttentionForm& form, Arrays inputs);
 
@@ -30,7 +44,8 @@ struct AttentionOperands {
   Array by_heads(const Array& x) const;
 
   bool is_packed;
-  /// After `by_heads`: any views of one dtype. k and v have a divisor of q's heads.
+  /// After `by_heads`: any views of one dtype. k and v may have fewer heads than q, each of
+  /// which a group of q's shares (grouped-query attention, GQA).
   Array q, k, v;
   /// [heads], contiguous `float32`.
   const Array* sinks = nullptr;
@@ -42,42 +57,43 @@ struct AttentionOperands {
   /// If packed, the first token of each sequence, and then the end.
   const Array* query_starts = nullptr;
   const Array* key_starts = nullptr;
+  /// For the gradient: the whole result and its cotangent, as any views in q's dtype, and the
+  /// contiguous LSE of each query's whole row.
+  const Array* result = nullptr;
+  const Array* cotangent = nullptr;
+  const Array* lse = nullptr;
 };
 
-/// Attention without storing its scores. Each query's keys are divided among `parts`, of which the
-/// first has the sink.
+/// Attention without storing its scores, as in FlashAttention. Each query's keys are divided among
+/// `splits` (split-K, as in Flash-Decoding), of which the first has the sink.
 ///
-/// Outputs, each with a first axis of parts: the result over the part's keys, with q's shape and
-/// v's size, in q's dtype for one part and else `float32`; and in `float32`, with a last axis of 1,
-/// the logarithm of its denominator. With nothing in the denominator these are 0 and -infinity.
+/// It has two outputs, each with a first axis of splits. The result over a split's keys has q's
+/// shape and v's size, in q's dtype for one split and otherwise in `float32`. The log-sum-exp (LSE)
+/// of its scores is `float32`, with a last axis of 1. A split with no key gives 0 and -infinity.
 struct Attention final : PrimitiveBase<Attention> {
-  Attention(const char* function, const AttentionForm& how, int divided)
-      : PrimitiveBase(function), form(how), parts(divided) {}
+  Attention(const char* function, const AttentionForm& how, int divided = 1)
+      : PrimitiveBase(function), form(how), splits(divided) {}
 
+  const char* name() const override { return "Attention"; }
+  bool operator==(const Attention&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
   AttentionForm form;
-  int parts;
+  int splits;
 };
 
-/// The gradients of q, k and v. After the operands, its inputs are the whole result and its
-/// gradient, as any views in q's dtype, and the contiguous logarithms of the whole denominators.
+/// The gradients of q, k and v, for which it computes the scores again.
 struct AttentionGradient final : PrimitiveBase<AttentionGradient> {
-  AttentionGradient(const char* function, const AttentionForm& how)
-      : PrimitiveBase(function), form(how) {}
+  /// `forward` is the form of the `Attention`, to which this adds its own three operands.
+  AttentionGradient(const char* function, const AttentionForm& forward);
 
+  const char* name() const override { return "AttentionGradient"; }
+  bool operator==(const AttentionGradient&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
   AttentionForm form;
-};
-
-/// What a back end's kernels can do with some operands, none of which is empty.
-struct AttentionSupport {
-  /// Into how many parts it would divide the keys, or 0 if it has no kernel.
-  int parts = 0;
-  bool has_gradient = false;
 };
 
 }  // namespace plait::detail

@@ -1,6 +1,7 @@
 #include "primitives/backend.hpp"
 
 #include "ir/builder.hpp"
+#include "primitives/attention.hpp"
 #include "primitives/convolution.hpp"
 #include "primitives/experts.hpp"
 #include "primitives/factorization.hpp"
@@ -63,7 +64,7 @@ void Backend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays out
   product.finish(*this, sums, inputs, outputs);
 }
 
-void Backend::expert_matmul(const ExpertMatmul& product, Arrays, const Array&) {
+void Backend::expert_matmul(const ExpertMatmul& product, Arrays, Arrays) {
   lacks(*this, product, "expert_matmul");
 }
 
@@ -116,8 +117,6 @@ void Backend::run_routine(const Routine& routine, Arrays, const Array&) {
   lacks(*this, routine, "run_routine");
 }
 
-AttentionSupport Backend::supports(const AttentionForm&, Arrays) { return {}; }
-
 void Backend::attention(const Attention& attention, Arrays, Arrays) {
   lacks(*this, attention, "attention");
 }
@@ -125,8 +124,6 @@ void Backend::attention(const Attention& attention, Arrays, Arrays) {
 void Backend::attention_gradient(const AttentionGradient& gradient, Arrays, Arrays) {
   lacks(*this, gradient, "attention_gradient");
 }
-
-bool Backend::can_factor(const Factorization&, const Array&) { return false; }
 
 void Backend::factor(const Factorization& what, Arrays, Arrays) { lacks(*this, what, "factor"); }
 

@@ -3,10 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "primitives/attention.hpp"
+#include "primitives/primitive.hpp"
 
 namespace plait::detail {
 
+struct Attention;
+struct AttentionGradient;
 struct ExpertGradient;
 struct ExpertMatmul;
 struct Factorization;
@@ -31,6 +33,18 @@ struct SampledMatmul;
 struct SparsePair;
 struct SparseMatmul;
 struct SparseSolve;
+
+/// A back end's answer to whether it has a kernel for an optional primitive.
+struct KernelSupport {
+  explicit operator bool() const { return has_kernel; }
+
+  bool has_kernel = false;
+  /// Whether outputs may also be views: of contiguous rows, each a whole number of rows from the
+  /// start of the storage, with no negative stride.
+  bool writes_views = false;
+  /// Into how many splits the kernel would like the primitive's long axis divided.
+  int splits = 1;
+};
 
 /// One device: its runtime and its kernels.
 ///
@@ -74,8 +88,8 @@ class Backend : public Runtime {
   virtual void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output);
   /// The outputs are contiguous. By default, through `matmul` and `map` if it is plain.
   virtual void fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs);
-  /// The output is contiguous.
-  virtual void expert_matmul(const ExpertMatmul& product, Arrays inputs, const Array& output);
+  /// The outputs are contiguous.
+  virtual void expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs);
   /// The output is contiguous.
   virtual void expert_gradient(const ExpertGradient& gradient, Arrays inputs, const Array& output);
   /// Both are contiguous.
@@ -103,27 +117,26 @@ class Backend : public Runtime {
   /// The output is contiguous. Each input is too, and has as many elements or else one.
   virtual void run_routine(const Routine& routine, Arrays inputs, const Array& output);
 
-  /// By default, that there is no kernel.
-  virtual AttentionSupport supports(const AttentionForm& form, Arrays operands);
-  /// The outputs are contiguous.
-  virtual void attention(const Attention& attention, Arrays inputs, Arrays outputs);
-  /// The outputs are contiguous.
-  virtual void attention_gradient(const AttentionGradient& gradient, Arrays inputs, Arrays outputs);
-  /// Whether a result in one part, and the gradients, may also be views: of contiguous rows, each a
-  /// whole number of rows from the start of the storage, with no negative stride.
-  virtual bool attention_writes_views() const { return false; }
-
   /// The input and the output are contiguous.
   virtual void fourier(const Fourier& what, const Array& input, const Array& output);
 
-  /// Without that kernel, a composition serves.
-  virtual bool has_sparse_pair() const { return false; }
-  virtual void sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outputs);
+  // The optional primitives. Callers ask `supports` first, and use a composition if the answer is
+  // no, as it is by default. It reads only the inputs' layouts and dtypes, none of which is empty,
+  // so inputs that do not exist yet may be left off the end.
 
-  /// By default, that there is no kernel, so that a composition serves.
-  virtual bool can_factor(const Factorization& what, const Array& first_input);
+  virtual KernelSupport supports(const Attention&, Arrays /*inputs*/) { return {}; }
+  virtual KernelSupport supports(const AttentionGradient&, Arrays /*inputs*/) { return {}; }
+  virtual KernelSupport supports(const Factorization&, Arrays /*inputs*/) { return {}; }
+  virtual KernelSupport supports(const SparsePair&, Arrays /*inputs*/) { return {}; }
+
+  /// The outputs are contiguous. With one split and `writes_views`, the result may be a view.
+  virtual void attention(const Attention& attention, Arrays inputs, Arrays outputs);
+  /// The outputs are contiguous, or with `writes_views` may be views.
+  virtual void attention_gradient(const AttentionGradient& gradient, Arrays inputs, Arrays outputs);
   /// The outputs are contiguous, and so are the inputs that are not copied to them.
   virtual void factor(const Factorization& what, Arrays inputs, Arrays outputs);
+  /// The inputs and outputs are contiguous.
+  virtual void sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outputs);
 
   /// Casts and copies `source`, broadcast, through `map`.
   void copy(const Array& source, const Array& destination, const char* function);

@@ -16,6 +16,8 @@ struct Convolution final : PrimitiveBase<Convolution> {
 
   Convolution(const char* function, DType result) : PrimitiveBase(function), dtype(result) {}
 
+  const char* name() const override { return "Convolution"; }
+  bool operator==(const Convolution&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

@@ -50,6 +50,8 @@ struct Factorization final : PrimitiveBase<Factorization> {
 
   /// The shape and dtype of each output.
   std::vector<Array> outputs_for(Arrays inputs) const;
+  const char* name() const override { return "Factorization"; }
+  bool operator==(const Factorization&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

@@ -15,6 +15,8 @@ struct Fourier final : PrimitiveBase<Fourier> {
   Fourier(const char* function, Kind which, const Shape& signal, double factor)
       : PrimitiveBase(function), kind(which), lengths(signal), scale(factor) {}
 
+  const char* name() const override { return "Fourier"; }
+  bool operator==(const Fourier&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

@@ -15,15 +15,17 @@ void FusedMatmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   finish(backend, zero, inputs, outputs);
 }
 
-std::size_t FusedMatmul::operand_count() const {
-  if (form == Form::block_scaled) return 4;
-  return form == Form::sparse ? 3 : 2;
+OperandSet<FusedMatmul::Operand> FusedMatmul::operands_of(Form form) {
+  using enum Operand;
+  if (form == Form::block_scaled) return {a, b, a_scales, b_scales};
+  if (form == Form::sparse) return {a, b, metadata};
+  return {a, b};
 }
 
 void FusedMatmul::finish(Backend& backend, const Array& sums, Arrays inputs, Arrays outputs) const {
-  SmallVector<const Array*, 8> operands{&sums};
-  for (const Array* other : inputs.subspan(operand_count())) operands.push_back(other);
-  backend.map(epilogue, operands, outputs);
+  SmallVector<const Array*, 8> all{&sums};
+  for (const Array* other : inputs.subspan(operands().size())) all.push_back(other);
+  backend.map(epilogue, all, outputs);
 }
 
 }  // namespace plait::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "primitives/map.hpp"
+#include "primitives/operand_set.hpp"
 
 namespace plait::detail {
 
@@ -21,17 +22,21 @@ struct FusedMatmul final : PrimitiveBase<FusedMatmul> {
     /// run, lowest nibble first. Not `float64`.
     sparse,
   };
+  enum class Operand : std::uint8_t { a, b, a_scales, b_scales, metadata };
   static constexpr std::int64_t scale_block = 128;
 
   /// The epilogue's shape is the product's, and it does not use the element's index.
   FusedMatmul(Form kind, const Map& finish)
       : PrimitiveBase(finish.function()), form(kind), epilogue(finish) {}
 
+  const char* name() const override { return "FusedMatmul"; }
+  bool operator==(const FusedMatmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
-  /// How many of the inputs belong to the product, before the epilogue's.
-  std::size_t operand_count() const;
+  /// The inputs that belong to the product, and come before the epilogue's.
+  OperandSet<Operand> operands() const { return operands_of(form); }
+  static OperandSet<Operand> operands_of(Form form);
   /// Runs the epilogue as a pass of its own, over sums that were stored.
   void finish(Backend& backend, const Array& sums, Arrays inputs, Arrays outputs) const;
 

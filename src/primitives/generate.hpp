@@ -53,6 +53,8 @@ struct Generate final : PrimitiveBase<Generate> {
            Device place)
       : PrimitiveBase(function), recurrence(engine), state(start), count(words), device(place) {}
 
+  const char* name() const override { return "Generate"; }
+  bool operator==(const Generate&) const = default;
   std::optional<Device> target_device() const override { return device; }
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;

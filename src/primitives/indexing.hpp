@@ -17,6 +17,8 @@ struct Selection {
   /// Whether a negative index counts from the end, rather than being out of range.
   bool from_end = true;
 
+  bool operator==(const Selection&) const = default;
+
   /// The size and stride of an axis that an index moves along.
   struct IndexedAxis {
     std::int64_t size;
@@ -44,6 +46,8 @@ struct Gather final : PrimitiveBase<Gather> {
   Gather(const char* function, Selection picks)
       : PrimitiveBase(function), selection(std::move(picks)) {}
 
+  const char* name() const override { return "Gather"; }
+  bool operator==(const Gather&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -56,6 +60,8 @@ struct Scatter final : PrimitiveBase<Scatter> {
   Scatter(const char* function, Selection picks, std::optional<Combine> how)
       : PrimitiveBase(function), selection(std::move(picks)), combine(how) {}
 
+  const char* name() const override { return "Scatter"; }
+  bool operator==(const Scatter&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

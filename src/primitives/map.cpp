@@ -4,6 +4,12 @@
 
 namespace plait::detail {
 
+std::size_t Map::hash() const {
+  auto mixed = reinterpret_cast<std::size_t>(program);
+  for (const std::uint64_t bits : scalars) mixed = mixed * 1000003 + bits;
+  return mixed;
+}
+
 void Map::infer(Arrays /*inputs*/, std::size_t which, Array& output) const {
   output.shape = shape;
   output.dtype = program->outputs[which].dtype;

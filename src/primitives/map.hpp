@@ -14,6 +14,9 @@ struct Map final : PrimitiveBase<Map> {
   Map(const char* function, const Program& code, const Shape& over)
       : PrimitiveBase(function), program(&code), shape(over) {}
 
+  const char* name() const override { return "Map"; }
+  bool operator==(const Map&) const = default;
+  std::size_t hash() const override;
   std::optional<Device> target_device() const override { return device; }
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;

@@ -8,7 +8,7 @@ namespace plait::detail {
 /// inputs are those of the first group, then of the second, and so on; likewise the outputs. What
 /// one group writes, no other reads or writes. The program has inputs, and does not use the index.
 struct MapEach final : PrimitiveBase<MapEach> {
-  /// The door compares each input with each output, so longer lists cost more than they save.
+  /// The dispatcher compares each input with each output, so longer lists cost more than they save.
   static constexpr std::size_t most_groups = 32;
 
   struct Group {
@@ -31,6 +31,8 @@ struct MapEach final : PrimitiveBase<MapEach> {
   explicit MapEach(const Map& map)
       : PrimitiveBase(map.function()), program(map.program), scalars(map.scalars) {}
 
+  const char* name() const override { return "MapEach"; }
+  bool operator==(const MapEach&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

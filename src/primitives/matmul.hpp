@@ -10,6 +10,8 @@ struct Matmul final : PrimitiveBase<Matmul> {
   Matmul(const char* function, DType result, bool tf32)
       : PrimitiveBase(function), dtype(result), allows_tf32(tf32) {}
 
+  const char* name() const override { return "Matmul"; }
+  bool operator==(const Matmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -23,6 +25,8 @@ struct SemiringMatmul final : PrimitiveBase<SemiringMatmul> {
   SemiringMatmul(Combine total, Combine term)
       : PrimitiveBase("semiring_matmul"), sum(total), product(term) {}
 
+  const char* name() const override { return "SemiringMatmul"; }
+  bool operator==(const SemiringMatmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

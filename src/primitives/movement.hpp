@@ -12,6 +12,8 @@ namespace plait::detail {
 struct View final : PrimitiveBase<View> {
   explicit View(Layout part) : PrimitiveBase("view"), region(std::move(part)) {}
 
+  const char* name() const override { return "View"; }
+  bool operator==(const View&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -22,6 +24,8 @@ struct View final : PrimitiveBase<View> {
 struct Overwrite final : PrimitiveBase<Overwrite> {
   Overwrite(const char* function, Layout part) : PrimitiveBase(function), region(std::move(part)) {}
 
+  const char* name() const override { return "Overwrite"; }
+  bool operator==(const Overwrite&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -32,6 +36,8 @@ struct Overwrite final : PrimitiveBase<Overwrite> {
 struct Concat final : PrimitiveBase<Concat> {
   Concat(const char* function, int along) : PrimitiveBase(function), axis(along) {}
 
+  const char* name() const override { return "Concat"; }
+  bool operator==(const Concat&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -42,6 +48,8 @@ struct Concat final : PrimitiveBase<Concat> {
 struct Transfer final : PrimitiveBase<Transfer> {
   Transfer(Device from, Device to) : PrimitiveBase("to_device"), source(from), destination(to) {}
 
+  const char* name() const override { return "Transfer"; }
+  bool operator==(const Transfer&) const = default;
   std::optional<Device> target_device() const override { return destination; }
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;

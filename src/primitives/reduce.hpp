@@ -24,6 +24,8 @@ struct Reduce final : PrimitiveBase<Reduce> {
         keepdims(keep),
         dtype(result) {}
 
+  const char* name() const override { return "Reduce"; }
+  bool operator==(const Reduce&) const = default;
   std::optional<Device> target_device() const override { return prologue.device; }
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;

@@ -33,13 +33,15 @@ RoutineOperands routine_operands(Arrays inputs);
 /// Runs a routine at each position of `shape`, to which its inputs broadcast. All are of the
 /// device's widest float.
 struct Routine final : PrimitiveBase<Routine> {
-  Routine(const char* function, RoutineName which, const Shape& over)
-      : PrimitiveBase(function), name(which), shape(over) {}
+  Routine(const char* function, RoutineName chosen, const Shape& over)
+      : PrimitiveBase(function), routine(chosen), shape(over) {}
 
+  const char* name() const override { return "Routine"; }
+  bool operator==(const Routine&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
-  RoutineName name;
+  RoutineName routine;
   Shape shape;
 };
 

@@ -13,6 +13,8 @@ struct RowMap final : PrimitiveBase<RowMap> {
   RowMap(const char* function, const RowProgram& code, const Shape& over, int along)
       : PrimitiveBase(function), rows(&code), shape(over), axis(along) {}
 
+  const char* name() const override { return "RowMap"; }
+  bool operator==(const RowMap&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   /// Back ends' own kernels get only rows along the last axis.
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;

@@ -10,6 +10,8 @@ namespace plait::detail {
 struct Scan final : PrimitiveBase<Scan> {
   Scan(const char* function, Combine how) : PrimitiveBase(function), combine(how) {}
 
+  const char* name() const override { return "Scan"; }
+  bool operator==(const Scan&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -24,6 +26,8 @@ struct Sort final : PrimitiveBase<Sort> {
   Sort(const char* function, Result wanted, bool is_descending, int bits)
       : PrimitiveBase(function), result(wanted), descending(is_descending), key_bits(bits) {}
 
+  const char* name() const override { return "Sort"; }
+  bool operator==(const Sort&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -39,6 +43,8 @@ struct CountFlags final : PrimitiveBase<CountFlags> {
 
   explicit CountFlags(const char* function) : PrimitiveBase(function) {}
 
+  const char* name() const override { return "CountFlags"; }
+  bool operator==(const CountFlags&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 };
@@ -48,6 +54,8 @@ struct CountFlags final : PrimitiveBase<CountFlags> {
 struct LocateFlags final : PrimitiveBase<LocateFlags> {
   LocateFlags(const char* function, std::int64_t set) : PrimitiveBase(function), count(set) {}
 
+  const char* name() const override { return "LocateFlags"; }
+  bool operator==(const LocateFlags&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

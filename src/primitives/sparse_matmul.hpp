@@ -25,6 +25,8 @@ struct SparseMatmul final : PrimitiveBase<SparseMatmul> {
 
   explicit SparseMatmul(const char* function) : PrimitiveBase(function) {}
 
+  const char* name() const override { return "SparseMatmul"; }
+  bool operator==(const SparseMatmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
@@ -50,6 +52,8 @@ struct SampledMatmul final : PrimitiveBase<SampledMatmul> {
 
   explicit SampledMatmul(const char* function) : PrimitiveBase(function) {}
 
+  const char* name() const override { return "SampledMatmul"; }
+  bool operator==(const SampledMatmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 };

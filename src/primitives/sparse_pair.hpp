@@ -25,6 +25,8 @@ struct SparsePair final : PrimitiveBase<SparsePair> {
   SparsePair(const char* function, Operation what, std::int64_t columns)
       : PrimitiveBase(function), operation(what), width(columns) {}
 
+  const char* name() const override { return "SparsePair"; }
+  bool operator==(const SparsePair&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

@@ -40,6 +40,8 @@ struct SparseSolve final : PrimitiveBase<SparseSolve> {
 
   SparseSolve(const char* function, bool lower) : PrimitiveBase(function), is_lower(lower) {}
 
+  const char* name() const override { return "SparseSolve"; }
+  bool operator==(const SparseSolve&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 

@@ -77,6 +77,8 @@ Values as_words(const Block& block) {
 struct GenerateFrom final : PrimitiveBase<GenerateFrom> {
   explicit GenerateFrom(const Generate& what) : PrimitiveBase(what.function()), generate(what) {}
 
+  const char* name() const override { return "GenerateFrom"; }
+  bool operator==(const GenerateFrom&) const = default;
   std::optional<Device> target_device() const override { return generate.device; }
   void infer(Arrays /*inputs*/, std::size_t which, Array& output) const override {
     generate.infer({}, which, output);

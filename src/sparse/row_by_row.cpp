@@ -37,18 +37,18 @@ struct Compressed {
 std::optional<SparseMatrix> row_by_row(SparsePair::Operation operation, const SparseMatrix& a,
                                        const SparseMatrix& b, const char* function) {
   const DType dtype = promote(a.dtype(), b.dtype(), function);
+  const int axis = SparseAccess::pattern_axis(a, 0);
+  const Shape shape{a.shape(0), b.shape(1)};
+  SparsePair pair(function, operation, shape[1 - axis]);
   if ((dtype != float32 && dtype != float64) || Trace::current() != nullptr ||
-      !Backend::of(a.device()).has_sparse_pair() || !suits_kernel(a) || !suits_kernel(b)) {
+      !Backend::of(a.device()).supports(pair, {}) || !suits_kernel(a) || !suits_kernel(b)) {
     return std::nullopt;
   }
-  const int axis = SparseAccess::pattern_axis(a, 0);
   Compressed left(a, axis, dtype, function);
   Compressed right(b, axis, dtype, function);
   // By columns, a product is that of bᵀ · aᵀ.
   if (axis == 1 && operation == SparsePair::Operation::matmul) std::swap(left, right);
-  const Shape shape{a.shape(0), b.shape(1)};
 
-  SparsePair pair(function, operation, shape[1 - axis]);
   Inputs inputs{&left.lines.starts, &left.lines.indices, &right.lines.starts, &right.lines.indices};
   const Tensor starts = cumulative_sum(dispatch(pair, no_rules, inputs), {.include_initial = true});
   pair.entries = starts[-1].item<std::int64_t>();

@@ -200,7 +200,7 @@ class Subgraph::ReversePass {
 
   Tensors pull_back(const Node& node, Tensors cotangents, const Flags& wanted) {
     if (cotangents.empty()) return Tensors(wanted.size());
-    const auto* view = dynamic_cast<const View*>(&node.primitive());
+    const auto* view = node.primitive().as<View>();
     const bool is_part = view != nullptr && !is_grad_enabled() && view->region.count() > 0 &&
                          view->region.count() < node.input_spec(0).count() &&
                          !view->region.may_overlap_itself();

@@ -38,7 +38,7 @@ class Inliner {
   }
 
   void add(const Trace::Step& step) {
-    const auto* map = dynamic_cast<const Map*>(step.primitive.get());
+    const auto* map = step.primitive->as<Map>();
     if (map == nullptr || step.writes_in_place || map->program->uses(Op::index)) {
       fail<ValueError>(fuse_name, step.primitive->function(), " is not element-wise",
                        step.writes_in_place ? ", or writes in place" : "",

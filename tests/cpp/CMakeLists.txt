@@ -34,7 +34,17 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
   target_link_libraries(fuzz_parsers PRIVATE parser_targets -fsanitize=fuzzer)
 endif()
 
-# This one reaches inside the library, which a shared one does not allow.
+# These reach inside the library, which a shared one does not allow.
+if(NOT BUILD_SHARED_LIBS)
+  file(GLOB sources CONFIGURE_DEPENDS internal/primitives/*_test.cpp)
+  add_executable(primitive_tests ${sources})
+  compile_by_folder(primitive_tests)
+  target_link_libraries(primitive_tests PRIVATE plait::plait GTest::gtest_main)
+  target_include_directories(primitive_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+  add_test(NAME primitives COMMAND primitive_tests --gtest_brief=1)
+  set_tests_properties(primitives PROPERTIES ENVIRONMENT PLAIT_POISON=1)
+endif()
+
 if(PLAIT_WITH_CUDA AND NOT BUILD_SHARED_LIBS)
   find_package(CUDAToolkit REQUIRED)
   add_library(fake_driver SHARED internal/fake_driver.cpp)

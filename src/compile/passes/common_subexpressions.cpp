@@ -1,58 +1,37 @@
+// Common subexpression elimination (CSE), by value numbering: a step that repeats an earlier one on
+// the same versions of the same buffers is dropped, and its readers read the earlier outputs.
+
 #include <map>
 
 #include "compile/passes/passes.hpp"
-#include "primitives/fused_matmul.hpp"
-#include "primitives/matmul.hpp"
-#include "primitives/row_map.hpp"
 
 namespace plait::detail::compiler {
 namespace {
 
-/// Numbers that two steps share only if they compute the same.
-class Fingerprint {
- public:
-  /// False for a primitive whose parameters it does not know.
-  bool add_primitive(const Step& step) {
-    if (const auto* map = step.as<Map>()) {
-      add(0, *map);
-    } else if (const auto* reduce = step.as<Reduce>()) {
-      add(1, reduce->prologue, reduce->combine);
-      for (std::size_t axis = 0; axis < reduce->prologue.shape.size(); ++axis)
-        add(reduce->axes.contains(axis));
-    } else if (const auto* rows = step.as<RowMap>()) {
-      add(2, rows->rows, rows->shape, rows->axis, rows->scalars);
-    } else if (const auto* plain = step.as<Matmul>()) {
-      add(3, plain->allows_tf32);
-    } else if (const auto* product = step.as<FusedMatmul>()) {
-      add(4, product->form, product->epilogue, product->allows_tf32, product->accumulates_fast);
-    }
-    return !words.empty();
-  }
+/// Numbers that two steps share if they have the same operands. Their primitives may still differ.
+using OperandKey = std::vector<std::int64_t>;
 
-  template <class... Parts>
-  void add(const Parts&... parts) {
-    (add_one(parts), ...);
-  }
-
-  std::vector<std::int64_t> words;
-
- private:
-  template <class T>
-  void add_one(const T& part) {
-    if constexpr (std::is_pointer_v<T>) {
-      words.push_back(reinterpret_cast<std::intptr_t>(part));
-    } else if constexpr (std::ranges::range<T>) {
-      words.push_back(std::ssize(part));
-      words.insert(words.end(), part.begin(), part.end());
-    } else {
-      words.push_back(static_cast<std::int64_t>(part));
-    }
-  }
-  void add_one(const Map& map) { add(map.program, map.shape, map.scalars); }
-  void add_one(const Place& place) {
-    add(place.shape, place.strides, place.offset, place.dtype.id());
-  }
+/// A step that was kept, and that later ones may repeat.
+struct Computed {
+  std::shared_ptr<const Primitive> primitive;
+  Places outputs;
 };
+
+OperandKey key_of(const Schedule& schedule, const Step& step, const std::vector<int>& versions) {
+  OperandKey key{reinterpret_cast<std::intptr_t>(&schedule.runtime_of(step)),
+                 static_cast<std::int64_t>(step.primitive->hash()), std::ssize(step.inputs)};
+  for_each_place(step, [&](const Place& place, bool is_written) {
+    key.insert(key.end(), {place.rank(), place.offset, static_cast<int>(place.dtype.id())});
+    key.insert(key.end(), place.shape.begin(), place.shape.end());
+    key.insert(key.end(), place.strides.begin(), place.strides.end());
+    if (is_written) {
+      key.push_back(static_cast<std::int64_t>(schedule.buffers[place.buffer].bytes));
+    } else {
+      key.insert(key.end(), {place.buffer, versions[place.buffer]});
+    }
+  });
+  return key;
+}
 
 }  // namespace
 
@@ -64,28 +43,26 @@ void drop_repeated_work(Schedule& schedule) {
   const auto is_temporary = [&](const Place& output) {
     return schedule.buffers[output.buffer].role == Buffer::Role::temporary;
   };
-  Dims twin = iota(std::ssize(uses));
-  std::vector<int> writes_so_far(uses.size(), 0);
-  std::map<std::vector<std::int64_t>, Places> computed;
+  Dims replacement = iota(std::ssize(uses));
+  std::vector<int> versions(uses.size(), 0);
+  std::map<OperandKey, std::vector<Computed>> computed;
   std::vector<Step> kept;
   for (Step& step : schedule.steps) {
-    for (Place& input : step.inputs) input.buffer = static_cast<int>(twin[input.buffer]);
-    Fingerprint print;
-    if (!step.is_recomputed && std::ranges::all_of(step.outputs, is_written_once) &&
-        print.add_primitive(step)) {
-      print.add(&schedule.runtime_of(step));
-      for (const Place& input : step.inputs)
-        print.add(input, input.buffer, writes_so_far[input.buffer]);
-      for (const Place& output : step.outputs)
-        print.add(output, schedule.buffers[output.buffer].bytes);
-      const auto [earlier, is_new] = computed.try_emplace(std::move(print.words), step.outputs);
-      if (!is_new && std::ranges::all_of(step.outputs, is_temporary)) {
+    for (Place& input : step.inputs) input.buffer = static_cast<int>(replacement[input.buffer]);
+    if (!step.is_recomputed && !step.primitive->has_effects() &&
+        std::ranges::all_of(step.outputs, is_written_once)) {
+      std::vector<Computed>& candidates = computed[key_of(schedule, step, versions)];
+      const auto earlier = std::ranges::find_if(
+          candidates, [&](const Computed& one) { return one.primitive->equals(*step.primitive); });
+      if (earlier == candidates.end()) {
+        candidates.push_back({step.primitive, step.outputs});
+      } else if (std::ranges::all_of(step.outputs, is_temporary)) {
         for (std::size_t i = 0; i < step.outputs.size(); ++i)
-          twin[step.outputs[i].buffer] = earlier->second[i].buffer;
+          replacement[step.outputs[i].buffer] = earlier->outputs[i].buffer;
         continue;
       }
     }
-    for (const Place& output : step.outputs) ++writes_so_far[output.buffer];
+    for (const Place& output : step.outputs) ++versions[output.buffer];
     kept.push_back(std::move(step));
   }
   schedule.steps = std::move(kept);

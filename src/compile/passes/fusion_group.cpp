@@ -15,7 +15,7 @@ using Kind = Body::Kind;
 /// How many of a step's inputs are not its program's.
 std::ptrdiff_t factor_count(const Step& step) {
   if (const auto* product = step.as<FusedMatmul>())
-    return static_cast<std::ptrdiff_t>(product->operand_count());
+    return static_cast<std::ptrdiff_t>(product->operands().size());
   return step.as<Matmul>() != nullptr ? 2 : 0;
 }
 

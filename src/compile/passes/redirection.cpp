@@ -1,12 +1,13 @@
 #include "compile/passes/passes.hpp"
 #include "core/relayout.hpp"
+#include "primitives/attention.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/row_map.hpp"
 
 namespace plait::detail::compiler {
 namespace {
 
-/// Whether it is a view that `attention_writes_views` allows.
+/// Whether it is a view that `KernelSupport::writes_views` allows.
 bool has_whole_rows(const Place& place) {
   const std::int64_t width = place.shape.back();
   const auto is_whole = [&](std::int64_t step) { return step >= 0 && step % width == 0; };
@@ -22,15 +23,23 @@ bool are_apart(const Place& a, const Place& b) {
          !both.may_overlap_itself();
 }
 
-bool writes_views(const Step& step, std::size_t output) {
-  const auto* attention = step.as<Attention>();
-  return attention != nullptr ? attention->parts == 1 && output == 0
-                              : step.as<AttentionGradient>() != nullptr;
+bool writes_views(Backend& backend, const Step& step, std::size_t output) {
+  const auto allows = [&](const auto& primitive) {
+    std::vector<Array> inputs;
+    for (const Place& input : step.inputs) inputs.push_back({input, input.dtype, nullptr});
+    SmallVector<const Array*, 8> pointers;
+    for (const Array& input : inputs) pointers.push_back(&input);
+    return backend.supports(primitive, pointers).writes_views;
+  };
+  if (const auto* attention = step.as<Attention>())
+    return attention->splits == 1 && output == 0 && allows(*attention);
+  const auto* gradient = step.as<AttentionGradient>();
+  return gradient != nullptr && allows(*gradient);
 }
 
 bool reads_views(const Step& step, std::size_t input) {
   if (const auto* gradient = step.as<AttentionGradient>())
-    return input == gradient->form.operand_count();
+    return input == gradient->form.operands.index(AttentionOperand::result);
   return step.as<Map>() != nullptr || step.as<RowMap>() != nullptr;
 }
 
@@ -56,7 +65,6 @@ class Redirector {
     const int to = copy.outputs[0].buffer;
     const Buffer& source = schedule_.buffers[from];
     return source.role == Buffer::Role::temporary && schedule_.buffers[to].is_own() &&
-           static_cast<const Backend*>(source.runtime)->attention_writes_views() &&
            uses_[from].writes == 1 && uses_[from].last_write < at &&
            (uses_[from].last == at || uses_[to].last_write == at);
   }
@@ -76,9 +84,11 @@ class Redirector {
     };
 
     Step& writer = schedule_.steps[uses.last_write];
+    auto& backend = static_cast<Backend&>(schedule_.runtime_of(writer));
     const auto made = std::ranges::find(writer.outputs, from.buffer, &Place::buffer);
-    if (made == writer.outputs.end() || !writes_views(writer, made - writer.outputs.begin()) ||
-        !move(*made) || !has_whole_rows(moves[0].second)) {
+    if (made == writer.outputs.end() ||
+        !writes_views(backend, writer, made - writer.outputs.begin()) || !move(*made) ||
+        !has_whole_rows(moves[0].second)) {
       return false;
     }
     for (int i = uses.last_write; i <= uses.last; ++i) {

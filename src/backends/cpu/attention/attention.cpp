@@ -110,8 +110,9 @@ std::vector<HeadRows> parts_of(const Array& output, const AttentionOperands& ope
 
 }  // namespace
 
-AttentionSupport CpuBackend::supports(const AttentionForm& form, Arrays operands) {
-  const AttentionOperands given(form, operands);
+KernelSupport CpuBackend::supports(const Attention& attention, Arrays inputs) {
+  const AttentionForm& form = attention.form;
+  const AttentionOperands given(form, inputs);
   const Shape& q = given.q.shape;
   const Shape& v = given.v.shape;
   if (std::max(q[3], v[3]) > largest_head_size) return {};
@@ -121,14 +122,18 @@ AttentionSupport CpuBackend::supports(const AttentionForm& form, Arrays operands
   const std::int64_t keys = form.window > 0 ? form.window : v[2] / packed;
   const std::int64_t parts =
       std::min(ceil_div(enough_tasks, v[0] * v[1] * tiles), keys / least_part_keys);
-  return {.parts = std::max(static_cast<int>(parts), 1), .has_gradient = true};
+  return {.has_kernel = true, .splits = std::max(static_cast<int>(parts), 1)};
+}
+
+KernelSupport CpuBackend::supports(const AttentionGradient& gradient, Arrays inputs) {
+  return {.has_kernel = supports(Attention(gradient.function(), gradient.form), inputs).has_kernel};
 }
 
 void CpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionProblem problem(attention.form, inputs);
   const std::vector<HeadRows> results = parts_of(*outputs[0], problem.operands);
   const std::vector<HeadRows> log_denominators = parts_of(*outputs[1], problem.operands);
-  const std::int64_t parts = attention.parts;
+  const std::int64_t parts = attention.splits;
   std::vector<std::int64_t> first_tasks{0};
   for (const Sequence& sequence : problem.sequences) {
     first_tasks.push_back(first_tasks.back() +
@@ -144,7 +149,8 @@ void CpuBackend::attention(const Attention& attention, Arrays inputs, Arrays out
     Workspace workspace(problem);
     // The last queries see the most keys, so they go first and the threads end together.
     const QueryTile tile(problem, sequence, index / tiles, tiles - 1 - index % tiles, workspace);
-    Accumulator accumulator(problem, tile, attention.form.has_sinks && part == 0, workspace);
+    Accumulator accumulator(problem, tile, problem.operands.sinks != nullptr && part == 0,
+                            workspace);
     const KeyRange keys = share_of(tile.keys(), part, parts);
     for (std::int64_t key = keys.begin; key < keys.end; key += tile_keys)
       accumulator.add(keys.tile(key), keys.tile(key + tile_keys));

@@ -33,9 +33,9 @@ class Backward {
   Backward(const AttentionGradient& gradient, Arrays inputs, Arrays outputs)
       : problem_(gradient.form, inputs),
         kernels_(problem_.kernels),
-        results_(rows_of(inputs[gradient.form.operand_count()])),
-        cotangents_(rows_of(inputs[gradient.form.operand_count() + 1])),
-        log_denominators_(rows_of(inputs[gradient.form.operand_count() + 2])),
+        results_(rows_of(problem_.operands.result)),
+        cotangents_(rows_of(problem_.operands.cotangent)),
+        log_denominators_(rows_of(problem_.operands.lse)),
         by_q_(rows_of(outputs[0])),
         by_k_(rows_of(outputs[1])),
         by_v_(rows_of(outputs[2])),

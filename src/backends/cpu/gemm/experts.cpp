@@ -4,7 +4,6 @@
 
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/simd/strided.hpp"
-#include "ir/builder.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/fused_matmul.hpp"
 #include "primitives/indexing.hpp"
@@ -64,8 +63,10 @@ class RowBuffer {
     return room_.with_layout(Layout::row_major({std::ssize(rows), all_.shape[2]}));
   }
 
-  Array gather(const Rows& rows) const {
-    move_rows(Direction::gather, all_, rows, matrix_for(rows));
+  /// The rows of `all`, or of the array like it that starts `shift` elements later.
+  Array gather(const Rows& rows, int64_t shift = 0) const {
+    const Array source = all_.with_layout({all_.shape, all_.strides, all_.offset + shift});
+    move_rows(Direction::gather, source, rows, matrix_for(rows));
     return matrix_for(rows);
   }
 
@@ -74,8 +75,26 @@ class RowBuffer {
   }
 
  private:
-  const Array& all_;
+  Array all_;
   Array room_;
+};
+
+/// An input of the epilogue, [experts, rows, out], as each expert's product reads it.
+class EpilogueInput {
+ public:
+  EpilogueInput(const Array& all, const char* function) : all_(all) {
+    if (all.strides[1] != 0) rows_.emplace(all.with_layout(all.sliced(0, 0, 1)), function);
+  }
+
+  Array of(int64_t expert, const Rows& rows) const {
+    if (rows_) return rows_->gather(rows, expert * all_.strides[0]);
+    return all_.with_layout(all_.entry(expert).entry(0));
+  }
+
+ private:
+  Array all_;
+  /// None for an input that is the same in every row, such as a bias.
+  std::optional<RowBuffer> rows_;
 };
 
 /// One expert's part of an array.
@@ -83,42 +102,47 @@ Array part_of(const Array& all, int64_t expert) { return all.with_layout(all.ent
 
 Array transposed_matrix(const Array& matrix) { return matrix.with_layout(matrix.permuted({1, 0})); }
 
-const Program& finishing_program(DType dtype, const Array* bias, const char* function) {
-  if (bias == nullptr) return cast_program(compute_type(dtype), dtype);
-  Builder builder(function);
-  const Value sums = builder.input(compute_type(dtype));
-  return *Program::intern(builder.finish({cast(sums + builder.input(bias->dtype), dtype)}));
+SmallVector<const Array*, 8> addresses_of(const std::vector<Array>& arrays) {
+  SmallVector<const Array*, 8> addresses;
+  for (const Array& array : arrays) addresses.push_back(&array);
+  return addresses;
 }
 
 }  // namespace
 
-void CpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, const Array& output) {
+void CpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs) {
   const char* function = product.function();
-  const Array& weight = *inputs[1];
-  const Array* bias = inputs.size() > 3 ? inputs[3] : nullptr;
-  const Program& finish = finishing_program(output.dtype, bias, function);
-  const std::vector<Rows> chosen = rows_by_expert(*inputs[2], weight.shape[0], function);
-  const RowBuffer x(*inputs[0], function);
-  const RowBuffer y(output, function);
+  const Array& weight = *inputs[ExpertMatmul::weight];
+  const std::vector<Rows> chosen =
+      rows_by_expert(*inputs[ExpertMatmul::ids], weight.shape[0], function);
+  const RowBuffer x(*inputs[ExpertMatmul::x], function);
+  std::vector<EpilogueInput> others;
+  for (const Array& other : product.epilogue_operands(inputs, {}))
+    others.emplace_back(other, function);
+  std::vector<RowBuffer> results;
+  for (const Array* output : outputs) results.emplace_back(*output, function);
+
+  FusedMatmul one(FusedMatmul::Form::dense, product.epilogue);
   for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
     const Rows& rows = chosen[expert];
     if (rows.empty()) continue;
-    const std::array own{x.gather(rows), transposed_matrix(part_of(weight, expert)),
-                         bias == nullptr ? Array() : part_of(*bias, expert)};
-    const std::array operands{own.data(), &own[1], &own[2]};
-    const Array result = y.matrix_for(rows);
-    fused_matmul(FusedMatmul(FusedMatmul::Form::dense, Map(function, finish, result.shape)),
-                 Arrays(operands).first(bias == nullptr ? 2 : 3), std::array{&result});
-    y.scatter(rows);
+    std::vector<Array> read{x.gather(rows), transposed_matrix(part_of(weight, expert))};
+    for (const EpilogueInput& other : others) read.push_back(other.of(expert, rows));
+    std::vector<Array> written(results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) written[i] = results[i].matrix_for(rows);
+    one.epilogue.shape = written[0].shape;
+    fused_matmul(one, addresses_of(read), addresses_of(written));
+    for (const RowBuffer& result : results) result.scatter(rows);
   }
 }
 
 void CpuBackend::expert_gradient(const ExpertGradient& gradient, Arrays inputs,
                                  const Array& output) {
   const char* function = gradient.function();
-  const std::vector<Rows> chosen = rows_by_expert(*inputs[2], gradient.experts, function);
-  const RowBuffer x(*inputs[0], function);
-  const RowBuffer y(*inputs[1], function);
+  const std::vector<Rows> chosen =
+      rows_by_expert(*inputs[ExpertGradient::ids], gradient.experts, function);
+  const RowBuffer x(*inputs[ExpertGradient::x], function);
+  const RowBuffer y(*inputs[ExpertGradient::y], function);
   for (int64_t expert = 0; expert < gradient.experts; ++expert) {
     const Rows& rows = chosen[expert];
     if (rows.empty()) {

@@ -149,8 +149,9 @@ void BlockMultiplier::locate(const ProductBlock& block) {
   a_ = moved(matrix(work_.a(), MatmulShape::left, shape.a_steps), block.row, 0, work_.a().dtype);
   b_ = {matrix(work_.b(), MatmulShape::right, shape.b_steps)};
   if (work_.form == Form::sparse) {
-    b_.masks = work_.operands[2]->data<std::uint32_t>();
-    b_.mask_step = work_.operands[2]->shape[1];
+    const Array& metadata = work_.operand(FusedMatmul::Operand::metadata);
+    b_.masks = metadata.data<std::uint32_t>();
+    b_.mask_step = metadata.shape[1];
   }
   b_ = b_.from(0, block.column, work_.b().dtype.itemsize());
 }
@@ -220,8 +221,8 @@ BlockMultiplier::RowScales BlockMultiplier::scales_of(int64_t row) const {
   const auto matrix = [&](const Array& scales) {
     return scales.data<float>() + matrix_offset(scales, result, at);
   };
-  const Array& of_a = *work_.operands[2];
-  const Array& of_b = *work_.operands[3];
+  const Array& of_a = work_.operand(FusedMatmul::Operand::a_scales);
+  const Array& of_b = work_.operand(FusedMatmul::Operand::b_scales);
   return {matrix(of_a) + at % result[result.size() - 2] * of_a.strides[of_a.rank() - 2],
           of_a.strides.back(),
           matrix(of_b) + block_.column / FusedMatmul::scale_block * of_b.strides.back(),

@@ -17,6 +17,9 @@ struct ProductWork {
 
   const Array& a() const { return *operands[0]; }
   const Array& b() const { return *operands[1]; }
+  const Array& operand(FusedMatmul::Operand name) const {
+    return *FusedMatmul::operands_of(form).find(name, operands);
+  }
 
   FusedMatmul::Form form;
   Arrays operands;

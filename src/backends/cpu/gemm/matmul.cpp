@@ -102,7 +102,7 @@ void CpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, co
 void CpuBackend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) {
   const char* function = product.function();
   const Map& epilogue = product.epilogue;
-  const Arrays operands = inputs.first(product.operand_count());
+  const Arrays operands = inputs.first(product.operands().size());
   const DType sums_dtype = epilogue.program->inputs[0];
   const DType dtype = outputs[0]->dtype;
   const bool only_rounds = dtype == sums_dtype || (sums_dtype == float32 && is_narrow_float(dtype));

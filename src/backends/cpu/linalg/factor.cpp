@@ -195,8 +195,8 @@ void apply_pivots(const int* pivots, int64_t steps, int64_t* rows, int64_t count
 
 }  // namespace
 
-bool CpuBackend::can_factor(const Factorization& what, const Array& /*first_input*/) {
-  return what.method != Method::orthogonalize;
+KernelSupport CpuBackend::supports(const Factorization& what, Arrays /*inputs*/) {
+  return {.has_kernel = what.method != Method::orthogonalize};
 }
 
 void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {

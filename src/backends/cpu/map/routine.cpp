@@ -15,7 +15,7 @@ void CpuBackend::run_routine(const Routine& routine, Arrays inputs, const Array&
 #define PLAIT_ADDRESS(name) &routines::name,
   static constexpr std::array table{PLAIT_ROUTINES(PLAIT_ADDRESS)};
 #undef PLAIT_ADDRESS
-  const auto function = table[static_cast<std::size_t>(routine.name)];
+  const auto function = table[static_cast<std::size_t>(routine.routine)];
   const RoutineOperands operands = routine_operands(inputs);
   auto* results = output.data<double>();
   parallel_ranges(output.count(), 256, [&](std::int64_t begin, std::int64_t end) {

@@ -56,7 +56,7 @@ class Launcher {
     fields.lines = results_in(inputs[0]->with_layout(Layout::row_major(inputs[0]->shape)));
     fields.sinks = address(operands.sinks);
     fields.mask = address(operands.mask);
-    if (form.has_mask)
+    if (operands.mask != nullptr)
       std::ranges::copy_n(operands.mask->strides.begin(), 4, fields.mask_steps.begin());
     fields.lengths = address(operands.lengths);
     fields.query_starts = address(operands.query_starts);
@@ -129,8 +129,9 @@ class Launcher {
 
 }  // namespace
 
-AttentionSupport CudaBackend::supports(const AttentionForm& form, Arrays operands) {
-  const AttentionOperands given(form, operands);
+KernelSupport CudaBackend::supports(const Attention& attention, Arrays inputs) {
+  const AttentionForm& form = attention.form;
+  const AttentionOperands given(form, inputs);
   const DType dtype = given.q.dtype;
   const auto rows = [](const Array& x) { return x.count() / x.shape[3]; };
   if ((dtype != float32 && dtype != float16 && dtype != bfloat16) ||
@@ -142,7 +143,13 @@ AttentionSupport CudaBackend::supports(const AttentionForm& form, Arrays operand
   if (shape.sequences < 1 || shape.sequences * shape.heads > most_rows / 2) return {};
   const AttentionPlan forward = AttentionPlan::forward(shape, form);
   if (forward.stages == 0) return {};
-  return {static_cast<int>(forward.parts), AttentionPlan::backward(shape).stages > 0};
+  return {.has_kernel = true, .writes_views = true, .splits = static_cast<int>(forward.parts)};
+}
+
+KernelSupport CudaBackend::supports(const AttentionGradient& gradient, Arrays inputs) {
+  if (!supports(Attention(gradient.function(), gradient.form), inputs)) return {};
+  const AttentionShape shape(*this, AttentionOperands(gradient.form, inputs));
+  return {.has_kernel = AttentionPlan::backward(shape).stages > 0, .writes_views = true};
 }
 
 void CudaBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
@@ -153,10 +160,10 @@ void CudaBackend::attention(const Attention& attention, Arrays inputs, Arrays ou
   fields.outputs[0] = launcher.results_in(
       result.with_layout({sublist(result.shape, 1), sublist(result.strides, 1), result.offset}));
   fields.logarithms = outputs[1]->data();
-  fields.rows_in_part = outputs[1]->count() / attention.parts;
+  fields.rows_in_part = outputs[1]->count() / attention.splits;
   const int blocks = multiprocessors_ * launcher.plan.residents;
-  const bool items_differ =
-      form.is_packed || form.has_lengths || (form.causal && fields.window == 0 && fields.tiles > 1);
+  const bool items_differ = form.is_packed || launcher.operands.lengths != nullptr ||
+                            (form.causal && fields.window == 0 && fields.tiles > 1);
   if (items_differ && launcher.items() > blocks)
     fields.counter = launcher.allocate({}, int32, true);
   Kernel kernel = launcher.kernel(embedded::attention, result.dtype);
@@ -170,12 +177,12 @@ void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays i
   enum Stage : std::uint8_t { prepare, accumulate, finish };
   Launcher launcher(*this, gradient.form, inputs, false, gradient.function());
   const AttentionShape& shape = launcher.shape;
-  const Arrays later = inputs.subspan(gradient.form.operand_count());
+  const AttentionOperands& operands = launcher.operands;
   const int queries = launcher.plan.step;
   Fields& fields = launcher.fields;
-  fields.result = launcher.describe(launcher.operands.by_heads(*later[0]), 0);
-  fields.gradient = launcher.describe(launcher.operands.by_heads(*later[1]), queries);
-  fields.logarithms = later[2]->data();
+  fields.result = launcher.describe(operands.by_heads(*operands.result), 0);
+  fields.gradient = launcher.describe(operands.by_heads(*operands.cotangent), queries);
+  fields.logarithms = operands.lse->data();
   for (int i = 0; i < 3; ++i) fields.outputs[i] = launcher.results_in(*outputs[i]);
   fields.query_tiles = shape.tiles(shape.queries, queries);
   const std::int64_t tiles = shape.batch * shape.heads * fields.query_tiles;

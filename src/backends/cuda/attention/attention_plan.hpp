@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/cuda/runtime/backend.hpp"
+#include "primitives/attention.hpp"
 
 namespace plait::detail::cuda {
 

@@ -84,34 +84,15 @@ class Routes {
   Array origins_;
 };
 
-const Program& adding_bias(DType bias, DType result, const char* function) {
-  Builder builder(function);
-  const Value sums = builder.input(compute_type(result));
-  const Value sum = sums + cast(builder.input(bias), sums.dtype());
-  return *Program::intern(builder.finish({cast(sum, result)}));
-}
-
 }  // namespace
 
-void CudaBackend::expert_matmul(const ExpertMatmul& matmul, Arrays inputs, const Array& output) {
+void CudaBackend::expert_matmul(const ExpertMatmul& matmul, Arrays inputs, Arrays outputs) {
   const char* function = matmul.function();
-  const Array& x = *inputs[0];
-  const Array weight = transposed(*inputs[1]);
-  const Array& ids = *inputs[2];
-  const Array* bias = inputs.size() > 3 ? inputs[3] : nullptr;
+  const Array& x = *inputs[ExpertMatmul::x];
+  const Array weight = transposed(*inputs[ExpertMatmul::weight]);
+  const Array& ids = *inputs[ExpertMatmul::ids];
   const std::int64_t experts = weight.shape[0];
-  // The epilogue sees each row under every expert.
-  const Shape shape{experts, ids.count(), weight.shape[2]};
-  const Map epilogue(function,
-                     bias != nullptr ? adding_bias(bias->dtype, x.dtype, function)
-                                     : cast_program(compute_type(x.dtype), x.dtype),
-                     shape);
-  Product product{{&epilogue}, x, weight};
-  if (bias != nullptr) {
-    product.epilogue.operands.push_back(
-        bias->with_layout({shape, {bias->strides[0], 0, bias->strides[1]}, bias->offset}));
-  }
-  product.epilogue.operands.push_back(output.with_layout({shape, {0, shape[2], 1}, output.offset}));
+  Product product{{&matmul.epilogue, matmul.epilogue_operands(inputs, outputs)}, x, weight};
 
   if (2 * ids.count() <= std::max<std::int64_t>(experts, 8) && suits_rows(product, 1)) {
     const Choices choices{ids, experts};
@@ -125,14 +106,17 @@ void CudaBackend::expert_matmul(const ExpertMatmul& matmul, Arrays inputs, const
 void CudaBackend::expert_gradient(const ExpertGradient& gradient, Arrays inputs,
                                   const Array& output) {
   const char* function = gradient.function();
-  const Routes routes(*this, *inputs[2], gradient.experts, gap_for_terms, function);
+  const Routes routes(*this, *inputs[ExpertGradient::ids], gradient.experts, gap_for_terms,
+                      function);
   const auto sorted = [&](const Array& x) {
     const Array padded = routes.sorted(x);
     return padded.with_layout(padded.sliced(2, 0, x.shape[2]));
   };
   const Map epilogue(function, cast_program(compute_type(output.dtype), output.dtype),
                      output.shape);
-  routes.run({{&epilogue, {output}}, transposed(sorted(*inputs[1])), sorted(*inputs[0])},
+  routes.run({{&epilogue, {output}},
+              transposed(sorted(*inputs[ExpertGradient::y])),
+              sorted(*inputs[ExpertGradient::x])},
              Product::by_terms);
 }
 

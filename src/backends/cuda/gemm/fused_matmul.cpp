@@ -23,6 +23,8 @@ bool suits_library(const CudaBackend& backend, const Product& product) {
 
 /// The operands of a product, with their leading axes as loops around a batch of rows.
 class Stacks {
+  using Operand = FusedMatmul::Operand;
+
  public:
   Stacks(const FusedMatmul& fused, Arrays inputs, Arrays outputs)
       : fused_(fused),
@@ -30,14 +32,14 @@ class Stacks {
     const Shape& shape = fused.epilogue.shape;
     for (std::size_t i = 0; i < outer_.operands(); ++i) {
       const Array& x = i < inputs.size() ? *inputs[i] : *outputs[i - inputs.size()];
-      const Shape matrix = sublist(i < fused.operand_count() ? x.shape : shape, -2);
+      const Shape matrix = sublist(i < fused.operands().size() ? x.shape : shape, -2);
       const Layout whole = x.broadcast(joined(sublist(shape, 0, -2), matrix));
       outer_.follow(i, {sublist(whole.shape, 0, -2), sublist(whole.strides, 0, -2)});
       matrices_.push_back(x.with_layout({matrix, sublist(whole.strides, -2), whole.offset}));
     }
     outer_.merge_axes();
     join_rows();
-    metadata_ = fused.form == FusedMatmul::Form::sparse ? inputs[2] : nullptr;
+    metadata_ = fused.operands().find(Operand::metadata, inputs);
   }
 
   const Loop& outer() const { return outer_; }
@@ -50,10 +52,13 @@ class Stacks {
                             x.offset + offsets[i]});
     };
     Product product{{&fused_.epilogue}, operand(0), operand(1)};
-    for (std::size_t i = fused_.operand_count(); i < matrices_.size(); ++i)
+    for (std::size_t i = fused_.operands().size(); i < matrices_.size(); ++i)
       product.epilogue.operands.push_back(operand(i));
     product.metadata = metadata_;
-    if (fused_.form == FusedMatmul::Form::block_scaled) product.scales = {operand(2), operand(3)};
+    for (const Operand scales : {Operand::a_scales, Operand::b_scales}) {
+      if (fused_.operands().has(scales))
+        product.scales.push_back(operand(fused_.operands().index(scales)));
+    }
     const bool is_fp8 = product.a.dtype.itemsize() == 1 && product.a.dtype.is_floating();
     product.promotes = !product.scales.empty() || (is_fp8 && !fused_.accumulates_fast);
     return product;
@@ -62,8 +67,9 @@ class Stacks {
  private:
   /// b, and what belongs to it, has no rows of the product.
   bool has_rows(std::size_t i) const {
-    return i == 0 || i >= fused_.operand_count() ||
-           (i == 2 && fused_.form == FusedMatmul::Form::block_scaled);
+    const auto operands = fused_.operands();
+    return i == operands.index(Operand::a) || i >= operands.size() ||
+           (operands.has(Operand::a_scales) && i == operands.index(Operand::a_scales));
   }
 
   /// The innermost batch axis joins the rows if b stands still along it and all strides allow.

@@ -79,11 +79,12 @@ void factor_in_blocks(CudaBackend& backend, const Factorization& what,
 
 }  // namespace
 
-bool CudaBackend::can_factor(const Factorization& what, const Array& first_input) {
+KernelSupport CudaBackend::supports(const Factorization& what, Arrays inputs) {
+  const Array& first_input = *inputs[0];
   // Small spectral problems are left to the compositions of `orthogonalize`.
   if (what.method == Method::eigh || what.method == Method::svd)
-    return !suits_blocks(*this, what.method, first_input);
-  return what.method <= Method::orthogonalize;
+    return {.has_kernel = !suits_blocks(*this, what.method, first_input)};
+  return {.has_kernel = what.method <= Method::orthogonalize};
 }
 
 void CudaBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {

@@ -16,7 +16,7 @@ void CudaBackend::run_routine(const Routine& routine, Arrays inputs, const Array
   kernel.after(embedded::routine_gamma)
       .after(embedded::routine_hypergeometric)
       .after(embedded::routine_legendre)
-      .after(choices[static_cast<std::size_t>(routine.name)]);
+      .after(choices[static_cast<std::size_t>(routine.routine)]);
   Arguments arguments(routine_operands(inputs));
   arguments.add_pointer(output.data());
   arguments.add(output.count());

@@ -83,7 +83,7 @@ class CudaBackend final : public Backend {
                const Array& target) override;
   void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
   void fused_matmul(const FusedMatmul& fused, Arrays inputs, Arrays outputs) override;
-  void expert_matmul(const ExpertMatmul& matmul, Arrays inputs, const Array& output) override;
+  void expert_matmul(const ExpertMatmul& matmul, Arrays inputs, Arrays outputs) override;
   void expert_gradient(const ExpertGradient& gradient, Arrays inputs, const Array& output) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
   void sort(const Sort& sort, const Array& input, const Array& output) override;
@@ -95,14 +95,15 @@ class CudaBackend final : public Backend {
                        const Array& output) override;
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                 const Array& output) override;
-  bool can_factor(const Factorization& what, const Array& first_input) override;
+  using Backend::supports;
+  KernelSupport supports(const Factorization& what, Arrays inputs) override;
   void factor(const Factorization& what, Arrays inputs, Arrays outputs) override;
   void sparse_matmul(const SparseMatmul& product, Arrays inputs, Arrays outputs) override;
   void sampled_matmul(const SampledMatmul& product, Arrays inputs, Arrays outputs) override;
   void sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays outputs) override;
   void run_routine(const Routine& routine, Arrays inputs, const Array& output) override;
-  AttentionSupport supports(const AttentionForm& form, Arrays operands) override;
-  bool attention_writes_views() const override { return true; }
+  KernelSupport supports(const Attention& attention, Arrays inputs) override;
+  KernelSupport supports(const AttentionGradient& gradient, Arrays inputs) override;
   void attention(const Attention& attention, Arrays inputs, Arrays outputs) override;
   void attention_gradient(const AttentionGradient& gradient, Arrays inputs,
                           Arrays outputs) override;
@@ -158,7 +159,7 @@ class CudaBackend final : public Backend {
   CUfunction load_code(const KernelKey& key, const std::string& code);
   /// Whether `prepare_work` has taken the kernel on.
   bool compiles_later(const KernelKey& key, const std::string& source) const;
-  /// The kernels of `work`, or null.
+  /// The kernels of `work`. Throws why they cannot be captured.
   std::shared_ptr<CUgraph_st> capture(const std::function<void()>& work);
   /// Throws, and so ends the recording, if there is one.
   static void refuse_to_record();

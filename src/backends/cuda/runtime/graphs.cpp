@@ -55,27 +55,27 @@ std::shared_ptr<CUgraph_st> CudaBackend::capture(const std::function<void()>& wo
   check(driver().cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED), "replay");
   void* const outer = current_stream();
   set_current_stream(captured);
-  bool is_whole = false;
+  std::exception_ptr failure;
   try {
     const ScopedValue capturing(is_capturing, true);
     work();
-    is_whole = true;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The caller runs the work itself, and so meets any error that is not only the recording's.
+  } catch (...) {
+    failure = std::current_exception();  // The capture must still be ended.
   }
   set_current_stream(outer);
   CUgraph graph = nullptr;
-  if (driver().cuStreamEndCapture(captured, &graph) != CUDA_SUCCESS) return nullptr;
-  const std::shared_ptr<CUgraph_st> owner(graph, driver().cuGraphDestroy);
-  return is_whole ? owner : nullptr;
+  const CUresult ended = driver().cuStreamEndCapture(captured, &graph);
+  std::shared_ptr<CUgraph_st> owner;
+  if (ended == CUDA_SUCCESS) owner = {graph, driver().cuGraphDestroy};
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "replay");
+  return owner;
 }
 
 std::unique_ptr<Recording> CudaBackend::record_work(const std::function<void()>& work) {
   const Scope scope(*this);
-  const std::shared_ptr<CUgraph_st> graph = capture(work);
   CUgraphExec ready = nullptr;
-  if (!graph || driver().cuGraphInstantiateWithFlags(&ready, graph.get(), 0) != CUDA_SUCCESS)
-    return nullptr;
+  check(driver().cuGraphInstantiateWithFlags(&ready, capture(work).get(), 0), "replay");
   return std::make_unique<GraphRecording>(*this, ready);
 }
 
@@ -83,9 +83,11 @@ std::unique_ptr<Recording> CudaBackend::record_work(const std::function<void()>&
 void CudaBackend::prepare_work(const std::function<void()>& work) {
   const Scope scope(*this);
   Compilations started;
-  {
+  try {
     const ScopedValue collecting(compilations, &started);
     capture(work);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The remaining kernels compile when they first run, and `record_work` reports the reason.
   }
   for (auto& [key, code] : started) load_code(key, code.get());
 }

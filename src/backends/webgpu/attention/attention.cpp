@@ -1,5 +1,6 @@
 // Attention and its gradients. Each gradient has a launch of its own, so there are no atomics.
 
+#include "primitives/attention.hpp"
 #include "backends/webgpu/codegen/kernel.hpp"
 #include "ir/builder.hpp"
 
@@ -88,7 +89,7 @@ class AttentionLaunch {
     kernel.pass("keys", keys);
     kernel.pass("heads", k_.shape[1]);
     kernel.pass("sharing", sharing_of(operands_));
-    kernel.pass("has_lengths", form_.has_lengths);
+    kernel.pass("has_lengths", form_.operands.has(AttentionOperand::lengths));
     read_or_pretend(kernel, "query_starts", operands_.query_starts, int64);
     read_or_pretend(kernel, "key_starts",
                     form_.is_packed ? operands_.key_starts : operands_.lengths, int64);
@@ -185,21 +186,26 @@ Array row_dots(Backend& backend, const Array& y, const Array& dy, const char* fu
 
 }  // namespace
 
-AttentionSupport WebGpuBackend::supports(const AttentionForm& form, Arrays operands) {
-  const AttentionOperands given(form, operands);
+KernelSupport WebGpuBackend::supports(const Attention& attention, Arrays inputs) {
+  const AttentionForm& form = attention.form;
+  const AttentionOperands given(form, inputs);
   if (std::max(given.q.shape[3], given.v.shape[3]) > largest_head) return {};
   const Tiles tiles(*this, given, pairs_of(given), given.v.shape[3]);
   const std::int64_t keys = given.k.shape[2] / std::max<std::int64_t>(tiles.sequences, 1);
   const std::int64_t seen = form.window > 0 ? std::min(form.window, keys) : keys;
   const std::int64_t parts =
       std::min({4 * wanted_groups() / tiles.count, seen / least_keys_in_part, most_parts});
-  return {static_cast<int>(std::max<std::int64_t>(parts, 1)), true};
+  return {.has_kernel = true, .splits = static_cast<int>(std::max<std::int64_t>(parts, 1))};
+}
+
+KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays inputs) {
+  return {.has_kernel = supports(Attention(gradient.function(), gradient.form), inputs).has_kernel};
 }
 
 void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
   Kernel kernel = launch.kernel_for("ATTENTION", true);
-  kernel.pass("has_sinks", attention.form.has_sinks);
+  kernel.pass("has_sinks", launch.operands().sinks != nullptr);
   launch.read_or_pretend(kernel, "sinks", launch.operands().sinks, float32);
   AttentionLaunch::pass_strides(kernel, "log_sums", launch.by_parts(*outputs[1]));
   kernel.write("log_sums", *outputs[1]);
@@ -210,15 +216,14 @@ void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays
                                        Arrays outputs) {
   const AttentionLaunch launch(*this, gradient.form, inputs, gradient.function());
   const AttentionOperands& operands = launch.operands();
-  const Arrays saved = inputs.subspan(gradient.form.operand_count());
-  const Array means = row_dots(*this, *saved[0], *saved[1], gradient.function());
-  const Array cotangent = launch.in_fours(operands.by_heads(*saved[1]));
+  const Array means = row_dots(*this, *operands.result, *operands.cotangent, gradient.function());
+  const Array cotangent = launch.in_fours(operands.by_heads(*operands.cotangent));
   constexpr std::array results{"QUERIES_GRADIENT", "KEYS_GRADIENT", "VALUES_GRADIENT"};
   for (std::size_t i = 0; i < results.size(); ++i) {
     Kernel kernel = launch.kernel_for(results[i], i == 0);
     AttentionLaunch::read_rows(kernel, "dy", cotangent);
     AttentionLaunch::pass_strides(kernel, "log_sums", operands.by_heads(means));
-    kernel.read("log_sums", *saved[2]);
+    kernel.read("log_sums", *operands.lse);
     kernel.read("means", means);
     launch.run(kernel, operands.by_heads(*outputs[i]),
                i == 0 ? pairs_of(operands) : operands.k.shape[2]);

@@ -42,29 +42,35 @@ Kernel kernel_for(WebGpuBackend& backend, const ProductPlan& plan, const Array& 
 
 }  // namespace
 
-void WebGpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, const Array& output) {
-  const Array& x = *inputs[0];
-  const Array& weight = *inputs[1];
-  const Array& ids = *inputs[2];
-  const Array lists = lists_of_rows(*this, ids, weight.shape[0], product.function());
-  const ProductPlan plan(*this, {weight.shape[0], ids.count(), weight.shape[1], weight.shape[2],
-                                 factor_of(x, true), Factor::of(weight, 1, 2)});
-  Kernel kernel = kernel_for(*this, plan, x, weight, ids, lists, product.function());
-  kernel.define("GRADIENT", false);
-  kernel.define("HAS_BIAS", inputs.size() > 3);
-  if (inputs.size() > 3) {
-    const Array& bias = *inputs[3];
-    kernel.pass("bias_first", bias.strides[0]);
-    kernel.read("bias", bias, {Access::single, bias.strides[1]});
-  }
-  plan.run_into(kernel, "experts", output);
+void WebGpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs) {
+  const char* function = product.function();
+  const Array& x = *inputs[ExpertMatmul::x];
+  const Array& weight = *inputs[ExpertMatmul::weight];
+  const Array& ids = *inputs[ExpertMatmul::ids];
+  const Shape& shape = product.epilogue.shape;
+  const Array lists = lists_of_rows(*this, ids, shape[0], function);
+  const ProductPlan plan(*this, {shape[0], shape[1], shape[2], weight.shape[2], factor_of(x, true),
+                                 Factor::of(weight, 1, 2)});
+  const auto launch = [&](const Map& epilogue, Arrays others, Arrays results) {
+    Kernel kernel = kernel_for(*this, plan, x, weight, ids, lists, function);
+    kernel.define("GRADIENT", false);
+    pass_epilogue(kernel, epilogue, others, results, {shape, {0, shape[2], 1}}, 1);
+    plan.run(kernel, "experts", shape[1] * shape[2]);
+  };
+  if (plan.parts() == 1)
+    return launch(product.epilogue, inputs.subspan(ExpertMatmul::first_of_epilogue), outputs);
+  const Array sums = Array::allocate(*this, {shape[1], shape[2]}, float32, function);
+  const Array partials = plan.target_for(sums, function);
+  launch(Map(function, cast_program(float32, float32), shape), {}, std::array{&partials});
+  Reduce::combine_partials(*this, Combine::add, partials, sums, function);
+  product.finish(*this, sums, inputs, outputs);
 }
 
 void WebGpuBackend::expert_gradient(const ExpertGradient& gradient, Arrays inputs,
                                     const Array& output) {
-  const Array& x = *inputs[0];
-  const Array& y = *inputs[1];
-  const Array& ids = *inputs[2];
+  const Array& x = *inputs[ExpertGradient::x];
+  const Array& y = *inputs[ExpertGradient::y];
+  const Array& ids = *inputs[ExpertGradient::ids];
   const Array lists = lists_of_rows(*this, ids, gradient.experts, gradient.function());
   const ProductPlan plan(*this, {gradient.experts, y.shape[2], x.shape[2], ids.count(),
                                  factor_of(y, false), factor_of(x, false)});

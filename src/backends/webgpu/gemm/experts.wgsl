@@ -36,12 +36,10 @@ fn b_at(column: u32, k: u32) -> u32 {
   return expert * u.b_first + column * u.b_second + k * u.b_step;
 }
 
-fn finish(row: u32, column: u32, totals: array<Total, 1>) {
-  var total = totals[0];
-#if HAS_BIAS
-  if (part_offset == 0u) { total += bias_get(expert * u.bias_first + column * u.bias_step); }
-#end
-  y_set(part_offset + listed(row) * u.columns + column, total);
+#include epilogue
+
+fn finish(row: u32, column: u32, totals: array<Total, LANES>) {
+  run_epilogue(expert * u.count + listed(row), column, totals);
 }
 #end
 

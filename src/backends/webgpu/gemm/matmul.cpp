@@ -37,7 +37,7 @@ class MatmulLaunch {
     const ProductPlan plan(backend_, {sizes_.batch.count(), sizes_.m, sizes_.n, sizes_.k, left,
                                       right, total, sum, term});
     if (plan.parts() == 1) {
-      return launch(plan, fused_.epilogue, inputs_.subspan(fused_.operand_count()), outputs);
+      return launch(plan, fused_.epilogue, inputs_.subspan(fused_.operands().size()), outputs);
     }
     const Array sums = Array::allocate(backend_, shape_, total, function);
     const Array partials = plan.target_for(sums, function);
@@ -47,6 +47,10 @@ class MatmulLaunch {
   }
 
  private:
+  using Operand = FusedMatmul::Operand;
+
+  const Array& operand(Operand name) const { return *fused_.operands().find(name, inputs_); }
+
   /// Loops over the scales too, whose rows may not continue from one batch to the next.
   void keep_batches_apart() {
     sizes_.m = a_.shape[a_.rank() - 2];
@@ -67,11 +71,11 @@ class MatmulLaunch {
     kernel.read("a", a_, plan.left_lanes());
     kernel.read("b", b_, fused_.form == Form::sparse ? Lanes() : plan.right_lanes());
     if (fused_.form == Form::sparse) {
-      kernel.pass("metadata_line", inputs_[2]->shape.back());
-      kernel.read("metadata", *inputs_[2]);
+      kernel.pass("metadata_line", operand(Operand::metadata).shape.back());
+      kernel.read("metadata", operand(Operand::metadata));
     } else if (fused_.form == Form::block_scaled) {
-      const Array& of_a = *inputs_[2];
-      const Array& of_b = *inputs_[3];
+      const Array& of_a = operand(Operand::a_scales);
+      const Array& of_b = operand(Operand::b_scales);
       kernel.define("SCALE_BLOCK", FusedMatmul::scale_block);
       kernel.pass("a_scales_line", of_a.strides[of_a.rank() - 2]);
       kernel.pass("a_scales_depth", of_a.strides.back());
@@ -83,32 +87,10 @@ class MatmulLaunch {
   }
 
   void launch(const ProductPlan& plan, const Map& epilogue, Arrays others, Arrays outputs) const {
-    // The sums are the first operand, and are nowhere.
-    Loop whole(shape_, 1 + others.size() + outputs.size());
-    std::size_t next = 1;
-    for (const Array* other : others) whole.follow(next++, *other);
-    while (next < whole.operands()) whole.follow(next++, Layout::row_major(shape_));
-    AxisSet last;
-    last.insert(shape_.size() - 1);
-    const Loop columns = whole.restricted(last, true);
-    Loop rows = whole.restricted(last, false);
-    rows.merge_axes();
     const int lanes = plan.is_tiled() && sizes_.n % 4 == 0 ? 4 : 1;
-
     Kernel kernel(backend_, fused_.function());
     pass_factors(kernel, plan);
-    const Program& program = *epilogue.program;
-    kernel.define_program(program, program.is_identity() ? OutputUse::consumed : OutputUse::stored);
-    kernel.pass(epilogue.scalars);
-    kernel.pass("steps", rows);
-    next = 1;
-    for (const Array* other : others) {
-      kernel.read({"x", next}, *other, Lanes::in(columns, next, *other, lanes, &rows));
-      ++next;
-    }
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      kernel.write({"y", i}, *outputs[i], Lanes::in(columns, next + i, *outputs[i], lanes, &rows));
-    }
+    pass_epilogue(kernel, epilogue, others, outputs, Layout::row_major(shape_), lanes);
     plan.run(kernel, "matmul", element_count(shape_), lanes);
   }
 

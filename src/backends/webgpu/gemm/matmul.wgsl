@@ -1,7 +1,7 @@
 // The problem of a batched product, whose sums are the first input of a program. The loop `steps`
 // is over the rows of all results, and `batches` over the matrices of a, b and their scales.
 
-#include program
+#include epilogue
 
 var<private> origins: batches_Offsets;
 var<private> earlier_rows: u32;
@@ -51,19 +51,6 @@ fn right_four(column: u32, k: u32) -> vec4<Total> {
 }
 #end
 
-var<private> sums: array<Total, LANES>;
-fn x0_load(at: u32) -> array<Total, LANES> { return sums; }
-
 fn finish(row: u32, column: u32, totals: array<Total, LANES>) {
-  sums = totals;
-  var offsets = steps_offsets(earlier_rows + row);
-#for k INPUTS
-#if $k != 0
-  offsets[$k] += column * u.x$k_step;
-#end
-#end
-#for k OUTPUTS
-  offsets[INPUTS + $k] += part_offset + column;
-#end
-  run_program(offsets);
+  run_epilogue(earlier_rows + row, column, totals);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/webgpu/codegen/kernel.hpp"
+#include "primitives/map.hpp"
 
 namespace plait::detail::webgpu {
 
@@ -72,5 +73,10 @@ class ProductPlan {
   bool is_along_depth_ = true;
   std::int64_t teams_ = 0;
 };
+
+/// Gives a kernel what `epilogue.wgsl` needs. `others` are the epilogue's inputs after the sums,
+/// and every output lies in its storage as `results` says.
+void pass_epilogue(Kernel& kernel, const Map& epilogue, Arrays others, Arrays outputs,
+                   const Layout& results, int lanes);
 
 }  // namespace plait::detail::webgpu

@@ -40,14 +40,16 @@ Schedule schedule_of(const Factorization& what, int64_t rows, int64_t columns, i
 
 }  // namespace
 
-bool WebGpuBackend::can_factor(const Factorization& what, const Array& first_input) {
+KernelSupport WebGpuBackend::supports(const Factorization& what, Arrays inputs) {
+  const Array& first_input = *inputs[0];
   // A longer walk takes more time than the dispatches of a composition's step.
   constexpr int64_t longest_walk = 512;
-  if (what.method > Method::orthogonalize) return false;
-  if (what.method == Method::solve_banded) return true;
+  if (what.method > Method::orthogonalize) return {};
+  if (what.method == Method::solve_banded) return {.has_kernel = true};
   const int64_t columns =
       what.method == Method::permutation ? 1 : first_input.shape[first_input.rank() - 2];
-  return schedule_of(what, first_input.shape.back(), columns, 0).walk() <= longest_walk;
+  return {.has_kernel =
+              schedule_of(what, first_input.shape.back(), columns, 0).walk() <= longest_walk};
 }
 
 void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {

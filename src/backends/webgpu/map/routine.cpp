@@ -10,7 +10,7 @@ void WebGpuBackend::run_routine(const Routine& routine, Arrays inputs, const Arr
 #undef PLAIT_NAME
   constexpr int threads = 64;
   Kernel kernel(*this, routine.function());
-  kernel.choose("ROUTINE", names[static_cast<std::size_t>(routine.name)]);
+  kernel.choose("ROUTINE", names[static_cast<std::size_t>(routine.routine)]);
   kernel.define("INPUTS", std::ssize(inputs));
   kernel.pass("count", output.count());
   for (std::size_t i = 0; i < inputs.size(); ++i)

@@ -139,13 +139,8 @@ void WebGpuBackend::wait_idle() {
 
 std::unique_ptr<Recording> WebGpuBackend::record_work(const std::function<void()>& work) {
   auto list = std::make_unique<DispatchList>(*this);
-  try {
-    const ScopedValue writing_down(recording, list.get());
-    work();
-  } catch (const std::exception&) {
-    // The caller runs the work itself, and so meets any error that is not only the recording's.
-    return nullptr;
-  }
+  const ScopedValue writing_down(recording, list.get());
+  work();
   return list;
 }
 

@@ -39,7 +39,7 @@ class WebGpuBackend final : public Backend {
                const Array& target) override;
   void matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) override;
   void fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) override;
-  void expert_matmul(const ExpertMatmul& product, Arrays inputs, const Array& output) override;
+  void expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs) override;
   void expert_gradient(const ExpertGradient& gradient, Arrays inputs, const Array& output) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
   void sort(const Sort& sort, const Array& input, const Array& output) override;
@@ -55,9 +55,11 @@ class WebGpuBackend final : public Backend {
   void sampled_matmul(const SampledMatmul& product, Arrays inputs, Arrays outputs) override;
   void sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays outputs) override;
   void run_routine(const Routine& routine, Arrays inputs, const Array& output) override;
-  bool can_factor(const Factorization& what, const Array& first_input) override;
+  using Backend::supports;
+  KernelSupport supports(const Factorization& what, Arrays inputs) override;
   void factor(const Factorization& what, Arrays inputs, Arrays outputs) override;
-  AttentionSupport supports(const AttentionForm& form, Arrays operands) override;
+  KernelSupport supports(const Attention& attention, Arrays inputs) override;
+  KernelSupport supports(const AttentionGradient& gradient, Arrays inputs) override;
   void attention(const Attention& attention, Arrays inputs, Arrays outputs) override;
   void attention_gradient(const AttentionGradient& gradient, Arrays inputs,
                           Arrays outputs) override;
