@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "binding.hpp"
+#include "options.hpp"
 #include "plait/products.hpp"
 
 namespace plait::python {
@@ -106,7 +107,7 @@ void bind_devices(nb::module_& m) {
       "bytes"_a.none(), "device"_a = nb::none());
   def(m, "set_deterministic", set_deterministic, "enabled"_a);
   def(m, "is_deterministic", is_deterministic);
-  def(m, "devices", devices);
+  def(m, "devices", spread<1>(devices), nb::kw_only(), "software"_a = false);
   def(m, "set_num_threads", set_num_threads, "count"_a);
   def(m, "get_num_threads", get_num_threads);
   def(m, "set_matmul_precision", set_matmul_precision, "precision"_a);

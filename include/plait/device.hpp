@@ -43,7 +43,17 @@ class Device {
 /// Writes the device's name.
 std::ostream& operator<<(std::ostream& out, Device device);
 
-/// The devices that are present, the CPU first.
-std::vector<Device> devices();
+struct DevicesOptions {
+  /// Also list software adapters, such as Mesa's lavapipe, on which the CPU acts as a GPU. They
+  /// are for testing, being far slower than `"cpu"`. WebGPU offers one only if it finds no GPU.
+  bool software = false;
+};
+
+/// The devices that are present: the CPU first, and the best last. After the CPU come those from
+/// `register_backend`, then WebGPU's, then CUDA's. Within a type the first choice has index 0, so
+/// it is listed last. To give each rank a GPU of its own, name it: `"cuda:1"`.
+///
+/// Software adapters are left out unless `software` is set, but `"webgpu"` still opens one.
+std::vector<Device> devices(const DevicesOptions& options = {});
 
 }  // namespace plait

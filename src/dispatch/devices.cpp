@@ -6,6 +6,7 @@
 #include <charconv>
 #include <iomanip>
 #include <mutex>
+#include <ranges>
 
 #include "backends/cpu/entry.hpp"
 #include "backends/cuda/entry.hpp"
@@ -76,15 +77,24 @@ detail::Backend& find_backend(std::string_view name) {
 Device::Device() : runtime_(detail::cpu::discover().backends.front()) {}
 Device::Device(std::string_view name) : runtime_(&find_backend(name)) {}
 
-std::vector<Device> devices() {
-  std::vector<Device> present;
-  for (const Family& family : families) {
-    for (detail::Backend* backend : family.discover().backends)
-      present.push_back(backend->device());
+std::vector<Device> devices(const DevicesOptions& options) {
+  std::vector<Device> present{Device()};
+  // Nothing is known of a user's device, so a GPU is preferred to it.
+  {
+    Registered& registered = Registered::all();
+    const std::scoped_lock lock(registered.mutex);
+    for (detail::Backend* backend : registered.backends) present.push_back(backend->device());
   }
-  Registered& registered = Registered::all();
-  const std::scoped_lock lock(registered.mutex);
-  for (detail::Backend* backend : registered.backends) present.push_back(backend->device());
+  // Each search finds its best device first.
+  for (detail::Backend* backend : std::views::reverse(detail::webgpu::discover().backends)) {
+    if (options.software || !detail::webgpu::is_software(*backend)) {
+      present.push_back(backend->device());
+    }
+  }
+  // CUDA comes last because it is the faster way to a GPU that Vulkan also shows.
+  for (detail::Backend* backend : std::views::reverse(detail::cuda::discover().backends)) {
+    present.push_back(backend->device());
+  }
   return present;
 }
 

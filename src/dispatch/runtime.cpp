@@ -30,7 +30,7 @@ void reset_memory_stats(Device device) { Runtime::of(device).cache().reset_stats
 void empty_cache(Device device) { Runtime::of(device).cache().clear(); }
 
 void empty_cache() {
-  for (const Device device : devices()) empty_cache(device);
+  for (const Device device : devices({.software = true})) empty_cache(device);
 }
 
 void set_memory_limit(std::optional<std::int64_t> bytes, Device device) {

@@ -15,11 +15,11 @@ class OnDevice : public testing::TestWithParam<plait::Device> {
   void TearDown() override { plait::synchronize(device()); }
 };
 
-#define PLAIT_SUITE_ON_DEVICES(Suite)                                             \
-  using Suite = OnDevice;                                                         \
-  INSTANTIATE_TEST_SUITE_P(                                                       \
-      Devices, Suite, testing::ValuesIn(plait::devices()), [](const auto& run) {  \
-        return std::string(run.param.type()) + std::to_string(run.param.index()); \
+#define PLAIT_SUITE_ON_DEVICES(Suite)                                                              \
+  using Suite = OnDevice;                                                                          \
+  INSTANTIATE_TEST_SUITE_P(                                                                        \
+      Devices, Suite, testing::ValuesIn(plait::devices({.software = true})), [](const auto& run) { \
+        return std::string(run.param.type()) + std::to_string(run.param.index());                  \
       })
 
 using Numbers = std::vector<double>;

@@ -17,7 +17,7 @@ import plait as pl
 from support import held_on, require_dtype
 
 CHOSEN = os.environ.get("PLAIT_TEST_DEVICES")
-DEVICES = CHOSEN.split(",") if CHOSEN else [str(device) for device in pl.devices()]
+DEVICES = CHOSEN.split(",") if CHOSEN else [str(device) for device in pl.devices(software=True)]
 
 
 def pytest_report_header():

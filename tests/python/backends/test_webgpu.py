@@ -21,7 +21,7 @@ def test_plait_works_without_an_adapter_and_looks_only_when_asked():
     code = """
 import plait as pl
 print(pl.ones(3).sum().item(), "wgpu" in open("/proc/self/maps").read())
-print(any(device.type == "webgpu" for device in pl.devices()))
+print(any(device.type == "webgpu" for device in pl.devices(software=True)))
 pl.ones(1, device="webgpu")
 """
     result = processes.python("-c", code, VK_LOADER_DRIVERS_DISABLE="*")

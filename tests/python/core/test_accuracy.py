@@ -77,7 +77,7 @@ def test_vectors_and_remainders_agree_on_special_values(device):
 if __name__ == "__main__":
     columns = [
         (str(device), dtype)
-        for device in pl.devices()
+        for device in pl.devices(software=True)
         for dtype in ("float32", "float64")
         if has_dtype(device, pl.DType(dtype))
     ]

@@ -21,7 +21,7 @@ def python_of(page):
 
 @pytest.mark.parametrize("page", [*filter(python_of, PAGES)], ids=lambda page: page.name)
 def test_the_python_of_a_page_runs(page, tmp_path):
-    if page.name == "webgpu.md" and "webgpu" not in pl.devices():
+    if page.name == "webgpu.md" and "webgpu" not in pl.devices(software=True):
         pytest.skip("there is no WebGPU adapter")
     if page.name == "solvers.md":
         require_suitesparse()

@@ -196,7 +196,7 @@ def table_row(name, count):
     errors = [plait_error(name, count, pl.float64, "cpu"), scipy_error(name, count)]
     errors.append(plait_error(name, count, pl.float32, "cpu"))
     cells = [f"{error:.0e}" for error in errors]
-    has_webgpu = any(device.type == "webgpu" for device in pl.devices())
+    has_webgpu = any(device.type == "webgpu" for device in pl.devices(software=True))
     cells.append(
         f"{plait_error(name, count, pl.float32, 'webgpu', 0.03):.0e}" if has_webgpu else ""
     )

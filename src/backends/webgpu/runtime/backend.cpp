@@ -59,6 +59,10 @@ const Discovery& discover() {
   return *found;
 }
 
+bool is_software(const Backend& backend) {
+  return static_cast<const WebGpuBackend&>(backend).adapter().is_cpu();
+}
+
 Queue& WebGpuBackend::queue() {
   std::call_once(opening_, [&] {
     auto opened = std::make_unique<Queue>(adapter_);
