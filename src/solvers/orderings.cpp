@@ -4,9 +4,9 @@
 
 #include "solvers/orderings.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
+
+#include "platform/shared_library.hpp"
 
 namespace plait {
 namespace detail::solvers {
@@ -17,15 +17,15 @@ using Numbers = std::vector<int64_t>;
 template <class Signature>
 Signature* find_routine(const char* library, const char* name, const char* function) {
   const char* folder = std::getenv("PLAIT_SUITESPARSE");
-  for (const char* version : {".3", ".2", ".1", ""}) {
-    const std::string file = text("lib", library, ".so", version);
-    void* handle = dlopen((folder != nullptr ? text(folder, '/', file) : file).c_str(), RTLD_LAZY);
-    void* address = handle != nullptr ? dlsym(handle, name) : nullptr;
-    if (address != nullptr) return reinterpret_cast<Signature*>(address);
-  }
-  fail<ValueError>(function, "needs SuiteSparse's lib", library, ", which could not be loaded (",
-                   dlerror(), "); install SuiteSparse, or set PLAIT_SUITESPARSE to its folder of ",
-                   "libraries. A factorization with permc_spec=\"NATURAL\" does not need it");
+  const std::string prefix = folder != nullptr ? text(folder, '/') : "";
+  std::vector<std::string> candidates;
+  for (const char* version : {".3", ".2", ".1", ""})
+    candidates.push_back(text(prefix, "lib", library, ".so", version));
+  const SharedLibrary opened(
+      candidates, text(function, ": needs SuiteSparse's lib", library, ", which"),
+      "install SuiteSparse, or set PLAIT_SUITESPARSE to its folder of libraries. A factorization "
+      "with permc_spec=\"NATURAL\" does not need it");
+  return reinterpret_cast<Signature*>(opened.symbol(name));
 }
 
 Numbers widened(const std::vector<int32_t>& numbers) { return {numbers.begin(), numbers.end()}; }

@@ -1,30 +1,27 @@
 #include "backends/cpu/linalg/lapack.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <mutex>
 #include <tuple>
 
+#include "platform/shared_library.hpp"
 #include "primitives/factorization.hpp"
 
 namespace plait::detail::cpu {
 namespace {
 
-void* open_lapack(const char* function) {
-  const char* chosen = std::getenv("PLAIT_LAPACK");
-  for (const char* file : {"libopenblas.so.0", "liblapack.so.3", "liblapack.so"}) {
-    if (void* handle = dlopen(chosen != nullptr ? chosen : file, RTLD_LAZY)) return handle;
-  }
-  fail<ValueError>(function, "needs LAPACK, which could not be loaded (", dlerror(),
-                   "); install OpenBLAS, or set PLAIT_LAPACK to the path of a LAPACK library with ",
-                   "32-bit integers");
+SharedLibrary open_lapack(const char* function) {
+  std::vector<std::string> candidates{"libopenblas.so.0", "liblapack.so.3", "liblapack.so"};
+  if (const char* chosen = std::getenv("PLAIT_LAPACK")) candidates = {chosen};
+  return {candidates, text(function, ": needs LAPACK, which"),
+          "install OpenBLAS, or set PLAIT_LAPACK to the path of a LAPACK library with 32-bit "
+          "integers"};
 }
 
-/// Null if neither the library nor its BLAS has it.
+/// Returns null if neither LAPACK nor the BLAS that it links has the symbol.
 void* find_symbol(const std::string& name, const char* function) {
-  static void* const handle = open_lapack(function);
-  return dlsym(handle, name.c_str());
+  static const auto* const lapack = new SharedLibrary(open_lapack(function));
+  return lapack->optional_symbol(name.c_str());
 }
 
 struct ThreadSetting {

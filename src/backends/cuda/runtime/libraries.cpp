@@ -5,7 +5,6 @@
 #include "platform/errors.hpp"
 
 namespace plait::detail::cuda {
-namespace {
 
 std::vector<std::string> toolkit_folders() {
   std::vector<std::string> folders;
@@ -16,13 +15,9 @@ std::vector<std::string> toolkit_folders() {
   return folders;
 }
 
-}  // namespace
-
-SharedLibrary::SharedLibrary(const std::string& file, const char* description)
-    : detail::SharedLibrary(file, description, toolkit_folders()) {}
-
 Nvrtc::Nvrtc()
-    : SharedLibrary(toolkit_file("libnvrtc"), "NVRTC, of the CUDA toolkit that CUDA_HOME names,") {}
+    : SharedLibrary(toolkit_file("libnvrtc"), "NVRTC, of the CUDA toolkit that CUDA_HOME names,",
+                    toolkit_folders()) {}
 
 std::string toolkit_file(const char* name) { return text(name, ".so.", CUDA_VERSION / 1000); }
 

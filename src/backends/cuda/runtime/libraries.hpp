@@ -7,18 +7,17 @@
 #include <nvrtc.h>
 
 #include <string>
+#include <vector>
 
 #include "platform/shared_library.hpp"
 
 namespace plait::detail::cuda {
 
-/// A library that is looked for where the system does, then in the toolkit's usual folders.
-struct SharedLibrary : detail::SharedLibrary {
-  SharedLibrary(const std::string& file, const char* description);
-};
+/// Where the toolkit's libraries usually are, when they are not in the system's search path.
+std::vector<std::string> toolkit_folders();
 
 struct Driver : SharedLibrary {
-  Driver() : SharedLibrary("libcuda.so.1", "the NVIDIA driver") {}
+  Driver() : SharedLibrary("libcuda.so.1", "the NVIDIA driver", toolkit_folders()) {}
 
   PLAIT_IMPORT(cuInit);
   PLAIT_IMPORT(cuDriverGetVersion);

@@ -20,7 +20,7 @@ namespace {
 struct Cusparse : SharedLibrary {
   Cusparse()
       : SharedLibrary(text("libcusparse.so.", CUSPARSE_VER_MAJOR),
-                      "sparse: cuSPARSE, of the CUDA toolkit,") {}
+                      "sparse: cuSPARSE, of the CUDA toolkit,", toolkit_folders()) {}
 
   PLAIT_IMPORT(cusparseCreate);
   PLAIT_IMPORT(cusparseGetErrorString);
