@@ -11,7 +11,7 @@ namespace PLAIT_API plait {
 
 namespace detail::cluster {
 class Group;
-class Outcome;
+class PendingCollective;
 class Replica;
 }  // namespace detail::cluster
 
@@ -26,10 +26,10 @@ class Pending {
 
  private:
   friend class Communicator;
-  explicit Pending(std::shared_ptr<detail::cluster::Outcome> outcome)
-      : outcome_(std::move(outcome)) {}
+  explicit Pending(std::shared_ptr<detail::cluster::PendingCollective> pending)
+      : pending_(std::move(pending)) {}
 
-  std::shared_ptr<detail::cluster::Outcome> outcome_;
+  std::shared_ptr<detail::cluster::PendingCollective> pending_;
 };
 
 /// Options of `init`.

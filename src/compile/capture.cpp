@@ -7,19 +7,19 @@ namespace plait {
 using detail::Trace;
 using namespace detail::compiler;
 
-struct Graph::State : Plan {
-  using Plan::Plan;
+struct Graph::State : Executable {
+  using Executable::Executable;
 };
 
 Graph capture(const std::function<void()>& f) {
   constexpr const char* function = "capture";
   if (Trace::current() != nullptr) detail::fail<ValueError>(function, "cannot run while tracing");
   std::deque<Trace::Gradient> gradients;
-  Draft draft = [&] {
+  ScheduleBuilder draft = [&] {
     Trace trace([](const Tensor& gradient) { return gradient; });
     f();
     gradients = trace.gradients();
-    return Draft(trace, trace.steps(), trace.live_values(), {}, {}, function);
+    return ScheduleBuilder(trace, trace.steps(), trace.host_reads(), {}, {}, function);
   }();
   const auto state = std::make_shared<Graph::State>(std::move(draft).finish(), 0, 0, function);
   state->run({}, /*follows_trace=*/true);

@@ -1,4 +1,4 @@
-// Making a plan, and describing it.
+// Making an executable, and describing it.
 
 #include "compile/executable.hpp"
 
@@ -17,11 +17,12 @@ constexpr std::size_t least_recorded = 4;
 
 }  // namespace
 
-Plan::Plan(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
-           const char* function)
+Executable::Executable(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
+                       const char* function)
     : function_(function), schedule_(std::move(schedule)), traced_steps_(schedule_.steps.size()) {
-  for (const auto pass : {drop_dead_work, drop_repeated_work, drop_copies, redirect_attention,
-                          fuse_steps, drop_dead_work, drop_copies, write_in_place, batch_maps}) {
+  for (const auto pass :
+       {eliminate_dead_code, eliminate_common_subexpressions, elide_copies, redirect_attention,
+        fuse_steps, eliminate_dead_code, elide_copies, write_in_place, batch_maps}) {
     pass(schedule_);
   }
   if (schedule_.steps.size() >= least_recorded)
@@ -29,11 +30,11 @@ Plan::Plan(Schedule schedule, std::size_t changing_inputs, std::size_t changing_
   memory_ = plan_memory(schedule_, changing_results);
   kept_slots_.resize(memory_.slots.size());
   find_externals();
-  find_stretches();
+  find_segments();
   if (!streams_.empty()) reserve_.emplace([this] { drop_memory_if_idle(); });
 }
 
-void Plan::find_externals() {
+void Executable::find_externals() {
   for (int i = 0; i < std::ssize(schedule_.buffers); ++i) {
     const Buffer& buffer = schedule_.buffers[i];
     const bool is_external = buffer.role == Role::input || buffer.role == Role::captured;
@@ -41,54 +42,54 @@ void Plan::find_externals() {
     if (buffer.captured) captured_[buffer.captured.get()] = external_of_.back();
     if (is_external) externals_.push_back({i});
   }
-  const auto note = [&](const Place& place, bool is_written) {
-    if (external_of_[place.buffer] < 0) return;
-    External& external = externals_[external_of_[place.buffer]];
-    external.widest_element = std::max(external.widest_element, place.dtype.itemsize());
-    if (place.count() == 0) return;
-    const auto [first, last] = external.bytes.value_or(place.bytes());
-    external.bytes = {std::min(first, place.bytes().first), std::max(last, place.bytes().last)};
+  const auto note = [&](const BufferView& view, bool is_written) {
+    if (external_of_[view.buffer] < 0) return;
+    External& external = externals_[external_of_[view.buffer]];
+    external.widest_element = std::max(external.widest_element, view.dtype.itemsize());
+    if (view.count() == 0) return;
+    const auto [first, last] = external.bytes.value_or(view.bytes());
+    external.bytes = {std::min(first, view.bytes().first), std::max(last, view.bytes().last)};
     external.is_written = external.is_written || is_written;
   };
-  for (const Step& step : schedule_.steps) for_each_place(step, note);
-  for (const Place& result : schedule_.results) note(result, false);
+  for (const Step& step : schedule_.steps) for_each_view(step, note);
+  for (const BufferView& result : schedule_.results) note(result, false);
 }
 
-void Plan::find_stretches() {
+void Executable::find_segments() {
   for (std::size_t at = 0; at < schedule_.steps.size(); ++at) {
     const Step& step = schedule_.steps[at];
     Runtime* runtime = &schedule_.runtime_of(step);
     bool can_record = runtime->can_record() && !step.is_direct && !step.primitive->has_effects();
-    for_each_place(step, [&](const Place& place, bool /*is_written*/) {
-      can_record = can_record && schedule_.buffers[place.buffer].runtime == runtime;
+    for_each_view(step, [&](const BufferView& view, bool /*is_written*/) {
+      can_record = can_record && schedule_.buffers[view.buffer].runtime == runtime;
     });
     if (!can_record) runtime = nullptr;
-    if (stretches_.empty() || stretches_.back().runtime != runtime)
-      stretches_.push_back({at, at, runtime});
-    ++stretches_.back().end;
+    if (segments_.empty() || segments_.back().runtime != runtime)
+      segments_.push_back({at, at, runtime});
+    ++segments_.back().end;
   }
-  for (Stretch& stretch : stretches_) {
-    if (stretch.end - stretch.begin < least_recorded) stretch.runtime = nullptr;
-    if (stretch.runtime == nullptr) continue;
-    streams_[stretch.runtime] = stretch.runtime->current_stream();
+  for (Segment& segment : segments_) {
+    if (segment.end - segment.begin < least_recorded) segment.runtime = nullptr;
+    if (segment.runtime == nullptr) continue;
+    streams_[segment.runtime] = segment.runtime->current_stream();
     std::set<int> movable;
-    for (std::size_t at = stretch.begin; at < stretch.end; ++at) {
-      for_each_place(schedule_.steps[at], [&](const Place& place, bool /*is_written*/) {
-        const int slot = memory_.slot_of[place.buffer];
-        if (slot < 0 ? schedule_.buffers[place.buffer].role == Role::input
+    for (std::size_t at = segment.begin; at < segment.end; ++at) {
+      for_each_view(schedule_.steps[at], [&](const BufferView& view, bool /*is_written*/) {
+        const int slot = memory_.slot_of[view.buffer];
+        if (slot < 0 ? schedule_.buffers[view.buffer].role == Role::input
                      : memory_.slots[slot].is_result)
-          movable.insert(place.buffer);
+          movable.insert(view.buffer);
       });
     }
-    stretch.movable.assign(movable.begin(), movable.end());
+    segment.movable.assign(movable.begin(), movable.end());
   }
 }
 
-bool Plan::can_move(std::size_t input, std::int64_t bytes) const {
+bool Executable::can_move(std::size_t input, std::int64_t bytes) const {
   return bytes % externals_[external_of_[schedule_.inputs[input].buffer]].widest_element == 0;
 }
 
-bool Plan::would_confuse(std::size_t input, const Storage* storage) const {
+bool Executable::would_confuse(std::size_t input, const Storage* storage) const {
   const auto found = captured_.find(storage);
   return found != captured_.end() &&
          (externals_[found->second].is_written ||
@@ -102,31 +103,31 @@ std::string name_of(const Step& step) {
   return name;
 }
 
-std::string Plan::explain() const {
+std::string Executable::explain() const {
   const std::scoped_lock lock(mutex_);
   std::size_t buffer_bytes = 0;
   std::size_t slot_bytes = 0;
   for (std::size_t i = 0; i < schedule_.buffers.size(); ++i) {
     if (memory_.slot_of[i] >= 0) buffer_bytes += schedule_.buffers[i].bytes;
   }
-  for (const Memory::Slot& slot : memory_.slots) slot_bytes += slot.bytes;
+  for (const MemoryPlan::Slot& slot : memory_.slots) slot_bytes += slot.bytes;
   std::string lines =
       text(schedule_.steps.size(), " steps from ", traced_steps_, " traced; ", slot_bytes,
            " bytes in ", memory_.slots.size(), " allocations hold ", buffer_bytes, '\n');
-  for (const Stretch& stretch : stretches_) {
+  for (const Segment& segment : segments_) {
     const bool is_recorded = std::ranges::any_of(
-        stretch.variants,
-        [](const Stretch::Variant& variant) { return variant.recording != nullptr; });
-    if (stretch.refusal) {
-      lines += text("run one by one, since ", stretch.runtime->device(), " could not record them (",
-                    *stretch.refusal, "):\n");
+        segment.variants,
+        [](const Segment::Variant& variant) { return variant.recording != nullptr; });
+    if (segment.refusal) {
+      lines += text("run one by one, since ", segment.runtime->device(), " could not record them (",
+                    *segment.refusal, "):\n");
     } else {
-      lines += is_recorded ? text("replayed as one recording on ", stretch.runtime->device(), ":\n")
+      lines += is_recorded ? text("replayed as one recording on ", segment.runtime->device(), ":\n")
                            : "run one by one:\n";
     }
-    for (std::size_t at = stretch.begin; at < stretch.end; ++at) {
+    for (std::size_t at = segment.begin; at < segment.end; ++at) {
       const Step& step = schedule_.steps[at];
-      const Place& output = step.outputs[0];
+      const BufferView& output = step.outputs[0];
       lines += text(std::setw(6), at + 1, "  ", step.primitive->name(), '(', name_of(step), ") -> ",
                     output.dtype, ' ', output.shape,
                     step.outputs.size() > 1 ? text(" and ", step.outputs.size() - 1, " more") : "",

@@ -10,16 +10,18 @@
 
 namespace plait::detail::compiler {
 
-/// A schedule after its passes, with the memory and the recordings that replay it.
+/// A schedule after its passes, with the memory and the recordings (on CUDA, graphs) that replay
+/// it.
 ///
-/// A recording has fixed addresses, so there is one for each set of them that returns. To make them
-/// return, the plan keeps its slots, and uses a result's again once the caller has dropped it.
-/// Devices that cannot record take the slots from their cache at each run.
-class Plan {
+/// A recording has fixed addresses, so one is made for each set of addresses that recurs. To make
+/// them recur, the executable keeps its slots, and reuses a result's once the caller has dropped
+/// it. Devices that cannot record take the slots from their cache at each run.
+class Executable {
  public:
-  /// The first so many inputs and results are likely to have new addresses at each run.
-  Plan(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
-       const char* function);
+  /// The first `changing_inputs` inputs and `changing_results` results are likely to have new
+  /// addresses at each run.
+  Executable(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
+             const char* function);
 
   /// The inputs have the traced shapes, strides and aliasing. Throws `ValueError` if distinct
   /// storages overlap where one is written.
@@ -50,10 +52,10 @@ class Plan {
   using Bindings = std::vector<Binding>;
 
   /// Steps that are recorded together, or if `runtime` is null run one by one.
-  struct Stretch {
+  struct Segment {
     struct Variant {
       std::vector<std::int64_t> addresses;
-      /// Null until the addresses have returned.
+      /// Null until these addresses are seen a second time.
       std::unique_ptr<Recording> recording;
     };
 
@@ -63,29 +65,29 @@ class Plan {
     /// The buffers whose addresses can change.
     std::vector<int> movable{};
     std::unique_ptr<BufferPool> pool{};
-    /// From the latest.
+    /// The most recently used comes first.
     std::list<Variant> variants{};
     /// Why the device could not record the steps, which from then on run one by one.
     std::optional<std::string> refusal{};
   };
 
   void find_externals();
-  void find_stretches();
+  void find_segments();
   /// Gives up the slots, the pools, and the recordings that use them.
   void drop_memory();
   void drop_memory_if_idle();
   Bindings bind(std::span<const Array> inputs);
   void check_borrowed(const Bindings& bindings) const;
-  void upload_live_values(const Bindings& bindings) const;
-  void run_steps(const Stretch& stretch, const Bindings& bindings) const;
-  void replay(Stretch& stretch, const Bindings& bindings) const;
+  void upload_host_reads(const Bindings& bindings) const;
+  void run_steps(const Segment& segment, const Bindings& bindings) const;
+  void replay(Segment& segment, const Bindings& bindings) const;
 
   const char* function_;
   Schedule schedule_;
   std::size_t traced_steps_;
-  Memory memory_;
+  MemoryPlan memory_;
   std::vector<External> externals_;
-  /// For each buffer, its place in `externals_`.
+  /// For each buffer, its position in `externals_`.
   std::vector<int> external_of_;
   std::unordered_map<const Storage*, int> captured_;
 
@@ -94,7 +96,7 @@ class Plan {
   /// Guards what follows, if anything is recorded. An allocation within a run may try it again.
   mutable std::recursive_mutex mutex_;
   bool is_running_ = false;
-  std::vector<Stretch> stretches_;
+  std::vector<Segment> segments_;
   /// The stream that the kept memory serves, for each device that records.
   std::unordered_map<Runtime*, void*> streams_;
   std::vector<std::shared_ptr<Storage>> kept_slots_;

@@ -26,18 +26,18 @@ const struct GradientsRules final : Rules {
 } gradients_rules;
 
 /// One array for each storage that the steps or results read, unless they write it or are given it.
-std::vector<Array> needed_by(std::span<const Trace::Step> steps, const std::vector<Array>& given,
+std::vector<Array> needed_by(std::span<const Trace::Entry> steps, const std::vector<Array>& given,
                              const std::vector<Array>& results) {
   std::unordered_set<const Storage*> seen;
   for (const Array& array : given) seen.insert(array.storage.get());
-  for (const Trace::Step& step : steps) {
+  for (const Trace::Entry& step : steps) {
     for (const Tensor& x : step.outputs) seen.insert(array_of(x).storage.get());
   }
   std::vector<Array> needed;
   const auto add = [&](const Array& array) {
     if (seen.insert(array.storage.get()).second) needed.push_back(array);
   };
-  for (const Trace::Step& step : steps) {
+  for (const Trace::Entry& step : steps) {
     for (const Tensor& x : step.inputs) add(array_of(x));
   }
   std::ranges::for_each(results, add);
@@ -80,7 +80,8 @@ struct Pullback::CallRules final : Rules {
     std::vector<Array> inputs;
     for (const Tensor& x : given) inputs.push_back(array_of(x));
     Tensors found;
-    for (Array& array : pullback.plan_->run(inputs)) found.push_back(tensor_of(std::move(array)));
+    for (Array& array : pullback.executable_->run(inputs))
+      found.push_back(tensor_of(std::move(array)));
 
     for (std::size_t i = 0; is_grad_enabled() && i < call.source_count(); ++i)
       set_history(given.emplace_back(tensor_of(inputs[0])), node.edges()[i]);
@@ -147,13 +148,14 @@ void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const
   const auto steps = std::span(trace.steps()).subspan(first_step);
   saved_ = needed_by(steps, inputs, results);
   inputs.insert(inputs.end(), saved_.begin(), saved_.end());
-  draft_ = Draft(trace, steps, {}, inputs, results, pullback_name);
+  builder_ = ScheduleBuilder(trace, steps, {}, inputs, results, pullback_name);
 }
 
 void Pullback::finish() {
-  if (!draft_) return;
-  plan_ = std::make_unique<Plan>(std::move(*draft_).finish(), tracked_.size(), 0, pullback_name);
-  draft_.reset();
+  if (!builder_) return;
+  executable_ = std::make_unique<Executable>(std::move(*builder_).finish(), tracked_.size(), 0,
+                                             pullback_name);
+  builder_.reset();
 }
 
 void Pullback::record(const Tensors& arguments, const Tensors& results,

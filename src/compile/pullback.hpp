@@ -6,16 +6,16 @@
 namespace plait::detail::compiler {
 
 /// The backward pass of a compiled function whose results still require gradients when it returns.
-/// It is traced right after the function, and is a plan of its own.
+/// It is traced right after the function, and is an executable of its own.
 class Pullback : public std::enable_shared_from_this<Pullback> {
  public:
   /// Goes on with the trace. Null if no result requires a gradient.
   static std::shared_ptr<Pullback> trace(const Trace& trace, const Tensors& arguments,
                                          const Tensors& results);
 
-  /// What the function's plan must also return, for `record`. Only the first call gives it.
+  /// What the function's executable must also return, for `record`. Only the first call gives it.
   std::vector<Array> take_saved() { return std::move(saved_); }
-  /// Makes the plan, once the trace has gone.
+  /// Makes the executable, once the trace has gone.
   void finish();
   /// Puts one call on the tape.
   void record(const Tensors& arguments, const Tensors& results, std::span<const Array> saved) const;
@@ -31,11 +31,11 @@ class Pullback : public std::enable_shared_from_this<Pullback> {
   /// What those depend on: arguments by position, and then captured tensors.
   std::vector<std::size_t> arguments_;
   Tensors captured_;
-  /// For each of those, whether the plan returns its gradient.
+  /// For each of those, whether the executable returns its gradient.
   Flags has_gradient_;
   std::vector<Array> saved_;
-  std::optional<Draft> draft_;
-  std::unique_ptr<Plan> plan_;
+  std::optional<ScheduleBuilder> builder_;
+  std::unique_ptr<Executable> executable_;
   /// What tracing the pass threw, which matters only to a caller who runs it.
   std::exception_ptr failure_;
 };

@@ -1,4 +1,4 @@
-// Running a plan.
+// Running an executable.
 
 #include <cstdlib>
 #include <map>
@@ -14,11 +14,11 @@ namespace {
 
 constexpr std::size_t most_variants = 8;
 
-/// `binding` is a `Plan::Binding`.
-Array array_at(const Place& place, const auto& binding) {
-  Array array{place, place.dtype, binding.storage};
-  array.offset += binding.shift / place.dtype.itemsize();
-  // Kernels that check alignment look at the strides of single entries too.
+/// `binding` is an `Executable::Binding`.
+Array array_at(const BufferView& view, const auto& binding) {
+  Array array{view, view.dtype, binding.storage};
+  array.offset += binding.shift / view.dtype.itemsize();
+  // Axes of size 1 need plausible strides, since kernels that check alignment read those too.
   for (int axis = array.rank() - 1; axis >= 0; --axis) {
     if (array.shape[axis] != 1) continue;
     const bool is_last = axis + 1 == array.rank();
@@ -29,7 +29,7 @@ Array array_at(const Place& place, const auto& binding) {
 
 }  // namespace
 
-std::vector<Array> Plan::run(std::span<const Array> inputs, bool follows_trace) {
+std::vector<Array> Executable::run(std::span<const Array> inputs, bool follows_trace) {
   std::unique_lock lock(mutex_, std::defer_lock);
   std::optional<ScopedValue<bool>> running;
   if (reserve_) {
@@ -52,35 +52,35 @@ std::vector<Array> Plan::run(std::span<const Array> inputs, bool follows_trace) 
                           schedule_.buffers[external.buffer].role == Buffer::Role::captured;
     if (external.is_written && !is_noted) storage->note_write();
   }
-  upload_live_values(bindings);
-  for (Stretch& stretch : stretches_) {
-    const bool replays = stretch.runtime != nullptr && !stretch.refusal;
-    replays ? replay(stretch, bindings) : run_steps(stretch, bindings);
+  upload_host_reads(bindings);
+  for (Segment& segment : segments_) {
+    const bool replays = segment.runtime != nullptr && !segment.refusal;
+    replays ? replay(segment, bindings) : run_steps(segment, bindings);
   }
 
   std::vector<Array> results;
   results.reserve(schedule_.results.size());
-  for (const Place& result : schedule_.results) {
+  for (const BufferView& result : schedule_.results) {
     results.push_back(array_at(result, bindings[result.buffer]));
     if (RecomputeLog::is_open()) RecomputeLog::note_new(results.back().storage);
   }
   return results;
 }
 
-void Plan::drop_memory() {
-  for (Stretch& stretch : stretches_) {
-    stretch.variants.clear();
-    stretch.pool = nullptr;
+void Executable::drop_memory() {
+  for (Segment& segment : segments_) {
+    segment.variants.clear();
+    segment.pool = nullptr;
   }
   std::ranges::fill(kept_slots_, nullptr);
 }
 
-void Plan::drop_memory_if_idle() {
+void Executable::drop_memory_if_idle() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (lock && !is_running_) drop_memory();
 }
 
-Plan::Bindings Plan::bind(std::span<const Array> inputs) {
+Executable::Bindings Executable::bind(std::span<const Array> inputs) {
   const auto is_left = [](const auto& entry) {
     return entry.first->current_stream() != entry.second;
   };
@@ -91,7 +91,7 @@ Plan::Bindings Plan::bind(std::span<const Array> inputs) {
   }
   std::vector<std::shared_ptr<Storage>> slots(memory_.slots.size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    const Memory::Slot& slot = memory_.slots[i];
+    const MemoryPlan::Slot& slot = memory_.slots[i];
     std::shared_ptr<Storage>& storage = streams_.contains(slot.runtime) ? kept_slots_[i] : slots[i];
     if (!storage || (slot.is_result && (storage.use_count() > 1 || storage->has_other_streams())))
       storage = std::make_shared<Storage>(*slot.runtime, slot.bytes, function_);
@@ -104,7 +104,7 @@ Plan::Bindings Plan::bind(std::span<const Array> inputs) {
     bindings[i].storage = slot >= 0 ? slots[slot] : schedule_.buffers[i].captured;
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Place& traced = schedule_.inputs[i];
+    const BufferView& traced = schedule_.inputs[i];
     bindings[traced.buffer] = {inputs[i].storage,
                                (inputs[i].offset - traced.offset) * traced.dtype.itemsize()};
   }
@@ -112,7 +112,7 @@ Plan::Bindings Plan::bind(std::span<const Array> inputs) {
 }
 
 // The trace took all storages to be aligned and unrelated, which borrowed ones need not be.
-void Plan::check_borrowed(const Bindings& bindings) const {
+void Executable::check_borrowed(const Bindings& bindings) const {
   const auto is_foreign = [&](const External& x) {
     return bindings[x.buffer].storage->is_foreign();
   };
@@ -141,10 +141,10 @@ void Plan::check_borrowed(const Bindings& bindings) const {
   }
 }
 
-void Plan::upload_live_values(const Bindings& bindings) const {
+void Executable::upload_host_reads(const Bindings& bindings) const {
   std::map<int, std::vector<HostWords>> by_buffer;
-  for (const auto& [source, place] : schedule_.live_values)
-    by_buffer[place.buffer].push_back(read_host_input(source, Device()).words);
+  for (const auto& [source, view] : schedule_.host_reads)
+    by_buffer[view.buffer].push_back(read_host_input(source, Device()).words);
   for (const auto& [buffer, words] : by_buffer) {
     const Storage& storage = *bindings[buffer].storage;
     storage.runtime().upload_without_waiting(words.data(), storage.memory(), 0,
@@ -152,15 +152,15 @@ void Plan::upload_live_values(const Bindings& bindings) const {
   }
 }
 
-void Plan::run_steps(const Stretch& stretch, const Bindings& bindings) const {
+void Executable::run_steps(const Segment& segment, const Bindings& bindings) const {
   std::vector<Array> arrays;
   std::vector<const Array*> operands;
-  for (std::size_t at = stretch.begin; at < stretch.end; ++at) {
+  for (std::size_t at = segment.begin; at < segment.end; ++at) {
     const Step& step = schedule_.steps[at];
     arrays.clear();
     operands.clear();
-    for_each_place(step, [&](const Place& place, bool /*is_written*/) {
-      arrays.push_back(array_at(place, bindings[place.buffer]));
+    for_each_view(step, [&](const BufferView& view, bool /*is_written*/) {
+      arrays.push_back(array_at(view, bindings[view.buffer]));
     });
     for (const Array& array : arrays) operands.push_back(&array);
     execute(*step.primitive, Arrays(operands).first(step.inputs.size()),
@@ -169,36 +169,36 @@ void Plan::run_steps(const Stretch& stretch, const Bindings& bindings) const {
   }
 }
 
-void Plan::replay(Stretch& stretch, const Bindings& bindings) const {
+void Executable::replay(Segment& segment, const Bindings& bindings) const {
   const auto work = [&] {
-    const BufferPool::Scope scope(*stretch.pool);
-    run_steps(stretch, bindings);
+    const BufferPool::Scope scope(*segment.pool);
+    run_steps(segment, bindings);
   };
-  if (Profiler::is_active()) return stretch.pool ? work() : run_steps(stretch, bindings);
-  if (!stretch.pool) {
-    stretch.pool = std::make_unique<BufferPool>(*stretch.runtime);
-    stretch.runtime->prepare_work(work);
+  if (Profiler::is_active()) return segment.pool ? work() : run_steps(segment, bindings);
+  if (!segment.pool) {
+    segment.pool = std::make_unique<BufferPool>(*segment.runtime);
+    segment.runtime->prepare_work(work);
   }
   std::vector<std::int64_t> addresses;
-  for (const int buffer : stretch.movable) {
+  for (const int buffer : segment.movable) {
     const auto& [storage, shift] = bindings[buffer];
     addresses.insert(addresses.end(), {reinterpret_cast<std::intptr_t>(storage->memory()), shift,
                                        storage->is_foreign() ? 1 : 0});
   }
-  auto& variants = stretch.variants;
-  const auto known = std::ranges::find(variants, addresses, &Stretch::Variant::addresses);
+  auto& variants = segment.variants;
+  const auto known = std::ranges::find(variants, addresses, &Segment::Variant::addresses);
   if (known == variants.end()) {
     variants.push_front({std::move(addresses), nullptr});
     if (variants.size() > most_variants) variants.pop_back();
     return work();
   }
   variants.splice(variants.begin(), variants, known);
-  stretch.pool->keep_all();
+  segment.pool->keep_all();
   try {
-    if (!known->recording) known->recording = stretch.runtime->record_work(work);
+    if (!known->recording) known->recording = segment.runtime->record_work(work);
   } catch (const std::exception& reason) {
     work();  // If this throws too, the fault is the work's, and a later call may record it.
-    stretch.refusal = reason.what();
+    segment.refusal = reason.what();
     return;
   }
   known->recording->replay();

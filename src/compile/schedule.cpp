@@ -4,45 +4,47 @@
 
 namespace plait::detail::compiler {
 
-Place::Place(const Layout& layout, DType type, int number)
+BufferView::BufferView(const Layout& layout, DType type, int number)
     : Layout(layout), dtype(type), buffer(number) {
   for (int axis = 0; axis < rank(); ++axis) {
     if (shape[axis] == 1) strides[axis] = 0;
   }
 }
 
-Layout::Extent Place::bytes() const {
+Layout::Extent BufferView::bytes() const {
   const auto [first, last] = extent();
   return {first * dtype.itemsize(), (last + 1) * dtype.itemsize() - 1};
 }
 
-bool may_overlap(const Place& a, const Place& b) {
+bool may_overlap(const BufferView& a, const BufferView& b) {
   if (a.buffer != b.buffer || a.count() == 0 || b.count() == 0) return false;
   return a.bytes().first <= b.bytes().last && b.bytes().first <= a.bytes().last;
 }
 
-Step copy_step(const Place& from, const Place& to, const char* function) {
+Step copy_step(const BufferView& from, const BufferView& to, const char* function) {
   return {std::make_shared<Map>(function, cast_program(from.dtype, to.dtype), to.shape),
           {from},
           {to},
           {function}};
 }
 
-Place Schedule::add_buffer(Buffer::Role role, Runtime& runtime, const Shape& shape, DType dtype) {
+BufferView Schedule::add_buffer(Buffer::Role role, Runtime& runtime, const Shape& shape,
+                                DType dtype) {
   buffers.push_back(
       {role, &runtime, static_cast<std::size_t>(element_count(shape)) * dtype.itemsize()});
   return {Layout::row_major(shape), dtype, static_cast<int>(buffers.size()) - 1};
 }
 
-Place Schedule::all_of(int buffer) const {
+BufferView Schedule::all_of(int buffer) const {
   return {Layout::row_major({static_cast<std::int64_t>(buffers[buffer].bytes)}), uint8, buffer};
 }
 
 void Schedule::return_copy_of(int buffer) {
-  const Place whole = all_of(buffer);
-  const Place copy = add_buffer(Buffer::Role::result, *buffers[buffer].runtime, whole.shape, uint8);
+  const BufferView whole = all_of(buffer);
+  const BufferView copy =
+      add_buffer(Buffer::Role::result, *buffers[buffer].runtime, whole.shape, uint8);
   if (whole.count() > 0) steps.push_back(copy_step(whole, copy, "result"));
-  for (Place& result : results) {
+  for (BufferView& result : results) {
     if (result.buffer == buffer) result.buffer = copy.buffer;
   }
 }
@@ -50,8 +52,8 @@ void Schedule::return_copy_of(int buffer) {
 std::vector<Uses> Schedule::uses() const {
   std::vector<Uses> all(buffers.size());
   for (int at = 0; at < std::ssize(steps); ++at) {
-    for_each_place(steps[at], [&](const Place& place, bool is_written) {
-      Uses& uses = all[place.buffer];
+    for_each_view(steps[at], [&](const BufferView& view, bool is_written) {
+      Uses& uses = all[view.buffer];
       if (uses.first < 0) uses.first = at;
       uses.last = at;
       if (is_written) uses.last_write = at;

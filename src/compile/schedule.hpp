@@ -11,23 +11,23 @@
 
 namespace plait::detail::compiler {
 
-/// Typed elements in a buffer. Axes of size 1 have no stride, so that equal places compare equal.
-struct Place : Layout {
-  Place(const Layout& layout, DType type, int number);
+/// Typed elements in a buffer. Axes of size 1 have no stride, so that equal views compare equal.
+struct BufferView : Layout {
+  BufferView(const Layout& layout, DType type, int number);
 
-  Place with_layout(const Layout& other) const { return {other, dtype, buffer}; }
-  /// The bytes that the elements lie between, with the last. There are elements.
+  BufferView with_layout(const Layout& other) const { return {other, dtype, buffer}; }
+  /// The first and last bytes that the elements occupy. The view must not be empty.
   Extent bytes() const;
 
-  friend bool operator==(const Place&, const Place&) = default;
+  friend bool operator==(const BufferView&, const BufferView&) = default;
 
   DType dtype;
   int buffer;
 };
-using Places = std::vector<Place>;
+using BufferViews = std::vector<BufferView>;
 
 /// Whether the two might share an element. Never wrongly false.
-bool may_overlap(const Place& a, const Place& b);
+bool may_overlap(const BufferView& a, const BufferView& b);
 
 struct Buffer {
   enum class Role : std::uint8_t {
@@ -36,7 +36,7 @@ struct Buffer {
     input,
     /// A storage that exists, and is the same at each call.
     captured,
-    /// The live values of one device.
+    /// The host inputs of one device.
     host_input,
     /// New at each call, and the caller's afterwards.
     result,
@@ -47,7 +47,7 @@ struct Buffer {
 
   Role role;
   Runtime* runtime;
-  /// Unless it is an input or captured.
+  /// The size, which is not known for an input or a captured buffer.
   std::size_t bytes = 0;
   std::shared_ptr<Storage> captured{};
 };
@@ -55,8 +55,8 @@ struct Buffer {
 /// A primitive whose outputs overlap its inputs only as it allows.
 struct Step {
   std::shared_ptr<const Primitive> primitive;
-  Places inputs;
-  Places outputs;
+  BufferViews inputs;
+  BufferViews outputs;
   /// The public functions whose work it does.
   std::vector<const char*> functions;
   bool is_recomputed = false;
@@ -71,30 +71,30 @@ struct Step {
 };
 
 /// The step that copies `from`, broadcast, to `to`.
-Step copy_step(const Place& from, const Place& to, const char* function);
+Step copy_step(const BufferView& from, const BufferView& to, const char* function);
 
-/// Calls `visit(place, is_written)` for the step's inputs and then its outputs.
+/// Calls `visit(view, is_written)` for the step's inputs and then its outputs.
 template <class AnyStep, class Visit>
-void for_each_place(AnyStep& step, const Visit& visit) {
-  for (auto& place : step.inputs) visit(place, false);
-  for (auto& place : step.outputs) visit(place, true);
+void for_each_view(AnyStep& step, const Visit& visit) {
+  for (auto& view : step.inputs) visit(view, false);
+  for (auto& view : step.outputs) visit(view, true);
 }
 
 /// The buffers that some steps read and write.
 class Footprint {
  public:
   void add(const Step& step) {
-    for_each_place(step, [&](const Place& place, bool is_written) {
-      (is_written ? written_ : read_).insert(place.buffer);
+    for_each_view(step, [&](const BufferView& view, bool is_written) {
+      (is_written ? written_ : read_).insert(view.buffer);
     });
   }
 
   /// Whether the step must keep its order with those.
   bool conflicts_with(const Step& step) const {
     bool conflicts = false;
-    for_each_place(step, [&](const Place& place, bool is_written) {
-      conflicts = conflicts || written_.contains(place.buffer) ||
-                  (is_written && read_.contains(place.buffer));
+    for_each_view(step, [&](const BufferView& view, bool is_written) {
+      conflicts = conflicts || written_.contains(view.buffer) ||
+                  (is_written && read_.contains(view.buffer));
     });
     return conflicts;
   }
@@ -114,16 +114,16 @@ struct Uses {
 };
 
 struct Schedule {
-  struct LiveValue {
+  struct HostRead {
     HostSource source;
-    Place words;
+    BufferView words;
   };
 
   /// The whole of a new row-major buffer.
-  Place add_buffer(Buffer::Role role, Runtime& runtime, const Shape& shape, DType dtype);
-  /// An own or live buffer as a vector of bytes.
-  Place all_of(int buffer) const;
-  /// Ends with a copy of an own or live buffer, and moves the results in it there.
+  BufferView add_buffer(Buffer::Role role, Runtime& runtime, const Shape& shape, DType dtype);
+  /// The whole of a buffer whose size is known, as a vector of bytes.
+  BufferView all_of(int buffer) const;
+  /// Appends a step that copies a buffer, and makes the results in that buffer refer to the copy.
   void return_copy_of(int buffer);
   Runtime& runtime_of(const Step& step) const { return *buffers[step.outputs[0].buffer].runtime; }
   /// One for each buffer.
@@ -131,10 +131,10 @@ struct Schedule {
 
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  /// As they were traced. A call may move all those in one buffer by the same distance.
-  Places inputs;
-  Places results;
-  std::vector<LiveValue> live_values;
+  /// The inputs as they were traced. A call may move all those in one buffer by the same distance.
+  BufferViews inputs;
+  BufferViews results;
+  std::vector<HostRead> host_reads;
   /// The placeholders that the traced function kept. The first run gives them memory.
   std::vector<std::weak_ptr<Storage>> kept;
 };

@@ -10,37 +10,38 @@ namespace plait::detail::compiler {
 
 using Role = Buffer::Role;
 
-Draft::Draft(const Trace& trace, std::span<const Trace::Step> steps,
-             std::span<const Trace::LiveValue> live_values, std::span<const Array> inputs,
-             std::span<const Array> results, const char* function)
+ScheduleBuilder::ScheduleBuilder(const Trace& trace, std::span<const Trace::Entry> steps,
+                                 std::span<const Trace::HostRead> host_reads,
+                                 std::span<const Array> inputs, std::span<const Array> results,
+                                 const char* function)
     : function_(function), made_(trace.made()) {
   for (const Array& input : inputs) {
     schedule_.inputs.emplace_back(input, input.dtype,
                                   add_buffer(*input.storage, {Role::input, &input.runtime()}));
   }
-  for (const auto& [source, words] : live_values) {
-    const Place place(words, words.dtype,
-                      add_buffer(*words.storage, {Role::host_input, &words.runtime()}));
-    schedule_.buffers[place.buffer].bytes = place.bytes().last + 1;
-    schedule_.live_values.push_back({source, place});
+  for (const auto& [source, words] : host_reads) {
+    const BufferView view(words, words.dtype,
+                          add_buffer(*words.storage, {Role::host_input, &words.runtime()}));
+    schedule_.buffers[view.buffer].bytes = view.bytes().last + 1;
+    schedule_.host_reads.push_back({source, view});
   }
-  for (const Trace::Step& traced : steps) {
+  for (const Trace::Entry& traced : steps) {
     Step step{
         traced.primitive->clone(), {}, {}, {traced.primitive->function()}, traced.is_recomputed};
-    for (const Tensor& x : traced.inputs) step.inputs.push_back(place_of(array_of(x), trace));
-    for (const Tensor& x : traced.outputs) step.outputs.push_back(place_of(array_of(x), trace));
+    for (const Tensor& x : traced.inputs) step.inputs.push_back(view_of(array_of(x), trace));
+    for (const Tensor& x : traced.outputs) step.outputs.push_back(view_of(array_of(x), trace));
     traced.writes_in_place ? add_write(std::move(step)) : add(std::move(step));
   }
-  for (const Array& result : results) schedule_.results.push_back(place_of(result, trace));
+  for (const Array& result : results) schedule_.results.push_back(view_of(result, trace));
 }
 
-int Draft::add_buffer(const Storage& storage, Buffer buffer) {
+int ScheduleBuilder::add_buffer(const Storage& storage, Buffer buffer) {
   const auto [entry, is_new] = numbers_.try_emplace(&storage, std::ssize(schedule_.buffers));
   if (is_new) schedule_.buffers.push_back(std::move(buffer));
   return entry->second;
 }
 
-Place Draft::place_of(const Array& array, const Trace& trace) {
+BufferView ScheduleBuilder::view_of(const Array& array, const Trace& trace) {
   const Storage& storage = *array.storage;
   const bool is_made = trace.made().contains(&storage) && storage.is_placeholder();
   if (storage.is_placeholder() && !is_made && !numbers_.contains(&storage)) {
@@ -51,25 +52,25 @@ Place Draft::place_of(const Array& array, const Trace& trace) {
                                storage.bytes(), is_made ? nullptr : array.storage})};
 }
 
-void Draft::add_write(Step step) {
-  for (Place& input : step.inputs) {
-    const auto clobbers = [&](const Place& output) {
+void ScheduleBuilder::add_write(Step step) {
+  for (BufferView& input : step.inputs) {
+    const auto clobbers = [&](const BufferView& output) {
       return may_overlap(input, output) && input != output;
     };
     if (std::ranges::none_of(step.outputs, clobbers)) continue;
-    const Place copy =
+    const BufferView copy =
         schedule_.add_buffer(Role::temporary, schedule_.runtime_of(step), input.shape, input.dtype);
     add(copy_step(std::exchange(input, copy), copy, step.functions[0]));
   }
   add(std::move(step));
 }
 
-void Draft::add(Step step) {
-  const auto is_empty = [](const Place& place) { return place.count() == 0; };
+void ScheduleBuilder::add(Step step) {
+  const auto is_empty = [](const BufferView& view) { return view.count() == 0; };
   if (std::ranges::all_of(step.outputs, is_empty)) return;
   const char* function = step.functions[0];
-  const Place output = step.outputs[0];
-  const auto add_copy = [&](const Place& from, const Layout& to) {
+  const BufferView output = step.outputs[0];
+  const auto add_copy = [&](const BufferView& from, const Layout& to) {
     Step copy = copy_step(from, output.with_layout(to), function);
     copy.is_recomputed = step.is_recomputed;
     add(std::move(copy));
@@ -90,7 +91,7 @@ void Draft::add(Step step) {
     add_copy(step.inputs[1], overwrite->region);
   } else if (const auto* concat = step.as<Concat>()) {
     std::int64_t start = 0;
-    for (const Place& part : step.inputs) {
+    for (const BufferView& part : step.inputs) {
       add_copy(part, output.sliced(concat->axis, start, part.shape[concat->axis]));
       start += part.shape[concat->axis];
     }
@@ -101,7 +102,7 @@ void Draft::add(Step step) {
   }
 }
 
-Schedule Draft::finish() && {
+Schedule ScheduleBuilder::finish() && {
   for (const auto& [address, weak] : made_) {
     const std::shared_ptr<Storage> kept = weak.lock();
     if (kept == nullptr) continue;

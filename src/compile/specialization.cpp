@@ -73,9 +73,9 @@ std::shared_ptr<Specialization> Specialization::trace(const Function& f, const T
 
 Specialization::Specialization(const Function& f, const Tensors& arguments, Pins pins)
     : pins_(std::move(pins)), argument_count_(arguments.size()) {
-  Draft forward = draft(f, arguments);
-  plan_ = std::make_unique<Plan>(std::move(forward).finish(), argument_count_, result_count_,
-                                 compile_name);
+  ScheduleBuilder forward = trace_schedule(f, arguments);
+  executable_ = std::make_unique<Executable>(std::move(forward).finish(), argument_count_,
+                                             result_count_, compile_name);
   if (pullback_) pullback_->finish();
   const Tensors inputs = inputs_for(arguments);
   argument_signature_ = signature_of(arguments, 0);
@@ -87,7 +87,7 @@ Specialization::Specialization(const Function& f, const Tensors& arguments, Pins
   }
 }
 
-Draft Specialization::draft(const Function& f, const Tensors& arguments) {
+ScheduleBuilder Specialization::trace_schedule(const Function& f, const Tensors& arguments) {
   StandIns stand_ins(pins_);
   Tensors given;
   std::vector<Array> inputs;
@@ -113,7 +113,7 @@ Draft Specialization::draft(const Function& f, const Tensors& arguments) {
   pullback_ = Pullback::trace(trace, given, returned);
   if (pullback_) std::ranges::move(pullback_->take_saved(), std::back_inserter(results));
   return {
-      trace,       std::span(trace.steps()).first(step_count), trace.live_values(), inputs, results,
+      trace,       std::span(trace.steps()).first(step_count), trace.host_reads(), inputs, results,
       compile_name};
 }
 
@@ -193,8 +193,9 @@ Specialization::Pins Specialization::confused_among(const Tensors& inputs) const
     if (!x.defined()) continue;
     const Storage* storage = readable(x, compile_name).storage.get();
     const bool shares_gradient = captured_leaves_.contains(as_leaf(x)) ||
-                                 (as_leaf(x) != nullptr && plan_->captures(storage));
-    if ((plan_->would_confuse(number++, storage) || shares_gradient) && !pins_.contains(storage))
+                                 (as_leaf(x) != nullptr && executable_->captures(storage));
+    if ((executable_->would_confuse(number++, storage) || shares_gradient) &&
+        !pins_.contains(storage))
       confused.insert(storage);
   }
   return confused;
@@ -208,7 +209,7 @@ std::optional<Tensors> Specialization::match(const Tensors& arguments) const {
     return std::nullopt;
   std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!plan_->can_move(i, byte_offset(inputs[i]) - byte_offsets_[i])) return std::nullopt;
+    if (!executable_->can_move(i, byte_offset(inputs[i]) - byte_offsets_[i])) return std::nullopt;
   }
   return confused_among(inputs).empty() ? std::optional(std::move(inputs)) : std::nullopt;
 }
@@ -221,7 +222,7 @@ Tensors Specialization::run(const Tensors& arguments, const Tensors& inputs) {
   std::vector<Array> given;
   given.reserve(inputs.size());
   for (const Tensor& x : inputs) given.push_back(array_of(x));
-  std::vector<Array> made = plan_->run(given, /*follows_trace=*/!has_run_.exchange(true));
+  std::vector<Array> made = executable_->run(given, /*follows_trace=*/!has_run_.exchange(true));
 
   auto next = made.begin();
   Tensors results;

@@ -16,7 +16,7 @@ class Specialization {
   /// The inputs, if it suits the arguments and the state of the leaves.
   std::optional<Tensors> match(const Tensors& arguments) const;
   Tensors run(const Tensors& arguments, const Tensors& inputs);
-  std::string explain() const { return plan_->explain(); }
+  std::string explain() const { return executable_->explain(); }
 
  private:
   using Pins = std::unordered_set<const Storage*>;
@@ -33,7 +33,7 @@ class Specialization {
   };
 
   Specialization(const Function& f, const Tensors& arguments, Pins pins);
-  Draft draft(const Function& f, const Tensors& arguments);
+  ScheduleBuilder trace_schedule(const Function& f, const Tensors& arguments);
   /// Notes the trace's uses of gradients, and adds them to the inputs and results.
   void note_gradients(const Trace& trace, const Tensors& arguments, const Tensors& stand_ins,
                       std::vector<Array>& inputs, std::vector<Array>& results);
@@ -41,7 +41,7 @@ class Specialization {
   static Node& leaf_of(const GradientUse& use, const Tensors& arguments);
   Tensors inputs_for(const Tensors& arguments) const;
   std::vector<std::int64_t> signature_of(const Tensors& inputs, std::size_t first) const;
-  /// The storages of inputs that the plan would wrongly take to differ from what it captures.
+  /// The storages of inputs that the executable would wrongly take to differ from what it captures.
   Pins confused_among(const Tensors& inputs) const;
 
   Pins pins_;
@@ -55,7 +55,7 @@ class Specialization {
   std::vector<std::int64_t> byte_offsets_;
   std::vector<GradientUse> gradient_uses_;
   std::unordered_set<const Node*> captured_leaves_;
-  std::unique_ptr<Plan> plan_;
+  std::unique_ptr<Executable> executable_;
   std::shared_ptr<Pullback> pullback_;
   std::atomic<bool> has_run_{false};
 };

@@ -39,7 +39,7 @@ class BufferPool {
   Runtime& runtime_;
   void* stream_;
   bool keeps_all_ = false;
-  /// From the smallest.
+  /// In ascending order of size.
   std::vector<std::shared_ptr<const BufferCache::Buffer>> buffers_;
 };
 

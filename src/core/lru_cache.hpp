@@ -9,8 +9,8 @@
 
 namespace plait::detail {
 
-/// The few values that were used last, for any thread. One that is dropped lives while it is held.
-/// Values are made and destroyed outside the lock.
+/// A small thread-safe cache that evicts the least recently used value. An evicted value lives on
+/// while a caller holds it. Values are made and destroyed outside the lock.
 template <class Value>
 class LruCache {
  public:

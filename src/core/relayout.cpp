@@ -14,7 +14,8 @@ struct Digit {
   std::int64_t most = 0;
 };
 
-/// Positions as numbers with a digit for each axis, from the one with the longest steps in `from`.
+/// Treats positions as mixed-radix numbers with a digit for each axis, starting at the axis with
+/// the longest steps in `from`.
 struct Numbering {
   Numbering(const Layout& from, const Layout& to) : from_start(from.offset), to_start(to.offset) {
     for (const std::int64_t axis : from.axes_by_stride()) {
@@ -34,7 +35,8 @@ struct Numbering {
     }
   }
 
-  /// A distance in `from` as one in `to`. `count(digit, steps)` is told what makes it up.
+  /// Converts a distance in `from` to one in `to`, and calls `count(digit, steps)` for each of its
+  /// digits.
   template <class Count>
   std::optional<std::int64_t> convert(std::int64_t distance, const Count& count) {
     std::int64_t converted = 0;

@@ -10,7 +10,7 @@ namespace plait::detail {
 
 class BufferPool;
 
-/// Kernels that a device wrote down once, with their arguments.
+/// Kernel launches that a device has recorded with their arguments, such as a CUDA graph.
 class Recording {
  public:
   virtual ~Recording() = default;

@@ -12,7 +12,7 @@ class RecomputeLog {
  public:
   enum class Mode : std::uint8_t { write, repeat };
 
-  /// A scope in which this thread's work is noted in a log, or repeats what it has.
+  /// A scope in which this thread's work is noted in a log, or repeats what the log holds.
   class Scope {
    public:
     Scope(RecomputeLog& log, Mode mode);

@@ -34,12 +34,12 @@ Tensor Trace::placeholder_like(const Tensor& x) {
 
 void Trace::add(const Primitive& primitive, const Inputs& inputs, std::span<const Tensor> outputs,
                 bool writes_in_place) {
-  Step step{.primitive = primitive.clone(),
-            .inputs = {},
-            .outputs = {outputs.begin(), outputs.end()},
-            .writes_in_place = writes_in_place,
-            .grad_enabled = is_grad_enabled(),
-            .is_recomputed = RecomputeLog::is_repeating()};
+  Entry step{.primitive = primitive.clone(),
+             .inputs = {},
+             .outputs = {outputs.begin(), outputs.end()},
+             .writes_in_place = writes_in_place,
+             .grad_enabled = is_grad_enabled(),
+             .is_recomputed = RecomputeLog::is_repeating()};
   for (const Tensor* input : inputs) step.inputs.push_back(*input);
   steps_.push_back(std::move(step));
 }
@@ -48,15 +48,15 @@ Tensor Trace::add_host_input(const HostSource& source, Device device) {
   Runtime& runtime = Runtime::of(device);
   Array words{Layout::row_major({std::tuple_size_v<HostWords>}), int64, nullptr};
   const auto latest =
-      std::find_if(live_values_.rbegin(), live_values_.rend(),
+      std::find_if(host_reads_.rbegin(), host_reads_.rend(),
                    [&](const auto& input) { return &input.words.runtime() == &runtime; });
-  if (latest == live_values_.rend()) {
+  if (latest == host_reads_.rend()) {
     words.storage = std::make_shared<Storage>(runtime);
   } else {
     words.storage = latest->words.storage;
     words.offset = latest->words.offset + words.count();
   }
-  live_values_.push_back({source, words});
+  host_reads_.push_back({source, words});
   return tensor_of(std::move(words));
 }
 

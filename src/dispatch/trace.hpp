@@ -16,7 +16,7 @@ namespace plait::detail {
 /// step whose outputs already exist. Gradients are made of primitives, so they are traced too.
 class Trace {
  public:
-  struct Step {
+  struct Entry {
     std::unique_ptr<Primitive> primitive;
     Tensors inputs;
     Tensors outputs;
@@ -37,7 +37,7 @@ class Trace {
   };
 
   /// Host state that a replay must take, in this order, and put in `words`.
-  struct LiveValue {
+  struct HostRead {
     HostSource source;
     Array words;
   };
@@ -72,9 +72,9 @@ class Trace {
   /// The nodes that were made in the trace have this sequence or more.
   std::uint64_t first_sequence() const { return first_sequence_; }
   const Storages& made() const { return made_; }
-  const std::vector<Step>& steps() const { return steps_; }
+  const std::vector<Entry>& steps() const { return steps_; }
   const std::deque<Gradient>& gradients() const { return gradients_; }
-  const std::vector<LiveValue>& live_values() const { return live_values_; }
+  const std::vector<HostRead>& host_reads() const { return host_reads_; }
 
  private:
   friend void run_untraced(const std::function<void()>& work);
@@ -87,10 +87,10 @@ class Trace {
   StandIn stand_in_;
   std::uint64_t first_sequence_ = Node::next_sequence();
   Storages made_;
-  std::vector<Step> steps_;
+  std::vector<Entry> steps_;
   std::deque<Gradient> gradients_;
   std::unordered_map<const Node*, Gradient*> gradients_by_leaf_;
-  std::vector<LiveValue> live_values_;
+  std::vector<HostRead> host_reads_;
 };
 
 }  // namespace plait::detail

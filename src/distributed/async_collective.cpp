@@ -6,7 +6,7 @@
 
 namespace plait::detail::cluster {
 
-struct Flight::State {
+struct AsyncCollective::State {
   void wait() {
     if (const Completion finish = std::exchange(completion, nullptr)) finish();
   }
@@ -26,7 +26,7 @@ struct Flight::State {
 namespace {
 
 struct Start final : PrimitiveBase<Start> {
-  explicit Start(std::shared_ptr<Flight::State> shared)
+  explicit Start(std::shared_ptr<AsyncCollective::State> shared)
       : PrimitiveBase(shared->call.function), state(std::move(shared)) {}
 
   const char* name() const override { return "Start"; }
@@ -43,11 +43,11 @@ struct Start final : PrimitiveBase<Start> {
     if (!state->call.is_detached) state->completion = std::move(finish);
   }
 
-  std::shared_ptr<Flight::State> state;
+  std::shared_ptr<AsyncCollective::State> state;
 };
 
 struct Wait final : PrimitiveBase<Wait> {
-  explicit Wait(std::shared_ptr<Flight::State> shared)
+  explicit Wait(std::shared_ptr<AsyncCollective::State> shared)
       : PrimitiveBase(shared->call.function), state(std::move(shared)) {}
 
   const char* name() const override { return "Wait"; }
@@ -58,13 +58,13 @@ struct Wait final : PrimitiveBase<Wait> {
   }
   void run(Backend&, Arrays, Arrays) const override { state->wait(); }
 
-  std::shared_ptr<Flight::State> state;
+  std::shared_ptr<AsyncCollective::State> state;
 };
 
 }  // namespace
 
-Flight::Flight(const std::shared_ptr<Group>& group, Call call, Tensor input, Tensor output,
-               Device device)
+AsyncCollective::AsyncCollective(const std::shared_ptr<Group>& group, Call call, Tensor input,
+                                 Tensor output, Device device)
     : state_(new State{group, std::move(call)}),
       results_{allocate({}, bool_, device, state_->call.function)} {
   if (input.defined()) operands_.push_back(std::move(input));
@@ -76,8 +76,8 @@ Flight::Flight(const std::shared_ptr<Group>& group, Call call, Tensor input, Ten
   dispatch_into(Start(state_), inputs_of(operands_), results_);
 }
 
-// An eager call keeps its own operands alive. A plan needs the second step for that.
-Flight::~Flight() {
+// An eager call keeps its own operands alive, but a compiled one needs the second step for that.
+AsyncCollective::~AsyncCollective() {
   if (has_landed_ || trace_ == nullptr || trace_ != Trace::current()) return;
   try {
     add_wait();
@@ -86,19 +86,19 @@ Flight::~Flight() {
   }
 }
 
-void Flight::require_same_trace() const {
+void AsyncCollective::require_same_trace() const {
   if (trace_ == Trace::current()) return;
   fail<ValueError>(state_->call.function,
                    "a compiled function must both start a call and wait for it, or do neither");
 }
 
-Tensor Flight::land() {
+Tensor AsyncCollective::land() {
   has_landed_ = true;
   add_wait();
   return results_.size() > 1 ? results_[1] : Tensor();
 }
 
-void Flight::add_wait() {
+void AsyncCollective::add_wait() {
   Inputs inputs = inputs_of(operands_);
   if (results_.size() > 1) inputs.push_back(&results_[1]);
   dispatch_into(Wait(state_), inputs, results_);

@@ -5,18 +5,18 @@
 
 namespace plait::detail::cluster {
 
-/// One call on tensors, as two steps through the door: one starts it, and one waits for it. Both
-/// name its operands, so a compiled plan keeps those between them, and overlaps as eager code does.
-/// Nothing is recorded on the tape.
-class Flight {
+/// An asynchronous collective on tensors, as two dispatched steps: one starts it, and one waits for
+/// it. Both name its operands, so compiled code keeps them alive in between, and overlaps as eager
+/// code does. Nothing is recorded on the tape.
+class AsyncCollective {
  public:
   /// The operands are contiguous, and only an all-reduce or a broadcast may have one as both.
   /// Either may be undefined, but then the other is on `device`.
-  Flight(const std::shared_ptr<Group>& group, Call call, Tensor input, Tensor output,
-         Device device);
-  Flight(const Flight&) = delete;
-  Flight& operator=(const Flight&) = delete;
-  ~Flight();
+  AsyncCollective(const std::shared_ptr<Group>& group, Call call, Tensor input, Tensor output,
+                  Device device);
+  AsyncCollective(const AsyncCollective&) = delete;
+  AsyncCollective& operator=(const AsyncCollective&) = delete;
+  ~AsyncCollective();
 
   /// Throws `ValueError` unless the call started in the current trace, or both are outside any.
   void require_same_trace() const;
@@ -31,8 +31,8 @@ class Flight {
 
   std::shared_ptr<State> state_;
   Tensors operands_;
-  /// An element that no step reads or writes, which keeps the door from skipping a call without
-  /// any other. Then the output, if there is one.
+  /// First a dummy element, without which the dispatcher would skip a call whose output is empty.
+  /// Then the output, if there is one.
   Tensors results_;
   const Trace* trace_ = Trace::current();
   bool has_landed_ = false;

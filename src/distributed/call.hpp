@@ -1,6 +1,6 @@
 #pragma once
 
-// What the layers of this folder say to each other.
+// The description of a collective, which the layers of this folder pass to each other.
 
 #include <functional>
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace plait::detail::cluster {
 
-/// Who gets what.
+/// The pattern of communication.
 enum class Pattern : std::uint8_t {
   barrier,
   all_reduce,

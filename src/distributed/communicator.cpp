@@ -29,9 +29,9 @@ Call shifting(int offset, int size) {
 Call sending(int destination) { return {"send", Pattern::send, {}, destination}; }
 Call receiving(int source) { return {"recv", Pattern::recv, {}, source}; }
 
-std::shared_ptr<Outcome> begin(const std::shared_ptr<Group>& group, const Call& call,
-                               const Tensor& x) {
-  return std::make_shared<Outcome>(group, call, x, /*snapshots=*/true);
+std::shared_ptr<PendingCollective> begin(const std::shared_ptr<Group>& group, const Call& call,
+                                         const Tensor& x) {
+  return std::make_shared<PendingCollective>(group, call, x, /*snapshots=*/true);
 }
 
 /// The ranks that differ from this one only along an axis, whose neighbours are `stride` apart.
@@ -85,7 +85,7 @@ Mesh::Mesh(const Communicator& comm, const MeshOptions& options)
       pipeline(along(comm, comm.size() / options.pipeline, options.pipeline)),
       expert(along(comm, options.tensor, options.expert)) {}
 
-Tensor Pending::wait() const { return outcome_->get(); }
+Tensor Pending::wait() const { return pending_->get(); }
 
 int Communicator::rank() const { return group_->rank(); }
 int Communicator::local_rank() const { return group_->settings().local_rank; }
@@ -108,7 +108,7 @@ Communicator Communicator::two_level(std::optional<int> host) const {
 
 void Communicator::barrier() const {
   const Call call{.function = "barrier", .pattern = Pattern::barrier, .description = "barrier"};
-  Flight(group_, call, {}, {}, Device()).land();
+  AsyncCollective(group_, call, {}, {}, Device()).land();
 }
 
 Tensor Communicator::all_reduce(const Tensor& x, const CombineOptions& options) const {

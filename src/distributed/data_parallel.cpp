@@ -170,7 +170,7 @@ class Averaging final : public BackwardListener {
 
   std::shared_ptr<const Replica> replica_;
   std::vector<std::size_t> arrived_;
-  std::deque<Flight> flights_;
+  std::deque<AsyncCollective> flights_;
 };
 
 void join_backward(const std::shared_ptr<const Replica>& replica) {

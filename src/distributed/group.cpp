@@ -89,7 +89,7 @@ Completion Group::start_unchecked(const Call& call, const Array& input, const Ar
   if (way == Transport::local) return start_local(call, input, output);
   if (way == Transport::staged) return start_staged(call, input, output);
   if (way == Transport::mpi) {
-    // A plan uses the input's memory again whether or not a detached send is over.
+    // Compiled code reuses the input's memory whether or not a detached send is over.
     const bool copies = call.is_detached && input.count() > 0;
     return mpi_->start(
         call, copies ? backend_of(input).copy_as(input, input.dtype, call.function) : input,

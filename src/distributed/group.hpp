@@ -11,7 +11,7 @@ namespace plait::detail::cluster {
 
 enum class Transport : std::uint8_t { local, mpi, staged, nccl };
 
-/// What a group's parts inherit.
+/// The settings that subgroups inherit.
 struct Settings {
   bool allows_nccl;
   bool requires_nccl;
@@ -34,7 +34,8 @@ class Group {
   /// As `MpiGroup::split`.
   std::shared_ptr<Group> split(int color, int key, const char* function,
                                std::optional<int> host = {});
-  /// The way between all ranks, or to one `peer`. Finding it may take those ranks' help.
+  /// The transport between all ranks, or to one `peer`. Finding it may take a collective among
+  /// those ranks.
   Transport transport(Runtime& runtime, std::optional<int> peer, const char* function);
   /// A call that has no input or output gets any array of the same device for it.
   Completion start(const Call& call, const Array& input, const Array& output);
@@ -53,7 +54,7 @@ class Group {
 
   std::mutex nccl_mutex_;
   Runtime* gpu_ = nullptr;
-  /// A pair has its own, so that no other rank need help to connect it.
+  /// Each pair of ranks has a transport of its own, so that no other rank need help to connect it.
   std::map<std::optional<int>, NcclGroup::Connection> nccl_;
 
   std::mutex mailbox_mutex_;

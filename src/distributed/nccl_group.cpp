@@ -47,7 +47,7 @@ struct Nccl : SharedLibrary {
   PLAIT_IMPORT(ncclGroupEnd);
 };
 
-/// What `Runtime` does not offer.
+/// The calls of the CUDA driver that `Runtime` does not offer.
 struct Driver : SharedLibrary {
   Driver() : SharedLibrary("libcuda.so.1", "the NVIDIA driver") {}
 
@@ -74,7 +74,7 @@ void check(CUresult result, const char* function) {
   if (result != CUDA_SUCCESS) fail<Error>(function, "CUDA error ", static_cast<int>(result));
 }
 
-/// NCCL works on the current device. This makes a GPU that, and leaves the caller's as it was.
+/// NCCL works on the current device. This scope makes a GPU current, and restores the caller's.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context) { driver().cuCtxPushCurrent(context); }

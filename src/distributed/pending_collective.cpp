@@ -45,7 +45,8 @@ std::string description_of(const Call& call, const Tensor& x) {
   return text(call.function, '(', describe(x), argument, ')');
 }
 
-// Any reduction is also a move of all ranks' terms to where they are needed, and then `fold`.
+// A reduction can also be done by moving every rank's terms to where they are needed, and calling
+// `fold` there.
 
 Call unreduced(Call call) {
   call.pattern = call.pattern == Pattern::all_reduce ? Pattern::all_gather : Pattern::all_to_all;
@@ -156,7 +157,8 @@ Reduction reduction_named(std::string_view name, const char* function) {
   return static_cast<Reduction>(found - reduction_names.begin());
 }
 
-Outcome::Outcome(std::shared_ptr<Group> group, const Call& call, const Tensor& x, bool snapshots)
+PendingCollective::PendingCollective(std::shared_ptr<Group> group, const Call& call,
+                                     const Tensor& x, bool snapshots)
     : group_(std::move(group)),
       call_(call),
       dtype_(x.dtype()),
@@ -176,7 +178,7 @@ Outcome::Outcome(std::shared_ptr<Group> group, const Call& call, const Tensor& x
   start(x, snapshots);
 }
 
-void Outcome::start(const Tensor& x, bool snapshots) {
+void PendingCollective::start(const Tensor& x, bool snapshots) {
   const Call call = is_folded(call_, dtype_) ? unreduced(call_) : call_;
   Tensor input;
   if (call.pattern != Pattern::recv) {
@@ -192,27 +194,27 @@ void Outcome::start(const Tensor& x, bool snapshots) {
     output = allocate(result_shape(call, x.shape(), group_->size()),
                       input.defined() ? input.dtype() : dtype_, device_, call.function);
   }
-  flight_.emplace(group_, call, input, output, device_);
+  collective_.emplace(group_, call, input, output, device_);
 }
 
-Tensor Outcome::get() {
+Tensor PendingCollective::get() {
   const std::scoped_lock lock(mutex_);
   if (error_) std::rethrow_exception(error_);
   if (result_.defined()) return result_;
-  flight_->require_same_trace();
+  collective_->require_same_trace();
   try {
     const auto scope = no_grad();
-    result_ = result_from(flight_->land());
+    result_ = result_from(collective_->land());
   } catch (...) {
     error_ = std::current_exception();
     throw;
   }
-  flight_.reset();
+  collective_.reset();
   if (history_) set_history(result_, std::move(history_));
   return result_;
 }
 
-Tensor Outcome::result_from(const Tensor& arrived) const {
+Tensor PendingCollective::result_from(const Tensor& arrived) const {
   const int size = group_->size();
   if (call_.pattern == Pattern::send) return zeros({}, {dtype_, device_});
   if (is_folded(call_, dtype_)) return fold(arrived, call_.reduction, result_shape_, size).copy();

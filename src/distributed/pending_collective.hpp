@@ -4,11 +4,12 @@
 
 namespace plait::detail::cluster {
 
-/// A call on any tensor, from its start to its result, with its gradient.
-class Outcome {
+/// A differentiable collective, from its start to its result.
+class PendingCollective {
  public:
   /// Checks the call and starts it. With `snapshots`, x may be written before `get`.
-  Outcome(std::shared_ptr<Group> group, const Call& call, const Tensor& x, bool snapshots);
+  PendingCollective(std::shared_ptr<Group> group, const Call& call, const Tensor& x,
+                    bool snapshots);
 
   /// Waits, the first time.
   Tensor get();
@@ -24,7 +25,7 @@ class Outcome {
   Shape result_shape_;
   /// The tape has the call where it started, since that order is the same on every rank.
   Edge history_;
-  std::optional<Flight> flight_;
+  std::optional<AsyncCollective> collective_;
 
   std::mutex mutex_;
   Tensor result_;
@@ -33,10 +34,10 @@ class Outcome {
 
 /// Starts a call and waits for it.
 inline Tensor communicate(const std::shared_ptr<Group>& group, const Call& call, const Tensor& x) {
-  return Outcome(group, call, x, false).get();
+  return PendingCollective(group, call, x, false).get();
 }
 
-/// Throws `ValueError` for a name that is none.
+/// Throws `ValueError` for an unknown name.
 Reduction reduction_named(std::string_view name, const char* function);
 
 }  // namespace plait::detail::cluster

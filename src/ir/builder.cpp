@@ -1,3 +1,5 @@
+// Builds straight-line SSA code, with value numbering (CSE) and dead code elimination.
+
 #include "ir/builder.hpp"
 
 #include <algorithm>

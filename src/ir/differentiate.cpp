@@ -1,3 +1,6 @@
+// Automatic differentiation of scalar programs by source transformation, in forward and reverse
+// mode.
+
 #include "ir/differentiate.hpp"
 
 #include <map>
@@ -15,7 +18,7 @@ void accumulate(Value& total, const Value& term) {
   if (term.defined()) total = total.defined() ? total + term : term;
 }
 
-/// Replays a program in a builder and pushes seeds through its instructions.
+/// Replays a program in a builder and pushes incoming derivatives through its instructions.
 class Differentiator {
  public:
   Differentiator(const Code& code, Mode mode, std::optional<int> read_back) : code_(code) {
@@ -23,7 +26,7 @@ class Differentiator {
     for (const DType dtype : code.inputs) inputs.push_back(builder_.input(dtype));
     const bool is_forward = mode == Mode::forward;
     for (std::size_t i = 0; i < (is_forward ? code.inputs.size() : code.outputs.size()); ++i) {
-      seeds_.push_back(builder_.input(is_forward ? code.inputs[i] : code.outputs[i].dtype));
+      incoming_.push_back(builder_.input(is_forward ? code.inputs[i] : code.outputs[i].dtype));
     }
     Code replayed = code;
     for (int i = 0; i < std::ssize(code.outputs); ++i) {
@@ -39,12 +42,12 @@ class Differentiator {
     values_ = builder_.splice(replayed, inputs);
   }
 
-  Derivative forward(const Flags& seeded) {
+  Derivative forward(const Flags& given) {
     Values tangents(values_.size());
     for (std::size_t id = 0; id < values_.size(); ++id) {
       const Instruction& step = code_.instructions[id];
-      if (step.op == Op::input && seeded[step.immediate]) {
-        tangents[id] = seeds_[step.immediate];
+      if (step.op == Op::input && given[step.immediate]) {
+        tangents[id] = incoming_[step.immediate];
       }
       for (int arg = 0; arg < info(step.op).arity && step.dtype.is_inexact(); ++arg) {
         const Value& tangent = tangents[step.args[arg]];
@@ -56,10 +59,10 @@ class Differentiator {
     return finish(results);
   }
 
-  Derivative reverse(const Flags& seeded, const Flags& wanted, const Flags& unrounded) {
+  Derivative reverse(const Flags& given, const Flags& wanted, const Flags& unrounded) {
     Values cotangents(values_.size());
     for (std::size_t i = 0; i < code_.outputs.size(); ++i) {
-      if (seeded[i]) accumulate(cotangents[code_.outputs[i].value], seeds_[i]);
+      if (given[i]) accumulate(cotangents[code_.outputs[i].value], incoming_[i]);
     }
     Values results(code_.inputs.size());
     for (std::size_t id = values_.size(); id-- > 0;) {
@@ -137,13 +140,13 @@ class Differentiator {
     return step.op == op ? builder_.value(step.args[0]) : Value();
   }
 
-  Value times_partial(std::size_t id, int arg, const Value& seed) {
+  Value times_partial(std::size_t id, int arg, const Value& incoming) {
     const Instruction& step = code_.instructions[id];
     const OpInfo& row = info(step.op);
     if (row.derivative == nullptr) fail<ValueError>(row.name, "has no derivative");
     const auto operand = [&](int i) { return i < row.arity ? values_[step.args[i]] : Value(); };
     return row.derivative(
-        {operand(0), operand(1), operand(2), values_[id], seed, arg == 0, arg == 1});
+        {operand(0), operand(1), operand(2), values_[id], incoming, arg == 0, arg == 1});
   }
 
   Derivative finish(const Values& results) {
@@ -162,7 +165,7 @@ class Differentiator {
 
   const Code& code_;
   Builder builder_{"gradient"};
-  Values seeds_;
+  Values incoming_;
   Values values_;
 };
 
@@ -171,15 +174,15 @@ class Derivatives {
  public:
   explicit Derivatives(const Program& program) : program_(program) {}
 
-  const Derivative& get(Mode mode, const Flags& seeded, const Flags& wanted, const Flags& unrounded,
+  const Derivative& get(Mode mode, const Flags& given, const Flags& wanted, const Flags& unrounded,
                         std::optional<int> read_back) {
     const std::scoped_lock lock(mutex_);
-    const auto found = known_.find(std::tie(mode, seeded, wanted, unrounded, read_back));
+    const auto found = known_.find(std::tie(mode, given, wanted, unrounded, read_back));
     if (found != known_.end()) return found->second;
     Differentiator differentiator(program_, mode, read_back);
-    Derivative made = mode == Mode::forward ? differentiator.forward(seeded)
-                                            : differentiator.reverse(seeded, wanted, unrounded);
-    return known_.emplace(std::tuple(mode, seeded, wanted, unrounded, read_back), std::move(made))
+    Derivative made = mode == Mode::forward ? differentiator.forward(given)
+                                            : differentiator.reverse(given, wanted, unrounded);
+    return known_.emplace(std::tuple(mode, given, wanted, unrounded, read_back), std::move(made))
         .first->second;
   }
 
@@ -192,21 +195,20 @@ class Derivatives {
 
 }  // namespace
 
-const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
+const Derivative* reverse_derivative(const Program& program, const Flags& given,
                                      const Flags& wanted, bool unrounded) {
-  return reverse_derivative(program, seeded, wanted, Flags(wanted.size(), unrounded));
+  return reverse_derivative(program, given, wanted, Flags(wanted.size(), unrounded));
 }
 
-const Derivative* reverse_derivative(const Program& program, const Flags& seeded,
+const Derivative* reverse_derivative(const Program& program, const Flags& given,
                                      const Flags& wanted, const Flags& unrounded,
                                      std::optional<int> read_back) {
-  return &program.attachment<Derivatives>().get(Mode::reverse, seeded, wanted, unrounded,
-                                                read_back);
+  return &program.attachment<Derivatives>().get(Mode::reverse, given, wanted, unrounded, read_back);
 }
 
-const Derivative* forward_derivative(const Program& program, const Flags& seeded,
+const Derivative* forward_derivative(const Program& program, const Flags& given,
                                      std::optional<int> read_back) {
-  return &program.attachment<Derivatives>().get(Mode::forward, seeded, {}, {}, read_back);
+  return &program.attachment<Derivatives>().get(Mode::forward, given, {}, {}, read_back);
 }
 
 }  // namespace plait::detail

@@ -31,22 +31,22 @@ constexpr TypeRule ordering{.kinds = ordered.kinds, .result = TypeRule::Result::
 constexpr TypeRule float_test{floats, true, TypeRule::Result::boolean};
 
 Value flat(D /*d*/) { return {}; }
-Value unit(D d) { return d.seed; }
+Value unit(D d) { return d.incoming; }
 
 /// Ties share the gradient, and NaN passes it on.
 Value share_of_extreme(D d, const Value& other_wins) {
-  return where(other_wins, 0, where(d.x == d.y, d.seed * 0.5, d.seed));
+  return where(other_wins, 0, where(d.x == d.y, d.incoming * 0.5, d.incoming));
 }
 
 Value pow_derivative(D d) {
   // The guards keep 0 * infinity out of this derivative and the next.
-  if (d.first) return d.seed * d.y * pow(d.x, where((d.y == 0) & (d.x == 0), 0, d.y - 1));
-  return d.seed * d.out * log(where((d.x == 0) & (real(d.y) >= 0), 1, d.x));
+  if (d.first) return d.incoming * d.y * pow(d.x, where((d.y == 0) & (d.x == 0), 0, d.y - 1));
+  return d.incoming * d.out * log(where((d.x == 0) & (real(d.y) >= 0), 1, d.x));
 }
 
 Value atan2_derivative(D d) {
   const Value length = hypot(d.x, d.y);
-  return d.seed * (d.first ? d.y : -d.x) / length / length;
+  return d.incoming * (d.first ? d.y : -d.x) / length / length;
 }
 
 template <Op op>
@@ -86,7 +86,7 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::stop_gradient, "stop_gradient", 1, any, nullptr, flat,
    [](A a) { return a.x; }, [](A a) { return a.x; }},
   {Op::where, "where", 3, any, {"$0 ? $1 : $2", "select($2, $1, $0 != 0)"},
-   [](D d) { return d.second ? where(d.x, d.seed, 0) : where(d.x, 0, d.seed); }, nullptr,
+   [](D d) { return d.second ? where(d.x, d.incoming, 0) : where(d.x, 0, d.incoming); }, nullptr,
    [](A a) { return make_complex(where(a.x, real(a.y), real(a.z)), where(a.x, imag(a.y), imag(a.z))); }},
 
   {Op::make_complex, "make_complex", 2, floating},
@@ -95,17 +95,17 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
 
   {Op::add, "add", 2, any, "$0 + $1", unit, nullptr, partwise<Op::add>},
   {Op::subtract, "subtract", 2, numeric, "$0 - $1",
-   [](D d) { return d.first ? d.seed : -d.seed; }, nullptr, partwise<Op::subtract>},
+   [](D d) { return d.first ? d.incoming : -d.incoming; }, nullptr, partwise<Op::subtract>},
   {Op::multiply, "multiply", 2, any, "$0 * $1",
-   [](D d) { return d.seed * (d.first ? d.y : d.x); }, nullptr, cx::multiply},
+   [](D d) { return d.incoming * (d.first ? d.y : d.x); }, nullptr, cx::multiply},
   {Op::divide, "divide", 2, inexact, "$0 / $1",
-   [](D d) { return d.first ? d.seed / d.y : -(d.seed / d.y) * d.out; }, nullptr, cx::divide},
+   [](D d) { return d.first ? d.incoming / d.y : -(d.incoming / d.y) * d.out; }, nullptr, cx::divide},
   {Op::mul_add, "mul_add", 3, any, "fma($0, $1, $2)",
-   [](D d) { return d.first ? d.seed * d.y : d.second ? d.seed * d.x : d.seed; },
+   [](D d) { return d.first ? d.incoming * d.y : d.second ? d.incoming * d.x : d.incoming; },
    expansion::mul_add, expansion::mul_add},
   {Op::negative, "negative", 1, numeric, "-$0",
-   [](D d) { return -d.seed; }, nullptr, partwise<Op::negative>},
-  {Op::abs, "abs", 1, real_valued, "fabs($0)", [](D d) { return d.seed * sign(d.x); }, expansion::abs},
+   [](D d) { return -d.incoming; }, nullptr, partwise<Op::negative>},
+  {Op::abs, "abs", 1, real_valued, "fabs($0)", [](D d) { return d.incoming * sign(d.x); }, expansion::abs},
   {Op::sign, "sign", 1, numeric, nullptr, flat, expansion::sign},
   {Op::minimum, "minimum", 2, ordered, {"minimum($0, $1)", "min($0, $1)"},
    [](D d) { return share_of_extreme(d, d.first ? d.y < d.x : d.x < d.y); }},
@@ -115,7 +115,7 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
 
   {Op::floor_divide, "floor_divide", 2, real_numeric, nullptr, flat, expansion::floor_divide},
   {Op::remainder, "remainder", 2, real_numeric, nullptr,
-   [](D d) { return d.first ? d.seed : -d.seed * floor_divide(d.x, d.y); }, expansion::remainder},
+   [](D d) { return d.first ? d.incoming : -d.incoming * floor_divide(d.x, d.y); }, expansion::remainder},
   {Op::quotient, "quotient", 2, integer, "$0 / $1"},
   {Op::fmod, "fmod", 2, floating, "fmod($0, $1)"},
   {Op::multiply_high, "multiply_high", 2, integer, "multiply_high($0, $1)"},
@@ -126,9 +126,9 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::round, "round", 1, any, {"rint($0)", "round($0)"}, flat, expansion::keep_integers, partwise<Op::round>},
   {Op::signbit, "signbit", 1, float_test, nullptr, nullptr, expansion::signbit},
   {Op::copysign, "copysign", 2, floating, "copysign($0, $1)",
-   [](D d) { return d.first ? d.seed * sign(d.x) * sign(d.out) : Value(); }},
+   [](D d) { return d.first ? d.incoming * sign(d.x) * sign(d.out) : Value(); }},
   {Op::nextafter, "nextafter", 2, floating, nullptr,
-   [](D d) { return d.first ? d.seed : Value(); }, expansion::nextafter},
+   [](D d) { return d.first ? d.incoming : Value(); }, expansion::nextafter},
 
   {Op::equal, "equal", 2, equality, {"$0 == $1", "u32($0 == $1)"}, nullptr, nullptr,
    [](A a) { return (real(a.x) == real(a.y)) & (imag(a.x) == imag(a.y)); }},
@@ -146,51 +146,51 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::raw_left_shift, "raw_left_shift", 2, integer, {"$0 << $1", "$0 << u32($1)"}},
   {Op::raw_right_shift, "raw_right_shift", 2, integer, {"$0 >> $1", "$0 >> u32($1)"}},
 
-  {Op::sqrt, "sqrt", 1, inexact, "sqrt($0)", [](D d) { return d.seed * 0.5 / d.out; }, nullptr, cx::sqrt},
+  {Op::sqrt, "sqrt", 1, inexact, "sqrt($0)", [](D d) { return d.incoming * 0.5 / d.out; }, nullptr, cx::sqrt},
   {Op::rsqrt, "rsqrt", 1, inexact, "rsqrt($0)",
-   [](D d) { return d.seed * -0.5 * d.out * d.out * d.out; }, nullptr, [](A a) { return 1 / sqrt(a.x); }},
-  {Op::cbrt, "cbrt", 1, floating, "cbrt($0)", [](D d) { return d.seed / (3 * d.out * d.out); }},
+   [](D d) { return d.incoming * -0.5 * d.out * d.out * d.out; }, nullptr, [](A a) { return 1 / sqrt(a.x); }},
+  {Op::cbrt, "cbrt", 1, floating, "cbrt($0)", [](D d) { return d.incoming / (3 * d.out * d.out); }},
   {Op::hypot, "hypot", 2, floating, "hypot($0, $1)",
-   [](D d) { return d.seed * (d.first ? d.x : d.y) / where(d.out == 0, 1, d.out); }},
-  {Op::exp, "exp", 1, inexact, "exp($0)", [](D d) { return d.seed * d.out; }, nullptr, cx::exp},
+   [](D d) { return d.incoming * (d.first ? d.x : d.y) / where(d.out == 0, 1, d.out); }},
+  {Op::exp, "exp", 1, inexact, "exp($0)", [](D d) { return d.incoming * d.out; }, nullptr, cx::exp},
   {Op::exp2, "exp2", 1, inexact, "exp2($0)",
-   [](D d) { return d.seed * d.out * ln2; }, nullptr, [](A a) { return exp(cx::scaled(a.x, ln2)); }},
-  {Op::expm1, "expm1", 1, inexact, "expm1($0)", [](D d) { return d.seed * exp(d.x); }, nullptr, cx::expm1},
-  {Op::log, "log", 1, inexact, "log($0)", [](D d) { return d.seed / d.x; }, nullptr, cx::log},
+   [](D d) { return d.incoming * d.out * ln2; }, nullptr, [](A a) { return exp(cx::scaled(a.x, ln2)); }},
+  {Op::expm1, "expm1", 1, inexact, "expm1($0)", [](D d) { return d.incoming * exp(d.x); }, nullptr, cx::expm1},
+  {Op::log, "log", 1, inexact, "log($0)", [](D d) { return d.incoming / d.x; }, nullptr, cx::log},
   {Op::log2, "log2", 1, inexact, "log2($0)",
-   [](D d) { return d.seed / (d.x * ln2); }, nullptr, [](A a) { return cx::scaled(log(a.x), 1 / ln2); }},
+   [](D d) { return d.incoming / (d.x * ln2); }, nullptr, [](A a) { return cx::scaled(log(a.x), 1 / ln2); }},
   {Op::log10, "log10", 1, inexact, "log10($0)",
-   [](D d) { return d.seed / (d.x * ln10); }, nullptr, [](A a) { return cx::scaled(log(a.x), 1 / ln10); }},
-  {Op::log1p, "log1p", 1, inexact, "log1p($0)", [](D d) { return d.seed / (d.x + 1); }, nullptr, cx::log1p},
+   [](D d) { return d.incoming / (d.x * ln10); }, nullptr, [](A a) { return cx::scaled(log(a.x), 1 / ln10); }},
+  {Op::log1p, "log1p", 1, inexact, "log1p($0)", [](D d) { return d.incoming / (d.x + 1); }, nullptr, cx::log1p},
   {Op::logaddexp, "logaddexp", 2, floating, nullptr,
-   [](D d) { return d.seed * sigmoid(d.first ? d.x - d.y : d.y - d.x); }, expansion::logaddexp},
+   [](D d) { return d.incoming * sigmoid(d.first ? d.x - d.y : d.y - d.x); }, expansion::logaddexp},
   {Op::sigmoid, "sigmoid", 1, floating, nullptr,
-   [](D d) { return d.seed * d.out * (1 - d.out); }, [](A a) { return 1 / (1 + exp(-a.x)); }},
-  {Op::erf, "erf", 1, floating, "erf($0)", [](D d) { return d.seed * (2 * inv_sqrtpi) * exp(-d.x * d.x); }},
+   [](D d) { return d.incoming * d.out * (1 - d.out); }, [](A a) { return 1 / (1 + exp(-a.x)); }},
+  {Op::erf, "erf", 1, floating, "erf($0)", [](D d) { return d.incoming * (2 * inv_sqrtpi) * exp(-d.x * d.x); }},
 
   {Op::sin, "sin", 1, inexact, "sin($0)",
-   [](D d) { return d.seed * cos(d.x); }, nullptr, turned<Op::sinh>},
+   [](D d) { return d.incoming * cos(d.x); }, nullptr, turned<Op::sinh>},
   {Op::cos, "cos", 1, inexact, "cos($0)",
-   [](D d) { return -d.seed * sin(d.x); }, nullptr, [](A a) { return cosh(cx::times_i(a.x)); }},
+   [](D d) { return -d.incoming * sin(d.x); }, nullptr, [](A a) { return cosh(cx::times_i(a.x)); }},
   {Op::tan, "tan", 1, inexact, "tan($0)",
-   [](D d) { return d.seed * (1 + d.out * d.out); }, nullptr, turned<Op::tanh>},
+   [](D d) { return d.incoming * (1 + d.out * d.out); }, nullptr, turned<Op::tanh>},
   {Op::asin, "asin", 1, inexact, "asin($0)",
-   [](D d) { return d.seed * rsqrt((1 - d.x) * (1 + d.x)); }, nullptr, turned<Op::asinh>},
+   [](D d) { return d.incoming * rsqrt((1 - d.x) * (1 + d.x)); }, nullptr, turned<Op::asinh>},
   {Op::acos, "acos", 1, inexact, "acos($0)",
-   [](D d) { return -d.seed * rsqrt((1 - d.x) * (1 + d.x)); }, nullptr, cx::acos},
+   [](D d) { return -d.incoming * rsqrt((1 - d.x) * (1 + d.x)); }, nullptr, cx::acos},
   {Op::atan, "atan", 1, inexact, "atan($0)",
-   [](D d) { return d.seed / (1 + d.x * d.x); }, nullptr, turned<Op::atanh>},
+   [](D d) { return d.incoming / (1 + d.x * d.x); }, nullptr, turned<Op::atanh>},
   {Op::atan2, "atan2", 2, floating, "atan2($0, $1)", atan2_derivative},
-  {Op::sinh, "sinh", 1, inexact, "sinh($0)", [](D d) { return d.seed * cosh(d.x); }, nullptr, cx::sinh},
-  {Op::cosh, "cosh", 1, inexact, "cosh($0)", [](D d) { return d.seed * sinh(d.x); }, nullptr, cx::cosh},
+  {Op::sinh, "sinh", 1, inexact, "sinh($0)", [](D d) { return d.incoming * cosh(d.x); }, nullptr, cx::sinh},
+  {Op::cosh, "cosh", 1, inexact, "cosh($0)", [](D d) { return d.incoming * sinh(d.x); }, nullptr, cx::cosh},
   {Op::tanh, "tanh", 1, inexact, "tanh($0)",
-   [](D d) { return d.seed * (1 - d.out * d.out); }, nullptr, cx::tanh},
+   [](D d) { return d.incoming * (1 - d.out * d.out); }, nullptr, cx::tanh},
   {Op::asinh, "asinh", 1, inexact, "asinh($0)",
-   [](D d) { return d.seed / cosh(d.out); }, nullptr, cx::asinh},
+   [](D d) { return d.incoming / cosh(d.out); }, nullptr, cx::asinh},
   {Op::acosh, "acosh", 1, inexact, "acosh($0)",
-   [](D d) { return d.seed * rsqrt(d.x - 1) * rsqrt(d.x + 1); }, nullptr, cx::acosh},
+   [](D d) { return d.incoming * rsqrt(d.x - 1) * rsqrt(d.x + 1); }, nullptr, cx::acosh},
   {Op::atanh, "atanh", 1, inexact, "atanh($0)",
-   [](D d) { return d.seed / ((1 - d.x) * (1 + d.x)); }, nullptr, cx::atanh},
+   [](D d) { return d.incoming / ((1 - d.x) * (1 + d.x)); }, nullptr, cx::atanh},
 }};
 // clang-format on
 

@@ -61,7 +61,8 @@ struct OpInfo {
   TypeRule types{};
   /// Back ends implement exactly the sources and the opcodes that have a spelling.
   Spellings spellings{};
-  /// The seed times one partial derivative, or nothing where that is zero. It serves both modes.
+  /// The incoming derivative times one partial derivative, or nothing where that is zero. It serves
+  /// both modes.
   Value (*derivative)(const Partial&) = nullptr;
   /// The opcode on real operands in terms of others, or nothing if it stays as it is.
   Value (*expand)(const Operands&) = nullptr;

@@ -58,7 +58,7 @@ struct Partial {
   Value x, y, z;
   Value out;
   /// The tangent or cotangent.
-  Value seed;
+  Value incoming;
   /// Whether the derivative is by `x`.
   bool first;
   /// Whether the derivative is by `y`.

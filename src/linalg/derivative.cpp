@@ -3,8 +3,8 @@
 namespace plait::linalg {
 namespace {
 
-struct Step final : detail::RecordedStep<Step> {
-  Step(const char* function, Derivative rule)
+struct DerivativeStep final : detail::RecordedStep<DerivativeStep> {
+  DerivativeStep(const char* function, Derivative rule)
       : RecordedStep(function), derivative(std::move(rule)) {}
 
   Derivative derivative;
@@ -23,7 +23,7 @@ Tensors transposed(const Function& linear, const Tensors& models, const Tensors&
   Tensors origin;
   for (const Tensor& x : models)
     origin.push_back(detail::broadcast_zeros(x.shape(), x.dtype(), x.device()));
-  return vjp([&](const Tensors& seeds) { return with_cotangents(linear(seeds)); }, origin)
+  return vjp([&](const Tensors& directions) { return with_cotangents(linear(directions)); }, origin)
       .pullback(with_cotangents(cotangents));
 }
 
@@ -34,17 +34,18 @@ const struct StepRules final : detail::Rules {
   }
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
-    const Derivative& derivative = node.primitive<Step>().derivative;
+    const Derivative& derivative = node.primitive<DerivativeStep>().derivative;
     if (derivative.reverse) return derivative.reverse(node, cotangents, wanted);
     if (!derivative.forward) return Rules::vjp(node, cotangents, wanted);
     Tensors inputs;
     for (std::size_t i = 0; i < wanted.size(); ++i) inputs.push_back(node.input(i));
-    return transposed([&](const Tensors& seeds) { return derivative.forward(node, seeds); }, inputs,
-                      cotangents);
+    return transposed(
+        [&](const Tensors& directions) { return derivative.forward(node, directions); }, inputs,
+        cotangents);
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
-    const Derivative& derivative = node.primitive<Step>().derivative;
+    const Derivative& derivative = node.primitive<DerivativeStep>().derivative;
     if (!derivative.forward) return Rules::jvp(node, tangents);
     return derivative.forward(node, detail::or_zeros(node, tangents));
   }
@@ -56,7 +57,8 @@ Tensors recorded(const char* function, const Tensors& inputs, Tensors outputs,
                  const Derivative& derivative) {
   for (Tensor& output : outputs) output = output.detach().contiguous();
   if (detail::is_tracked(detail::inputs_of(inputs)))
-    detail::record(Step(function, derivative), step_rules, detail::inputs_of(inputs), outputs);
+    detail::record(DerivativeStep(function, derivative), step_rules, detail::inputs_of(inputs),
+                   outputs);
   return outputs;
 }
 
@@ -71,8 +73,8 @@ Tensor LinearSystem::operator()(const Tensor& a, const Tensor& b, bool is_adjoin
                                                     const Flags& wanted) {
     const Tensor by_b = system(node.input(0), cotangents[0], !is_adjoint);
     if (!wanted[0]) return Tensors{Tensor(), by_b};
-    const Function product = [&](const Tensors& seeds) {
-      return Tensors{system.multiply(seeds[0], node.output(0), is_adjoint)};
+    const Function product = [&](const Tensors& directions) {
+      return Tensors{system.multiply(directions[0], node.output(0), is_adjoint)};
     };
     return Tensors{transposed(product, {node.input(0)}, {-by_b})[0], by_b};
   };

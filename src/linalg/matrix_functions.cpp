@@ -172,9 +172,10 @@ struct MatrixFunction {
     const auto forward = [f = *this, as](const Node& node, const Tensors& tangents) {
       return Tensors{as(f.derivative(node.input(0), tangents[0]), node.output_spec(0).dtype)};
     };
-    const auto reverse = [f = *this, as](const Node& node, const Tensors& seeds, const Flags&) {
+    const auto reverse = [f = *this, as](const Node& node, const Tensors& cotangents,
+                                         const Flags&) {
       const Tensor at = node.input(0);
-      return Tensors{as(adjoint(f.derivative(at, adjoint(seeds[0]))), at.dtype())};
+      return Tensors{as(adjoint(f.derivative(at, adjoint(cotangents[0]))), at.dtype())};
     };
     return recorded(name, {a}, {value(a.detach())}, {forward, reverse})[0];
   }

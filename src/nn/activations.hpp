@@ -11,11 +11,11 @@ namespace plait::detail::activation {
 inline Value identity(const Value& x) { return x; }
 inline Value relu(const Value& x) { return where(x <= 0, 0, x); }
 
-/// Here `sigmoid` and `erf` have long been flat in every dtype.
+/// Beyond this magnitude `sigmoid` and `erf` are flat in every dtype.
 inline constexpr int saturated = 1000;
 
-/// x as the argument of one of those. Its gradient is cut off where they are flat, since a product
-/// that overflows would meet their slope of 0 and give NaN.
+/// x as the argument of `sigmoid` or `erf`. Its gradient is cut off where they are flat, since a
+/// product that overflows would meet their derivative of 0 and give NaN.
 inline Value saturating(const Value& x) {
   const Value y = to_inexact(x);
   return where(abs(y) > saturated, stop_gradient(y), y);

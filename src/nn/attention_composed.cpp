@@ -1,4 +1,4 @@
-// Attention as a composition.
+// Attention composed of matrix products and a softmax, which stores every score.
 
 #include <limits>
 

@@ -1,4 +1,4 @@
-// Attention through a back end's kernels.
+// Attention through a back end's FlashAttention kernels, and the merge of their splits.
 
 #include <limits>
 
@@ -107,7 +107,8 @@ Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
   const std::int64_t scores_of_query = q.size() / q.shape(-1) / queries * operands[1].shape(axis);
   const std::int64_t band = std::max<std::int64_t>(scores_in_band / scores_of_query, 64);
   const Tensors whole = for_kernels(form, operands);
-  // Those of k, v and the sinks are sums over the bands, and must not be rounded on the way.
+  // The gradients of k, v and the sinks are sums over the bands, and must not be rounded on the
+  // way.
   Tensors primals(whole.begin(), whole.begin() + static_cast<std::ptrdiff_t>(
                                                      form.operands.index(AttentionOperand::mask)));
   for (Tensor& x : primals) x = x.astype(float32, {.copy = false});

@@ -17,7 +17,8 @@ Convolution::Triple space_of(const Shape& shape) {
   return {shape[space], shape[space + 1], shape[space + 2]};
 }
 
-/// The batch takes the place of the channels, and the gradient that of the taps.
+/// The weight's gradient is a convolution too, in which the batch takes the place of the channels,
+/// and the cotangent that of the taps.
 Tensor weight_gradient(Convolution convolution, const Tensor& x, const Tensor& gradient,
                        const Shape& shape) {
   std::swap(convolution.stride, convolution.dilation);
@@ -34,13 +35,13 @@ const struct ConvolutionRules final : Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     Convolution convolution = node.primitive<Convolution>();
     convolution.dtype = node.input_spec(0).dtype;
-    const Tensor seed = cotangents[0].astype(convolution.dtype, {.copy = false});
+    const Tensor cotangent = cotangents[0].astype(convolution.dtype, {.copy = false});
     Tensors result(2);
     if (wanted[0])
-      result[0] =
-          convolve_transposed(convolution, seed, node.input(1), space_of(node.input_spec(0).shape));
+      result[0] = convolve_transposed(convolution, cotangent, node.input(1),
+                                      space_of(node.input_spec(0).shape));
     if (wanted[1])
-      result[1] = weight_gradient(convolution, node.input(0), seed, node.input_spec(1).shape);
+      result[1] = weight_gradient(convolution, node.input(0), cotangent, node.input_spec(1).shape);
     return result;
   }
 

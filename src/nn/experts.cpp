@@ -48,17 +48,19 @@ const struct ExpertMatmulRules final : ExpertRules {
   static constexpr std::size_t bias = ExpertMatmul::first_of_epilogue;
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
-    const Tensor& seed = cotangents[0];
+    const Tensor& cotangent = cotangents[0];
     const Tensor ids = node.input(2);
     const std::int64_t experts = node.input_spec(1).shape[0];
     Tensors result(wanted.size());
-    if (wanted[0]) result[0] = multiply(seed, node.input(1).mT(), ids);
-    if (wanted[1]) result[1] = sum_outer_products(node.input(0), seed, ids, experts, seed.dtype());
+    if (wanted[0]) result[0] = multiply(cotangent, node.input(1).mT(), ids);
+    if (wanted[1])
+      result[1] = sum_outer_products(node.input(0), cotangent, ids, experts, cotangent.dtype());
     if (wanted.size() > bias && wanted[bias]) {
       // Unlike a scatter, this adds in the order of the rows.
       const Tensor unit =
-          broadcast_to(ones({}, {seed.dtype(), seed.device()}), joined(ids.shape(), {1}));
-      const Tensor sums = sum_outer_products(unit, seed, ids, experts, compute_type(seed.dtype()));
+          broadcast_to(ones({}, {cotangent.dtype(), cotangent.device()}), joined(ids.shape(), {1}));
+      const Tensor sums =
+          sum_outer_products(unit, cotangent, ids, experts, compute_type(cotangent.dtype()));
       result[bias] = sums.mT().astype(node.input_spec(bias).dtype, {.copy = false});
     }
     return result;
@@ -76,10 +78,10 @@ const struct ExpertMatmulRules final : ExpertRules {
 
 const struct ExpertGradientRules final : ExpertRules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
-    const Tensor seed = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
+    const Tensor cotangent = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
     Tensors result(wanted.size());
-    if (wanted[0]) result[0] = multiply(node.input(1), seed.mT(), node.input(2));
-    if (wanted[1]) result[1] = multiply(node.input(0), seed, node.input(2));
+    if (wanted[0]) result[0] = multiply(node.input(1), cotangent.mT(), node.input(2));
+    if (wanted[1]) result[1] = multiply(node.input(0), cotangent, node.input(2));
     return result;
   }
 

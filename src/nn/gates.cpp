@@ -23,13 +23,13 @@ struct Gate {
   }
 };
 
-/// The usual gate, whose gradients take half the steps when they are written out. The slope is
+/// The usual gate, whose gradients take half the steps when they are written out. The derivative is
 /// bounded and comes first, so it needs no guard against overflow.
 Tensor gated_silu(const Tensor& gate, const Tensor& up) {
-  static const Formula gradients("gated", [](Value x, Value y, Value seed) {
+  static const Formula gradients("gated", [](Value x, Value y, Value cotangent) {
     const Value s = sigmoid(x);
     const Value activated = x * s;
-    return Values{mul_add(activated, 1 - s, s) * y * seed, activated * seed};
+    return Values{mul_add(activated, 1 - s, s) * y * cotangent, activated * cotangent};
   });
   const auto composition = [](const Tensors& inputs) {
     return Tensors{activation::formula_named<Gate>("silu")(inputs[0], inputs[1])};

@@ -32,57 +32,61 @@ struct Bodies {
     return {result(sums, bias, residual, to), cast(biased(sums, bias), to.dtype())};
   }
 
-  static Value unrounded_slope(const Value& z, const Value& seed) {
+  static Value unrounded_gradient(const Value& z, const Value& cotangent) {
     const DType dtype = compute_type(z.dtype());
     Builder alone(linear_name);
     const Program* program = Program::intern(alone.finish({activate(alone.input(dtype))}));
     const Derivative* derivative = reverse_derivative(*program, {true}, {true});
     Values operands;
     for (const int source : derivative->sources) {
-      operands.push_back(convert(source == 0 ? z : seed, dtype));
+      operands.push_back(convert(source == 0 ? z : cotangent, dtype));
     }
     const Code& code = *derivative->program;
     return z.builder().splice(code, operands)[code.outputs[0].value];
   }
 
-  /// The seed times the activation's slope at z.
-  static Value slope(Value z, Value seed) { return convert(unrounded_slope(z, seed), z.dtype()); }
+  /// The cotangent times the activation's derivative at z.
+  static Value gradient(Value z, Value cotangent) {
+    return convert(unrounded_gradient(z, cotangent), z.dtype());
+  }
 
-  /// That, and the terms of the bias's gradient.
-  static Values slope_and_terms(Value z, Value seed, Value bias) {
-    return {slope(z, seed), convert(unrounded_slope(z, seed), bias.dtype())};
+  /// The same gradient, and the terms of the bias's gradient.
+  static Values gradient_and_terms(Value z, Value cotangent, Value bias) {
+    return {gradient(z, cotangent), convert(unrounded_gradient(z, cotangent), bias.dtype())};
   }
 };
 
-/// The gradient of an input that was broadcast to the seed's shape, rounded once.
-Tensor summed_for(const Array& input, const Tensor& seed) {
+/// The gradient of an input that was broadcast to the cotangent's shape, rounded once.
+Tensor summed_for(const Array& input, const Tensor& cotangent) {
   Dims axes;
-  const int added = seed.ndim() - input.rank();
-  for (int axis = 0; axis < seed.ndim(); ++axis) {
-    if (axis < added || input.shape[axis - added] != seed.shape(axis)) axes.push_back(axis);
+  const int added = cotangent.ndim() - input.rank();
+  for (int axis = 0; axis < cotangent.ndim(); ++axis) {
+    if (axis < added || input.shape[axis - added] != cotangent.shape(axis)) axes.push_back(axis);
   }
   const Tensor total =
       axes.empty()
-          ? seed
-          : seed.sum({.axis = axes, .dtype = promote(seed.dtype(), input.dtype, linear_name)})
+          ? cotangent
+          : cotangent
+                .sum({.axis = axes, .dtype = promote(cotangent.dtype(), input.dtype, linear_name)})
                 .reshape(input.shape);
   return total.astype(input.dtype, {.copy = false});
 }
 
-/// What follows the product, with its rules. A node has z as its second output if they need it.
-class Epilogue final : public Rules {
+/// The epilogue of `linear`, with its derivative rules. A node has z as its second output if the
+/// rules need it.
+class LinearEpilogue final : public Rules {
  public:
   template <activation::Function activate>
-  explicit Epilogue(Bodies<activate> /*bodies*/)
+  explicit LinearEpilogue(Bodies<activate> /*bodies*/)
       : result_(linear_name, Bodies<activate>::result),
         result_and_z_(linear_name, Bodies<activate>::result_and_z),
-        slope_(linear_name, Bodies<activate>::slope),
-        slope_and_terms_(linear_name, Bodies<activate>::slope_and_terms),
+        gradient_(linear_name, Bodies<activate>::gradient),
+        gradient_and_terms_(linear_name, Bodies<activate>::gradient_and_terms),
         is_identity_(activate == activation::identity) {}
 
-  static const Epilogue& named(std::optional<std::string_view> name) {
-    const auto instance = []<activation::Function activate>() -> const Epilogue& {
-      static const Epilogue epilogue{Bodies<activate>()};
+  static const LinearEpilogue& named(std::optional<std::string_view> name) {
+    const auto instance = []<activation::Function activate>() -> const LinearEpilogue& {
+      static const LinearEpilogue epilogue{Bodies<activate>()};
       return epilogue;
     };
     return name ? activation::visit_named(*name, linear_name, instance)
@@ -90,7 +94,7 @@ class Epilogue final : public Rules {
   }
 
   /// The residual has at least two axes, which tells it from the bias among a node's inputs.
-  Tensor run(const Product& product, const std::optional<Tensor>& bias,
+  Tensor run(const ProductCall& product, const std::optional<Tensor>& bias,
              const std::optional<Tensor>& residual, DType dtype) const {
     const bool keeps_z = !is_identity_ && (is_tracked(inputs_of(product.operands())) ||
                                            (bias && is_tracked({&*bias})));
@@ -107,24 +111,24 @@ class Epilogue final : public Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const auto [bias, residual] = terms_of(node);
     const bool wants_bias = bias && wanted[*bias];
-    const Tensor& seed = cotangents[0];
-    Tensor by_z = seed;
+    const Tensor& cotangent = cotangents[0];
+    Tensor by_z = cotangent;
     Tensor by_bias;
     if (has_z(node) && wants_bias && !cotangents[1].defined()) {
       const Array& spec = node.input_spec(*bias);
-      const Tensors both = map_rows(slope_and_terms_.bind(node.output(1), seed, spec.dtype),
+      const Tensors both = map_rows(gradient_and_terms_.bind(node.output(1), cotangent, spec.dtype),
                                     {.summed = {false, true}});
       by_z = both[0];
       by_bias = both[1].reshape(spec.shape);
     } else if (has_z(node)) {
-      by_z = add_defined(times_slope(node, seed), cotangents[1]);
+      by_z = add_defined(times_derivative(node, cotangent), cotangents[1]);
     }
     Tensors gradients = sum_rules(node).vjp(node, {by_z}, wanted);
     if (wants_bias) {
       gradients[*bias] = by_bias.defined() ? by_bias : summed_for(node.input_spec(*bias), by_z);
     }
-    if (residual && wanted[*residual] && seed.defined()) {
-      gradients[*residual] = summed_for(node.input_spec(*residual), seed);
+    if (residual && wanted[*residual] && cotangent.defined()) {
+      gradients[*residual] = summed_for(node.input_spec(*residual), cotangent);
     }
     return gradients;
   }
@@ -133,7 +137,7 @@ class Epilogue final : public Rules {
     const auto [bias, residual] = terms_of(node);
     const Tensor of_z =
         add_defined(sum_rules(node).jvp(node, tangents)[0], bias ? tangents[*bias] : Tensor());
-    Tensors results{add_defined(has_z(node) ? times_slope(node, of_z) : of_z,
+    Tensors results{add_defined(has_z(node) ? times_derivative(node, of_z) : of_z,
                                 residual ? tangents[*residual] : Tensor())};
     if (has_z(node)) results.push_back(of_z);
     for (Tensor& result : results) {
@@ -167,14 +171,14 @@ class Epilogue final : public Rules {
     return is_dense ? dense_sum_rules() : sparse_sum_rules();
   }
 
-  Tensor times_slope(const Node& node, const Tensor& seed) const {
-    return seed.defined() ? slope_(node.output(1), seed) : seed;
+  Tensor times_derivative(const Node& node, const Tensor& cotangent) const {
+    return cotangent.defined() ? gradient_(node.output(1), cotangent) : cotangent;
   }
 
   Formula result_;
   Formula result_and_z_;
-  Formula slope_;
-  Formula slope_and_terms_;
+  Formula gradient_;
+  Formula gradient_and_terms_;
   bool is_identity_;
 };
 
@@ -205,7 +209,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
               const LinearOptions& options) {
   using namespace detail;
   checked_shape(x, weight.shape(), bias, options.residual);
-  const Epilogue& epilogue = Epilogue::named(options.activation);
+  const LinearEpilogue& epilogue = LinearEpilogue::named(options.activation);
   const Tensor rows = as_factor(x.ndim() == 1 ? expand_dims(x, 0) : x);
   const Tensor columns = weight_for(x, weight).T();
   std::optional<Tensor> residual = options.residual;
@@ -214,7 +218,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
   const bool is_plain = !bias && !options.activation && !residual && rows.dtype() == x.dtype();
   const Tensor result =
       is_plain ? multiply_matrices(rows, columns, Rounding::to_operands, linear_name)
-               : epilogue.run(Product(rows, columns, linear_name), bias, residual, x.dtype());
+               : epilogue.run(ProductCall(rows, columns, linear_name), bias, residual, x.dtype());
   return x.ndim() == 1 ? squeeze(result, 0) : result;
 }
 
@@ -223,11 +227,13 @@ Tensor linear(const Tensor& x, const sparse::Sparse24& weight, const std::option
   using namespace detail;
   const Shape shape = checked_shape(x, weight.shape(), bias, options.residual);
   if (x.dtype() == float64) fail<TypeError>(linear_name, "a 2:4 weight takes no float64 x");
-  const Product product =
+  const ProductCall product =
       sparse_product(as_factor(x), weight_for(x, weight.values()), weight.metadata(), linear_name);
   std::optional<Tensor> residual = options.residual;
   if (residual) residual = broadcast_to(*residual, shape).reshape(product.sums().shape());
-  return Epilogue::named(options.activation).run(product, bias, residual, x.dtype()).reshape(shape);
+  return LinearEpilogue::named(options.activation)
+      .run(product, bias, residual, x.dtype())
+      .reshape(shape);
 }
 
 }  // namespace plait::nn

@@ -140,8 +140,9 @@ Tensor for_each_tap(const Tensor& pooled) { return expand_dims(pooled, {-2, -1})
 const struct SumPoolRules final : detail::Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents,
               const detail::Flags& /*wanted*/) const override {
-    Tensor seed = for_each_tap(cotangents[0]);
-    return {add_up_taps(node, seed.device(), [&](const auto& /*block*/) { return seed; })};
+    Tensor cotangent = for_each_tap(cotangents[0]);
+    return {
+        add_up_taps(node, cotangent.device(), [&](const auto& /*block*/) { return cotangent; })};
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
@@ -197,11 +198,11 @@ const struct MaxPoolRules final : detail::Rules {
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
     const Ties ties(node);
-    const Tensor seeds = node.primitive<Pool>().windows.of(tangents[0]);
+    const Tensor tap_tangents = node.primitive<Pool>().windows.of(tangents[0]);
     const Tensor totals = Ties::if_tied()
-                              .bind(ties.taps, ties.inside, ties.best, seeds)
-                              .reduce(Combine::add, taps_of(seeds.ndim()), true);
-    return {squeeze(totals / ties.count, {-2, -1}).astype(seeds.dtype(), {.copy = false})};
+                              .bind(ties.taps, ties.inside, ties.best, tap_tangents)
+                              .reduce(Combine::add, taps_of(tap_tangents.ndim()), true);
+    return {squeeze(totals / ties.count, {-2, -1}).astype(tap_tangents.dtype(), {.copy = false})};
   }
 } max_pool_rules;
 

@@ -1,5 +1,5 @@
-// Rotary position embedding: a small table of cosines and sines that all heads share, then one
-// pass.
+// Rotary position embedding (RoPE): a small table of cosines and sines that all heads share, then
+// one pass.
 
 #include <cmath>
 
@@ -28,7 +28,7 @@ Values rotated(Value a, Value b, Value cosine, Value sine) {
   return {cast(a * cosine - b * s, a.dtype()), cast(b * cosine + a * s, a.dtype())};
 }
 
-/// The turn of x by a table of angles, whose last axis counts the pairs.
+/// The rotation of x by a table of angles, whose last axis counts the pairs.
 class Rotation {
  public:
   /// `inputs` are x, the cosines and the sines.
@@ -38,7 +38,7 @@ class Rotation {
         pairs_(cosines_.shape(-1)),
         interleaved_(interleaved) {}
 
-  /// From differentiable parts.
+  /// The rotation, composed of differentiable functions.
   Tensor composed(const Tensor& x) const {
     const Tensors members = pair_members(x);
     const Tensors turned = bind(members, Direction::forward).run_all();
@@ -46,7 +46,7 @@ class Rotation {
     return has_rest(x) ? concat({joined, rest(x)}, {.axis = -1}) : joined;
   }
 
-  /// Straight into the result, without recording.
+  /// The rotation, written straight into the result without recording.
   Tensor direct(const Tensor& x, Direction direction) const {
     Tensor result = allocate(x.shape(), x.dtype(), x.device(), rope_name);
     const Tensors members = pair_members(x);
@@ -102,7 +102,7 @@ Tensor aligned_positions(const Tensor& x, const Tensor& positions) {
                    "[batch, length], or [tokens, heads, head size] and [tokens]");
 }
 
-/// A vector, and on a device without `float64` maybe what its elements have lost to rounding.
+/// The frequencies and, on a device without `float64`, what they lost to rounding.
 struct Frequencies {
   Tensor rounded;
   std::optional<Tensor> lost{};

@@ -1,5 +1,5 @@
-// Softmax and what is built on its normalizer. Each subtracts the row's peak, which cancels out and
-// so needs no gradient.
+// Softmax and what is built on its normalizer. Each subtracts the row's maximum, which cancels out
+// and so needs no gradient.
 
 #include "nn/softmax.hpp"
 
@@ -37,14 +37,14 @@ Value shares_with_sink(Value x, Value mask, Value sink, Value to) {
   const Value logit = biased(x, mask);
   const Value extra = convert(sink, logit.dtype());
   const Value top = maximum(row_max(logit), stop_gradient(extra));
-  const Value peak = where(top == minus_infinity, 0, top);
-  const Value term = exp(logit - spread(peak));
-  const Value total = row_sum(term) + exp(extra - peak);
+  const Value shift = where(top == minus_infinity, 0, top);
+  const Value term = exp(logit - spread(shift));
+  const Value total = row_sum(term) + exp(extra - shift);
   return cast(term * spread(1 / where(total == 0, 1, total)), to.dtype());
 }
 
-Value loss_of(const Value& peak, const Value& total, const Value& chosen, const Value& counts) {
-  return where(counts, peak - chosen + log(total), 0);
+Value loss_of(const Value& shift, const Value& total, const Value& chosen, const Value& counts) {
+  return where(counts, shift - chosen + log(total), 0);
 }
 
 Tensor classes_of(const Tensor& logits) {
@@ -58,8 +58,8 @@ Tensors composed_losses(const Tensors& in) {
   static const Formula loss(
       "cross_entropy", [](Value x, Value position, Value target, Value counts) {
         const Value logit = widen(x);
-        const Value peak = row_max(logit);
-        return loss_of(peak, row_sum(exp(logit - spread(peak))),
+        const Value shift = row_max(logit);
+        return loss_of(shift, row_sum(exp(logit - spread(shift))),
                        row_sum(where(position == spread(target), logit, 0)), counts);
       });
   const Tensor classes = classes_of(in[0]);
@@ -70,9 +70,9 @@ Tensors composed_losses(const Tensors& in) {
 /// Looking the targets' logits up is less work than comparing every position, and checks them.
 Tensors losses_and_totals(const Tensors& in) {
   static const Formula loss("cross_entropy", [](Value x, Value chosen, Value counts) {
-    const Value peak = row_max(x);
-    const Value total = row_sum(exp(widen(x) - spread(peak)));
-    return detail::Values{loss_of(peak, total, widen(chosen), counts), peak, total};
+    const Value shift = row_max(x);
+    const Value total = row_sum(exp(widen(x) - spread(shift)));
+    return detail::Values{loss_of(shift, total, widen(chosen), counts), shift, total};
   });
   auto picks = detail::select_along_axis(in[0], in[1], -1, "cross_entropy");
   picks.selection.from_end = false;
@@ -80,20 +80,20 @@ Tensors losses_and_totals(const Tensors& in) {
   return map_rows(loss.bind(in[0], chosen, in[2]), {.per_row = {&chosen, &in[2]}});
 }
 
-Tensors loss_gradient(const Tensors& in, const Tensors& out, const Tensors& seeds,
+Tensors loss_gradient(const Tensors& in, const Tensors& out, const Tensors& cotangents,
                       const detail::Flags& /*wanted*/) {
-  static const Formula slope(
-      "cross_entropy", [](Value x, Value position, Value target, Value counts, Value peak,
+  static const Formula gradient(
+      "cross_entropy", [](Value x, Value position, Value target, Value counts, Value shift,
                           Value total, Value given) {
-        const Value seed = where(counts, given, 0);
-        const Value share = exp(widen(x) - spread(peak)) * spread(seed / total);
+        const Value cotangent = where(counts, given, 0);
+        const Value share = exp(widen(x) - spread(shift)) * spread(cotangent / total);
         const Value is_target = position == spread(convert(target, position.dtype()));
-        return cast(share - where(is_target, spread(seed), 0), x.dtype());
+        return cast(share - where(is_target, spread(cotangent), 0), x.dtype());
       });
   const Tensor classes = classes_of(in[0]);
   Tensors gradients = map_rows(
-      slope.bind(in[0], classes, in[1], in[2], out[1], out[2], seeds[0]),
-      {.per_row = {&in[1], &in[2], &out[1], &out[2], seeds.data()}, .positions = &classes});
+      gradient.bind(in[0], classes, in[1], in[2], out[1], out[2], cotangents[0]),
+      {.per_row = {&in[1], &in[2], &out[1], &out[2], cotangents.data()}, .positions = &classes});
   gradients.resize(in.size());
   return gradients;
 }

@@ -77,7 +77,8 @@ Tensor from_dlpack(DLManagedTensorVersioned* managed) {
     fail<ValueError>("from_dlpack", "DLPack version ", managed->version.major, " is not supported");
   }
   if (managed->deleter == end_loan) {
-    // One of ours: sharing the storage itself lets gradients notice writes through the result.
+    // The tensor came from Plait. Sharing the storage itself lets gradients notice writes through
+    // the result.
     const std::unique_ptr<Loan> loan(static_cast<Loan*>(managed->manager_ctx));
     return loan->tensor;
   }

@@ -40,7 +40,7 @@ void AdamW::step() {
 
   const auto scope = no_grad();
   const auto [beta1, beta2] = options_.betas;
-  const LiveNumber decay = state().live_rate(-options_.weight_decay, 1);
+  const HostNumber decay = state().live_rate(-options_.weight_decay, 1);
   MapBatch batch;
   for (const auto& [slot, gradient] : state().begin_step(
            corrections, {state().live_rate(), options_.eps, std::log(beta1), std::log(beta2)})) {

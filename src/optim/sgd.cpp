@@ -16,7 +16,8 @@ std::vector<const char*> moments_for(const SGDOptions& options) {
 }
 
 /// The gradient to descend. `sign` is -1 to maximize.
-Value slope(const Value& parameter, const Value& gradient, const Value& sign, const Value& decay) {
+Value effective_gradient(const Value& parameter, const Value& gradient, const Value& sign,
+                         const Value& decay) {
   // Without decay, an infinite parameter must not become NaN.
   const Value rate = convert(decay, widen(parameter).dtype());
   return mul_add(widen(gradient), sign, where(rate == 0, 0, parameter * rate));
@@ -29,7 +30,7 @@ Value descend(const Value& parameter, const Value& direction, const Value& rate)
 template <bool IsNesterov>
 Values with_momentum(Value parameter, Value gradient, Value sign, Value decay, Value rate,
                      Value buffer, Value weight, Value momentum) {
-  const Value g = slope(parameter, gradient, sign, decay);
+  const Value g = effective_gradient(parameter, gradient, sign, decay);
   const Value velocity = mul_add(buffer, momentum, g * weight);
   return {descend(parameter, IsNesterov ? mul_add(velocity, momentum, g) : velocity, rate),
           velocity};
@@ -55,14 +56,14 @@ void SGD::step() {
   });
   static const Formula plain(
       "SGD", [](Value parameter, Value gradient, Value sign, Value decay, Value rate) {
-        return descend(parameter, slope(parameter, gradient, sign, decay), rate);
+        return descend(parameter, effective_gradient(parameter, gradient, sign, decay), rate);
       });
   static const Formula classical("SGD", with_momentum<false>);
   static const Formula nesterov("SGD", with_momentum<true>);
 
   const auto scope = no_grad();
   const double sign = options_.maximize ? -1 : 1;
-  const LiveNumber live_rate = state().live_rate();
+  const HostNumber live_rate = state().live_rate();
   MapBatch batch;
   for (const auto& [slot, gradient] : state().begin_step(weights, {1 - options_.dampening})) {
     const auto& [parameter, moments, counters] = *slot;

@@ -58,7 +58,7 @@ void OptimizerState::open_ledgers() {
 }
 
 std::vector<OptimizerState::Active> OptimizerState::begin_step(
-    const Formula& advance, std::initializer_list<LiveNumber> numbers) const {
+    const Formula& advance, std::initializer_list<HostNumber> numbers) const {
   std::vector<Active> active;
   active.reserve(slots.size());
   for (const Slot& slot : slots)
@@ -67,7 +67,7 @@ std::vector<OptimizerState::Active> OptimizerState::begin_step(
   MapBatch batch;
   for (const Ledger& ledger : ledgers) {
     std::vector<Parameter> given;
-    for (const LiveNumber& number : numbers)
+    for (const HostNumber& number : numbers)
       given.push_back(number.in(ledger.dtype, ledger.device));
     const auto is_idle = [&](std::size_t slot) { return !active[slot].gradient.defined(); };
     // Each run of parameters that have gradients is one slice. Usually there is only one.
@@ -87,8 +87,8 @@ std::vector<OptimizerState::Active> OptimizerState::begin_step(
   return active;
 }
 
-LiveNumber OptimizerState::live_rate(double scale, double shift) const {
-  return LiveNumber([self = shared_from_this(), scale, shift] { return self->lr * scale + shift; });
+HostNumber OptimizerState::live_rate(double scale, double shift) const {
+  return HostNumber([self = shared_from_this(), scale, shift] { return self->lr * scale + shift; });
 }
 
 std::map<std::string, Tensor> OptimizerState::named() const {

@@ -43,10 +43,10 @@ struct OptimizerState : std::enable_shared_from_this<OptimizerState> {
   /// The slots that have gradients, after `advance(step, dtype, numbers...)` has given each its new
   /// step count and its factors of that dtype.
   std::vector<Active> begin_step(const Formula& advance,
-                                 std::initializer_list<LiveNumber> numbers) const;
+                                 std::initializer_list<HostNumber> numbers) const;
   std::map<std::string, Tensor> named() const;
   /// `scale` times the learning rate, plus `shift`.
-  LiveNumber live_rate(double scale = 1, double shift = 0) const;
+  HostNumber live_rate(double scale = 1, double shift = 0) const;
 
   const char* function;
   std::vector<const char*> moment_names;

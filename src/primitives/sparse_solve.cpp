@@ -29,7 +29,7 @@ std::vector<int32_t> levels_of(std::span<const int64_t> starts, std::span<const 
   return levels;
 }
 
-int32_t team_for(int64_t terms) {
+int32_t row_group_for(int64_t terms) {
   const int64_t wanted =
       std::min<int64_t>(ceil_div(terms, terms_in_thread), SolveSchedule::threads);
   return static_cast<int32_t>(std::bit_ceil<std::uint64_t>(wanted));
@@ -43,9 +43,9 @@ SolveSchedule::SolveSchedule(std::span<const int64_t> starts, std::span<const in
   const std::vector<int32_t> levels = levels_of(starts, columns, is_lower);
   const auto terms = [&](int32_t row) { return starts[row + 1] - starts[row]; };
   std::iota(order.begin(), order.end(), 0);
-  // A step's first row then needs its largest team.
+  // A step's first row then needs its largest row group.
   std::ranges::stable_sort(
-      order, {}, [&](int32_t row) { return std::pair(levels[row], -team_for(terms(row))); });
+      order, {}, [&](int32_t row) { return std::pair(levels[row], -row_group_for(terms(row))); });
 
   int64_t open_turns = most_turns;
   for (auto next = order.begin(); next != order.end();) {
@@ -54,10 +54,11 @@ SolveSchedule::SolveSchedule(std::span<const int64_t> starts, std::span<const in
     const int64_t first_step = std::ssize(steps) / 2;
     int64_t turns = 0;
     while (next != level_end) {
-      const int32_t team = team_for(terms(*next));
-      steps.insert(steps.end(), {static_cast<int32_t>(next - order.begin()), team});
-      turns += terms(*next) / team + terms_in_thread + std::bit_width<std::uint32_t>(team) + 2;
-      next += std::min<int64_t>(threads / team, level_end - next);
+      const int32_t row_group = row_group_for(terms(*next));
+      steps.insert(steps.end(), {static_cast<int32_t>(next - order.begin()), row_group});
+      turns +=
+          terms(*next) / row_group + terms_in_thread + std::bit_width<std::uint32_t>(row_group) + 2;
+      next += std::min<int64_t>(threads / row_group, level_end - next);
     }
     const int64_t count = std::ssize(steps) / 2 - first_step;
     if (count > most_narrow_steps) {

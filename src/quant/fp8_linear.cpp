@@ -22,7 +22,7 @@ Tensor multiply(const Tensor& a, DType narrow, const Tensor& b, DType dtype,
                 const std::optional<Tensor>& bias = {}) {
   const Quantized left = with_row_scales(a, narrow);
   const Quantized right = with_row_scales(b, float8_e4m3fn);
-  return detail::Product(left.q, right.q.T(), function)
+  return detail::ProductCall(left.q, right.q.T(), function)
       .scaled(left.scale, right.scale.T(), bias, dtype);
 }
 
@@ -38,12 +38,13 @@ Tensors forward(const Tensors& inputs) {
 
 Tensors backward(const Tensors& inputs, const Tensors& /*outputs*/, const Tensors& cotangents,
                  const detail::Flags& wanted) {
-  const Tensor& seed = cotangents[0];
+  const Tensor& cotangent = cotangents[0];
   Tensors gradients(inputs.size());
-  if (wanted[0]) gradients[0] = multiply(seed, float8_e5m2, inputs[1].T(), inputs[0].dtype());
-  if (wanted[1]) gradients[1] = multiply(seed.T(), float8_e5m2, inputs[0].T(), inputs[1].dtype());
+  if (wanted[0]) gradients[0] = multiply(cotangent, float8_e5m2, inputs[1].T(), inputs[0].dtype());
+  if (wanted[1])
+    gradients[1] = multiply(cotangent.T(), float8_e5m2, inputs[0].T(), inputs[1].dtype());
   if (inputs.size() > 2 && wanted[2]) {
-    gradients[2] = seed.sum({.axis = 0, .dtype = detail::compute_type(seed.dtype())})
+    gradients[2] = cotangent.sum({.axis = 0, .dtype = detail::compute_type(cotangent.dtype())})
                        .astype(inputs[2].dtype(), {.copy = false});
   }
   return gradients;

@@ -9,7 +9,7 @@ namespace plait::quant {
 
 using detail::fail;
 using detail::FusedMatmul;
-using detail::Product;
+using detail::ProductCall;
 
 namespace {
 
@@ -86,8 +86,8 @@ void check_matrices(const Tensor& a, const Tensor& b, const char* function) {
   }
 }
 
-Product block_scaled(const Tensor& a, const Factor& left, const Tensor& b, const Factor& right,
-                     const char* function) {
+ProductCall block_scaled(const Tensor& a, const Factor& left, const Tensor& b, const Factor& right,
+                         const char* function) {
   Tensors operands{a, b, left.block_scales(), right.block_scales()};
   // This form has no rules of its own.
   if (detail::is_tracked(detail::inputs_of(operands))) {
@@ -103,9 +103,9 @@ Tensor scaled_product(const Tensor& a, const Tensor& b, const Fp8MatmulOptions& 
   Factor right = Factor::right(b, options.scale_b);
   left.check(a.dtype() != int8, function);
   right.check(a.dtype() != int8, function);
-  Product product = left.has_blocks() || right.has_blocks()
-                        ? block_scaled(a, left, b, right, function)
-                        : Product(a, b, function);
+  ProductCall product = left.has_blocks() || right.has_blocks()
+                            ? block_scaled(a, left, b, right, function)
+                            : ProductCall(a, b, function);
   product.accumulates_fast = options.fast_accumulation;
   if (const std::optional<Tensor>& bias = options.bias) {
     detail::require_floating(*bias, "bias", function);
@@ -139,7 +139,7 @@ Tensor int8_matmul(const Tensor& a, const Tensor& b, const Int8MatmulOptions& op
   check_matrices(a, b, function);
   const auto& [scale_a, scale_b, dtype, bias] = options;
   if (!scale_a && !scale_b && !bias && dtype.value_or(int32) == int32) {
-    return Product(a, b, function).stored();
+    return ProductCall(a, b, function).stored();
   }
   return scaled_product(
       a, b, {scale_a.value_or(1), scale_b.value_or(1), dtype.value_or(float32), bias}, function);

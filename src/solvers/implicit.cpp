@@ -72,11 +72,13 @@ const struct SolutionRules final : Rules {
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
     const Flags varies = defined_flags(tangents);
     const LeftSide left(node, varies);
-    Tensors seeds;
-    for (const std::size_t position : left.positions) seeds.push_back(tangents[position]);
+    Tensors source_tangents;
+    for (const std::size_t position : left.positions) source_tangents.push_back(tangents[position]);
     const Tensor x = node.output(0);
     Tensor change = varies[0] ? tangents[0] : zeros_like(x);
-    if (const Tensor own = seeds.empty() ? Tensor() : left.graph->forward(seeds)[0]; own.defined())
+    if (const Tensor own =
+            source_tangents.empty() ? Tensor() : left.graph->forward(source_tangents)[0];
+        own.defined())
       change = change - own;
     return {node.primitive<Solution>().equation.divide(x, change, false)};
   }

@@ -39,9 +39,9 @@ const struct SparseSumRules final : Rules {
     Tensors result(wanted.size());
     if (!wanted[0] && !wanted[1]) return result;
 
-    const Tensor seed = as_factor(cotangents[0]);
+    const Tensor cotangent = as_factor(cotangents[0]);
     const std::int64_t in = node.input_spec(0).shape[1];
-    const std::int64_t width = round_up(ceil_div(slab_elements, seed.shape(1) + 1), 128);
+    const std::int64_t width = round_up(ceil_div(slab_elements, cotangent.shape(1) + 1), 128);
     Tensors by_x;
     Tensors by_values;
     for (std::int64_t start = 0; start == 0 || start < in; start += width) {
@@ -49,11 +49,11 @@ const struct SparseSumRules final : Rules {
       const Tensor masks = unpack_masks(node.input(2), start / run_length, length / run_length);
       if (wanted[0]) {
         const Tensor values = narrow(node.input(1).T(), 1, start / 2, length / 2);
-        by_x.push_back(product(seed, expand(values, masks)));
+        by_x.push_back(product(cotangent, expand(values, masks)));
       }
       if (wanted[1]) {
         const Tensor x = narrow(node.input(0), 1, start, length);
-        by_values.push_back(compress(product(seed.T(), x), masks));
+        by_values.push_back(compress(product(cotangent.T(), x), masks));
       }
     }
     if (wanted[0]) result[0] = joined_columns(by_x, dtype);
@@ -90,8 +90,8 @@ std::optional<Tensor> as_column(const std::optional<Tensor>& scale, const Shape&
 
 const Rules& sparse_sum_rules() { return sparse_rules; }
 
-Product sparse_product(const Tensor& x, const Tensor& values, const Tensor& metadata,
-                       const char* function) {
+ProductCall sparse_product(const Tensor& x, const Tensor& values, const Tensor& metadata,
+                           const char* function) {
   const Tensor rows =
       x.ndim() == 2 ? x : x.reshape({element_count(sublist(x.shape(), 0, -1)), x.shape(-1)});
   return {FusedMatmul::Form::sparse, {rows, values.T(), metadata}, sparse_rules, function};
@@ -113,7 +113,7 @@ Tensor sparse::matmul_2_4(const Tensor& x, const Sparse24& w, const Matmul24Opti
   }
   const Shape rows = sublist(x.shape(), 0, -1);
   const Shape shape = joined(rows, {weight[0]});
-  Product product = sparse_product(x, w.values(), w.metadata(), function);
+  ProductCall product = sparse_product(x, w.values(), w.metadata(), function);
   product.accumulates_fast = options.fast_accumulation;
 
   const auto is_one = [](const quant::Scale& scale) { return !scale.tensor && scale.number == 1; };

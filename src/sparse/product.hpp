@@ -8,7 +8,7 @@ namespace plait::detail {
 const Rules& sparse_sum_rules();
 
 /// x [..., in], as one matrix, times the transpose of a 2:4 matrix whose values have x's dtype.
-Product sparse_product(const Tensor& x, const Tensor& values, const Tensor& metadata,
-                       const char* function);
+ProductCall sparse_product(const Tensor& x, const Tensor& values, const Tensor& metadata,
+                           const char* function);
 
 }  // namespace plait::detail

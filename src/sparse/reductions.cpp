@@ -28,18 +28,18 @@ Tensor totals_along(const SparseMatrix& a, int axis, const Tensor& terms, const 
 }
 
 /// For each row or column, the largest of its entries' magnitudes, or 0.
-Tensor peaks_along(const SparseMatrix& a, int axis, const Tensor& magnitudes,
-                   const char* function) {
-  const Tensor peaks = broadcast_zeros({a.shape(axis)}, magnitudes.dtype(), a.device());
-  return scatter_extremes(peaks, select_on_axis(peaks, coordinates_of(a, axis), 0, function),
+Tensor maxima_along(const SparseMatrix& a, int axis, const Tensor& magnitudes,
+                    const char* function) {
+  const Tensor maxima = broadcast_zeros({a.shape(axis)}, magnitudes.dtype(), a.device());
+  return scatter_extremes(maxima, select_on_axis(maxima, coordinates_of(a, axis), 0, function),
                           magnitudes, Combine::maximum, false);
 }
 
-/// The peaks, with 1 in place of those that cannot be divided by.
-Tensor as_divisors(const Tensor& peaks) {
+/// The maxima, with 1 in place of those that cannot be divided by.
+Tensor as_divisors(const Tensor& maxima) {
   static const Formula formula(
-      "sparse", [](Value peak) { return where((peak > 0) & ~isinf(peak), peak, 1); });
-  return formula(peaks);
+      "sparse", [](Value largest) { return where((largest > 0) & ~isinf(largest), largest, 1); });
+  return formula(maxima);
 }
 
 Tensor norms_along(const SparseMatrix& given, int axis, double ord, const char* function) {
@@ -52,12 +52,12 @@ Tensor norms_along(const SparseMatrix& given, int axis, double ord, const char* 
   const Tensor magnitudes = magnitudes_of(a);
   Tensor norms;
   if (std::isinf(ord)) {
-    norms = peaks_along(a, axis, magnitudes, function);
+    norms = maxima_along(a, axis, magnitudes, function);
   } else if (ord == 1) {
     norms = totals_along(a, axis, magnitudes, function);
   } else {
-    // Relative to its line's peak, no power overflows.
-    const Tensor units = as_divisors(peaks_along(a, axis, magnitudes.detach(), function));
+    // Relative to its line's maximum, no power overflows.
+    const Tensor units = as_divisors(maxima_along(a, axis, magnitudes.detach(), function));
     const Tensor powers = power(magnitudes / take(units, coordinates_of(a, axis)), ord);
     norms = power(totals_along(a, axis, powers, function), 1 / ord) * units;
   }
@@ -124,7 +124,7 @@ Equilibrated SparseMatrix::equilibrate(const EquilibrateOptions& options) const 
   for (int i = 0; i < options.iterations; ++i) {
     const Tensor scaled = magnitudes * factors();
     for (const int axis : {0, 1})
-      scales[axis] = scales[axis] / sqrt(as_divisors(peaks_along(a, axis, scaled, function)));
+      scales[axis] = scales[axis] / sqrt(as_divisors(maxima_along(a, axis, scaled, function)));
   }
   const Tensor values = (a.values_ * factors()).astype(inexact_type(dtype()), {.copy = false});
   return {a.with_values(values), scales[0], scales[1]};

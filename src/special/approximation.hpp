@@ -57,7 +57,7 @@ struct Split {
   Value is_inside, inside, outside;
 };
 
-/// |x|, with the slope 1 at 0.
+/// |x|, with the derivative 1 at 0.
 inline Value magnitude(const Value& x) { return where(x < 0, -x, x); }
 
 /// factor * exp(x), which overflows only if the product does.

@@ -111,17 +111,17 @@ Tensor over_x(const char* function, const Tensor& f, const Tensor& x) {
   return formula(f, x);
 }
 
-Tensor j0_slope(const Tensor& x) { return -special::j1(x); }
-Tensor y0_slope(const Tensor& x) { return -special::y1(x); }
-Tensor k0_slope(const Tensor& x) { return -special::k1(x); }
-Tensor y1_slope(const Tensor& x) { return special::y0(x) - special::y1(x) / x; }
-Tensor k1_slope(const Tensor& x) { return -special::k0(x) - special::k1(x) / x; }
+Tensor j0_derivative(const Tensor& x) { return -special::j1(x); }
+Tensor y0_derivative(const Tensor& x) { return -special::y1(x); }
+Tensor k0_derivative(const Tensor& x) { return -special::k1(x); }
+Tensor y1_derivative(const Tensor& x) { return special::y0(x) - special::y1(x) / x; }
+Tensor k1_derivative(const Tensor& x) { return -special::k0(x) - special::k1(x) / x; }
 
-Tensor j1_slope(const Tensor& x) {
+Tensor j1_derivative(const Tensor& x) {
   return special::j0(x) - over_x<fits::j1_near>("j1", special::j1(x), x);
 }
 
-Tensor i1_slope(const Tensor& x) {
+Tensor i1_derivative(const Tensor& x) {
   return special::i0(x) - over_x<fits::i1_near>("i1", special::i1(x), x);
 }
 
@@ -158,7 +158,7 @@ Values airy_formula(const Value& x) {
   return results;
 }
 
-Tensors airy_slopes(const Tensors& inputs, std::size_t /*which*/) {
+Tensors airy_partials(const Tensors& inputs, std::size_t /*which*/) {
   const auto [ai, aip, bi, bip] = special::airy(inputs[0]);
   return Tensors{aip, inputs[0] * ai, bip, inputs[0] * bi};
 }
@@ -170,18 +170,18 @@ namespace plait::special {
 
 using namespace detail;
 
-Tensor j0(const Tensor& x) { return with_slope<j_formula<0>, j0_slope>("j0", x); }
-Tensor j1(const Tensor& x) { return with_slope<j_formula<1>, j1_slope>("j1", x); }
-Tensor y0(const Tensor& x) { return with_slope<y_formula<0>, y0_slope>("y0", x); }
-Tensor y1(const Tensor& x) { return with_slope<y_formula<1>, y1_slope>("y1", x); }
-Tensor i0(const Tensor& x) { return with_slope<i_formula<0>, i1>("i0", x); }
-Tensor i1(const Tensor& x) { return with_slope<i_formula<1>, i1_slope>("i1", x); }
-Tensor k0(const Tensor& x) { return with_slope<k_formula<0>, k0_slope>("k0", x); }
-Tensor k1(const Tensor& x) { return with_slope<k_formula<1>, k1_slope>("k1", x); }
+Tensor j0(const Tensor& x) { return with_derivative<j_formula<0>, j0_derivative>("j0", x); }
+Tensor j1(const Tensor& x) { return with_derivative<j_formula<1>, j1_derivative>("j1", x); }
+Tensor y0(const Tensor& x) { return with_derivative<y_formula<0>, y0_derivative>("y0", x); }
+Tensor y1(const Tensor& x) { return with_derivative<y_formula<1>, y1_derivative>("y1", x); }
+Tensor i0(const Tensor& x) { return with_derivative<i_formula<0>, i1>("i0", x); }
+Tensor i1(const Tensor& x) { return with_derivative<i_formula<1>, i1_derivative>("i1", x); }
+Tensor k0(const Tensor& x) { return with_derivative<k_formula<0>, k0_derivative>("k0", x); }
+Tensor k1(const Tensor& x) { return with_derivative<k_formula<1>, k1_derivative>("k1", x); }
 
 Airy airy(const Tensor& x) {
-  static const Slopes slopes(airy_slopes);
-  const Tensors results = slopes.run(widely<airy_formula>("airy", x));
+  static const Partials partials(airy_partials);
+  const Tensors results = partials.run(widely<airy_formula>("airy", x));
   return {results[0], results[1], results[2], results[3]};
 }
 

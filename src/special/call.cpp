@@ -7,9 +7,9 @@
 
 namespace plait::detail {
 
-void Slopes::save(Node& node) const { node.save_inputs(); }
+void Partials::save(Node& node) const { node.save_inputs(); }
 
-Tensors Slopes::at(const Node& node, std::size_t which) const {
+Tensors Partials::at(const Node& node, std::size_t which) const {
   if (which < fixed_.size()) {
     fail<ValueError>(node.primitive().function(), "has no derivative in ", fixed_[which],
                      "; detach that argument");
@@ -22,14 +22,14 @@ Tensors Slopes::at(const Node& node, std::size_t which) const {
   return of_(inputs, which);
 }
 
-Tensors Slopes::vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const {
+Tensors Partials::vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const {
   Tensors gradients(wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!wanted[i]) continue;
-    const Tensors slopes = at(node, i);
+    const Tensors partials = at(node, i);
     Tensor total;
-    for (std::size_t k = 0; k < slopes.size(); ++k) {
-      if (cotangents[k].defined()) total = add_defined(total, cotangents[k] * slopes[k]);
+    for (std::size_t k = 0; k < partials.size(); ++k) {
+      if (cotangents[k].defined()) total = add_defined(total, cotangents[k] * partials[k]);
     }
     const Array& input = node.input_spec(i);
     gradients[i] = sum_to_shape(total, input.shape).astype(input.dtype, {.copy = false});
@@ -37,13 +37,13 @@ Tensors Slopes::vjp(const Node& node, const Tensors& cotangents, const Flags& wa
   return gradients;
 }
 
-Tensors Slopes::jvp(const Node& node, const Tensors& tangents) const {
+Tensors Partials::jvp(const Node& node, const Tensors& tangents) const {
   Tensors results(node.output_count());
   for (std::size_t i = 0; i < tangents.size(); ++i) {
     if (!tangents[i].defined()) continue;
-    const Tensors slopes = at(node, i);
-    for (std::size_t k = 0; k < slopes.size(); ++k)
-      results[k] = add_defined(results[k], tangents[i] * slopes[k]);
+    const Tensors partials = at(node, i);
+    for (std::size_t k = 0; k < partials.size(); ++k)
+      results[k] = add_defined(results[k], tangents[i] * partials[k]);
   }
   for (std::size_t k = 0; k < results.size(); ++k) {
     results[k] = results[k].astype(node.output_spec(k).dtype, {.copy = false});
@@ -51,7 +51,7 @@ Tensors Slopes::jvp(const Node& node, const Tensors& tangents) const {
   return results;
 }
 
-Tensors Slopes::run(const MapCall& call) const {
+Tensors Partials::run(const MapCall& call) const {
   Tensors outputs(call.map.program->outputs.size());
   dispatch(call.map, *this, call.inputs, outputs);
   return outputs;

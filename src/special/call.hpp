@@ -8,13 +8,14 @@
 namespace plait::detail {
 
 /// Rules from the partial derivatives of an element-wise function.
-class Slopes final : public Rules {
+class Partials final : public Rules {
  public:
   /// The derivative of each output in input `which`. The inputs come in the device's widest float.
   using Of = Tensors (*)(const Tensors& inputs, std::size_t which);
 
   /// The first inputs are named in `fixed`, and have no derivative.
-  explicit Slopes(Of of, std::initializer_list<const char*> fixed = {}) : of_(of), fixed_(fixed) {}
+  explicit Partials(Of of, std::initializer_list<const char*> fixed = {})
+      : of_(of), fixed_(fixed) {}
 
   void save(Node& node) const override;
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override;
@@ -55,12 +56,12 @@ MapCall widely(const char* function, const Tensor& x) {
   return formula.bind(x, widest_float(x.device()), real_result(x.dtype(), function));
 }
 
-/// The same, with one result, whose derivative is `slope`.
-template <auto body, Tensor (*slope)(const Tensor&)>
-Tensor with_slope(const char* function, const Tensor& x) {
-  static const Slopes slopes(
-      [](const Tensors& inputs, std::size_t /*which*/) { return Tensors{slope(inputs[0])}; });
-  return slopes.run(widely<body>(function, x))[0];
+/// The same, with one result, whose derivative is `derivative`.
+template <auto body, Tensor (*derivative)(const Tensor&)>
+Tensor with_derivative(const char* function, const Tensor& x) {
+  static const Partials partials(
+      [](const Tensors& inputs, std::size_t /*which*/) { return Tensors{derivative(inputs[0])}; });
+  return partials.run(widely<body>(function, x))[0];
 }
 
 }  // namespace plait::detail

@@ -28,9 +28,10 @@ Value erfc_formula(const Value& x) {
   return where(x < 0, 2 - tail, tail);
 }
 
-Tensor erfc_slope(const Tensor& x) {
-  static const Formula slope("erfc", [](Value at) { return exp(-(at * at)) * (-2 * inv_sqrtpi); });
-  return slope(x);
+Tensor erfc_derivative(const Tensor& x) {
+  static const Formula derivative("erfc",
+                                  [](Value at) { return exp(-(at * at)) * (-2 * inv_sqrtpi); });
+  return derivative(x);
 }
 
 Value erfinv_formula(const Value& y) {
@@ -42,7 +43,7 @@ Value erfinv_formula(const Value& y) {
   return y * where(abs(y) == 1, infinite, ratio);
 }
 
-Tensor erfinv_slope(const Tensor& y) { return -1 / erfc_slope(special::erfinv(y)); }
+Tensor erfinv_derivative(const Tensor& y) { return -1 / erfc_derivative(special::erfinv(y)); }
 
 /// πx² / 2, less whole turns.
 Value fresnel_phase(const Value& x) {
@@ -67,10 +68,10 @@ Values fresnel_formula(const Value& x) {
                     copysign(0.5 + (f * sine - g * cosine), x))};
 }
 
-Tensors fresnel_slopes(const Tensors& inputs, std::size_t /*which*/) {
-  static const Formula slopes(
+Tensors fresnel_partials(const Tensors& inputs, std::size_t /*which*/) {
+  static const Formula partials(
       "fresnel", [](Value x) { return Values{sin(fresnel_phase(x)), cos(fresnel_phase(x))}; });
-  return slopes.bind(inputs[0]).run_all();
+  return partials.bind(inputs[0]).run_all();
 }
 
 }  // namespace
@@ -85,12 +86,14 @@ Tensor erf(const Tensor& x) {
   return formula(x);
 }
 
-Tensor erfc(const Tensor& x) { return with_slope<erfc_formula, erfc_slope>("erfc", x); }
-Tensor erfinv(const Tensor& y) { return with_slope<erfinv_formula, erfinv_slope>("erfinv", y); }
+Tensor erfc(const Tensor& x) { return with_derivative<erfc_formula, erfc_derivative>("erfc", x); }
+Tensor erfinv(const Tensor& y) {
+  return with_derivative<erfinv_formula, erfinv_derivative>("erfinv", y);
+}
 
 Fresnel fresnel(const Tensor& x) {
-  static const Slopes slopes(fresnel_slopes);
-  const Tensors results = slopes.run(widely<fresnel_formula>("fresnel", x));
+  static const Partials partials(fresnel_partials);
+  const Tensors results = partials.run(widely<fresnel_formula>("fresnel", x));
   return {results[0], results[1]};
 }
 

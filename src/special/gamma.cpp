@@ -133,10 +133,10 @@ Value beta_formula(Value x, Value y) {
   return where(where(is_infinite, is_pole(x) & is_pole(y) & is_odd(y), sign < 0), -size, size);
 }
 
-Tensor gamma_slope(const Tensor& x) { return special::gamma(x) * special::digamma(x); }
+Tensor gamma_derivative(const Tensor& x) { return special::gamma(x) * special::digamma(x); }
 Tensor trigamma(const Tensor& x) { return widely<trigamma_formula>("digamma", x).run(); }
 
-Tensors beta_slopes(const Tensors& inputs, std::size_t which) {
+Tensors beta_partials(const Tensors& inputs, std::size_t which) {
   const Tensor gap = special::digamma(inputs[which]) - special::digamma(inputs[0] + inputs[1]);
   return Tensors{special::beta(inputs[0], inputs[1]) * gap};
 }
@@ -148,15 +148,17 @@ namespace plait::special {
 
 using namespace detail;
 
-Tensor gamma(const Tensor& x) { return with_slope<gamma_formula, gamma_slope>("gamma", x); }
-Tensor gammaln(const Tensor& x) { return with_slope<gammaln_formula, digamma>("gammaln", x); }
-Tensor digamma(const Tensor& x) { return with_slope<digamma_formula, trigamma>("digamma", x); }
+Tensor gamma(const Tensor& x) {
+  return with_derivative<gamma_formula, gamma_derivative>("gamma", x);
+}
+Tensor gammaln(const Tensor& x) { return with_derivative<gammaln_formula, digamma>("gammaln", x); }
+Tensor digamma(const Tensor& x) { return with_derivative<digamma_formula, trigamma>("digamma", x); }
 
 Tensor beta(const Operand& a, const Operand& b) {
-  static const Slopes slopes(beta_slopes);
+  static const Partials partials(beta_partials);
   static const Formula formula("beta", beta_formula);
   const Widened wide("beta", {a, b});
-  return wide.rounded(slopes.run(formula.bind(wide.tensors[0], wide.tensors[1]))[0]);
+  return wide.rounded(partials.run(formula.bind(wide.tensors[0], wide.tensors[1]))[0]);
 }
 
 }  // namespace plait::special

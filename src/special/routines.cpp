@@ -32,7 +32,7 @@ Tensor unless_zero(const Tensor& factor, const Tensor& x) {
 }
 
 /// The derivative of log(x^(a - 1)).
-Tensor log_power_slope(const Tensor& a, const Tensor& x) {
+Tensor log_power_derivative(const Tensor& a, const Tensor& x) {
   static const Formula formula("special",
                                [](Value p, Value at) { return (p - 1) / where(p == 1, 1, at); });
   return formula(a, x);
@@ -41,46 +41,46 @@ Tensor log_power_slope(const Tensor& a, const Tensor& x) {
 // Each of these takes a, perhaps b, and then x.
 
 Tensor gamma_density(const Tensors& in) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
-        return Tensors{gamma_density(at) * (log_power_slope(at[0], at[1]) - 1)};
+        return Tensors{gamma_density(at) * (log_power_derivative(at[0], at[1]) - 1)};
       },
       {"a"});
-  return run("gammainc", Name::gamma_density, slopes, in);
+  return run("gammainc", Name::gamma_density, partials, in);
 }
 
 Tensor beta_density(const Tensors& in) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
-        return Tensors{beta_density(at) *
-                       (log_power_slope(at[0], at[2]) - log_power_slope(at[1], 1 - at[2]))};
+        return Tensors{beta_density(at) * (log_power_derivative(at[0], at[2]) -
+                                           log_power_derivative(at[1], 1 - at[2]))};
       },
       {"a", "b"});
-  return run("betainc", Name::beta_density, slopes, in);
+  return run("betainc", Name::beta_density, partials, in);
 }
 
 /// Of a degree, the number of derivatives, the order of `lpmv` whose constant is included, and x.
 Tensor legendre(const char* function, const Tensors& in) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
         return Tensors{legendre("eval_legendre", {at[0], at[1] + 1, at[2], at[3]})};
       },
       {"the degree", "the order", "the order"});
-  return run(function, Name::legendre, slopes, in);
+  return run(function, Name::legendre, partials, in);
 }
 
 /// Of a degree, an order, and the polar angle.
 Tensor spherical_legendre(const Tensors& in) {
   static const Formula ladder(
       "sph_harm_y", [](Value n, Value m) { return sqrt(maximum((n - m) * (n + m + 1), 0)) * 0.5; });
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
         const Tensor &n = at[0], &m = at[1], &theta = at[2];
         return Tensors{ladder(n, m) * spherical_legendre({n, m + 1, theta}) -
                        ladder(n, -m) * spherical_legendre({n, m - 1, theta})};
       },
       {"the degree", "the order"});
-  return run("sph_harm_y", Name::spherical_legendre, slopes, in);
+  return run("sph_harm_y", Name::spherical_legendre, partials, in);
 }
 
 }  // namespace
@@ -91,60 +91,60 @@ namespace plait::special {
 using namespace detail;
 
 Tensor gammainc(const Operand& a, const Operand& x) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) { return Tensors{gamma_density(at)}; }, {"a"});
-  return call("gammainc", Name::gammainc, slopes, {a, x});
+  return call("gammainc", Name::gammainc, partials, {a, x});
 }
 
 Tensor gammaincc(const Operand& a, const Operand& x) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) { return Tensors{-gamma_density(at)}; }, {"a"});
-  return call("gammaincc", Name::gammaincc, slopes, {a, x});
+  return call("gammaincc", Name::gammaincc, partials, {a, x});
 }
 
 Tensor gammaincinv(const Operand& a, const Operand& y) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
         return Tensors{1 / gamma_density({at[0], gammaincinv(at[0], at[1])})};
       },
       {"a"});
-  return call("gammaincinv", Name::gammaincinv, slopes, {a, y});
+  return call("gammaincinv", Name::gammaincinv, partials, {a, y});
 }
 
 Tensor betainc(const Operand& a, const Operand& b, const Operand& x) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) { return Tensors{beta_density(at)}; },
       {"a", "b"});
-  return call("betainc", Name::betainc, slopes, {a, b, x});
+  return call("betainc", Name::betainc, partials, {a, b, x});
 }
 
 Tensor betaincinv(const Operand& a, const Operand& b, const Operand& y) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
         return Tensors{1 / beta_density({at[0], at[1], betaincinv(at[0], at[1], at[2])})};
       },
       {"a", "b"});
-  return call("betaincinv", Name::betaincinv, slopes, {a, b, y});
+  return call("betaincinv", Name::betaincinv, partials, {a, b, y});
 }
 
 Tensor hyp1f1(const Operand& a, const Operand& b, const Operand& x) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
         const Tensor shifted = hyp1f1(at[0] + 1, at[1] + 1, at[2]);
         return Tensors{unless_zero(at[0], shifted / at[1])};
       },
       {"a", "b"});
-  return call("hyp1f1", Name::hyp1f1, slopes, {a, b, x});
+  return call("hyp1f1", Name::hyp1f1, partials, {a, b, x});
 }
 
 Tensor hyp2f1(const Operand& a, const Operand& b, const Operand& c, const Operand& x) {
-  static const Slopes slopes(
+  static const Partials partials(
       [](const Tensors& at, std::size_t /*which*/) {
         const Tensor shifted = hyp2f1(at[0] + 1, at[1] + 1, at[2] + 1, at[3]);
         return Tensors{unless_zero(at[0] * at[1], shifted / at[2])};
       },
       {"a", "b", "c"});
-  return call("hyp2f1", Name::hyp2f1, slopes, {a, b, c, x});
+  return call("hyp2f1", Name::hyp2f1, partials, {a, b, c, x});
 }
 
 Tensor eval_legendre(const Operand& n, const Operand& x) {

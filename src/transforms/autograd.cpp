@@ -17,10 +17,10 @@ void Tensor::backward(const std::optional<Tensor>& gradient, BackwardOptions opt
                      " tensor, which is not one real number");
   }
   const GradMode mode(options.create_graph);
-  const Tensor seed = gradient ? gradient->astype(dtype(), {.copy = false}) : ones_like(*this);
-  detail::check_like(seed, *this, "backward", "the gradient");
+  const Tensor cotangent = gradient ? gradient->astype(dtype(), {.copy = false}) : ones_like(*this);
+  detail::check_like(cotangent, *this, "backward", "the gradient");
   const detail::BackwardScope scope;
-  Subgraph({detail::history_of(*this, "backward")}).reverse({seed}, !options.create_graph);
+  Subgraph({detail::history_of(*this, "backward")}).reverse({cotangent}, !options.create_graph);
   scope.finish();
 }
 

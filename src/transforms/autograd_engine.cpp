@@ -152,7 +152,8 @@ class Subgraph::ReversePass {
     Node& node = *graph_.nodes_[at];
     Tensors gradients;
     for (GradientSum& sum : std::exchange(pending_[at], {})) gradients.push_back(sum.take());
-    // An older source is only part of the way, and the pass that asked for it calls its hooks.
+    // An older source gets only part of its gradient here. The outer pass, which asked for it,
+    // calls its hooks.
     const std::shared_ptr<Hooks> hooks =
         node.sequence() < graph_.since_ ? nullptr : node.hooks(false);
     for (std::size_t i = 0; hooks && i < gradients.size(); ++i) {
@@ -180,7 +181,8 @@ class Subgraph::ReversePass {
         check_derivative(gradients[i], node.input_spec(i), node);
         sum_for(edge).add(std::move(gradients[i]));
       }
-      // A leaf is served as soon as its gradient is whole, not when the pass reaches its age.
+      // A leaf gets its gradient as soon as that is complete, so that its listeners can start
+      // early.
       const std::ptrdiff_t next = graph_.position_of(edge);
       if (--uses_[next] == 0 && edge.node->is_leaf()) visit(next, release);
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+// The autograd engine: reverse and forward mode as walks over the tape.
+
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -9,14 +11,15 @@
 namespace plait::detail {
 
 /// A derivative that the user may write to: contiguous, and with a storage of its own. Rules may
-/// hand on a seed, or a broadcast of one.
+/// hand on a cotangent, or a broadcast of one.
 Tensor unshared(const Tensor& derivative);
 
-/// What some results depend on among the nodes before a moment.
+/// The tensors from before the tape reached the sequence number `since` that some later results
+/// depend on. This is how a transform finds what a function captures.
 struct Ancestry {
   Ancestry(const Tensors& results, std::uint64_t since, const char* function);
 
-  /// For each edge that leads from then or later to before, a tensor with that history, shape and
+  /// For each edge from a later node to an earlier one, a tensor with that history, shape and
   /// dtype, and no elements.
   Tensors inputs;
   /// Whether a backward pass has freed a later node.

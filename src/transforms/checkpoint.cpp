@@ -1,3 +1,6 @@
+// Activation checkpointing (rematerialization): a call keeps only its inputs, and runs again for
+// its derivatives.
+
 #include "dispatch/dispatch.hpp"
 #include "dispatch/trace.hpp"
 #include "ops/kit/rules.hpp"
@@ -93,15 +96,16 @@ const struct RecomputedRules final : Rules {
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
     const Flags varies = defined_flags(tangents);
     const Rerun rerun(node, varies);
-    Tensors seeds;
-    for (const std::size_t position : rerun.positions) seeds.push_back(tangents[position]);
-    return rerun.graph->forward(seeds);
+    Tensors source_tangents;
+    for (const std::size_t position : rerun.positions)
+      source_tangents.push_back(tangents[position]);
+    return rerun.graph->forward(source_tangents);
   }
 } recomputed_rules;
 
 Tensors run_checkpointed(const std::shared_ptr<const Function>& f, const Tensors& arguments) {
   if (!is_grad_enabled() || Trace::is_fusing()) return (*f)(arguments);
-  // Aliases have histories that stand still, as those of the saved arguments will.
+  // An alias keeps its history through later writes, as the saved arguments will.
   Tensors inputs;
   for (const Tensor& x : arguments)
     set_history(inputs.emplace_back(x.detach()), history_of(x, checkpoint_name));

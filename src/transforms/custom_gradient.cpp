@@ -21,8 +21,9 @@ struct CustomStep final : RecordedStep<CustomStep> {
   std::shared_ptr<const Definition> definition;
 };
 
-/// Calls the rule of one mode with zeros for the missing seeds, and checks what it gives.
-Tensors apply_rule(const Node& node, Tensors seeds, bool is_reverse) {
+/// Calls the rule of one mode with zeros for the missing incoming derivatives, and checks what it
+/// gives.
+Tensors apply_rule(const Node& node, Tensors incoming, bool is_reverse) {
   const Definition& definition = *node.primitive<CustomStep>().definition;
   const DerivativeRule& rule = is_reverse ? definition.vjp : definition.jvp;
   const char* name = is_reverse ? "vjp" : "jvp";
@@ -33,12 +34,12 @@ Tensors apply_rule(const Node& node, Tensors seeds, bool is_reverse) {
   Tensors outputs;
   while (inputs.size() < node.edges().size()) inputs.push_back(node.input(inputs.size()));
   while (outputs.size() < node.output_count()) outputs.push_back(node.output(outputs.size()));
-  for (std::size_t i = 0; i < seeds.size(); ++i) {
+  for (std::size_t i = 0; i < incoming.size(); ++i) {
     const Tensor& x = is_reverse ? outputs[i] : inputs[i];
-    if (!seeds[i].defined()) seeds[i] = broadcast_zeros(x.shape(), x.dtype(), x.device());
+    if (!incoming[i].defined()) incoming[i] = broadcast_zeros(x.shape(), x.dtype(), x.device());
   }
 
-  Tensors results = rule(inputs, outputs, seeds);
+  Tensors results = rule(inputs, outputs, incoming);
   const Tensors& models = is_reverse ? inputs : outputs;
   if (results.size() != models.size()) {
     fail<ValueError>(custom_gradient_name, "the ", name, " gave ", results.size(), " tensors for ",

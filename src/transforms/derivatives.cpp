@@ -67,11 +67,11 @@ Tensors jacobian_blocks(const Function& f, const Tensors& arguments, const Dims&
   Tensors blocks;
   for (std::size_t which = 0; which < silent.size(); ++which) {
     std::vector<Tensors> rows(positions.size());
-    Tensors seeds = silent;
+    Tensors cotangents = silent;
     for (std::int64_t element = 0; element < silent[which].size(); ++element) {
-      seeds[which] = zeros_like(silent[which]);
-      seeds[which].flatten().set(element, 1);
-      const Tensors gradients = call.pull_back(seeds);
+      cotangents[which] = zeros_like(silent[which]);
+      cotangents[which].flatten().set(element, 1);
+      const Tensors gradients = call.pull_back(cotangents);
       for (std::size_t i = 0; i < rows.size(); ++i) rows[i].push_back(gradients[i]);
     }
     for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -122,16 +122,16 @@ Function jacobian(Function f, const GradOptions& options) {
 }
 
 Function hessian(ScalarFunction f, const GradOptions& options) {
-  return [slope = gradient_function(std::move(f), options.argnums, "hessian"),
+  return [gradient = gradient_function(std::move(f), options.argnums, "hessian"),
           options](const Tensors& arguments) {
-    return jacobian_blocks(slope, arguments, options.argnums, "hessian");
+    return jacobian_blocks(gradient, arguments, options.argnums, "hessian");
   };
 }
 
 // A Hessian is symmetric, so the gradient's pullback multiplies by it, and needs no forward rules.
 Tensors hvp(const ScalarFunction& f, const Tensors& primals, const Tensors& tangents) {
-  const Function slope = gradient_function(f, detail::iota(std::ssize(primals)), "hvp");
-  return MarkedCall(slope, primals, "hvp").pull_back(tangents, /*is_last=*/true);
+  const Function gradient = gradient_function(f, detail::iota(std::ssize(primals)), "hvp");
+  return MarkedCall(gradient, primals, "hvp").pull_back(tangents, /*is_last=*/true);
 }
 
 UnaryFunction grad(UnaryFunction f) { return over_tensor(grad(over_list(std::move(f)))); }

@@ -16,7 +16,7 @@ constexpr const char* fuse_name = "fuse";
 constexpr std::size_t most_signatures = 64;
 
 /// A traced function as kernels: one for each shape among its results.
-struct Plan {
+struct FusedKernels {
   struct Kernel {
     Map map;
     /// For each input, a position among the arguments followed by the captured tensors.
@@ -33,11 +33,11 @@ struct Plan {
 /// Splices the maps of a trace into one program.
 class Inliner {
  public:
-  Inliner(const Tensors& arguments, Plan& plan) : plan_(plan) {
+  Inliner(const Tensors& arguments, FusedKernels& plan) : plan_(plan) {
     for (const Tensor& argument : arguments) define(argument, builder_.input(argument.dtype()));
   }
 
-  void add(const Trace::Step& step) {
+  void add(const Trace::Entry& step) {
     const auto* map = step.primitive->as<Map>();
     if (map == nullptr || step.writes_in_place || map->program->uses(Op::index)) {
       fail<ValueError>(fuse_name, step.primitive->function(), " is not element-wise",
@@ -122,7 +122,7 @@ class Inliner {
     return entry->second;
   }
 
-  Plan& plan_;
+  FusedKernels& plan_;
   Builder builder_{fuse_name};
   ScalarBits scalars_;
   std::map<const Storage*, Definition> defined_;
@@ -141,23 +141,23 @@ Dims signature_of(const Tensors& arguments) {
   return signature;
 }
 
-std::shared_ptr<const Plan> make_plan(const Function& f, const Tensors& arguments) {
-  auto plan = std::make_shared<Plan>();
+std::shared_ptr<const FusedKernels> make_plan(const Function& f, const Tensors& arguments) {
+  auto plan = std::make_shared<FusedKernels>();
   Tensors placeholders;
   std::ranges::transform(arguments, std::back_inserter(placeholders), Trace::placeholder_like);
 
   const GradMode recording(true);  // The plan also serves later calls that need gradients.
-  Trace trace;                     // NOLINT(misc-const-correctness): the door adds to it.
+  Trace trace;                     // NOLINT(misc-const-correctness): the dispatcher adds to it.
   const Tensors results = f(placeholders);
   Inliner inliner(placeholders, *plan);
-  for (const Trace::Step& step : trace.steps()) inliner.add(step);
+  for (const Trace::Entry& step : trace.steps()) inliner.add(step);
   inliner.finish(results);
   return plan;
 }
 
-Tensors run_plan(const Plan& plan, const Tensors& arguments) {
+Tensors run_plan(const FusedKernels& plan, const Tensors& arguments) {
   Tensors results(plan.result_count);
-  for (const Plan::Kernel& kernel : plan.kernels) {
+  for (const FusedKernels::Kernel& kernel : plan.kernels) {
     MapCall call{kernel.map, {}};
     for (const std::size_t i : kernel.operands) {
       call.inputs.push_back(i < arguments.size() ? &arguments[i]
@@ -175,15 +175,15 @@ Tensors run_plan(const Plan& plan, const Tensors& arguments) {
 
 struct Fused::State {
   Function f;
-  detail::LruCache<const detail::Plan> plans{detail::most_signatures};
+  detail::LruCache<const detail::FusedKernels> kernel_sets{detail::most_signatures};
 };
 
 Fused::Fused(Function f) : state_(new State{std::move(f)}) {}
 
 Tensors Fused::operator()(const Tensors& arguments) const {
   // Tracing holds no lock, since the function may wait for Python's.
-  const auto plan = state_->plans.find(detail::signature_of(arguments),
-                                       [&] { return detail::make_plan(state_->f, arguments); });
+  const auto plan = state_->kernel_sets.find(
+      detail::signature_of(arguments), [&] { return detail::make_plan(state_->f, arguments); });
   return run_plan(*plan, arguments);
 }
 

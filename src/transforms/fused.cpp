@@ -60,22 +60,22 @@ const struct FusedRules final : Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const Fused& operation = node.primitive<FusedStep>().operation;
     const Composition composition(node, wanted);
-    Tensors seeds(cotangents.begin(), cotangents.begin() + operation.result_count);
+    Tensors of_results(cotangents.begin(), cotangents.begin() + operation.result_count);
     if (!is_grad_enabled()) {
       Tensors outputs;
       while (operation.saves_outputs && outputs.size() < node.output_count())
         outputs.push_back(node.output(outputs.size()));
-      Tensors gradients = operation.backward(composition.inputs(), outputs, seeds, wanted);
+      Tensors gradients = operation.backward(composition.inputs(), outputs, of_results, wanted);
       if (!gradients.empty()) return gradients;
     }
     const auto [results, pullback] =
         plait::vjp(composition.function(), composition.varying(composition.inputs()));
-    for (std::size_t i = 0; i < seeds.size(); ++i) {
+    for (std::size_t i = 0; i < of_results.size(); ++i) {
       const Tensor& result = results[i];
-      if (!seeds[i].defined())
-        seeds[i] = broadcast_zeros(result.shape(), result.dtype(), result.device());
+      if (!of_results[i].defined())
+        of_results[i] = broadcast_zeros(result.shape(), result.dtype(), result.device());
     }
-    return composition.merged(pullback(seeds), Tensors(wanted.size()));
+    return composition.merged(pullback(of_results), Tensors(wanted.size()));
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {

@@ -48,12 +48,14 @@ Tensors MarkedCall::push_forward(const Tensors& tangents) const {
   return or_zeros_like(graph_->forward(tangents), outputs_);
 }
 
-bool MarkedCall::prepare(const Tensors& seeds, const Tensors& models, const char* what) const {
-  if (seeds.size() != models.size()) {
-    fail<ValueError>(function_, "got ", seeds.size(), " seeds for ", models.size(), " tensors");
+bool MarkedCall::prepare(const Tensors& incoming, const Tensors& models, const char* what) const {
+  if (incoming.size() != models.size()) {
+    fail<ValueError>(function_, "got ", incoming.size(), " derivatives for ", models.size(),
+                     " tensors");
   }
-  for (std::size_t i = 0; i < seeds.size(); ++i) check_like(seeds[i], models[i], function_, what);
-  return (is_tracked_ && is_grad_enabled()) || is_tracked(inputs_of(seeds));
+  for (std::size_t i = 0; i < incoming.size(); ++i)
+    check_like(incoming[i], models[i], function_, what);
+  return (is_tracked_ && is_grad_enabled()) || is_tracked(inputs_of(incoming));
 }
 
 }  // namespace plait::detail

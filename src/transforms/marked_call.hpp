@@ -17,8 +17,9 @@ class MarkedCall {
   Tensors push_forward(const Tensors& tangents) const;
 
  private:
-  /// Checks the seeds, and returns whether the derivatives must be recorded for an outer transform.
-  bool prepare(const Tensors& seeds, const Tensors& models, const char* what) const;
+  /// Checks the incoming derivatives, and returns whether the derivatives must be recorded for an
+  /// outer transform.
+  bool prepare(const Tensors& incoming, const Tensors& models, const char* what) const;
 
   const char* function_;
   Tensors primals_;

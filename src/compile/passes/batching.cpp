@@ -1,3 +1,6 @@
+// Horizontal fusion: independent maps with one program become one `MapEach`, as in the multi-tensor
+// kernels of optimizers.
+
 #include <utility>
 
 #include "compile/passes/passes.hpp"
@@ -8,12 +11,12 @@ namespace {
 
 bool can_batch(const Step& step) {
   const auto* map = step.as<Map>();
-  const auto is_contiguous = [](const Place& place) { return place.is_contiguous(); };
+  const auto is_contiguous = [](const BufferView& view) { return view.is_contiguous(); };
   return map != nullptr && !step.inputs.empty() && !map->program->uses(Op::index) &&
          std::ranges::all_of(step.outputs, is_contiguous);
 }
 
-/// Neighbouring maps that may run in any order, by their programs.
+/// A run of independent maps, grouped by their programs.
 class Batches {
  public:
   explicit Batches(const Schedule& schedule) : schedule_(schedule) {}

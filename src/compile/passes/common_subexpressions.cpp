@@ -14,20 +14,20 @@ using OperandKey = std::vector<std::int64_t>;
 /// A step that was kept, and that later ones may repeat.
 struct Computed {
   std::shared_ptr<const Primitive> primitive;
-  Places outputs;
+  BufferViews outputs;
 };
 
 OperandKey key_of(const Schedule& schedule, const Step& step, const std::vector<int>& versions) {
   OperandKey key{reinterpret_cast<std::intptr_t>(&schedule.runtime_of(step)),
                  static_cast<std::int64_t>(step.primitive->hash()), std::ssize(step.inputs)};
-  for_each_place(step, [&](const Place& place, bool is_written) {
-    key.insert(key.end(), {place.rank(), place.offset, static_cast<int>(place.dtype.id())});
-    key.insert(key.end(), place.shape.begin(), place.shape.end());
-    key.insert(key.end(), place.strides.begin(), place.strides.end());
+  for_each_view(step, [&](const BufferView& view, bool is_written) {
+    key.insert(key.end(), {view.rank(), view.offset, static_cast<int>(view.dtype.id())});
+    key.insert(key.end(), view.shape.begin(), view.shape.end());
+    key.insert(key.end(), view.strides.begin(), view.strides.end());
     if (is_written) {
-      key.push_back(static_cast<std::int64_t>(schedule.buffers[place.buffer].bytes));
+      key.push_back(static_cast<std::int64_t>(schedule.buffers[view.buffer].bytes));
     } else {
-      key.insert(key.end(), {place.buffer, versions[place.buffer]});
+      key.insert(key.end(), {view.buffer, versions[view.buffer]});
     }
   });
   return key;
@@ -35,12 +35,12 @@ OperandKey key_of(const Schedule& schedule, const Step& step, const std::vector<
 
 }  // namespace
 
-void drop_repeated_work(Schedule& schedule) {
+void eliminate_common_subexpressions(Schedule& schedule) {
   const std::vector<Uses> uses = schedule.uses();
-  const auto is_written_once = [&](const Place& output) {
+  const auto is_written_once = [&](const BufferView& output) {
     return schedule.buffers[output.buffer].is_own() && uses[output.buffer].writes == 1;
   };
-  const auto is_temporary = [&](const Place& output) {
+  const auto is_temporary = [&](const BufferView& output) {
     return schedule.buffers[output.buffer].role == Buffer::Role::temporary;
   };
   Dims replacement = iota(std::ssize(uses));
@@ -48,7 +48,8 @@ void drop_repeated_work(Schedule& schedule) {
   std::map<OperandKey, std::vector<Computed>> computed;
   std::vector<Step> kept;
   for (Step& step : schedule.steps) {
-    for (Place& input : step.inputs) input.buffer = static_cast<int>(replacement[input.buffer]);
+    for (BufferView& input : step.inputs)
+      input.buffer = static_cast<int>(replacement[input.buffer]);
     if (!step.is_recomputed && !step.primitive->has_effects() &&
         std::ranges::all_of(step.outputs, is_written_once)) {
       std::vector<Computed>& candidates = computed[key_of(schedule, step, versions)];
@@ -62,7 +63,7 @@ void drop_repeated_work(Schedule& schedule) {
         continue;
       }
     }
-    for (const Place& output : step.outputs) ++versions[output.buffer];
+    for (const BufferView& output : step.outputs) ++versions[output.buffer];
     kept.push_back(std::move(step));
   }
   schedule.steps = std::move(kept);

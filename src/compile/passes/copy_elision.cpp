@@ -1,4 +1,4 @@
-// The passes that make two buffers one.
+// Copy elision and in-place writes: the two passes that let one buffer serve as two.
 
 #include "compile/passes/passes.hpp"
 #include "primitives/row_map.hpp"
@@ -8,7 +8,8 @@ namespace {
 
 using Role = Buffer::Role;
 
-/// Goes through the steps, and lets a buffer take over from the one that a step starts.
+/// Walks the steps, and lets a step reuse an existing buffer for an output that would start a new
+/// one.
 class Takeovers {
  public:
   explicit Takeovers(Schedule& schedule)
@@ -17,23 +18,23 @@ class Takeovers {
   /// `visit(step, at)` returns whether the step stays.
   template <class Visit>
   void run(const Visit& visit) {
-    const auto rename = [&](Place& place, bool /*is_written*/) {
-      place.buffer = static_cast<int>(heirs_[place.buffer]);
+    const auto rename = [&](BufferView& view, bool /*is_written*/) {
+      view.buffer = static_cast<int>(heirs_[view.buffer]);
     };
     std::vector<Step> kept;
     for (int at = 0; at < std::ssize(schedule_.steps); ++at) {
       Step& step = schedule_.steps[at];
-      for_each_place(step, rename);
+      for_each_view(step, rename);
       if (!visit(step, at)) continue;
-      for_each_place(step, rename);
+      for_each_view(step, rename);
       kept.push_back(std::move(step));
     }
     schedule_.steps = std::move(kept);
-    for (Place& result : schedule_.results) rename(result, false);
+    for (BufferView& result : schedule_.results) rename(result, false);
   }
 
   /// Whether `to` is first used at this step, and has each element where `from` has it.
-  bool is_successor(const Place& from, const Place& to, int at) const {
+  bool is_successor(const BufferView& from, const BufferView& to, int at) const {
     const Buffer& old = schedule_.buffers[from.buffer];
     const Buffer& fresh = schedule_.buffers[to.buffer];
     return old.is_own() && fresh.is_own() && from.buffer != to.buffer &&
@@ -71,7 +72,7 @@ bool may_be_an_input(const Step& step, std::size_t output) {
 
 }  // namespace
 
-void drop_copies(Schedule& schedule) {
+void elide_copies(Schedule& schedule) {
   Takeovers buffers(schedule);
   buffers.run([&](const Step& step, int at) {
     const auto* map = step.as<Map>();
@@ -91,19 +92,19 @@ void drop_copies(Schedule& schedule) {
 void write_in_place(Schedule& schedule) {
   Takeovers buffers(schedule);
   buffers.run([&](const Step& step, int at) {
-    const auto is_only_use = [&](const Place& place) {
+    const auto is_only_use = [&](const BufferView& view) {
       bool is_only = true;
-      for_each_place(step, [&](const Place& other, bool is_written) {
-        if (other.buffer == place.buffer && &other != &place && (is_written || other != place))
+      for_each_view(step, [&](const BufferView& other, bool is_written) {
+        if (other.buffer == view.buffer && &other != &view && (is_written || other != view))
           is_only = false;
       });
       return is_only;
     };
     std::vector<int> taken;
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-      const Place& output = step.outputs[i];
+      const BufferView& output = step.outputs[i];
       if (!may_be_an_input(step, i)) continue;
-      const auto spent = std::ranges::find_if(step.inputs, [&](const Place& input) {
+      const auto spent = std::ranges::find_if(step.inputs, [&](const BufferView& input) {
         return buffers.is_successor(input, output, at) && buffers.ends(input.buffer, at) &&
                is_only_use(input) && std::ranges::count(taken, input.buffer) == 0;
       });

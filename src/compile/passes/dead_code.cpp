@@ -1,3 +1,5 @@
+// Dead code elimination, backwards through the schedule.
+
 #include <ranges>
 #include <string_view>
 
@@ -8,32 +10,32 @@
 namespace plait::detail::compiler {
 namespace {
 
-/// Whether it is `require_all`, which runs only for the error that it may report.
+/// Whether the step is `require_all`, which runs only for the error that it may report.
 bool is_check(const Step& step) {
   return step.as<Gather>() != nullptr &&
          std::string_view(step.primitive->function()).find(": ") != std::string_view::npos;
 }
 
 void keep_outputs(Step& step, const Flags& kept) {
-  const std::optional<Body> body = Body::of(step);
-  if (!body) return;
-  if (const std::optional<Step> less = body->with_outputs(kept).to_step()) step = *less;
+  const std::optional<FusionGroup> group = FusionGroup::of(step);
+  if (!group) return;
+  if (const std::optional<Step> less = group->with_outputs(kept).to_step()) step = *less;
 }
 
 }  // namespace
 
-void drop_dead_work(Schedule& schedule) {
+void eliminate_dead_code(Schedule& schedule) {
   Flags is_needed;
   for (const Buffer& buffer : schedule.buffers)
     is_needed.push_back(buffer.role != Buffer::Role::temporary);
   std::vector<Step> steps;
   for (Step& step : std::views::reverse(schedule.steps)) {
     Flags kept;
-    for (const Place& output : step.outputs) kept.push_back(is_needed[output.buffer]);
+    for (const BufferView& output : step.outputs) kept.push_back(is_needed[output.buffer]);
     const auto count = std::ranges::count(kept, true);
     if (count == 0 && !step.primitive->has_effects() && !is_check(step)) continue;
     if (count > 0 && count < std::ssize(kept)) keep_outputs(step, kept);
-    for (const Place& input : step.inputs) is_needed[input.buffer] = true;
+    for (const BufferView& input : step.inputs) is_needed[input.buffer] = true;
     steps.push_back(std::move(step));
   }
   std::ranges::reverse(steps);

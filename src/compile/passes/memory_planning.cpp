@@ -1,6 +1,6 @@
-// Whole allocations are shared, not parts of one, since some devices' buffers are not addresses.
-// The largest buffers choose first, as in Lee and others' "On-Device Neural Net Inference with
-// Mobile GPUs" (2019).
+// Memory planning by liveness. Whole allocations are shared, not parts of one, since some devices'
+// buffers are not addresses. The largest buffers choose first, as in Lee and others' "On-Device
+// Neural Net Inference with Mobile GPUs" (2019).
 
 #include <map>
 
@@ -11,10 +11,11 @@ namespace {
 
 using Role = Buffer::Role;
 
-/// Where a plan keeps its slots anyway, a `grad` may have one that is this many times its size.
+/// Where an executable keeps its slots anyway, a `grad` may have one that is this many times its
+/// size.
 constexpr std::size_t most_slack = 16;
 
-/// The stretches of steps during which a slot is taken.
+/// The ranges of steps during which a slot is taken.
 class Bookings {
  public:
   bool is_free(const Uses& during) const {
@@ -29,11 +30,11 @@ class Bookings {
 
 }  // namespace
 
-Memory plan_memory(const Schedule& schedule, std::size_t returned) {
+MemoryPlan plan_memory(const Schedule& schedule, std::size_t returned) {
   const std::vector<Buffer>& buffers = schedule.buffers;
   std::vector<Uses> lives = schedule.uses();
   const int end = static_cast<int>(schedule.steps.size());
-  for (const Place& result : schedule.results) {
+  for (const BufferView& result : schedule.results) {
     Uses& life = lives[result.buffer];
     life = {.first = life.first < 0 ? end : life.first, .last = end};
   }
@@ -48,10 +49,10 @@ Memory plan_memory(const Schedule& schedule, std::size_t returned) {
   });
 
   std::vector<bool> is_returned(buffers.size(), false);
-  for (const Place& result : std::span(schedule.results).first(returned))
+  for (const BufferView& result : std::span(schedule.results).first(returned))
     is_returned[result.buffer] = true;
 
-  Memory memory{{}, std::vector(buffers.size(), -1)};
+  MemoryPlan memory{{}, std::vector(buffers.size(), -1)};
   std::vector<Bookings> bookings;
   for (const int i : order) {
     const Buffer& buffer = buffers[i];

@@ -1,3 +1,6 @@
+// Removes the copy that follows attention, by having the kernel write to the destination of that
+// copy.
+
 #include "compile/passes/passes.hpp"
 #include "core/relayout.hpp"
 #include "primitives/attention.hpp"
@@ -8,15 +11,16 @@ namespace plait::detail::compiler {
 namespace {
 
 /// Whether it is a view that `KernelSupport::writes_views` allows.
-bool has_whole_rows(const Place& place) {
-  const std::int64_t width = place.shape.back();
+bool has_whole_rows(const BufferView& view) {
+  const std::int64_t width = view.shape.back();
   const auto is_whole = [&](std::int64_t step) { return step >= 0 && step % width == 0; };
-  return place.strides.back() == 1 && is_whole(place.offset) &&
-         std::all_of(place.strides.begin(), place.strides.end() - 1, is_whole);
+  return view.strides.back() == 1 && is_whole(view.offset) &&
+         std::all_of(view.strides.begin(), view.strides.end() - 1, is_whole);
 }
 
-/// As `!may_overlap`, and also for like places that take turns, as q, k and v do in one product.
-bool are_apart(const Place& a, const Place& b) {
+/// Whether two views share no element. Unlike `may_overlap`, it sees that for interleaved views of
+/// one shape, such as q, k and v in one product.
+bool are_apart(const BufferView& a, const BufferView& b) {
   if (!may_overlap(a, b)) return true;
   const Layout both{joined(a.shape, {2}), joined(a.strides, {b.offset - a.offset})};
   return a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides &&
@@ -26,7 +30,7 @@ bool are_apart(const Place& a, const Place& b) {
 bool writes_views(Backend& backend, const Step& step, std::size_t output) {
   const auto allows = [&](const auto& primitive) {
     std::vector<Array> inputs;
-    for (const Place& input : step.inputs) inputs.push_back({input, input.dtype, nullptr});
+    for (const BufferView& input : step.inputs) inputs.push_back({input, input.dtype, nullptr});
     SmallVector<const Array*, 8> pointers;
     for (const Array& input : inputs) pointers.push_back(&input);
     return backend.supports(primitive, pointers).writes_views;
@@ -71,21 +75,21 @@ class Redirector {
 
   /// Moves every other use of the copy's source to its destination, or none.
   bool redirect(int at) {
-    const Place to = schedule_.steps[at].outputs[0];
-    const Place& source = schedule_.steps[at].inputs[0];
-    const Place from = source.with_layout(source.broadcast(to.shape));
+    const BufferView to = schedule_.steps[at].outputs[0];
+    const BufferView& source = schedule_.steps[at].inputs[0];
+    const BufferView from = source.with_layout(source.broadcast(to.shape));
     const Uses uses = uses_[from.buffer];
-    std::vector<std::pair<Place*, Place>> moves;
-    const auto move = [&](Place& place) {
+    std::vector<std::pair<BufferView*, BufferView>> moves;
+    const auto move = [&](BufferView& view) {
       const auto layout =
-          place.count() > 0 && place.dtype == to.dtype ? relocated(place, from, to) : std::nullopt;
-      if (layout) moves.emplace_back(&place, to.with_layout(*layout));
+          view.count() > 0 && view.dtype == to.dtype ? relocated(view, from, to) : std::nullopt;
+      if (layout) moves.emplace_back(&view, to.with_layout(*layout));
       return layout.has_value();
     };
 
     Step& writer = schedule_.steps[uses.last_write];
     auto& backend = static_cast<Backend&>(schedule_.runtime_of(writer));
-    const auto made = std::ranges::find(writer.outputs, from.buffer, &Place::buffer);
+    const auto made = std::ranges::find(writer.outputs, from.buffer, &BufferView::buffer);
     if (made == writer.outputs.end() ||
         !writes_views(backend, writer, made - writer.outputs.begin()) || !move(*made) ||
         !has_whole_rows(moves[0].second)) {
@@ -95,16 +99,16 @@ class Redirector {
       if (i == at) continue;
       Step& step = schedule_.steps[i];
       bool suits = true;
-      for_each_place(step, [&](Place& place, bool is_written) {
-        if (place.buffer == to.buffer && i < at) {
-          suits = suits && &step == &writer && is_written && are_apart(place, moves[0].second);
-        } else if (place.buffer == from.buffer && !is_written) {
-          suits = suits && reads_views(step, &place - step.inputs.data()) && move(place);
+      for_each_view(step, [&](BufferView& view, bool is_written) {
+        if (view.buffer == to.buffer && i < at) {
+          suits = suits && &step == &writer && is_written && are_apart(view, moves[0].second);
+        } else if (view.buffer == from.buffer && !is_written) {
+          suits = suits && reads_views(step, &view - step.inputs.data()) && move(view);
         }
       });
       if (!suits) return false;
     }
-    for (const auto& [place, moved] : moves) *place = moved;
+    for (const auto& [view, moved] : moves) *view = moved;
     uses_[to.buffer].last = std::max(uses_[to.buffer].last, uses.last);
     return true;
   }

@@ -1,4 +1,4 @@
-// Rewriting the programs of bodies.
+// Splices the programs of fusion groups into one.
 
 #include "compile/passes/fusion_group.hpp"
 #include "core/dtype.hpp"
@@ -8,20 +8,20 @@
 namespace plait::detail::compiler {
 namespace {
 
-/// Gives the body this code, without the inputs and scalars that it does not read.
-void set_code(Body& body, Code code) {
+/// Gives the group this code, without the inputs and scalars that it does not read.
+void set_code(FusionGroup& group, Code code) {
   std::vector<Port> inputs;
-  for (const int kept : drop_unused_inputs(code)) inputs.push_back(body.inputs[kept]);
+  for (const int kept : drop_unused_inputs(code)) inputs.push_back(group.inputs[kept]);
   ScalarBits scalars;
   for (Instruction& instruction : code.instructions) {
     if (instruction.op != Op::scalar) continue;
-    scalars.push_back(body.scalars[instruction.immediate]);
+    scalars.push_back(group.scalars[instruction.immediate]);
     instruction.immediate = scalars.size() - 1;
   }
   code.scalar_count = static_cast<int>(scalars.size());
-  body.inputs = std::move(inputs);
-  body.scalars = scalars;
-  body.program = Program::intern(std::move(code));
+  group.inputs = std::move(inputs);
+  group.scalars = scalars;
+  group.program = Program::intern(std::move(code));
 }
 
 /// The value as a later step would load it.
@@ -30,38 +30,38 @@ Value as_stored(const Value& value) {
   return op == Op::input || op == Op::cast ? value : cast(widen(value), value.dtype());
 }
 
-/// Writes the programs of bodies one after another, over the inputs of them all.
+/// Writes the programs of groups one after another, over the inputs of them all.
 class Splicer {
  public:
   Value input(const Port& port) {
     const auto at = std::ranges::find(ports, port) - ports.begin();
     if (at == std::ssize(ports)) {
       ports.push_back(port);
-      values_.push_back(builder.input(port.place.dtype));
+      values_.push_back(builder.input(port.view.dtype));
     }
     return values_[at];
   }
 
-  /// The body's outputs.
-  Values add(const Body& body, const Values& inputs) {
-    const Values values = builder.splice(*body.program, inputs);
-    for (int i = 0; i < body.program->scalar_count; ++i) scalars.push_back(body.scalars[i]);
+  /// The group's outputs.
+  Values add(const FusionGroup& group, const Values& inputs) {
+    const Values values = builder.splice(*group.program, inputs);
+    for (int i = 0; i < group.program->scalar_count; ++i) scalars.push_back(group.scalars[i]);
     Values outputs;
-    for (const Code::Output& output : body.program->outputs)
+    for (const Code::Output& output : group.program->outputs)
       outputs.push_back(values[output.value]);
     return outputs;
   }
 
-  Values add(const Body& body) {
+  Values add(const FusionGroup& group) {
     Values inputs;
-    for (const Port& port : body.inputs) inputs.push_back(input(port));
-    return add(body, inputs);
+    for (const Port& port : group.inputs) inputs.push_back(input(port));
+    return add(group, inputs);
   }
 
-  void finish(Body& body, const Values& outputs) {
-    body.inputs = ports;
-    body.scalars = scalars;
-    set_code(body, builder.finish(outputs));
+  void finish(FusionGroup& group, const Values& outputs) {
+    group.inputs = ports;
+    group.scalars = scalars;
+    set_code(group, builder.finish(outputs));
   }
 
   Builder builder{"compile"};
@@ -74,8 +74,8 @@ class Splicer {
 
 }  // namespace
 
-Body Body::with_outputs(const Flags& kept) const {
-  Body result = *this;
+FusionGroup FusionGroup::with_outputs(const Flags& kept) const {
+  FusionGroup result = *this;
   Code code = *program;
   code.outputs.clear();
   result.outputs.clear();
@@ -88,7 +88,7 @@ Body Body::with_outputs(const Flags& kept) const {
   return result;
 }
 
-std::optional<Body> Body::as_column_sum() const {
+std::optional<FusionGroup> FusionGroup::as_column_sum() const {
   const auto* reduce = origin.as<Reduce>();
   if (reduce == nullptr || reduce->combine != Combine::add || !reduce->dtype.is_floating())
     return std::nullopt;
@@ -96,7 +96,7 @@ std::optional<Body> Body::as_column_sum() const {
     if (shape[axis] > 1 && reduce->axes.contains(axis) == (axis + 1 == shape.size()))
       return std::nullopt;
   }
-  Body result = *this;
+  FusionGroup result = *this;
   result.kind = Kind::rows;
   result.outputs[0].extent = Extent::column;
   Splicer splicer;
@@ -104,10 +104,11 @@ std::optional<Body> Body::as_column_sum() const {
   return result;
 }
 
-std::optional<Body> join(const Body& first, const Body& second, const Body& host,
-                         const std::vector<int>& links, const Flags& kept) {
+std::optional<FusionGroup> join(const FusionGroup& first, const FusionGroup& second,
+                                const FusionGroup& host, const std::vector<int>& links,
+                                const Flags& kept) {
   Splicer splicer;
-  if (host.kind == Body::Kind::product) splicer.input(host.inputs[0]);
+  if (host.kind == FusionGroup::Kind::product) splicer.input(host.inputs[0]);
   const Values made = splicer.add(first);
   Values inputs;
   for (std::size_t i = 0; i < links.size(); ++i) {
@@ -123,7 +124,7 @@ std::optional<Body> join(const Body& first, const Body& second, const Body& host
     inputs.push_back(spreads ? convert(spread(value), value.dtype()) : value);
   }
 
-  Body result = host;
+  FusionGroup result = host;
   result.outputs = second.outputs;
   Values outputs = splicer.add(second, inputs);
   for (std::size_t i = 0; i < kept.size(); ++i) {

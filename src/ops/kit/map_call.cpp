@@ -20,18 +20,20 @@ AxisSet broadcast_axes(const Shape& shape, const Shape& full) {
   return axes;
 }
 
-/// A derivative of a recorded map, with the saved inputs and the seeds that it reads.
+/// A derivative of a recorded map, with the saved inputs and the incoming derivatives that it
+/// reads.
 class DerivativeCall {
  public:
   DerivativeCall(const Derivative* derivative, const Map& map, const Node& node,
-                 const Tensors& seeds)
+                 const Tensors& incoming)
       : derivative_(*derivative), map_(map) {
     const std::size_t input_count = node.edges().size();
     for (const std::size_t source : derivative_.sources) {
-      operands_.push_back(source < input_count ? node.input(source) : seeds[source - input_count]);
+      operands_.push_back(source < input_count ? node.input(source)
+                                               : incoming[source - input_count]);
     }
     map_.program = derivative_.program;
-    map_.device = device_of_seeds(seeds);
+    map_.device = device_of_defined(incoming);
   }
 
   bool is_zero() const { return derivative_.targets.empty(); }
@@ -41,7 +43,7 @@ class DerivativeCall {
   void run(Tensors& results) const {
     if (is_zero()) return;
     const Program& program = *map_.program;
-    // The derivative of a sum only hands its seed on.
+    // The derivative of a sum only hands its incoming derivative on.
     const bool passes_inputs_on = program.instructions.size() == operands_.size();
     const Tensors outputs = passes_inputs_on ? Tensors() : call().run_all();
     for (std::size_t i = 0; i < program.outputs.size(); ++i) {
@@ -67,7 +69,7 @@ void save_for_derivatives(const Map& map, Node& node) {
 
 /// The cotangents need only broadcast to the map's shape.
 Tensors map_vjp(const Map& map, const Node& node, const Tensors& cotangents, const Flags& wanted) {
-  const Flags seeded = defined_flags(cotangents);
+  const Flags given = defined_flags(cotangents);
   Tensors gradients(wanted.size());
 
   // A broadcast input's gradient is summed as it is computed; the rest share one kernel.
@@ -79,13 +81,13 @@ Tensors map_vjp(const Map& map, const Node& node, const Tensors& cotangents, con
     stored[i] = false;
     Flags only(wanted.size(), false);
     only[i] = true;
-    const DerivativeCall terms(reverse_derivative(*map.program, seeded, only, true), map, node,
+    const DerivativeCall terms(reverse_derivative(*map.program, given, only, true), map, node,
                                cotangents);
     if (terms.is_zero()) continue;
     const AxisSet axes = broadcast_axes(input.shape, map.shape);
     gradients[i] = terms.call().reduce(Combine::add, axes, true, input.dtype).reshape(input.shape);
   }
-  DerivativeCall(reverse_derivative(*map.program, seeded, stored), map, node, cotangents)
+  DerivativeCall(reverse_derivative(*map.program, given, stored), map, node, cotangents)
       .run(gradients);
 
   for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -93,7 +95,7 @@ Tensors map_vjp(const Map& map, const Node& node, const Tensors& cotangents, con
     const Array& input = node.input_spec(i);
     gradients[i] = gradients[i].defined()
                        ? sum_to_shape(gradients[i], input.shape)
-                       : broadcast_zeros(input.shape, input.dtype, device_of_seeds(cotangents));
+                       : broadcast_zeros(input.shape, input.dtype, device_of_defined(cotangents));
   }
   return gradients;
 }
@@ -130,10 +132,11 @@ const struct ReduceRules final : Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const auto& reduce = node.primitive<Reduce>();
     if (reduce.combine == Combine::multiply) return Rules::vjp(node, cotangents, wanted);
-    Tensor seed = cotangents[0].reshape(reduced_shape(reduce.prologue.shape, reduce.axes, true));
-    if (reduce.combine != Combine::add) seed = share_among_extremes(node, seed);
-    seed = seed.astype(reduce.prologue.program->outputs[0].dtype, {.copy = false});
-    return map_vjp(reduce.prologue, node, {seed}, wanted);
+    Tensor cotangent =
+        cotangents[0].reshape(reduced_shape(reduce.prologue.shape, reduce.axes, true));
+    if (reduce.combine != Combine::add) cotangent = share_among_extremes(node, cotangent);
+    cotangent = cotangent.astype(reduce.prologue.program->outputs[0].dtype, {.copy = false});
+    return map_vjp(reduce.prologue, node, {cotangent}, wanted);
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
@@ -151,8 +154,8 @@ const struct ReduceRules final : Rules {
     return {widened.bind(terms).reduce(Combine::add, reduce.axes, reduce.keepdims, reduce.dtype)};
   }
 
-  /// `seed` split evenly among the elements that are the result, and zero elsewhere.
-  static Tensor share_among_extremes(const Node& node, const Tensor& seed) {
+  /// `cotangent` split evenly among the elements that are the result, and zero elsewhere.
+  static Tensor share_among_extremes(const Node& node, const Tensor& cotangent) {
     static const Formula is_hit("max", [](Value x, Value best) { return (x == best) | isnan(x); });
     static const Formula as_count("max", [](Value hit) { return convert(hit, int64); });
     static const Formula share("max", [](Value hit, Value amount, Value count) {
@@ -166,7 +169,7 @@ const struct ReduceRules final : Rules {
                               : MapCall{reduce.prologue, inputs_of(inputs)}.run();
     const Tensor hits =
         is_hit(values, node.output(0).reshape(reduced_shape(values.shape(), reduce.axes, true)));
-    return share(hits, seed, as_count.bind(hits).reduce(Combine::add, reduce.axes, true));
+    return share(hits, cotangent, as_count.bind(hits).reduce(Combine::add, reduce.axes, true));
   }
 } reduce_rules;
 
@@ -222,7 +225,7 @@ Tensor broadcast_zeros(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensors or_zeros(const Node& node, Tensors tangents) {
-  const Device device = device_of_seeds(tangents);
+  const Device device = device_of_defined(tangents);
   for (std::size_t i = 0; i < tangents.size(); ++i) {
     const Array& input = node.input_spec(i);
     if (!tangents[i].defined()) tangents[i] = broadcast_zeros(input.shape, input.dtype, device);

@@ -19,7 +19,7 @@ Parameter word_of(const HostInput& input, int which) {
   return Scalar(static_cast<std::int64_t>(input.words[which]));
 }
 
-Parameter LiveNumber::in(DType dtype, Device device) const {
+Parameter HostNumber::in(DType dtype, Device device) const {
   if (!read_ || Trace::current() == nullptr) return Scalar(now_);
   for (const Tensor& x : traced_) {
     if (x.dtype() == dtype && x.device() == device) return x;

@@ -27,10 +27,10 @@ struct Parameter {
 Parameter word_of(const HostInput& input, int which);
 
 /// A real number for formulas, which a replay reads anew unless it is a constant.
-class LiveNumber {
+class HostNumber {
  public:
-  LiveNumber(double constant) : now_(constant) {}
-  explicit LiveNumber(std::function<double()> read) : read_(std::move(read)), now_(read_()) {}
+  HostNumber(double constant) : now_(constant) {}
+  explicit HostNumber(std::function<double()> read) : read_(std::move(read)), now_(read_()) {}
 
   /// For a formula that computes with it in `dtype`, which is `float32` or `float64`.
   Parameter in(DType dtype, Device device) const;

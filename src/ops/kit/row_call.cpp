@@ -24,22 +24,22 @@ bool repeats_among(const Derivative& derivative, const Flags& flagged) {
 
 /// Runs a derivative of a recorded row map, and returns its results by their targets, of which
 /// those flagged in `summed` are columns.
-Tensors run_derivative(const Derivative* derivative, const Node& node, const Tensors& seeds,
-                       const Extents& seed_extents, const Flags& summed, bool apart = false) {
+Tensors run_derivative(const Derivative* derivative, const Node& node, const Tensors& incoming,
+                       const Extents& incoming_extents, const Flags& summed, bool apart = false) {
   Tensors results(summed.size());
   if (derivative->targets.empty()) return results;
   RowMap map = node.primitive<RowMap>();
-  const std::size_t first_seed = node.edges().size();
-  const std::size_t first_output = first_seed + seeds.size();
+  const std::size_t first_incoming = node.edges().size();
+  const std::size_t first_output = first_incoming + incoming.size();
   Tensors operands;
   Extents extents;
   for (const std::size_t source : derivative->sources) {
-    if (source < first_seed) {
+    if (source < first_incoming) {
       operands.push_back(node.input(source));
       extents.push_back(map.rows->inputs[source]);
     } else if (source < first_output) {
-      operands.push_back(seeds[source - first_seed]);
-      const bool is_row = seed_extents[source - first_seed] == Extent::row;
+      operands.push_back(incoming[source - first_incoming]);
+      const bool is_row = incoming_extents[source - first_incoming] == Extent::row;
       extents.push_back(is_row ? Extent::row : Extent::element);
     } else {
       operands.push_back(node.output(source - first_output));
@@ -96,7 +96,7 @@ const struct RowMapRules final : Rules {
                                                       wanted, unrounded, map.read_back);
     Tensors gradients = run_derivative(derivative, node, cotangents, map.rows->outputs, summed,
                                        repeats_among(*derivative, kept));
-    const Device device = device_of_seeds(cotangents);
+    const Device device = device_of_defined(cotangents);
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (!wanted[i]) continue;
       const Array& input = node.input_spec(i);

@@ -6,14 +6,14 @@
 
 namespace plait::detail {
 
-Flags defined_flags(const Tensors& seeds) {
+Flags defined_flags(const Tensors& incoming) {
   Flags flags;
-  for (const Tensor& x : seeds) flags.push_back(x.defined());
+  for (const Tensor& x : incoming) flags.push_back(x.defined());
   return flags;
 }
 
-Device device_of_seeds(const Tensors& seeds) {
-  return std::ranges::find_if(seeds, &Tensor::defined)->device();
+Device device_of_defined(const Tensors& incoming) {
+  return std::ranges::find_if(incoming, &Tensor::defined)->device();
 }
 
 Tensor add_defined(const Tensor& x, const Tensor& y) {

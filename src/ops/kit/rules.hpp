@@ -1,15 +1,16 @@
 #pragma once
 
-// What derivative rules share. A seed is a tangent or a cotangent, and an undefined one is zero.
+// What derivative rules share. An incoming derivative is a tangent or a cotangent, and an undefined
+// one stands for zero.
 
 #include "dispatch/tape.hpp"
 
 namespace plait::detail {
 
-/// For each seed, whether it is defined.
-Flags defined_flags(const Tensors& seeds);
-/// The device of the seeds, of which one at least is defined.
-Device device_of_seeds(const Tensors& seeds);
+/// For each incoming derivative, whether it is defined.
+Flags defined_flags(const Tensors& incoming);
+/// The device of the first tensor that is defined. There must be one.
+Device device_of_defined(const Tensors& incoming);
 
 /// The sum of two derivatives, either of which may be undefined.
 Tensor add_defined(const Tensor& x, const Tensor& y);

@@ -12,15 +12,15 @@ const struct DenseSumRules final : Rules {
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const char* function = node.primitive().function();
-    const Tensor seed = as_factor(node, cotangents[0]);
+    const Tensor cotangent = as_factor(node, cotangents[0]);
     Tensors result(wanted.size());
     if (wanted[0]) {
-      result[0] =
-          operand_gradient(seed, as_factor(node, node.input(1)).mT(), node.input_spec(0), function);
+      result[0] = operand_gradient(cotangent, as_factor(node, node.input(1)).mT(),
+                                   node.input_spec(0), function);
     }
     if (wanted[1]) {
-      result[1] =
-          operand_gradient(as_factor(node, node.input(0)).mT(), seed, node.input_spec(1), function);
+      result[1] = operand_gradient(as_factor(node, node.input(0)).mT(), cotangent,
+                                   node.input_spec(1), function);
     }
     return result;
   }
@@ -50,15 +50,15 @@ Tensor stand_in_for_sums(const Array& a, const Array& b, const char* function) {
 
 const Rules& dense_sum_rules() { return dense_rules; }
 
-Product::Product(FusedMatmul::Form form, Tensors operands, const Rules& sum_rules,
-                 const char* function)
+ProductCall::ProductCall(FusedMatmul::Form form, Tensors operands, const Rules& sum_rules,
+                         const char* function)
     : form_(form),
       operands_(std::move(operands)),
       sum_rules_(sum_rules),
       function_(function),
       sums_(stand_in_for_sums(array_of(operands_[0]), array_of(operands_[1]), function)) {}
 
-Tensors Product::run(const MapCall& epilogue, const Rules& rules) const {
+Tensors ProductCall::run(const MapCall& epilogue, const Rules& rules) const {
   Map map(function_, *epilogue.map.program, sums_.shape());
   map.scalars = epilogue.map.scalars;
   FusedMatmul product(form_, map);
@@ -72,7 +72,7 @@ Tensors Product::run(const MapCall& epilogue, const Rules& rules) const {
   return outputs;
 }
 
-Tensor Product::finish(MapCall epilogue) const {
+Tensor ProductCall::finish(MapCall epilogue) const {
   if (!is_tracked(inputs_of(operands_)) && !is_tracked(epilogue.inputs)) {
     return run(epilogue, no_rules)[0];
   }
@@ -81,13 +81,13 @@ Tensor Product::finish(MapCall epilogue) const {
   return epilogue.run();
 }
 
-Tensor Product::stored() const {
+Tensor ProductCall::stored() const {
   const Map identity(function_, cast_program(sums_.dtype(), sums_.dtype()), sums_.shape());
   return run({identity, {&sums_}}, sum_rules_)[0];
 }
 
-Tensor Product::scaled(const Argument& by_row, const Argument& by_column,
-                       const std::optional<Tensor>& bias, DType dtype) const {
+Tensor ProductCall::scaled(const Argument& by_row, const Argument& by_column,
+                           const std::optional<Tensor>& bias, DType dtype) const {
   static const Formula formula(
       "scaled product", [](Value sums, Value row, Value column, Value offset, Value to) {
         const auto single = [](const Value& x) { return convert(x, float32); };

@@ -12,14 +12,15 @@ const Rules& dense_sum_rules();
 
 /// A matrix product that waits for its epilogue, a formula whose first argument is `sums()`:
 ///
-///     const Product product(a, b, "function");
+///     const ProductCall product(a, b, "function");
 ///     return product.finish(formula.bind(product.sums(), bias));
-class Product {
+class ProductCall {
  public:
   /// Of operands as `FusedMatmul` takes them, whose inner sizes agree.
-  Product(FusedMatmul::Form form, Tensors operands, const Rules& sum_rules, const char* function);
-  Product(const Tensor& a, const Tensor& b, const char* function)
-      : Product(FusedMatmul::Form::dense, {a, b}, dense_sum_rules(), function) {}
+  ProductCall(FusedMatmul::Form form, Tensors operands, const Rules& sum_rules,
+              const char* function);
+  ProductCall(const Tensor& a, const Tensor& b, const char* function)
+      : ProductCall(FusedMatmul::Form::dense, {a, b}, dense_sum_rules(), function) {}
 
   /// Has the shape and dtype of the sums, and no elements.
   const Tensor& sums() const { return sums_; }
@@ -46,10 +47,10 @@ class Product {
   Tensor sums_;
 };
 
-/// The dtype that a gradient's products take for factors of `dtype`: FP8 would lose the seed.
+/// The dtype that a gradient's products take for factors of `dtype`: FP8 would lose the cotangent.
 inline DType gradient_product_type(DType dtype) { return dtype.itemsize() == 1 ? float32 : dtype; }
 
-/// Throws `TypeError` unless `dtype` is one that `Product::scaled` offers to users.
+/// Throws `TypeError` unless `dtype` is one that `ProductCall::scaled` offers to users.
 void check_scaled_dtype(DType dtype, const char* function);
 
 }  // namespace plait::detail

@@ -24,12 +24,12 @@ const struct MatmulRules final : Rules {
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const char* function = node.primitive().function();
-    const Tensor seed = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
+    const Tensor cotangent = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
     Tensors result(2);
     if (wanted[0])
-      result[0] = operand_gradient(seed, node.input(1).mT(), node.input_spec(0), function);
+      result[0] = operand_gradient(cotangent, node.input(1).mT(), node.input_spec(0), function);
     if (wanted[1])
-      result[1] = operand_gradient(node.input(0).mT(), seed, node.input_spec(1), function);
+      result[1] = operand_gradient(node.input(0).mT(), cotangent, node.input_spec(1), function);
     return result;
   }
 

@@ -94,12 +94,12 @@ const struct SemiringRules final : detail::Rules {
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const Terms terms(node);
-    const Tensor seed = expand_dims(terms.shared(cotangents[0]), -2);
+    const Tensor cotangent = expand_dims(terms.shared(cotangents[0]), -2);
     Tensors result(2);
     if (wanted[0])
-      result[0] = detail::sum_to_shape(terms.sum(seed, 0, -1), node.input_spec(0).shape);
+      result[0] = detail::sum_to_shape(terms.sum(cotangent, 0, -1), node.input_spec(0).shape);
     if (wanted[1])
-      result[1] = detail::sum_to_shape(terms.sum(0, seed, -3), node.input_spec(1).shape);
+      result[1] = detail::sum_to_shape(terms.sum(0, cotangent, -3), node.input_spec(1).shape);
     return result;
   }
 

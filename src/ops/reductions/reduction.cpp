@@ -142,24 +142,25 @@ Tensor std(const Tensor& x, const VarianceOptions& options) {
 }
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
-  static constexpr auto finite_or_zero = [](const Value& peak) {
-    return where(isinf(peak), 0, peak);
+  static constexpr auto finite_or_zero = [](const Value& largest) {
+    return where(isinf(largest), 0, largest);
   };
   static const Formula widened("logsumexp",
                                [](Value element) { return widen(to_inexact(element)); });
-  static const Formula term(
-      "logsumexp", [](Value element, Value peak) { return exp(element - finite_or_zero(peak)); });
-  static const Formula finish("logsumexp", [](Value total, Value peak, Value to) {
-    return cast(log(total) + finite_or_zero(peak), to.dtype());
+  static const Formula term("logsumexp", [](Value element, Value largest) {
+    return exp(element - finite_or_zero(largest));
+  });
+  static const Formula finish("logsumexp", [](Value total, Value largest, Value to) {
+    return cast(log(total) + finite_or_zero(largest), to.dtype());
   });
   const AxisSet axes(options.axis, x.ndim(), "logsumexp");
   const Shape shape = reduced_shape(x.shape(), axes, options.keepdims);
   const DType dtype = detail::inexact_type(x.dtype());
-  const Tensor peak = x.size() > 0
-                          ? widened.bind(x.detach()).reduce(Combine::maximum, axes, true)
-                          : zeros(reduced_shape(x.shape(), axes, true), {dtype, x.device()});
-  return finish(term.bind(x, peak).reduce(Combine::add, axes, options.keepdims),
-                peak.reshape(shape), dtype);
+  const Tensor largest = x.size() > 0
+                             ? widened.bind(x.detach()).reduce(Combine::maximum, axes, true)
+                             : zeros(reduced_shape(x.shape(), axes, true), {dtype, x.device()});
+  return finish(term.bind(x, largest).reduce(Combine::add, axes, options.keepdims),
+                largest.reshape(shape), dtype);
 }
 
 Tensor max(const Tensor& x, const ReduceOptions& options) {
