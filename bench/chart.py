@@ -1,22 +1,15 @@
 """Prints docs/scoreboard.svg: the ratios of docs/performance.md, a dot for each row and device."""
 
 import math
-import re
 import sys
 from html import escape
-from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
+from page import ratios_of
+
+DEVICES = {"H100": "cuda", "CPU": "cpu"}
 COLOURS = {"H100": "#2a7d2e", "CPU": "#1f62b4"}
 TICKS = (0.5, 1, 2, 4, 8, 16)
 COLUMNS, LABEL, PLOT, LINE, TOP = 3, 150, 150, 14, 62
-
-
-def ratios_of(device: str) -> dict[str, float]:
-    """From each table of the device's section whose last two columns are a ratio and its target."""
-    section = PAGE.read_text(encoding="utf-8").split(f"\n## {device}\n")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (\w+) \|.*\| ([\d,]+\.\d{3}) \| \d+\.\d{3}.*\|$", section, re.MULTILINE)
-    return {name: float(ratio.replace(",", "")) for name, ratio in rows}
 
 
 def place(ratio: float) -> float:
@@ -42,7 +35,7 @@ def column(names: list[str], ratios: dict[str, dict[str, float]]) -> list[str]:
 
 
 def chart() -> str:
-    ratios = {device: ratios_of(device) for device in COLOURS}
+    ratios = {name: ratios_of(device) for name, device in DEVICES.items()}
     names = list(dict.fromkeys(name for found in ratios.values() for name in found))
     length = math.ceil(len(names) / COLUMNS)
     width, height = COLUMNS * (LABEL + PLOT), TOP + length * LINE + 10

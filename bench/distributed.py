@@ -21,8 +21,7 @@ type Call = Callable[[], object]
 
 ROUNDS = 15
 LOOP_BYTES = 64 << 20
-# Bytes, and the most that Plait's time over MPI's is aimed to be.
-SIZES = {64 << 20: 1.1, 50_000_004: None, 1 << 20: None, 1 << 10: None}
+SIZES_IN_BYTES = (64 << 20, 50_000_004, 1 << 20, 1 << 10)
 
 
 def bare_all_reduce(source: np.ndarray, result: np.ndarray) -> Call:
@@ -49,7 +48,7 @@ def time_together(comm: pl.distributed.Communicator, calls: list[Call], count: i
     return [statistics.median(times) for times in samples]
 
 
-def measure(comm: pl.distributed.Communicator, size: int, target: float | None) -> str:
+def measure(comm: pl.distributed.Communicator, size: int) -> str:
     x = pl.random.uniform(shape=size // 4) * (comm.rank + 1)
     result = np.empty(x.size, np.float32)
     bare = bare_all_reduce(np.asarray(x), result)
@@ -58,8 +57,7 @@ def measure(comm: pl.distributed.Communicator, size: int, target: float | None) 
         sys.exit("Plait's result is wrong")
     count = min(max(LOOP_BYTES // size, 2), 500)
     own, peer = time_together(comm, [lambda: comm.all_reduce(x), bare], count)
-    verdict = "" if target is None else f"{target}{' missed' if own / peer > target else ''}"
-    return f"| {size:,} | {own * 1e6:,.1f} | {peer * 1e6:,.1f} | {own / peer:.2f} | {verdict} |"
+    return f"| {size:,} | {own * 1e6:,.1f} | {peer * 1e6:,.1f} | {own / peer:.2f} |"
 
 
 def trace_step(comm: pl.distributed.Communicator, path: Path) -> str:
@@ -91,9 +89,9 @@ def main() -> None:
     comm = pl.distributed.init("mpi")
     lines = [
         f"{pl.device_info().name}, {comm.size} ranks, float32\n",
-        "| bytes | Plait, µs | MPI_Allreduce, µs | Plait / MPI | target |",
-        "|--:|--:|--:|--:|--:|",
-        *(measure(comm, size, target) for size, target in SIZES.items()),
+        "| bytes | Plait, µs | MPI_Allreduce, µs | Plait / MPI |",
+        "|--:|--:|--:|--:|",
+        *(measure(comm, size) for size in SIZES_IN_BYTES),
     ]
     with tempfile.TemporaryDirectory() as folder:
         path = trace if trace and comm.rank == 0 else Path(folder) / "trace.json"

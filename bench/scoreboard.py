@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
 
-# With these, glibc keeps freed memory, so the peers pay no page faults on their outputs.
-ALLOCATOR_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+from allocator import ALLOCATOR_SETTINGS
+
 if not ALLOCATOR_SETTINGS.items() <= os.environ.items():
     os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR_SETTINGS)
 
@@ -14,8 +15,9 @@ import torch
 
 import plait as pl
 import rows  # noqa: F401
-from timing import copy_rate, matrix_rate, time_together
-from work import ROWS, Row, Setting, Work
+from page import replace_table
+from timing import copy_rate, matrix_rate, microseconds, time_together
+from work import Row, Setting, Work, rows_for
 
 
 def is_right(work: Work) -> bool:
@@ -40,49 +42,51 @@ def measure(row: Row, setting: Setting, rates: tuple[float, float]) -> list[str]
     own = seconds.pop("plait")
     peer = min(seconds, key=seconds.__getitem__)
     floor = max(work.bytes_moved / rates[0], work.operations / rates[1])
-    ratio, target = seconds[peer] / own, row.targets[setting.device]
     return [
         row.name,
         work.shape,
         microseconds(own),
         f"{microseconds(seconds[peer])} ({peer})",
         microseconds(floor) if floor else "",
-        f"{ratio:.3f}",
-        f"{target:.3f}" + ("" if ratio >= target else " missed"),
+        f"{seconds[peer] / own:.2f}",
     ]
 
 
-def microseconds(seconds: float) -> str:
-    value = seconds * 1e6
-    return f"{value:,.{3 if value < 1 else 1 if value < 1000 else 0}f}"
+def table(chosen: list[Row], setting: Setting) -> Iterator[str]:
+    """The lines of one device's table, each as soon as it is measured."""
+    info = pl.device_info(setting.device)
+    rates = copy_rate(setting.device), matrix_rate(setting.device)
+    yield (
+        f"{info.name} ({info.capability}), {pl.get_num_threads()} threads, "
+        f"PyTorch {torch.__version__}, NumPy {np.__version__}; copies at "
+        f"{rates[0] / 1e9:,.0f} GB/s, and matrix products at {rates[1] / 1e9:,.0f} GFLOP/s."
+    )
+    yield ""
+    yield "| row | shape | Plait, µs | fastest peer, µs | floor, µs | peer / Plait |"
+    yield "|---|---|--:|--:|--:|--:|"
+    for row in chosen:
+        yield f"| {' | '.join(measure(row, setting, rates))} |"
 
 
 def main() -> None:
-    names = [row.name for row in ROWS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"by default all: {', '.join(names)}")
+    parser.add_argument("rows", nargs="*", help="the rows' names; by default all")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default each one present")
     parser.add_argument("--odd", action="store_true", help="use sizes next to the round ones")
+    parser.add_argument("--record", action="store_true", help="update docs/performance.md")
     arguments = parser.parse_args()
+    if arguments.record and (arguments.rows or arguments.odd):
+        parser.error("--record takes every row, at its usual size")
     torch.backends.cudnn.benchmark = True
-    if unknown := set(arguments.rows) - set(names):
-        parser.error(f"no row is named {', '.join(sorted(unknown))}; there are {', '.join(names)}")
 
     present = [device for device in ("cpu", "cuda") if device in pl.devices()]
     for device in [arguments.device] if arguments.device else present:
-        info = pl.device_info(device)
-        rates = copy_rate(device), matrix_rate(device)
-        print(
-            f"\n{info.name} ({info.capability}), {pl.get_num_threads()} threads, "
-            f"PyTorch {torch.__version__}, NumPy {np.__version__}; "
-            f"copy {rates[0] / 1e9:,.0f} GB/s, matrices {rates[1] / 1e9:,.0f} GFLOP/s\n"
-        )
-        print("| row | shape | Plait, µs | fastest peer, µs | floor, µs | peer / Plait | target |")
-        print("|---|---|--:|--:|--:|--:|--:|")
-        for row in ROWS:
-            if device in row.targets and (row.name in arguments.rows or not arguments.rows):
-                cells = measure(row, Setting(device, arguments.odd), rates)
-                print(f"| {' | '.join(cells)} |", flush=True)
+        lines = []
+        for line in table(rows_for(device, arguments.rows), Setting(device, arguments.odd)):
+            print(line, flush=True)
+            lines.append(line)
+        if arguments.record:
+            replace_table(device, lines)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ ROUNDS = 7
 LOOP_SECONDS = 0.05
 
 
-def _time_loop(call: Call, count: int, device: str) -> float:
+def time_loop(call: Call, count: int, device: str) -> float:
     """Seconds for each of `count` calls, with the device idle before and after."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     wait()
@@ -23,22 +23,35 @@ def _time_loop(call: Call, count: int, device: str) -> float:
     return (time.perf_counter() - start) / count
 
 
+def loop_length(call: Call, device: str) -> int:
+    """Warms the call up, and finds how many of them make a loop that is long enough to time."""
+    time_loop(call, 2, device)
+    count = 1
+    while time_loop(call, count, device) * count < LOOP_SECONDS / 2:
+        count *= 2
+    return count
+
+
+def take_turn(call: Call, count: int, device: str) -> float:
+    """As `time_loop`, after a pause and a few calls that are not timed."""
+    # The last contestant's idle threads spin for a while, and a GPU's clock needs to recover.
+    time.sleep(0.15)
+    time_loop(call, max(1, count // 4), device)
+    return time_loop(call, count, device)
+
+
+def microseconds(seconds: float) -> str:
+    value = seconds * 1e6
+    return f"{value:,.{3 if value < 1 else 1 if value < 1000 else 0}f}"
+
+
 def time_together(calls: Mapping[str, Call], device: str) -> dict[str, float]:
     """The median seconds of each call. Their loops take turns, so that drift hits all alike."""
-    counts = {}
-    for name, call in calls.items():
-        _time_loop(call, 2, device)
-        count = 1
-        while _time_loop(call, count, device) * count < LOOP_SECONDS / 2:
-            count *= 2
-        counts[name] = count
+    counts = {name: loop_length(call, device) for name, call in calls.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            # The last library's idle threads spin for a while, and a GPU's clock needs to recover.
-            time.sleep(0.15)
-            _time_loop(call, max(1, counts[name] // 4), device)
-            samples[name].append(_time_loop(call, counts[name], device))
+            samples[name].append(take_turn(call, counts[name], device))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

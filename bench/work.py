@@ -1,5 +1,6 @@
 """A row of the scoreboard: the same work on the same data for Plait and its peers."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -61,16 +62,24 @@ class Setting:
 class Row:
     name: str
     prepare: Callable[[Setting], Work]
-    # The fastest peer's time over Plait's that is aimed for, by type of device.
-    targets: dict[str, float]
+    # The one type of device that it is timed on, if not both.
+    only: str | None
 
 
 ROWS: list[Row] = []
 
 
-def row(name: str, **targets: float) -> Callable[[Callable[[Setting], Work]], None]:
-    """Adds a row, for the types of device that it has a target on."""
-    return lambda prepare: ROWS.append(Row(name, prepare, targets))
+def row(name: str, only: str | None = None) -> Callable[[Callable[[Setting], Work]], None]:
+    """Adds a row, for the CPU and CUDA or for `only` one of them."""
+    return lambda prepare: ROWS.append(Row(name, prepare, only))
+
+
+def rows_for(device: str, names: list[str]) -> list[Row]:
+    """The device's rows with these names, or all of them. Exits on an unknown name."""
+    known = [row.name for row in ROWS]
+    if unknown := set(names) - set(known):
+        sys.exit(f"no row is named {', '.join(sorted(unknown))}; there are {', '.join(known)}")
+    return [row for row in ROWS if row.only in (None, device) and row.name in (names or known)]
 
 
 def owned(*inputs: torch.Tensor) -> list[pl.Tensor]:

@@ -12,7 +12,7 @@ from timing import Call
 from work import Setting, Work, owned, row
 
 
-@row("mul_add", cpu=1.0, cuda=344 / 350)
+@row("mul_add")
 def _(s: Setting) -> Work:
     n = s.size(2**24, 2**26)
     a, b, c = (s.random(n) for _ in range(3))
@@ -26,7 +26,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("fused_chain", cpu=3.0, cuda=262 / 268)
+@row("fused_chain")
 def _(s: Setting) -> Work:
     def chain(library: Any) -> Callable[[Any, Any], Any]:
         return lambda a, b: library.tanh(a * b + 1.5) * library.exp(-a * a) + b
@@ -44,7 +44,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("column_sums", cpu=1.3, cuda=101 / 96)
+@row("column_sums")
 def _(s: Setting) -> Work:
     a = s.random(s.size(4096, 16384, -3), s.size(4096, 4096, 3))
     (x,) = owned(a)
@@ -57,7 +57,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("small_add", cpu=1.5, cuda=9.0 / 4.5)
+@row("small_add")
 def _(s: Setting) -> Work:
     n = s.size(16, 16)
     a, b = s.random(n), s.random(n)
@@ -83,17 +83,17 @@ def product(s: Setting, m: int, n: int, k: int) -> Work:
     )
 
 
-@row("matmul", cpu=0.95, cuda=1553 / 1560)
+@row("matmul")
 def _(s: Setting) -> Work:
     return product(s, s.size(1024, 8192, -5), s.size(1024, 8192, 24), s.size(1024, 8192, -8))
 
 
-@row("matrix_vector", cpu=1.1, cuda=155 / 158)
+@row("matrix_vector")
 def _(s: Setting) -> Work:
     return product(s, 1, s.size(8192, 28672, 3), s.size(4096, 8192, -8))
 
 
-@row("cumulative_sum", cpu=1.8, cuda=259 / 250)
+@row("cumulative_sum")
 def _(s: Setting) -> Work:
     a = s.random(s.size(2**24, 2**26))
     (x,) = owned(a)
@@ -106,7 +106,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("sort", cpu=1.2, cuda=923 / 550)
+@row("sort")
 def _(s: Setting) -> Work:
     a = s.random(s.size(2**20, 2**24))
     (x,) = owned(a)
@@ -119,7 +119,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("argwhere", cpu=2.5, cuda=310 / 200)
+@row("argwhere")
 def _(s: Setting) -> Work:
     a = s.random(s.size(2048, 8192), s.size(2048, 8192, -1)) > 1
     (x,) = owned(a)
@@ -132,7 +132,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("top_k", cpu=1.0, cuda=1.0)
+@row("top_k")
 def _(s: Setting) -> Work:
     a, k = s.random(s.size(64, 256), s.size(50304, 50304, -47)), 50
     (x,) = owned(a)
@@ -145,7 +145,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("row_argsort", cpu=1.0, cuda=1.0)
+@row("row_argsort")
 def _(s: Setting) -> Work:
     a = s.random(s.size(1024, 4096), s.size(1024, 4096, -5))
     (x,) = owned(a)
@@ -158,7 +158,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("gather", cpu=1.0, cuda=1.0)
+@row("gather")
 def _(s: Setting) -> Work:
     a = s.random(s.size(50304, 50304, -47), s.size(768, 768, 4))
     ids = torch.randint(len(a), (s.size(16384, 65536),), device=s.device)
@@ -172,7 +172,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("transposed_copy", cpu=1.0, cuda=1.0)
+@row("transposed_copy")
 def _(s: Setting) -> Work:
     a = s.random(s.size(4096, 8192), s.size(4096, 8192, -3))
     (x,) = owned(a)
@@ -185,7 +185,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("normal", cpu=1.0, cuda=1.0)
+@row("normal")
 def _(s: Setting) -> Work:
     n, generator = s.size(2**24, 2**26), np.random.default_rng(0)
 
@@ -229,8 +229,6 @@ def convolution(s: Setting, channels: int, side: int, depthwise: bool = False) -
 
 
 for _channels, _side in [(64, 56), (128, 28), (256, 14), (512, 7)]:
-    row(f"conv_{_side}", cpu=0.7, cuda=0.7)(partial(convolution, channels=_channels, side=_side))
+    row(f"conv_{_side}")(partial(convolution, channels=_channels, side=_side))
 for _channels, _side in [(128, 56), (512, 14)]:
-    row(f"depthwise_{_side}", cpu=0.7, cuda=0.7)(
-        partial(convolution, channels=_channels, side=_side, depthwise=True)
-    )
+    row(f"depthwise_{_side}")(partial(convolution, channels=_channels, side=_side, depthwise=True))

@@ -79,7 +79,7 @@ def causal_operands(s: Setting) -> list[torch.Tensor]:
     return operands(s, 4, (32, 8), length, length, 128)
 
 
-@row("attention_causal", cpu=1.1, cuda=1029 / 1000)
+@row("attention_causal")
 def _(s: Setting) -> Work:
     q, k, v = causal_operands(s)
     x, y, z = owned(q, k, v)
@@ -92,7 +92,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("attention_training", cpu=1.0, cuda=3914 / 4100)
+@row("attention_training")
 def _(s: Setting) -> Work:
     q, k, v = causal_operands(s)
     dy = torch.randn_like(q)
@@ -154,7 +154,7 @@ def sdpa_with_sinks(
     return lambda: sdpa(q, padded(k), padded(v), attn_mask=mask)
 
 
-@row("attention_window", cpu=12.0, cuda=221 / 120)
+@row("attention_window")
 def _(s: Setting) -> Work:
     on_cpu = s.device == "cpu"
     length, window = s.size(2048, 8192, -5), s.size(128, 128, -3)
@@ -172,7 +172,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("attention_decode", cpu=2.0, cuda=175 / 180)
+@row("attention_decode")
 def _(s: Setting) -> Work:
     batch, heads = (4, (32, 4)) if s.device == "cpu" else (32, (64, 8))
     q, k, v = operands(s, batch, heads, 1, s.size(4096, 8192, -5), 64)
@@ -187,7 +187,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("attention_varlen", cpu=1.0, cuda=1.0)
+@row("attention_varlen")
 def _(s: Setting) -> Work:
     on_cpu = s.device == "cpu"
     lengths = torch.randint(1, s.size(1024, 4096, -5), (8 if on_cpu else 16,)).tolist()

@@ -29,8 +29,8 @@ def prepare(name: str, shape: tuple[int, ...], s: Setting) -> Work:
     return Work(f"{list(shape)} {dtype}", call, peers, is_right=is_right)
 
 
-row("fft", cpu=1.0, cuda=1.0)(partial(prepare, "fft", (2**20,)))
-row("fft_rows", cpu=1.0, cuda=1.0)(partial(prepare, "fft", (1024, 1000)))
-row("fft_prime", cpu=1.0, cuda=1.0)(partial(prepare, "fft", (1_000_003,)))
-row("fft2", cpu=1.0, cuda=1.0)(partial(prepare, "fft2", (1024, 1000)))
-row("rfft_rows", cpu=1.0, cuda=1.0)(partial(prepare, "rfft", (1024, 1000)))
+row("fft")(partial(prepare, "fft", (2**20,)))
+row("fft_rows")(partial(prepare, "fft", (1024, 1000)))
+row("fft_prime")(partial(prepare, "fft", (1_000_003,)))
+row("fft2")(partial(prepare, "fft2", (1024, 1000)))
+row("rfft_rows")(partial(prepare, "rfft", (1024, 1000)))

@@ -16,7 +16,7 @@ def gated_silu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     return functional.silu(gate) * up
 
 
-@row("gated_silu", cpu=1.4, cuda=232 / 236)
+@row("gated_silu")
 def _(s: Setting) -> Work:
     a, b = gate_inputs(s, 2)
     gate, up = owned(a, b)
@@ -29,7 +29,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("gated_silu_backward", cpu=1.0, cuda=1.0)
+@row("gated_silu_backward")
 def _(s: Setting) -> Work:
     def gradients(gate: torch.Tensor, up: torch.Tensor, seed: torch.Tensor) -> list[torch.Tensor]:
         return [torch.ops.aten.silu_backward(seed * up, gate), seed * functional.silu(gate)]
@@ -49,7 +49,7 @@ def _(s: Setting) -> Work:
     )
 
 
-@row("clamped_swiglu", cpu=3.0, cuda=205 / 196)
+@row("clamped_swiglu")
 def _(s: Setting) -> Work:
     def swiglu(x: torch.Tensor) -> torch.Tensor:
         gate, up = x[..., 0].clamp(max=7.0), x[..., 1].clamp(-7.0, 7.0)
@@ -75,7 +75,7 @@ def gpt2_parameter_shapes(width: int, vocabulary: int) -> list[tuple[int, ...]]:
     return [(vocabulary, width), (1024, width), *(12 * block), *norm]
 
 
-@row("adamw_step", cpu=1.0, cuda=1.0)
+@row("adamw_step")
 def _(s: Setting) -> Work:
     shapes = gpt2_parameter_shapes(s.size(768, 768, 3), s.size(50304, 50304, -47))
     theirs = [s.random(*shape) for shape in shapes]

@@ -58,5 +58,5 @@ def prepare(name: str, is_batched: bool, s: Setting) -> Work:
 
 
 for _name in PROBLEMS:
-    row(_name, cpu=0.95, cuda=0.95)(partial(prepare, _name, False))
-    row(f"{_name}_batched", cpu=1.0, cuda=0.95)(partial(prepare, _name, True))
+    row(_name)(partial(prepare, _name, False))
+    row(f"{_name}_batched")(partial(prepare, _name, True))

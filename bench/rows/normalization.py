@@ -92,27 +92,27 @@ def backward(
     )
 
 
-@row("add_rms_norm", cpu=2.2, cuda=185 / 184)
+@row("add_rms_norm")
 def _(s: Setting) -> Work:
     return forward(s, pl.nn.add_rms_norm, add_rms_norm, activations(s, 2, 1), 4)
 
 
-@row("add_rms_norm_backward", cpu=1.0, cuda=1.0)
+@row("add_rms_norm_backward")
 def _(s: Setting) -> Work:
     return backward(pl.nn.add_rms_norm, add_rms_norm, activations(s, 2, 1), activations(s, 2, 0), 4)
 
 
-@row("layer_norm", cpu=1.15, cuda=105 / 97)
+@row("layer_norm")
 def _(s: Setting) -> Work:
     return forward(s, pl.nn.layer_norm, layer_norm, activations(s, 1, 2), 2)
 
 
-@row("layer_norm_backward", cpu=1.0, cuda=1.0)
+@row("layer_norm_backward")
 def _(s: Setting) -> Work:
     return backward(pl.nn.layer_norm, layer_norm, activations(s, 1, 2), activations(s, 1, 0), 3)
 
 
-@row("softmax_with_sinks", cpu=1.7, cuda=681 / 200)
+@row("softmax_with_sinks")
 def _(s: Setting) -> Work:
     heads, length = s.size(16, 64), s.size(1024, 1024, -3)
     logits = s.random(s.size(1, 2, 0), heads, length, length, dtype=s.matrix_dtype)
@@ -133,12 +133,12 @@ def cross_entropy(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(wide, targets)
 
 
-@row("cross_entropy", cpu=1.0, cuda=1.0)
+@row("cross_entropy")
 def _(s: Setting) -> Work:
     return forward(s, pl.nn.cross_entropy, cross_entropy, predictions(s), 1)
 
 
-@row("cross_entropy_backward", cpu=1.0, cuda=1.0)
+@row("cross_entropy_backward")
 def _(s: Setting) -> Work:
     logits, targets = predictions(s)
     (own_targets,) = owned(targets)

@@ -66,7 +66,7 @@ def dense_operations(s: Setting, sizes: Sizes, gpu_speedup: int) -> int:
     return 2 * m * n * k // (1 if s.device == "cpu" else gpu_speedup)
 
 
-@row("linear_epilogue", cpu=1.3, cuda=334 / 260)
+@row("linear_epilogue")
 def _(s: Setting) -> Work:
     def layer(
         x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor, residual: torch.Tensor
@@ -146,14 +146,14 @@ def two_of_four(s: Setting, rows: int | None = None) -> Work:
     )
 
 
-row("fp8_matmul", cpu=1.15, cuda=848 / 850)(fp8)
-row("fp8_matmul_fast", cuda=820 / 850)(partial(fp8, fast=True))
-row("fp8_matmul_blocks", cpu=1.0, cuda=0.7)(partial(fp8, blocks=True))
-row("int8_matmul", cpu=1.1, cuda=1219 / 900)(int8)
-row("linear_2_4", cpu=0.95, cuda=1253 / 1000)(two_of_four)
+row("fp8_matmul")(fp8)
+row("fp8_matmul_fast", only="cuda")(partial(fp8, fast=True))
+row("fp8_matmul_blocks")(partial(fp8, blocks=True))
+row("int8_matmul")(int8)
+row("linear_2_4")(two_of_four)
 
 
-@row("fp8_2_4", cuda=820 / 620)
+@row("fp8_2_4", only="cuda")
 def _(s: Setting) -> Work:
     sizes = cube(s)
     x, unpruned = (z.astype(E4M3) for z in owned(*matrices(s, sizes)))
@@ -167,12 +167,12 @@ def _(s: Setting) -> Work:
     )
 
 
-row("fp8_1_row", cpu=2.0, cuda=1.7)(partial(fp8, rows=1))
-row("int8_1_row", cpu=3.0, cuda=1.7)(partial(int8, rows=1))
-row("2_4_1_row", cpu=1.5, cuda=1.5)(partial(two_of_four, rows=1))
-row("fp8_16_rows", cuda=1.7)(partial(fp8, rows=16))
-row("int8_16_rows", cuda=1.7)(partial(int8, rows=16))
-row("2_4_16_rows", cuda=1.5)(partial(two_of_four, rows=16))
+row("fp8_1_row")(partial(fp8, rows=1))
+row("int8_1_row")(partial(int8, rows=1))
+row("2_4_1_row")(partial(two_of_four, rows=1))
+row("fp8_16_rows", only="cuda")(partial(fp8, rows=16))
+row("int8_16_rows", only="cuda")(partial(int8, rows=16))
+row("2_4_16_rows", only="cuda")(partial(two_of_four, rows=16))
 
 
 def expert_by_expert(x: torch.Tensor, weight: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
@@ -218,5 +218,5 @@ def experts(s: Setting, many: bool) -> Work:
     )
 
 
-row("experts_1_token", cpu=1.0, cuda=1.0)(partial(experts, many=False))
-row("experts", cpu=1.0, cuda=1.0)(partial(experts, many=True))
+row("experts_1_token")(partial(experts, many=False))
+row("experts")(partial(experts, many=True))

@@ -20,7 +20,7 @@ def is_near(x: torch.Tensor, expected: np.ndarray) -> bool:
     return bool(np.linalg.norm(x.numpy() - expected) < 1e-10 * np.linalg.norm(expected))
 
 
-@row("cg", cpu=1.5)
+@row("cg", only="cpu")
 def cg(s: Setting) -> Work:
     """Both libraries make the same iterations, so some of them stand for all."""
     n = s.size(1000, 1000)
@@ -40,7 +40,7 @@ def cg(s: Setting) -> Work:
     )
 
 
-@row("splu", cpu=0.7)
+@row("splu", only="cpu")
 def splu(s: Setting) -> Work:
     n = s.size(300, 300)
     matrix, b = equations(n, s)

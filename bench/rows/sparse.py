@@ -56,8 +56,8 @@ def product(kind: str, width: tuple[int, ...], s: Setting) -> Work:
 
 
 for _kind in ("poisson", "power_law"):
-    row(f"spmv_{_kind}", cpu=1.5, cuda=1.0)(partial(product, _kind, ()))
-    row(f"spmm_{_kind}", cpu=1.5, cuda=1.0)(partial(product, _kind, (32,)))
+    row(f"spmv_{_kind}")(partial(product, _kind, ()))
+    row(f"spmm_{_kind}")(partial(product, _kind, (32,)))
 
 
 def of_two(operation: Callable[[Any, Any], Any], s: Setting) -> Work:
@@ -74,11 +74,11 @@ def of_two(operation: Callable[[Any, Any], Any], s: Setting) -> Work:
     )
 
 
-row("sparse_product", cpu=0.7)(partial(of_two, operator.matmul))
-row("sparse_sum", cpu=0.7)(partial(of_two, operator.add))
+row("sparse_product", only="cpu")(partial(of_two, operator.matmul))
+row("sparse_sum", only="cpu")(partial(of_two, operator.add))
 
 
-@row("read_mtx", cpu=0.7)
+@row("read_mtx", only="cpu")
 def read_mtx(s: Setting) -> Work:
     n, rng = s.size(10**6, 10**6), np.random.default_rng(0)
     values = rng.normal(size=2_890_000)

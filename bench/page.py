@@ -1,0 +1,25 @@
+"""The scoreboard's tables in docs/performance.md, one for each type of device."""
+
+import re
+from pathlib import Path
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
+
+
+def _around_table(device: str) -> tuple[str, str, str]:
+    """The page before the device's table, the table, and the rest."""
+    opening, closing = f"<!-- ./dev bench --device {device} --record -->\n", "<!-- end -->\n"
+    before, rest = PAGE.read_text(encoding="utf-8").split(opening)
+    table, after = rest.split(closing, 1)
+    return before + opening, table, closing + after
+
+
+def replace_table(device: str, lines: list[str]) -> None:
+    before, _, after = _around_table(device)
+    PAGE.write_text("\n".join([before, *lines, "", after]), encoding="utf-8")
+
+
+def ratios_of(device: str) -> dict[str, float]:
+    """Each row's last column: the fastest peer's time over Plait's."""
+    rows = re.findall(r"^\| (\w+) \|.*\| ([\d.]+) \|$", _around_table(device)[1], re.MULTILINE)
+    return {name: float(ratio) for name, ratio in rows}
