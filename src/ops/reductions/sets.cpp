@@ -47,7 +47,7 @@ struct Runs {
   }
 
   Tensor counts(const Tensor& starts) const {
-    return diff(starts, {.append = full({1}, flat.size(), {.device = flat.device()})});
+    return diff(concat({starts, full({1}, flat.size(), {.device = flat.device()})}));
   }
 
   Shape shape;
