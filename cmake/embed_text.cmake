@@ -36,3 +36,23 @@ inline constexpr std::pair<std::string_view, std::string_view> @name@[] = {
 ]])
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
+
+# embed_headers(TARGET NAME FILE...) is like embed_files, but lists C strings, and names each file by
+# its path from the current source folder, as an #include does.
+function(embed_headers target name)
+  foreach(path IN LISTS ARGN)
+    file(RELATIVE_PATH included_as ${CMAKE_CURRENT_SOURCE_DIR} ${path})
+    file(READ ${path} text)
+    string(APPEND entries "{\"${included_as}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+  file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name}.hpp @ONLY CONTENT [[
+#pragma once
+#include <utility>
+namespace plait::detail::embedded {
+inline constexpr std::pair<const char*, const char*> @name@[] = {
+@entries@};
+}
+]])
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/map/kernels.hpp"
 #include "backends/cuda/runtime/compiler.hpp"
 #include "ir/builder.hpp"
 
@@ -33,10 +34,10 @@ class CudaSources : public testing::Test {
   fs::path cache_ = fs::temp_directory_path() / text("plait-kernels-", getpid());
 };
 
-MapVariant variant_of(Builder& builder, const Values& outputs, Walk walk = {},
-                      Access access = Access::packed) {
+ProgramVariant variant_of(Builder& builder, const Values& outputs, Walk walk = {},
+                          Access access = Access::packed) {
   const Program* program = Program::intern(builder.finish(outputs));
-  MapVariant variant{program, walk, {program->inputs.size(), access}};
+  ProgramVariant variant{program, walk, {program->inputs.size(), access}};
   variant.accesses.resize(program->inputs.size() + outputs.size(), Access::packed);
   return variant;
 }
@@ -55,7 +56,7 @@ TEST_F(CudaSources, EveryOpcodeInEveryComputeType) {
       if (is_defined && !needs_unsigned)
         outputs.push_back(compute(row.op, Values(inputs.begin(), inputs.begin() + row.arity)));
     }
-    expect_compiles(variant_of(builder, outputs));
+    expect_compiles(map_kernel(variant_of(builder, outputs)));
   }
 }
 
@@ -66,7 +67,8 @@ TEST_F(CudaSources, EveryDtypeInEveryAccessOnTheOldestGpu) {
     for (const DType dtype : all_dtypes) {
       outputs.push_back(cast(abs(builder.input(dtype)) * 0.5, dtype) + builder.input(dtype));
     }
-    expect_compiles(variant_of(builder, outputs, {3, 2, 1, access == Access::strided}, access), 80);
+    expect_compiles(
+        map_kernel(variant_of(builder, outputs, {3, 2, 1, access == Access::strided}, access)), 80);
   }
 }
 
@@ -76,15 +78,16 @@ TEST_F(CudaSources, Reductions) {
   for (const auto& [combine, dtype] : cases) {
     for (const bool along : {false, true}) {
       Builder builder("test");
-      const MapVariant terms = variant_of(builder, {builder.input(dtype)}, {2, 2, 4, along});
-      expect_compiles(ReduceVariant{terms, 2, along, combine, dtype});
+      const ProgramVariant terms = variant_of(builder, {builder.input(dtype)}, {2, 2, 4, along});
+      expect_compiles(
+          ReduceVariant{{terms.program, terms.walk, terms.accesses}, 2, along, combine, dtype});
     }
   }
 }
 
 TEST_F(CudaSources, AreCachedByContentAndCheckedOnReading) {
   Builder builder("test");
-  const std::string source = variant_of(builder, {builder.input(float32)}).source();
+  const std::string source = map_kernel(variant_of(builder, {builder.input(float32)})).source();
   const std::string code = compile(source, 90);
   const fs::path entry = fs::directory_iterator(cache())->path();
   const auto written = fs::last_write_time(entry);
@@ -99,7 +102,7 @@ TEST_F(CudaSources, AreCachedByContentAndCheckedOnReading) {
 
 TEST_F(CudaSources, CompileWithACacheThatIsSharedOrCannotBeWritten) {
   Builder builder("test");
-  const std::string source = variant_of(builder, {builder.input(int16)}).source();
+  const std::string source = map_kernel(variant_of(builder, {builder.input(int16)})).source();
   std::array<std::string, 4> codes;
   {
     std::vector<std::jthread> threads;

@@ -1,23 +1,8 @@
 #include "backends/cuda/codegen/arguments.hpp"
 
-#include <bit>
 #include <cstdlib>
 
 namespace plait::detail::cuda {
-
-void Arguments::add_loop(const Loop& loop) {
-  add(loop.count());
-  for (int axis = 0; axis < loop.rank(); ++axis) {
-    // Granlund and Montgomery's division by a constant, used only below 2^31.
-    const std::uint64_t size = std::min<std::int64_t>(loop.sizes()[axis], std::int64_t{1} << 31);
-    const std::uint64_t shift = std::bit_width(size - 1);
-    const std::uint64_t magic =
-        axis == 0 ? 0 : (((std::uint64_t{1} << shift) - size) << 32) / size + 1;
-    add(loop.sizes()[axis]);
-    add(static_cast<std::int64_t>(shift << 32 | magic));
-    for (const std::int64_t stride : loop.strides(axis)) add(stride);
-  }
-}
 
 Bases::Bases(Arrays inputs, Arrays outputs, bool with_index) {
   for (const Arrays arrays : {inputs, outputs}) {
@@ -45,9 +30,9 @@ Access Bases::access(std::size_t operand, int lanes, const Loop& loop, const Loo
   return is_aligned(operand, lanes, 0, loop, outer) ? Access::packed : Access::strided;
 }
 
-SmallVector<Access, 16> Bases::accesses(std::size_t inputs, std::size_t arrays, int lanes,
-                                        const Loop& loop) const {
-  SmallVector<Access, 16> result;
+Accesses Bases::accesses(std::size_t inputs, std::size_t arrays, int lanes,
+                         const Loop& loop) const {
+  Accesses result;
   for (std::size_t i = 0; i < arrays; ++i) result.push_back(access(i, lanes, loop));
   for (std::size_t i = 0; i < arrays; ++i) {
     if (result[i] != Access::strided || loop.inner_stride(i) != 2) continue;
@@ -96,9 +81,7 @@ int Bases::widest_lanes(const Loop& loop, std::size_t operands) const {
 }
 
 void Bases::add_to(Arguments& arguments, const Loop& loop, const ScalarBits& scalars) const {
-  for (const Operand& operand : operands_) arguments.add(operand.address);
-  for (const std::int64_t step : loop.strides(loop.rank() - 1)) arguments.add(step);
-  for (const std::uint64_t bits : scalars) arguments.add(static_cast<std::int64_t>(bits));
+  arguments.append(ProgramOperands{*this, loop, scalars});
 }
 
 bool is_wide(std::initializer_list<const Loop*> loops, std::int64_t extra) {

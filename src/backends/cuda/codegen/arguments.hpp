@@ -1,36 +1,69 @@
 #pragma once
 
-#include <cstring>
+#include <array>
+#include <bit>
 
+#include "backends/cuda/codegen/kernel_spec.hpp"
 #include "backends/cuda/codegen/source.hpp"
 
 namespace plait::detail::cuda {
 
-/// A kernel's one parameter, a struct of 64-bit words, written in the order of its fields.
+class Bases;
+
+/// An array's address on the GPU, for a typed field of a parameter.
+template <class T>
+T* data_as(const Array& array) {
+  return reinterpret_cast<T*>(array.data());
+}
+
+/// What becomes `kernels::Operands`. The lanes run along the innermost axis of `loop`.
+struct ProgramOperands {
+  const Bases& bases;
+  const Loop& loop;
+  const ScalarBits& scalars;
+};
+
+/// The bytes of a kernel's one parameter: a struct from its `*params.hpp`, or, where the struct's
+/// length depends on the configuration, its parts in order.
 class Arguments {
  public:
-  Arguments() = default;
-  /// The fields of a struct that has the kernel's own layout.
-  template <class Fields>
-  explicit Arguments(const Fields& fields) : words_(sizeof fields / 8, 0) {
-    static_assert(std::is_trivially_copyable_v<Fields> && sizeof fields % 8 == 0);
-    std::memcpy(words_.data(), &fields, sizeof fields);
+  template <class... Parts>
+  explicit Arguments(const Parts&... parts) {
+    (append(parts), ...);
   }
 
+  /// Appends a member as it is, after the padding that its alignment needs.
+  template <class Member>
+  void append(const Member& member) {
+    static_assert(std::is_trivially_copyable_v<Member> && sizeof(Member) % 8 == 0);
+    if constexpr (alignof(Member) > 8) {
+      alignment_ = std::max<std::int64_t>(alignment_, alignof(Member));
+      words_.resize(round_up(std::ssize(words_), alignof(Member) / 8));
+    }
+    for (const std::int64_t word :
+         std::bit_cast<std::array<std::int64_t, sizeof(Member) / 8>>(member))
+      words_.push_back(word);
+  }
+  /// Appends a `kernels::Loop`.
+  void append(const Loop& loop);
+  void append(const ProgramOperands& operands);
+  /// Adds the padding that ends a struct with over-aligned members. Call it after the last one.
+  void pad_end() { words_.resize(round_up(std::ssize(words_), alignment_ / 8)); }
+
+  // For kernels that are still pasted together.
   void add(std::int64_t word) { words_.push_back(word); }
   void add_pointer(const volatile void* pointer) { add(reinterpret_cast<std::intptr_t>(pointer)); }
-  /// `Loop` in `prelude.cuh`.
-  void add_loop(const Loop& loop);
-
-  /// Fills up a struct that has this alignment.
+  void add_loop(const Loop& loop) { append(loop); }
   void pad_to(std::size_t bytes) {
     while (words_.size() * 8 % bytes != 0) add(0);
   }
 
   const void* data() const { return words_.data(); }
+  std::size_t byte_count() const { return 8 * words_.size(); }
 
  private:
   SmallVector<std::int64_t, 96> words_;
+  std::int64_t alignment_ = 8;
 };
 
 /// Where the operands of a loop start, in the loop's order.
@@ -46,14 +79,14 @@ class Bases {
   Access access(std::size_t operand, int lanes, const Loop& loop,
                 const Loop* outer = nullptr) const;
   /// As `access` for each of a map's arrays, but with vectors for a stride of 2 where possible.
-  SmallVector<Access, 16> accesses(std::size_t inputs, std::size_t arrays, int lanes,
-                                   const Loop& loop) const;
+  Accesses accesses(std::size_t inputs, std::size_t arrays, int lanes, const Loop& loop) const;
   /// The most lanes that keep the widest operand that moves along the innermost axis to 16 bytes.
   int widest_lanes(const Loop& loop, std::size_t operands) const;
 
-  /// `Operands` in the generated source, for lanes along the innermost axis of `loop`.
+  // For kernels that are still pasted together.
   void add_to(Arguments& arguments, const Loop& loop, const ScalarBits& scalars) const;
 
+  std::size_t size() const { return operands_.size(); }
   std::int64_t address(std::size_t operand) const { return operands_[operand].address; }
   int itemsize(std::size_t operand) const { return operands_[operand].itemsize; }
 

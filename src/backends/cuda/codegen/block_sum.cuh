@@ -1,5 +1,14 @@
+// A block-wide exclusive prefix sum: a Kogge-Stone scan by warp shuffles, then the warps' totals.
+
+#pragma once
+
+#include "backends/cuda/codegen/params.hpp"
+
+namespace plait::kernels {
+
 // The sum of `own` over the block's threads before this one. Between two calls there must be a
 // barrier.
+template <int THREADS>
 inline int sum_before(int own) {
   __shared__ int warp_totals[THREADS / 32];
   int through = own;
@@ -15,3 +24,5 @@ inline int sum_before(int own) {
     through += warp < threadIdx.x / 32 ? warp_totals[warp] : 0;
   return through - own;
 }
+
+}  // namespace plait::kernels

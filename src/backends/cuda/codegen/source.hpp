@@ -6,41 +6,11 @@
 #include <optional>
 #include <string>
 
+#include "backends/cuda/codegen/kernel_spec.hpp"
 #include "backends/cuda/mma/wgmma.hpp"
 #include "primitives/reduce.hpp"
 
 namespace plait::detail::cuda {
-
-inline constexpr int threads_in_block = 256;
-
-/// How an operand's lanes lie in memory.
-enum class Access : std::uint8_t {
-  packed,
-  repeated,
-  strided,
-  /// Every other lane of an aligned vector of twice the length. An output is never `odd`, and is
-  /// `even` only before a `paired` one, since a store must not touch the lanes between.
-  even,
-  odd,
-  /// The odd lanes of the vector whose even ones the operand before it has. They move together.
-  paired,
-  /// Not in memory: the kernel has them.
-  given,
-};
-
-/// A few numbers that tell kernels apart.
-using KernelKey = SmallVector<std::int64_t, 80>;
-
-/// How a kernel walks its loop.
-struct Walk {
-  int rank = 1;
-  /// The neighbouring elements that a thread takes at once.
-  int lanes = 1;
-  /// How many such vectors it loads before it computes.
-  int unroll = 1;
-  /// Whether positions or offsets need 64 bits.
-  bool is_wide = false;
-};
 
 struct MapVariant {
   const Program* program;
@@ -51,8 +21,11 @@ struct MapVariant {
   int tile_columns = 0;
 
   KernelKey key() const;
-  std::string source() const;
 };
+
+std::string preamble();
+std::string walk_source(const Walk& walk);
+std::string operands_source(std::size_t operands, int scalars);
 
 struct MapEachVariant {
   /// Of rank 1, with operands that are `packed` or `repeated`.

@@ -1,8 +1,7 @@
 #include "primitives/indexing.hpp"
 
+#include "backends/cuda/map/select_params.hpp"
 #include "backends/cuda/runtime/backend.hpp"
-#include "embedded/fault.hpp"
-#include "embedded/select.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -45,7 +44,7 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
   const DType element = combine ? tensor.dtype : bytes == 16 ? complex128 : unsigned_type(bytes);
   walk.rank = loop.rank();
   walk.unroll = loop.count() < least_unrolled ? 1 : 4;
-  Kernel kernel(embedded::select);
+  KernelSpec kernel("backends/cuda/map/select.cuh", "SelectKernel");
   kernel.with(walk)
       .with("INDICES", std::ssize(indices))
       .with("GATHERS", gathers)
@@ -54,18 +53,17 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
   kernel.with_function("combine", opcode_of(combine.value_or(Combine::add)),
                        combine ? element : uint32);
 
-  Arguments arguments;
-  arguments.add_pointer(tensor.data());
-  arguments.add_pointer(dense.data());
+  SmallVector<kernels::IndexedAxis, 8> indexed;
   for (std::size_t k = 0; k < indices.size(); ++k) {
-    arguments.add_pointer(indices[k]->data());
-    for (const std::int64_t word : {axes[k].size, axes[k].stride / unit, axes[k].wrap})
-      arguments.add(word);
+    indexed.push_back({.indices = data_as<kernels::int64>(*indices[k]),
+                       .size = axes[k].size,
+                       .stride = axes[k].stride / unit,
+                       .wrap = axes[k].wrap});
   }
-  arguments.add_loop(loop);
-  backend.add_fault_arguments(arguments, function);
+  const Arguments arguments = select_arguments({.picked = tensor.data(), .dense = dense.data()},
+                                               indexed, loop, backend.faults(function));
   const std::int64_t blocks = ceil_div(loop.count(), std::int64_t{walk.unroll} * threads_in_block);
-  backend.launch(kernel.after(embedded::fault), {blocks}, arguments, function);
+  backend.launch(kernel, {blocks}, arguments, function);
 }
 
 }  // namespace

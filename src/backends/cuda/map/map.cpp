@@ -1,5 +1,7 @@
 // Chooses how a map's loop is spread over threads.
 
+#include "backends/cuda/map/kernels.hpp"
+#include "backends/cuda/map/map_params.hpp"
 #include "backends/cuda/runtime/backend.hpp"
 
 namespace plait::detail::cuda {
@@ -73,13 +75,12 @@ class MapLaunch {
 
   void launch(const Loop& loop, const Bases& bases, int lanes, int unroll,
               int tile_columns = 0) const {
-    const MapVariant variant{map_.program,
-                             {loop.rank(), lanes, unroll, is_wide({&loop})},
-                             bases.accesses(inputs_, arrays_, lanes, loop),
-                             tile_columns};
-    Arguments arguments;
-    bases.add_to(arguments, loop, map_.scalars);
-    arguments.add_loop(lanes == 1 ? loop : in_vectors(loop, lanes));
+    const KernelSpec kernel = map_kernel({map_.program,
+                                          {loop.rank(), lanes, unroll, is_wide({&loop})},
+                                          bases.accesses(inputs_, arrays_, lanes, loop)},
+                                         tile_columns);
+    const Arguments arguments =
+        map_arguments({bases, loop, map_.scalars}, lanes == 1 ? loop : in_vectors(loop, lanes));
     const std::int64_t in_block = std::int64_t{unroll} * threads_in_block;
     std::int64_t blocks = ceil_div(loop.count(), lanes * in_block);
     if (tile_columns > 0) {
@@ -87,7 +88,7 @@ class MapLaunch {
       blocks = loop.count() / (rows * loop.inner_size()) * ceil_div(rows, in_block / tile_columns) *
                ceil_div(loop.inner_size() / lanes, tile_columns);
     }
-    backend_.launch(variant, {blocks}, arguments, map_.function());
+    backend_.launch(kernel, {blocks}, arguments, map_.function());
   }
 
   CudaBackend& backend_;
@@ -97,6 +98,12 @@ class MapLaunch {
 };
 
 }  // namespace
+
+KernelSpec map_kernel(const ProgramVariant& variant, int tile_columns) {
+  KernelSpec kernel("backends/cuda/map/map.cuh", "MapKernel");
+  kernel.with(variant.walk).with("TILE_COLUMNS", tile_columns).with_program("Program", variant);
+  return kernel;
+}
 
 void CudaBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
   const bool with_index = map.program->uses(Op::index);

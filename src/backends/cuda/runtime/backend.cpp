@@ -171,21 +171,21 @@ double CudaBackend::seconds_between(void* earlier, void* later) {
   return milliseconds / 1e3;
 }
 
-void CudaBackend::add_fault_arguments(Arguments& arguments, const char* function) {
+kernels::Faults CudaBackend::faults(const char* function) {
   const std::scoped_lock lock(mutex_);
   if (fault_ == nullptr) {
     const Scope scope(*this);
     void* record = nullptr;
     check(driver().cuMemAlloc(&fault_claim_, sizeof(std::uint32_t)), function);
     check(driver().cuMemsetD32(fault_claim_, 0, 1), function);
-    check(driver().cuMemHostAlloc(&record, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP),
+    check(driver().cuMemHostAlloc(&record, sizeof(kernels::IndexFault), CU_MEMHOSTALLOC_DEVICEMAP),
           function);
     wait_for_stream(nullptr);
-    fault_ = new (record) IndexFault{};
+    fault_ = new (record) kernels::IndexFault{};
   }
-  arguments.add(static_cast<std::int64_t>(fault_claim_));
-  arguments.add_pointer(fault_);
-  arguments.add_pointer(function);
+  return {.claim = reinterpret_cast<std::uint32_t*>(fault_claim_),
+          .record = fault_,
+          .function = function};
 }
 
 void CudaBackend::raise_deferred_error() {
@@ -196,11 +196,19 @@ void CudaBackend::raise_deferred_error() {
   // Work still in flight must not report while the record is reset.
   const Scope scope(*this);
   check(driver().cuCtxSynchronize(), "synchronize");
-  const IndexFault fault{fault_->index, fault_->size, fault_->function, 1};
+  const kernels::IndexFault fault{fault_->index, fault_->size, fault_->function, 1};
   fault_->is_set = 0;
   check(driver().cuMemsetD32(fault_claim_, 0, 1), fault.function);
   wait_for_stream(nullptr);
   fail_index(fault.function, fault.index, fault.size);
+}
+
+void CudaBackend::launch(const KernelSpec& spec, LaunchShape shape, const Arguments& arguments,
+                         const char* function) {
+  const Scope scope(*this);
+  CUfunction kernel = find_kernel(spec.key());
+  if (kernel == nullptr) kernel = load_kernel(spec.key(), spec.source(arguments.byte_count()));
+  launch_kernel(kernel, shape, arguments, function);
 }
 
 CUfunction CudaBackend::find_kernel(const KernelKey& key) {
@@ -237,7 +245,7 @@ void CudaBackend::launch_kernel(CUfunction kernel, LaunchShape shape, const Argu
   if (shape.blocks_x > std::numeric_limits<std::int32_t>::max()) {
     fail<ValueError>(function, "the work is too large for one CUDA kernel");
   }
-  // See `wait_for_earlier_kernels`.
+  // The first attribute allows programmatic dependent launch: see `wait_for_earlier_kernels`.
   std::array<CUlaunchAttribute, 2> attributes{};
   auto& [overlap, cluster] = attributes;
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

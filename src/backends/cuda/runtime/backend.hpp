@@ -121,7 +121,13 @@ class CudaBackend final : public Backend {
   int shared_bytes() const { return shared_bytes_; }
   CUstream stream() const { return static_cast<CUstream>(current_stream()); }
 
-  /// Queues the variant's kernel, which is compiled if this is its first use.
+  /// Queues a kernel, which is compiled if this is its first use.
+  void launch(const KernelSpec& spec, LaunchShape shape, const Arguments& arguments,
+              const char* function);
+  /// Where a kernel that runs for `function` reports an index that is out of range.
+  kernels::Faults faults(const char* function);
+
+  // For kernels that are still pasted together.
   template <class Variant>
   void launch(const Variant& variant, LaunchShape shape, const Arguments& arguments,
               const char* function) {
@@ -132,18 +138,11 @@ class CudaBackend final : public Backend {
                   function);
   }
 
-  /// Adds where a kernel reports an index out of range, and for whom.
-  void add_fault_arguments(Arguments& arguments, const char* function);
+  void add_fault_arguments(Arguments& arguments, const char* function) {
+    arguments.append(faults(function));
+  }
 
  private:
-  /// Host memory that kernels write to. See `fault.cuh`.
-  struct IndexFault {
-    std::int64_t index;
-    std::int64_t size;
-    const char* function;
-    std::uint64_t is_set;
-  };
-
   /// Pinned host memory, and the end of the last copy from it.
   struct Staging {
     void* memory;
@@ -181,7 +180,7 @@ class CudaBackend final : public Backend {
   std::mutex mutex_;
   std::unordered_map<KernelKey, CUfunction, KeyHash> kernels_;
   std::vector<CUstream> idle_streams_;
-  volatile IndexFault* fault_ = nullptr;
+  volatile kernels::IndexFault* fault_ = nullptr;
   CUdeviceptr fault_claim_ = 0;
   std::once_flag blas_opened_;
   Blas* blas_ = nullptr;

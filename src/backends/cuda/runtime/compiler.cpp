@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "backends/cuda/runtime/libraries.hpp"
+#include "embedded/cuda_headers.hpp"
 #include "platform/errors.hpp"
 #include "platform/files.hpp"
 
@@ -60,13 +61,15 @@ void write_entry(const fs::path& path, const std::string& entry) {
   }
 }
 
-std::string run_nvrtc(const std::string& source, const Options& options) {
+std::string run_nvrtc(const std::string& source, const Options& options, const Headers& headers) {
   const auto& nvrtc = library<Nvrtc>();
   const auto check_nvrtc = [&](nvrtcResult result, const std::string& log = "") {
     if (result != NVRTC_SUCCESS) fail<Error>("NVRTC", nvrtc.nvrtcGetErrorString(result), '\n', log);
   };
   nvrtcProgram program = nullptr;
-  check_nvrtc(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "plait.cu", 0, nullptr, nullptr));
+  check_nvrtc(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "plait.cu",
+                                       static_cast<int>(headers.names.size()), headers.texts.data(),
+                                       headers.names.data()));
   const std::unique_ptr<nvrtcProgram, decltype(nvrtc.nvrtcDestroyProgram)> owner(
       &program, nvrtc.nvrtcDestroyProgram);
   const auto fetch = [&](auto get_size, auto get) {
@@ -86,22 +89,38 @@ std::string run_nvrtc(const std::string& source, const Options& options) {
 
 }  // namespace
 
-std::string compile(const std::string& source, int capability) {
+Headers::Headers(std::span<const std::pair<const char*, const char*>> files) {
+  std::string all;
+  for (const auto& [name, contents] : files) {
+    names.push_back(name);
+    texts.push_back(contents);
+    all.append(name).append(digest(contents));
+  }
+  fingerprint = digest(all);
+}
+
+const Headers& Headers::embedded() {
+  // Never destroyed, since other threads may still be compiling when the process exits.
+  static const Headers& headers = *new Headers(embedded::cuda_headers);
+  return headers;
+}
+
+std::string compile(const std::string& source, int capability, const Headers& headers) {
   // Without contraction, arithmetic rounds as it does on the CPU, fused or not.
   const Options options{text("--gpu-architecture=sm_", capability, capability == 90 ? "a" : ""),
                         "--std=c++17", "--fmad=false", "--device-as-default-execution-space"};
   int major = 0;
   int minor = 0;
   library<Nvrtc>().nvrtcVersion(&major, &minor);
-  std::string key = text("NVRTC ", major, '.', minor, ' ', source.size());
+  std::string key = text("NVRTC ", major, '.', minor, ' ', headers.fingerprint, ' ', source.size());
   for (const std::string& option : options) key += ' ' + option;
   key += '\n' + source;
 
   const std::optional<fs::path> folder = cache_folder();
-  if (!folder) return run_nvrtc(source, options);
+  if (!folder) return run_nvrtc(source, options, headers);
   const fs::path path = *folder / (digest(key) + ".kernel");
   if (std::optional<std::string> code = read_entry(path, key)) return *std::move(code);
-  std::string code = run_nvrtc(source, options);
+  std::string code = run_nvrtc(source, options, headers);
   write_entry(path, key + code);
   return code;
 }

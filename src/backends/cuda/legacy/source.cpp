@@ -5,8 +5,8 @@
 
 #include "backends/cuda/codegen/spelling.hpp"
 #include "embedded/epilogue.hpp"
-#include "embedded/map.hpp"
 #include "embedded/map_each.hpp"
+#include "embedded/prelude.hpp"
 #include "embedded/reduce.hpp"
 #include "embedded/tiles.hpp"
 #include "ir/lower.hpp"
@@ -16,9 +16,19 @@ namespace {
 
 enum KernelKind : std::uint8_t { maps, reduces, maps_each };
 
-std::string_view access_name(Access access) {
-  constexpr std::array names{"packed", "repeated", "strided", "even", "odd"};
-  return names.at(static_cast<std::size_t>(access));
+std::string function_source(std::string_view name, Op op, DType dtype) {
+  // Unsigned arithmetic wraps where signed would be undefined.
+  const bool wraps = dtype.is_integer() && (op == Op::add || op == Op::multiply);
+  const DType operand = wraps ? unsigned_type(dtype.itemsize()) : dtype;
+  return text("inline ", dtype, ' ', name, '(', operand, " a, ", operand, " b) { return ",
+              spell(op, operand, {"a", "b"}), "; }\n");
+}
+
+std::string identity_source(Combine combine, DType total) {
+  std::uint64_t identity = 0;
+  identity_of(combine).store(total, &identity, "reduce");
+  return text("using Total = ", total, ";\ninline Total identity() { return ",
+              from_bits(total, text(identity, "ULL")), "; }\n");
 }
 
 std::string expression(const Code& code, const Instruction& instruction) {
@@ -173,8 +183,18 @@ KernelKey MapVariant::key() const {
   return key;
 }
 
-std::string MapVariant::source() const {
-  return text(storing_source(*this), constant("TILE_COLUMNS", tile_columns), embedded::map);
+std::string preamble() { return text(embedded::prelude, constant("THREADS", threads_in_block)); }
+
+std::string walk_source(const Walk& walk) {
+  return text(preamble(), "using Index = ", walk.is_wide ? "int64" : "int32", ";\n",
+              constant("RANK", walk.rank), constant("LANES", walk.lanes),
+              constant("UNROLL", walk.unroll));
+}
+
+std::string operands_source(std::size_t operands, int scalars) {
+  return text(constant("OPERANDS", static_cast<std::int64_t>(operands)),
+              "struct Operands {\n  void* bases[OPERANDS];\n  int64 lane_steps[OPERANDS];\n",
+              scalars > 0 ? text("  uint64 scalars[", scalars, "];\n") : "", "};\n");
 }
 
 KernelKey MapEachVariant::key() const {

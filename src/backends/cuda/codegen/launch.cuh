@@ -1,0 +1,40 @@
+// How a kernel is called. Each is a struct template over a generated `Config`, with these members:
+//
+//     using Params = ...;                // The host fills it. See the kernel's `*params.hpp`.
+//     static constexpr int THREADS;      // The size of a block.
+//     static constexpr int MIN_BLOCKS;   // For `__launch_bounds__`, or 0 to leave it open.
+//     static void run(const Params& params, BlockIndex block, uint8* shared);
+//
+// All threads of a block call `run` together, and `shared` is their dynamic shared memory. Since
+// `run` never reads `blockIdx` or `gridDim`, another kernel can call it for any block's work, with
+// a barrier between calls. `KernelSpec` generates the entry point that runs it alone.
+
+#pragma once
+
+#include "backends/cuda/codegen/params.hpp"
+
+namespace plait::kernels {
+
+// Which block's work to do, and the width of the grid.
+struct BlockIndex {
+  uint32 x, y;
+  uint32 grid_x;
+};
+
+inline BlockIndex this_block() { return {blockIdx.x, blockIdx.y, gridDim.x}; }
+
+struct DefaultLaunchBounds {
+  static constexpr int THREADS = threads_in_block;
+  static constexpr int MIN_BLOCKS = 0;
+};
+
+// Programmatic dependent launch (PDL): from Hopper on, a kernel starts while the one before it is
+// still draining, which hides the gap between them. So every kernel must call this before it
+// touches global memory.
+inline void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace plait::kernels
