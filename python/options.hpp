@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "binding.hpp"
+#include "fields.hpp"
 
 namespace plait::python {
 
@@ -26,30 +27,6 @@ struct Keyword<optional<Device>> {
 
 template <class... T>
 struct Types {};
-
-/// `use(fields...)`, for a struct of `Count` fields.
-template <std::size_t Count, class Struct, class Use>
-auto with_fields(const Struct& whole, const Use& use) {
-  if constexpr (Count == 1) {
-    const auto& [a] = whole;
-    return use(a);
-  } else if constexpr (Count == 2) {
-    const auto& [a, b] = whole;
-    return use(a, b);
-  } else if constexpr (Count == 3) {
-    const auto& [a, b, c] = whole;
-    return use(a, b, c);
-  } else if constexpr (Count == 4) {
-    const auto& [a, b, c, d] = whole;
-    return use(a, b, c, d);
-  } else if constexpr (Count == 5) {
-    const auto& [a, b, c, d, e] = whole;
-    return use(a, b, c, d, e);
-  } else {
-    const auto& [a, b, c, d, e, f] = whole;
-    return use(a, b, c, d, e, f);
-  }
-}
 
 /// The types of the fields of an options struct.
 template <std::size_t Count, class Options>
