@@ -41,44 +41,57 @@ TESTED_ELSEWHERE = {
     "core/test_tensor.py": "empty empty_like broadcast_shapes",
     "core/test_interop.py": "asarray from_dlpack",
     "transforms/test_gradients.py": "vjp jvp no_grad is_grad_enabled",
-    "transforms/test_transforms.py": "grad value_and_grad jacobian hessian hvp "
-    "custom_gradient Hook",
+    "transforms/test_transforms.py": """
+        grad value_and_grad jacobian hessian hvp custom_gradient Hook
+    """,
     "transforms/test_checkpoint.py": "checkpoint",
     "transforms/test_fuse.py": "fuse",
     "transforms/test_compile.py": "compile Compiled",
     "transforms/test_capture.py": "capture Graph",
-    "core/test_controls.py": "set_memory_limit freeze_allocations set_deterministic "
-    "is_deterministic profile",
-    "core/test_runtime.py": "devices device_info synchronize memory_stats reset_memory_stats "
-    "empty_cache set_num_threads get_num_threads set_matmul_precision Stream Event",
-    "nn/test_distributed.py": "distributed.init distributed.Communicator distributed.Pending "
-    "distributed.Mesh distributed.DataParallel",
+    "core/test_controls.py": """
+        set_memory_limit freeze_allocations set_deterministic is_deterministic profile
+    """,
+    "core/test_runtime.py": """
+        devices device_info synchronize memory_stats reset_memory_stats empty_cache set_num_threads
+        get_num_threads set_matmul_precision Stream Event
+    """,
+    "nn/test_distributed.py": """
+        distributed.init distributed.Communicator distributed.Pending distributed.Mesh
+        distributed.DataParallel
+    """,
     "nn/test_quant.py": "quant.fp8_linear",
     "sparse/test_sparse.py": "sparse.from_scipy",
     "nn/test_sparse24.py": "sparse.Sparse24",
     "nn/test_optim.py": "optim.Optimizer optim.SGD optim.AdamW optim.clip_grad_norm",
-    "core/test_random.py": "random.Generator random.seed random.default_generator random.uniform "
-    "random.normal random.integers random.categorical",
-    "core/test_distributions.py": "random.permutation random.bernoulli random.multinomial "
-    "random.poisson random.binomial random.beta random.gamma random.exponential random.laplace "
-    "random.chisquare random.standard_t random.f random.multivariate_normal random.wishart "
-    "random.dirichlet",
+    "core/test_random.py": """
+        random.Generator random.seed random.default_generator random.uniform random.normal
+        random.integers random.categorical
+    """,
+    "core/test_distributions.py": """
+        random.permutation random.bernoulli random.multinomial random.poisson random.binomial
+        random.beta random.gamma random.exponential random.laplace random.chisquare
+        random.standard_t random.f random.multivariate_normal random.wishart random.dirichlet
+    """,
     "core/test_quasirandom.py": "random.sobol random.halton random.latin_hypercube",
-    "linalg/test_linalg.py": "linalg.LinAlgError linalg.matmul linalg.matrix_transpose "
-    "linalg.tensordot linalg.vecdot",
+    "linalg/test_linalg.py": """
+        linalg.LinAlgError linalg.matmul linalg.matrix_transpose linalg.tensordot linalg.vecdot
+    """,
     "linalg/test_decompose.py": "decompose.CP decompose.Tucker decompose.TensorTrain",
-    "sparse/test_iterative_solvers.py": "sparse.linalg.cg sparse.linalg.minres "
-    "sparse.linalg.bicgstab sparse.linalg.cgs sparse.linalg.qmr sparse.linalg.gmres "
-    "sparse.linalg.lgmres "
-    "sparse.linalg.adaptive_gmres sparse.linalg.jacobi sparse.linalg.sor "
-    "sparse.linalg.LinearOperator sparse.linalg.SolveResult",
-    "sparse/test_sparse_inverses.py": "sparse.linalg.splu sparse.linalg.spsolve sparse.linalg.spqr "
-    "sparse.linalg.solve_triangular sparse.linalg.jacobi_preconditioner sparse.linalg.ilu "
-    "sparse.linalg.ic sparse.linalg.amg sparse.linalg.colamd sparse.linalg.maximum_transversal "
-    "sparse.linalg.structural_rank sparse.linalg.Inverse sparse.linalg.SparseLU "
-    "sparse.linalg.SparseQR",
-    "sparse/test_sparse_eigenvalues.py": "sparse.linalg.eigsh sparse.linalg.eigs "
-    "sparse.linalg.svds",
+    "sparse/test_iterative_solvers.py": """
+        sparse.linalg.cg sparse.linalg.minres sparse.linalg.bicgstab sparse.linalg.cgs
+        sparse.linalg.qmr sparse.linalg.gmres sparse.linalg.lgmres sparse.linalg.adaptive_gmres
+        sparse.linalg.jacobi sparse.linalg.sor sparse.linalg.LinearOperator
+        sparse.linalg.SolveResult
+    """,
+    "sparse/test_sparse_inverses.py": """
+        sparse.linalg.splu sparse.linalg.spsolve sparse.linalg.spqr sparse.linalg.solve_triangular
+        sparse.linalg.jacobi_preconditioner sparse.linalg.ilu sparse.linalg.ic sparse.linalg.amg
+        sparse.linalg.colamd sparse.linalg.maximum_transversal sparse.linalg.structural_rank
+        sparse.linalg.Inverse sparse.linalg.SparseLU sparse.linalg.SparseQR
+    """,
+    "sparse/test_sparse_eigenvalues.py": """
+        sparse.linalg.eigsh sparse.linalg.eigs sparse.linalg.svds
+    """,
     "io/test_safetensors.py": "io.save io.load",
 }
 

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -277,11 +278,22 @@ def public_functions():
                 yield prefix + name, value
 
 
+def names_used_in(source):
+    """`pl.a.b` uses "a" and "a.b"."""
+    paths = [path.split(".") for path in re.findall(r"\bpl\.([\w.]+)", source)]
+    return {".".join(path[: i + 1]) for path in paths for i in range(len(path))}
+
+
+def test_the_coverage_guard_matches_whole_names():
+    source = "pl.empty_like(pl.random.gamma(1)); impl.grad(f)"
+    assert names_used_in(source) == {"empty_like", "random", "random.gamma"}
+
+
 def test_every_public_function_has_a_record():
     covered = {record.name.split()[0] for record in RECORDS}
     for file, names in TESTED_ELSEWHERE.items():
         source = (Path(__file__).parents[1] / file).read_text()
-        covered |= {name for name in names.split() if f"pl.{name}" in source}
+        covered |= set(names.split()) & names_used_in(source)
     assert {name for name, _ in public_functions()} - covered == set()
 
 
