@@ -6,6 +6,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 
 #include "binding.hpp"
 #include "plait/compile.hpp"
@@ -42,12 +43,12 @@ void bind_scopes(nb::module_& m) {
 using OptionalRule =
     std::function<std::vector<optional<Tensor>>(const Tensors&, const Tensors&, const Tensors&)>;
 
-/// With undefined tensors for None.
+/// Turns each None that the rule returns into an undefined tensor.
 DerivativeRule to_rule(const optional<OptionalRule>& rule) {
   if (!rule) return nullptr;
-  return [rule](const Tensors& inputs, const Tensors& outputs, const Tensors& seeds) {
+  return [rule](const Tensors& inputs, const Tensors& outputs, const Tensors& directions) {
     Tensors results;
-    for (const optional<Tensor>& x : (*rule)(inputs, outputs, seeds))
+    for (const optional<Tensor>& x : (*rule)(inputs, outputs, directions))
       results.push_back(x.value_or(Tensor()));
     return results;
   };
@@ -89,6 +90,27 @@ void bind_derivatives(nb::module_& m) {
       "forward"_a, "vjp"_a, "jvp"_a.none(), "inputs"_a);
 }
 
+/// Stands for one trace. Python keeps how that trace's results were nested while the tag lives.
+struct TraceTag {};
+using TaggedPair = std::pair<Tensors, std::shared_ptr<TraceTag>>;
+
+/// Binds `Compiled` or `Fused`, for a function that returns its tensors and a `TraceTag`.
+template <class Traced>
+nb::class_<Traced> bind_traced(nb::module_& m, const char* name) {
+  nb::class_<Traced> traced(m, name);
+  traced.def("__init__", [](Traced* self, std::function<TaggedPair(const Tensors&)> f) {
+    new (self) Traced([f = std::move(f)](const Tensors& arguments) {
+      auto [tensors, tag] = f(arguments);
+      return TaggedTensors{std::move(tensors), std::move(tag)};
+    });
+  });
+  def(traced, "__call__", [](const Traced& self, const Tensors& arguments) {
+    auto [tensors, tag] = self.call_tagged(arguments);
+    return TaggedPair(std::move(tensors), std::static_pointer_cast<TraceTag>(std::move(tag)));
+  });
+  return traced;
+}
+
 }  // namespace
 
 void bind_transforms(nb::module_& m, TensorClass& tensor) {
@@ -99,13 +121,9 @@ void bind_transforms(nb::module_& m, TensorClass& tensor) {
   def(hook, "remove", &Hook::remove);
   def(tensor, "register_hook", &Tensor::register_hook, "hook"_a);
 
-  nb::class_<Fused> fused(m, "_Fused");
-  fused.def(nb::init<Function>());
-  def(fused, "__call__", &Fused::operator());
-
-  nb::class_<Compiled> compiled(m, "_Compiled");
-  compiled.def(nb::init<Function>());
-  def(compiled, "__call__", &Compiled::operator());
+  nb::class_<TraceTag>(m, "_TraceTag", nb::is_weak_referenceable()).def(nb::init<>());
+  bind_traced<Fused>(m, "_Fused");
+  nb::class_<Compiled> compiled = bind_traced<Compiled>(m, "_Compiled");
   def(compiled, "explain", &Compiled::explain);
 
   nb::class_<Graph> graph(m, "_Graph");

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plait/autograd.hpp"
+#include "plait/tagged.hpp"
 
 namespace PLAIT_API plait {
 
@@ -19,10 +20,13 @@ namespace PLAIT_API plait {
 class Compiled {
  public:
   explicit Compiled(Function f);
+  explicit Compiled(TaggedFunction f);
 
   /// The results are the caller's. Throws `ValueError` if the function reads a value, or makes a
   /// tensor whose shape depends on values.
-  Tensors operator()(const Tensors& arguments) const;
+  Tensors operator()(const Tensors& arguments) const { return call_tagged(arguments).tensors; }
+  /// As above, with the tag that the function gave when it was traced for such arguments.
+  TaggedTensors call_tagged(const Tensors& arguments) const;
   /// The kernels of the latest call, with the functions fused into each, and its memory.
   std::string explain() const;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plait/autograd.hpp"
+#include "plait/tagged.hpp"
 
 namespace PLAIT_API plait {
 
@@ -16,10 +17,13 @@ namespace PLAIT_API plait {
 class Fused {
  public:
   explicit Fused(Function f);
+  explicit Fused(TaggedFunction f);
 
   /// Throws `ValueError` if the function does anything that is not element-wise: reads a value,
   /// reduces, writes in place, takes a view of an argument, or draws random numbers.
-  Tensors operator()(const Tensors& arguments) const;
+  Tensors operator()(const Tensors& arguments) const { return call_tagged(arguments).tensors; }
+  /// As above, with the tag that the function gave when it was traced for such arguments.
+  TaggedTensors call_tagged(const Tensors& arguments) const;
 
  private:
   struct State;

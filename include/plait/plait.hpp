@@ -36,5 +36,6 @@
 #include "plait/spatial.hpp"
 #include "plait/special.hpp"
 #include "plait/statistics.hpp"
+#include "plait/tagged.hpp"
 #include "plait/tensor.hpp"
 #include "plait/transforms.hpp"

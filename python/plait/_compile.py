@@ -2,38 +2,14 @@
 
 import functools
 import types
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from plait import _core
-from plait._core import Tensor
-from plait._tree import Structure, flatten, unflatten
+from plait._traced import Traced
+from plait._tree import Structure, flatten
 
 _MOST_NESTINGS = 16
-
-
-class _TaggedFunction:
-    """`f` over flat lists of tensors.
-
-    Its results may be nested differently for each signature. So that a replay can tell how, they
-    end with an empty tensor whose shape holds a position in `nestings`.
-    """
-
-    def __init__(self, f: Callable[..., Any], arguments: Structure) -> None:
-        self._f = f
-        self._arguments = arguments
-        self._positions: dict[Structure, int] = {}
-        self.nestings: list[Structure] = []
-
-    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        args, kwargs = unflatten(self._arguments, tensors)
-        outputs, nesting = flatten(self._f(*args, **kwargs))
-        _require_hashable(nesting, "results")
-        if nesting not in self._positions:
-            self._positions[nesting] = len(self.nestings)
-            self.nestings.append(nesting)
-        return [*outputs, _core.empty((0, self._positions[nesting]))]
 
 
 def _require_hashable(structure: Structure, what: str) -> None:
@@ -48,10 +24,9 @@ class Compiled[**P, R]:
 
     def __init__(self, f: Callable[P, R]) -> None:
         @functools.lru_cache(_MOST_NESTINGS)
-        def specialize(arguments: Structure) -> tuple[_TaggedFunction, _core._Compiled]:
-            tagged = _TaggedFunction(f, arguments)
-            # Python's collector cannot see a reference from C++, so that one must not form a cycle.
-            return tagged, _core._Compiled(weakref.proxy(tagged))
+        def specialize(arguments: Structure) -> Traced[_core._Compiled]:
+            check = functools.partial(_require_hashable, what="results")
+            return Traced(_core._Compiled, f, arguments, check)
 
         functools.update_wrapper(self, f, updated=())
         self._specialize = specialize
@@ -60,10 +35,9 @@ class Compiled[**P, R]:
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         tensors, arguments = flatten((args, kwargs))
         _require_hashable(arguments, "arguments")
-        tagged, compiled = self._specialize(arguments)
-        self._latest = compiled
-        *outputs, tag = compiled(tensors)
-        result: R = unflatten(tagged.nestings[tag.shape[1]], outputs)
+        traced = self._specialize(arguments)
+        self._latest = traced.flat
+        result: R = traced.call(tensors)
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

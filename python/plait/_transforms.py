@@ -2,15 +2,15 @@
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait import _core
 from plait._core import Tensor
+from plait._traced import Traced
 from plait._tree import Structure, flatten, flatten_like, unflatten
 
-_MOST_FUSED_SIGNATURES = 64
+_MOST_FUSED_NESTINGS = 64
 
 
 class _FlatFunction:
@@ -173,8 +173,8 @@ def hvp(f: Callable[..., Tensor], primals: Any, tangents: Any) -> Any:
         call = _Varying(f, 0, ([primals], {}), "hvp")
     else:
         call = _Varying(f, range(len(primals)), (primals, {}), "hvp")
-    seeds = flatten_like(tangents, call.structure, "hvp")
-    return unflatten(call.structure, _core._hvp(call.as_scalar, call.tensors, seeds))
+    directions = flatten_like(tangents, call.structure, "hvp")
+    return unflatten(call.structure, _core._hvp(call.as_scalar, call.tensors, directions))
 
 
 def checkpoint[**P, R](f: Callable[P, R]) -> Callable[P, R]:
@@ -236,18 +236,14 @@ def fuse[**P, R](f: Callable[P, R]) -> Callable[P, R]:
     A call raises ValueError if the function does anything that is not element-wise.
     """
 
-    @functools.lru_cache(_MOST_FUSED_SIGNATURES)
-    def specialize(arguments: Structure, _specs: object) -> tuple[_FlatFunction, _core._Fused]:
-        flat = _FlatFunction(f, arguments)
-        # Python's collector cannot see a reference from C++, so that one must not form a cycle.
-        return flat, _core._Fused(weakref.proxy(flat))
+    @functools.lru_cache(_MOST_FUSED_NESTINGS)
+    def specialize(arguments: Structure) -> Traced[_core._Fused]:
+        return Traced(_core._Fused, f, arguments)
 
     @functools.wraps(f)
     def fused(*args: P.args, **kwargs: P.kwargs) -> R:
         tensors, arguments = flatten((args, kwargs))
-        flat, kernel = specialize(arguments, tuple((x.shape, x.dtype) for x in tensors))
-        outputs = kernel(tensors)
-        result: R = unflatten(flat.results, outputs)
+        result: R = specialize(arguments).call(tensors)
         return result
 
     return fused

@@ -78,7 +78,7 @@ def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]
         items = [tree.get(key) for key in structure.keys] if isinstance(tree, dict) else tree
         pairs = zip(items, structure.items, strict=True)
         return [x for item, part in pairs for x in flatten_like(item, part, function)]
-    raise ValueError(f"{function}: the seeds are not nested as the tensors they belong to are")
+    raise ValueError(f"{function}: the (co)tangents are not nested as their tensors are")
 
 
 def unflatten(structure: Structure, tensors: Iterable[Tensor]) -> Any:

@@ -28,12 +28,13 @@ struct FusedKernels {
   Tensors captured;
   std::vector<Kernel> kernels;
   std::size_t result_count = 0;
+  std::shared_ptr<void> tag;
 };
 
 /// Splices the maps of a trace into one program.
 class Inliner {
  public:
-  Inliner(const Tensors& arguments, FusedKernels& plan) : plan_(plan) {
+  Inliner(const Tensors& arguments, FusedKernels& fused) : fused_(fused) {
     for (const Tensor& argument : arguments) define(argument, builder_.input(argument.dtype()));
   }
 
@@ -55,7 +56,7 @@ class Inliner {
   }
 
   void finish(const Tensors& results) {
-    plan_.result_count = results.size();
+    fused_.result_count = results.size();
     Flags done(results.size(), false);
     for (std::size_t first = 0; first < results.size(); ++first) {
       if (done[first]) continue;
@@ -73,7 +74,7 @@ class Inliner {
       Map map(fuse_name, *Program::intern(std::move(code)), model.shape());
       map.scalars = scalars_;
       map.device = model.device();
-      plan_.kernels.push_back({std::move(map), std::move(operands), std::move(positions)});
+      fused_.kernels.push_back({std::move(map), std::move(operands), std::move(positions)});
     }
   }
 
@@ -117,12 +118,12 @@ class Inliner {
     const auto [entry, is_new] = captured_.try_emplace(&impl_of(x));
     if (is_new) {
       entry->second = builder_.input(x.dtype());
-      plan_.captured.push_back(x);
+      fused_.captured.push_back(x);
     }
     return entry->second;
   }
 
-  FusedKernels& plan_;
+  FusedKernels& fused_;
   Builder builder_{fuse_name};
   ScalarBits scalars_;
   std::map<const Storage*, Definition> defined_;
@@ -141,27 +142,29 @@ Dims signature_of(const Tensors& arguments) {
   return signature;
 }
 
-std::shared_ptr<const FusedKernels> make_plan(const Function& f, const Tensors& arguments) {
-  auto plan = std::make_shared<FusedKernels>();
+std::shared_ptr<const FusedKernels> trace_kernels(const TaggedFunction& f,
+                                                  const Tensors& arguments) {
+  auto fused = std::make_shared<FusedKernels>();
   Tensors placeholders;
   std::ranges::transform(arguments, std::back_inserter(placeholders), Trace::placeholder_like);
 
-  const GradMode recording(true);  // The plan also serves later calls that need gradients.
+  const GradMode recording(true);  // The trace also serves later calls that need gradients.
   Trace trace;                     // NOLINT(misc-const-correctness): the dispatcher adds to it.
-  const Tensors results = f(placeholders);
-  Inliner inliner(placeholders, *plan);
+  const TaggedTensors results = f(placeholders);
+  Inliner inliner(placeholders, *fused);
   for (const Trace::Entry& step : trace.steps()) inliner.add(step);
-  inliner.finish(results);
-  return plan;
+  inliner.finish(results.tensors);
+  fused->tag = results.tag;
+  return fused;
 }
 
-Tensors run_plan(const FusedKernels& plan, const Tensors& arguments) {
-  Tensors results(plan.result_count);
-  for (const FusedKernels::Kernel& kernel : plan.kernels) {
+Tensors run_kernels(const FusedKernels& fused, const Tensors& arguments) {
+  Tensors results(fused.result_count);
+  for (const FusedKernels::Kernel& kernel : fused.kernels) {
     MapCall call{kernel.map, {}};
     for (const std::size_t i : kernel.operands) {
       call.inputs.push_back(i < arguments.size() ? &arguments[i]
-                                                 : &plan.captured[i - arguments.size()]);
+                                                 : &fused.captured[i - arguments.size()]);
     }
     Tensors outputs = call.run_all();
     for (std::size_t i = 0; i < outputs.size(); ++i)
@@ -174,17 +177,18 @@ Tensors run_plan(const FusedKernels& plan, const Tensors& arguments) {
 }  // namespace detail
 
 struct Fused::State {
-  Function f;
+  TaggedFunction f;
   detail::LruCache<const detail::FusedKernels> kernel_sets{detail::most_signatures};
 };
 
-Fused::Fused(Function f) : state_(new State{std::move(f)}) {}
+Fused::Fused(Function f) : Fused(detail::with_null_tag(std::move(f))) {}
+Fused::Fused(TaggedFunction f) : state_(new State{std::move(f)}) {}
 
-Tensors Fused::operator()(const Tensors& arguments) const {
+TaggedTensors Fused::call_tagged(const Tensors& arguments) const {
   // Tracing holds no lock, since the function may wait for Python's.
-  const auto plan = state_->kernel_sets.find(
-      detail::signature_of(arguments), [&] { return detail::make_plan(state_->f, arguments); });
-  return run_plan(*plan, arguments);
+  const auto fused = state_->kernel_sets.find(
+      detail::signature_of(arguments), [&] { return detail::trace_kernels(state_->f, arguments); });
+  return {run_kernels(*fused, arguments), fused->tag};
 }
 
 }  // namespace plait

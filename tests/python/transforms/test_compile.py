@@ -1,5 +1,7 @@
 """What `compile` promises. `test_passes.py` checks what it fuses."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -310,6 +312,49 @@ def test_methods_and_nested_calls(tensor):
     outer = pl.compile(lambda x: model.forward(x) + 1)
     assert (model.forward(tensor(3.0)).item(), outer(tensor(3.0)).item()) == (6, 7)
     assert outer.explain().startswith("1 steps")
+
+
+def nested_by_size(x):
+    return [[x + 1], {"size": x.size, "y": x + 1}, (None, x + 1)][x.size % 3]
+
+
+@pytest.mark.parametrize("transform", [pl.compile, pl.fuse])
+def test_each_trace_keeps_its_own_nesting_among_threads(transform):
+    f = transform(nested_by_size)
+
+    def work(first):
+        # More sizes than either keeps traces, so some are dropped while others replay.
+        for size in [*range(first, 90, 2), 1, 2, 3, 1, 2, 3]:
+            assert repr(f(pl.ones(size))) == repr(nested_by_size(pl.ones(size)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [1, 2, 1, 2]))
+
+
+class Label:
+    """A result that is not a tensor."""
+
+
+@pytest.mark.parametrize("transform", [pl.compile, pl.fuse])
+def test_a_nesting_is_dropped_with_its_trace(transform):
+    f = transform(lambda x: (x + 1, Label()))
+    first = weakref.ref(f(pl.ones(1))[1])
+    assert f(pl.ones(1))[1] is first()
+    for size in range(2, 90):
+        f(pl.ones(size))
+    assert first() is None
+
+
+@pytest.mark.parametrize("transform", [pl.compile, pl.fuse])
+def test_a_function_whose_result_refers_to_it_is_collected(transform):
+    def make():
+        owner = Label()
+        owner.f = transform(lambda x: (x + 1, owner))
+        return weakref.ref(owner.f(pl.ones(1))[1])
+
+    reference = make()
+    gc.collect()
+    assert reference() is None
 
 
 def test_work_on_two_devices(device):

@@ -156,6 +156,12 @@ def test_a_tensor_that_escapes_has_no_value(tensor):
         escaped[0] + 1
 
 
+def test_the_nesting_of_results_may_depend_on_the_device(device):
+    f = pl.fuse(lambda x: {str(x.device): x + 1})
+    for name in ("cpu", device, "cpu"):
+        assert list(f(pl.ones(1, device=name))) == [name]
+
+
 def test_an_object_that_fuses_its_own_method_is_collected():
     class Model:
         def __init__(self):
