@@ -38,8 +38,9 @@ std::int64_t CommandLine::integer(const std::string& name, std::int64_t least) c
 plait::Device CommandLine::device(int local_rank) const {
   if (!text("device").empty()) return text("device");
   std::vector<plait::Device> present = plait::devices();
-  const std::string_view type = present[present.size() > 1 ? 1 : 0].type();
-  std::erase_if(present, [&](plait::Device device) { return device.type() != type; });
+  const std::string_view best = present.back().type();
+  std::erase_if(present, [&](plait::Device device) { return device.type() != best; });
+  std::ranges::sort(present, {}, &plait::Device::index);
   return present[local_rank % present.size()];
 }
 

@@ -30,7 +30,8 @@ class CommandLine {
   bool has(const std::string& name) const { return !text(name).empty(); }
   /// Throws `std::invalid_argument` unless the value is an integer of at least `least`.
   std::int64_t integer(const std::string& name, std::int64_t least) const;
-  /// The option `device`, or else a GPU, or else the CPU. A host's ranks take its GPUs in turn.
+  /// The option `device`, or else the best device present, which is never a software adapter.
+  /// The ranks of one host take the devices of that type in turn.
   plait::Device device(int local_rank = 0) const;
 
  private:

@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The meaning of life is")
     parser.add_argument("--model", default="openai-community/gpt2", help="a name or a folder")
     parser.add_argument("--generate", type=int, default=30, help="how many tokens to add")
-    parser.add_argument("--device", default="cuda" if "cuda" in pl.devices() else "cpu")
+    parser.add_argument("--device", default=str(pl.devices()[-1]))
     parser.add_argument("--weights", choices=["float32", "fp8", "int8", "2:4"], default="float32")
     parser.add_argument(
         "--text",

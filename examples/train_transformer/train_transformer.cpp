@@ -136,8 +136,9 @@ void run(const CommandLine& options) {
   const pl::DeviceInfo info = pl::device_info(device);
   const std::string ranks = comm.size() > 1 ? ", in " + std::to_string(comm.size()) + " ranks" : "";
   if (comm.rank() == 0) {
-    std::printf("Training %lld parameters on %zu bytes of text, on %s (%s)%s\n\n", parameter_count,
-                corpus.size(), info.name.c_str(), info.capability.c_str(), ranks.c_str());
+    std::printf("Training %lld parameters on %zu bytes of text, on %s: %s (%s)%s\n\n",
+                parameter_count, corpus.size(), device.name().c_str(), info.name.c_str(),
+                info.capability.c_str(), ranks.c_str());
   }
   train(model, text, steps, comm);
   if (comm.rank() != 0) return;

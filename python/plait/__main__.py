@@ -10,10 +10,12 @@ from plait import _demo
 
 def describe() -> None:
     print(f"Plait {pl.__version__}, Python {platform.python_version()}, {platform.machine()}")
-    for device in pl.devices():
+    hardware = pl.devices()
+    for device in pl.devices(software=True):
         info = pl.device_info(device)
         threads = f", {pl.get_num_threads()} threads" if device.type == "cpu" else ""
-        print(f"{device}: {info.name} ({info.capability}{threads})")
+        note = "" if device in hardware else ", a software adapter that is used only when named"
+        print(f"{device}: {info.name} ({info.capability}{threads}){note}")
     for name in ("cuda", "webgpu"):
         try:
             pl.Device(name)
@@ -26,7 +28,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command")
     demo = commands.add_parser("demo", help="train a small transformer on text, and sample from it")
     demo.add_argument("--text", type=Path, help="a file; by default Plait's own Python source")
-    demo.add_argument("--device", help="by default cuda if it is there, or else cpu")
+    demo.add_argument("--device", help="by default a GPU if there is one, or else cpu")
     demo.add_argument("--steps", type=int, default=600, help="how many batches to train on")
     arguments = parser.parse_args()
     if arguments.command is None:
@@ -37,8 +39,8 @@ def main() -> None:
         text = b"".join(
             file.read_bytes() for file in files if arguments.text or file.suffix != ".pyc"
         )
-        device = arguments.device or ("cuda" if "cuda" in pl.devices() else "cpu")
-        _demo.run(text, pl.Device(device), arguments.steps)
+        device = pl.Device(arguments.device) if arguments.device else pl.devices()[-1]
+        _demo.run(text, device, arguments.steps)
     except (OSError, ValueError) as error:
         parser.exit(1, f"{parser.prog} demo: {error}\n")
 

@@ -79,6 +79,8 @@ def run(text: bytes, device: pl.Device, steps: int) -> None:
     pl.random.seed(0)
     model = Transformer(device)
     count = sum(weight.size for weight in model.weights)
-    print(f"Training {count} parameters on {len(text)} bytes, on {pl.device_info(device).name}\n")
+    info = pl.device_info(device)
+    where = f"{device}: {info.name} ({info.capability})"
+    print(f"Training {count} parameters on {len(text)} bytes, on {where}\n")
     train(model, pl.asarray(list(text), dtype=pl.uint8, device=device), steps)
     print(f"\nA sample:\n{sample(model, 300)}")

@@ -59,6 +59,12 @@ TEST(RegisteredBackend, IsNamedAndListed) {
   EXPECT_EQ(pl::Device("plain:0"), plain());
   EXPECT_THROW(pl::Device("plain:1"), pl::ValueError);
   EXPECT_EQ(std::ranges::count(pl::devices(), pl::Device("plain")), 1);
+  // It comes after the CPU and before every GPU.
+  const std::vector<pl::Device> listed = pl::devices({.software = true});
+  EXPECT_EQ(listed.front(), pl::Device());
+  EXPECT_TRUE(std::none_of(listed.begin(), std::ranges::find(listed, plain()), [](pl::Device d) {
+    return d.type() == "cuda" || d.type() == "webgpu";
+  }));
   EXPECT_EQ(pl::device_info(plain()).name, "Plain loops");
 }
 

@@ -30,6 +30,27 @@ pl.ones(1, device="webgpu")
     assert "adapter" in reason or "wgpu-native" in reason
 
 
+@pytest.fixture
+def software_adapter(webgpu):
+    if "llvmpipe" not in pl.device_info(webgpu).name:
+        pytest.skip("the adapter is not Mesa's software one")
+    return pl.Device(webgpu)
+
+
+def test_a_software_adapter_is_listed_only_when_asked_for(software_adapter):
+    assert software_adapter not in pl.devices()
+    assert software_adapter not in pl.__array_namespace_info__().devices()
+    assert software_adapter in pl.devices(software=True)
+    assert "a software adapter" in processes.python("-m", "plait").stdout
+
+
+def test_emptying_every_cache_reaches_a_software_adapter(software_adapter):
+    pl.ones(1 << 20, device=software_adapter).sum().item()
+    before = pl.memory_stats(software_adapter).cached_bytes
+    pl.empty_cache()
+    assert pl.memory_stats(software_adapter).cached_bytes < before
+
+
 @pytest.mark.parametrize("dtype", [pl.float64, pl.complex128], ids=str)
 def test_wide_floats_are_refused(dtype, webgpu, tmp_path):
     x = pl.ones(4, device=webgpu)

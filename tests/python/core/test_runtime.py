@@ -23,6 +23,14 @@ def test_devices(device):
             pl.Device(name)
 
 
+def test_the_best_device_is_listed_last():
+    listed = pl.devices(software=True)
+    types = ["cpu", "webgpu", "cuda"]
+    assert listed == sorted(listed, key=lambda d: (types.index(d.type), -d.index))
+    assert pl.devices() == [d for d in listed if d in pl.devices()]
+    assert {d.type for d in set(listed) - set(pl.devices())} <= {"webgpu"}
+
+
 def test_without_a_gpu_cuda_says_why():
     result = run_python("print(pl.devices()); pl.ones(1, device='cuda')", CUDA_VISIBLE_DEVICES="")
     assert result.stdout.startswith("[Device('cpu')")

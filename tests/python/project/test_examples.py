@@ -48,6 +48,14 @@ def test_the_demo_learns_saves_and_samples(switches, device, tmp_path):
     assert (zeros == (2 if "--sparse" in switches else 0)).all()
 
 
+def test_the_demo_takes_the_best_device_and_names_it(tmp_path):
+    out = tmp_path / "model.safetensors"
+    result = run("train_transformer", "--text", __file__, "--out", out, "--steps", 1, "--sample", 0)
+    assert result.returncode == 0, result.stderr
+    assert f", on {pl.devices()[-1]}: " in result.stdout
+    assert "llvmpipe" not in result.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -67,6 +67,7 @@ def test_the_demo_of_the_module_learns(tmp_path):
     printed = run(*without_site_packages, "-m", "plait", "demo", "--text", text, "--steps", 80)
     assert float(re.findall(r"loss (\S+)", printed)[-1]) < 0.5
     assert "quick brown" in printed
+    assert f", on {pl.devices()[-1]}: " in printed
 
 
 def test_the_demo_of_the_module_names_what_is_wrong(tmp_path):
