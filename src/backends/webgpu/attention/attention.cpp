@@ -1,56 +1,59 @@
-// Attention and its gradients. Each gradient has a launch of its own, so there are no atomics.
+// Launches FlashAttention-2 (Dao, 2023) and its backward pass. With few queries, the keys are split
+// among workgroups as in Flash-Decoding. Each of dQ, dK and dV has a launch of its own, so no
+// atomics are needed.
 
 #include "primitives/attention.hpp"
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 #include "ir/builder.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
 
 constexpr std::int64_t largest_head = 256;
-/// The others that a tile meets at once, and the columns of a band of its result.
+/// How many rows of the other operand a tile meets at once, and how many columns are in one band of
+/// the result.
 constexpr std::int64_t tile_side = 64;
-constexpr std::int64_t least_keys_in_part = 256;
-constexpr std::int64_t most_parts = 32;
-/// What the larger tiles fill.
+constexpr std::int64_t least_keys_in_split = 256;
+constexpr std::int64_t most_splits = 32;
+/// The workgroup memory that the larger tiles need.
 constexpr std::uint32_t large_shared_bytes = 26 << 10;
 
-/// See `attention_tiles.wgsl`.
-struct Tiles {
-  /// For `lines` in all, divided among the sequences, with a result of `size` columns.
-  Tiles(WebGpuBackend& backend, const AttentionOperands& operands, std::int64_t lines,
-        std::int64_t size)
+/// The size and the number of the tiles of `attention_tiles.wgsl`.
+struct AttentionTiling {
+  /// `rows` counts the rows of all packed sequences together, and `size` is the result's width.
+  AttentionTiling(WebGpuBackend& backend, const AttentionOperands& operands, std::int64_t rows,
+                  std::int64_t size)
       : bands(threads_for(ceil_div(size, tile_side))),
         sequences(operands.is_packed ? operands.query_starts->count() - 1 : 0) {
     const std::int64_t entries = operands.k.shape[0] * operands.k.shape[1];
     const Adapter& adapter = backend.adapter();
     if (bands <= 2 && adapter.limits.maxComputeWorkgroupStorageSize >= large_shared_bytes &&
-        lines >= (adapter.is_cpu() ? 1024 : tile_side) * std::max<std::int64_t>(sequences, 1) &&
-        entries * lines >= tile_side * backend.wanted_groups() / 4) {
+        rows >= (adapter.is_cpu() ? 1024 : tile_side) * std::max<std::int64_t>(sequences, 1) &&
+        entries * rows >= tile_side * backend.wanted_workgroups() / 4) {
       threads = 128;
       quads = 2;
     }
     const std::int64_t own = std::int64_t{threads} / 4 * quads;
-    in_entry = operands.is_packed ? lines / own + sequences : ceil_div(lines, own);
+    in_entry = operands.is_packed ? rows / own + sequences : ceil_div(rows, own);
     count = entries * in_entry;
   }
 
   int bands;
-  /// Of those that are packed.
+  /// The number of packed sequences, or 0 if the batch is not packed.
   std::int64_t sequences;
   int threads = 64;
   int quads = 1;
-  /// For each batch entry and head of k.
+  /// The number of tiles for each batch entry and K/V head.
   std::int64_t in_entry;
   std::int64_t count;
 };
 
-std::int64_t sharing_of(const AttentionOperands& operands) {
+std::int64_t gqa_ratio_of(const AttentionOperands& operands) {
   return operands.q.shape[1] / operands.k.shape[1];
 }
 
 std::int64_t pairs_of(const AttentionOperands& operands) {
-  return operands.q.shape[2] * sharing_of(operands);
+  return operands.q.shape[2] * gqa_ratio_of(operands);
 }
 
 class AttentionLaunch {
@@ -67,7 +70,7 @@ class AttentionLaunch {
 
   const AttentionOperands& operands() const { return operands_; }
 
-  /// x if its rows can be read four elements at a time, or else a copy, padded with zeros.
+  /// Returns x if its rows can be read four elements at a time, or else a copy padded with zeros.
   Array in_fours(const Array& x) const {
     if (Lanes::along(x, 3).is_packed()) return x;
     Array copy = padded_like(x);
@@ -76,8 +79,8 @@ class AttentionLaunch {
     return copy;
   }
 
-  Kernel kernel_for(const char* result, bool owns_queries) const {
-    Kernel kernel(backend_, function_);
+  ShaderLaunch kernel_for(const char* result, bool owns_queries) const {
+    ShaderLaunch kernel(backend_, function_);
     kernel.choose("RESULT", result);
     kernel.define("OWNS_QUERIES", owns_queries);
     kernel.pass("scale", std::bit_cast<std::uint32_t>(static_cast<float>(form_.scale)));
@@ -88,11 +91,11 @@ class AttentionLaunch {
     kernel.pass("queries", q_.shape[2]);
     kernel.pass("keys", keys);
     kernel.pass("heads", k_.shape[1]);
-    kernel.pass("sharing", sharing_of(operands_));
+    kernel.pass("gqa_ratio", gqa_ratio_of(operands_));
     kernel.pass("has_lengths", form_.operands.has(AttentionOperand::lengths));
-    read_or_pretend(kernel, "query_starts", operands_.query_starts, int64);
-    read_or_pretend(kernel, "key_starts",
-                    form_.is_packed ? operands_.key_starts : operands_.lengths, int64);
+    read_or_dummy(kernel, "query_starts", operands_.query_starts, int64);
+    read_or_dummy(kernel, "key_starts", form_.is_packed ? operands_.key_starts : operands_.lengths,
+                  int64);
     read_rows(kernel, "q", q_);
     read_rows(kernel, "k", k_);
     read_rows(kernel, "v", v_);
@@ -105,33 +108,34 @@ class AttentionLaunch {
     return kernel;
   }
 
-  /// Binds something in place of an operand that is absent, so that one shader serves.
-  void read_or_pretend(Kernel& kernel, const char* name, const Array* x, DType dtype) const {
+  /// Binds a dummy buffer in place of an absent operand, so that one shader serves both cases.
+  void read_or_dummy(ShaderLaunch& kernel, const char* name, const Array* x, DType dtype) const {
     Array absent = backend_.fault_record().with_layout({});
     absent.dtype = dtype;
     kernel.read(name, x != nullptr ? *x : absent);
   }
 
-  static void pass_strides(Kernel& kernel, const char* name, const Array& x) {
+  static void pass_strides(ShaderLaunch& kernel, const char* name, const Array& x) {
     const int batch = x.rank() - 4;
-    kernel.pass({name, "_part"}, x.strides[0]);
+    kernel.pass({name, "_split"}, x.strides[0]);
     kernel.pass({name, "_batch"}, x.strides[batch]);
     kernel.pass({name, "_head"}, x.strides[batch + 1]);
-    kernel.pass({name, "_line"}, x.strides[batch + 2]);
+    kernel.pass({name, "_row"}, x.strides[batch + 2]);
     kernel.pass({name, "_size"}, x.shape.back());
   }
 
-  static void read_rows(Kernel& kernel, const char* name, const Array& x) {
+  static void read_rows(ShaderLaunch& kernel, const char* name, const Array& x) {
     pass_strides(kernel, name, x);
     kernel.read(name, x, {Access::packed, 1});
   }
 
-  /// Runs a kernel whose result is [parts, batch, heads, length, size], or has no axis of parts.
-  void run(Kernel& kernel, const Array& result, std::int64_t lines) const {
+  /// Runs a kernel whose result is [splits, batch, heads, length, size]. The first axis is
+  /// optional.
+  void run(ShaderLaunch& kernel, const Array& result, std::int64_t rows) const {
     const bool is_padded = !Lanes::along(result, result.rank() - 1).is_packed();
     const Array target = is_padded ? padded_like(result) : result;
-    const std::int64_t parts = result.rank() == 5 ? result.shape[0] : 1;
-    const Tiles tiles(backend_, operands_, lines, result.shape.back());
+    const std::int64_t splits = result.rank() == 5 ? result.shape[0] : 1;
+    const AttentionTiling tiles(backend_, operands_, rows, result.shape.back());
     kernel.define("QUADS", tiles.quads);
     kernel.define("BANDS", tiles.bands);
     kernel.define("OWN_LOADS", 2 * tiles.quads);
@@ -139,19 +143,19 @@ class AttentionLaunch {
     kernel.define("UNROLL", backend_.unrolling(8));
     kernel.pass("packed_sequences", tiles.sequences);
     kernel.pass("tiles", tiles.in_entry);
-    kernel.pass("parts", parts);
+    kernel.pass("splits", splits);
     pass_strides(kernel, "y", target);
     kernel.write("y", target, {Access::packed, 1});
-    kernel.run("attention", tiles.count * parts, tiles.threads);
+    kernel.run("attention", tiles.count * splits, tiles.threads);
     if (is_padded) backend_.copy(unpadded(target, result), result, function_);
   }
 
-  /// An output of `Attention` as [parts, batch, heads, length, size].
-  Array by_parts(const Array& x) const {
-    const Array part =
+  /// An output of `Attention` as [splits, batch, heads, length, size].
+  Array by_splits(const Array& x) const {
+    const Array split =
         operands_.by_heads(x.with_layout({sublist(x.shape, 1), sublist(x.strides, 1), x.offset}));
     return x.with_layout(
-        {joined({x.shape[0]}, part.shape), joined({x.strides[0]}, part.strides), x.offset});
+        {joined({x.shape[0]}, split.shape), joined({x.strides[0]}, split.strides), x.offset});
   }
 
  private:
@@ -172,7 +176,7 @@ class AttentionLaunch {
   Array q_, k_, v_;
 };
 
-/// The dot product of each row of the result with its cotangent's.
+/// FlashAttention's D: the dot product of each row of the result with that of its cotangent.
 Array row_dots(Backend& backend, const Array& y, const Array& dy, const char* function) {
   Builder builder(function);
   const Value first = widen(builder.input(y.dtype));
@@ -190,12 +194,12 @@ KernelSupport WebGpuBackend::supports(const Attention& attention, Arrays inputs)
   const AttentionForm& form = attention.form;
   const AttentionOperands given(form, inputs);
   if (std::max(given.q.shape[3], given.v.shape[3]) > largest_head) return {};
-  const Tiles tiles(*this, given, pairs_of(given), given.v.shape[3]);
+  const AttentionTiling tiles(*this, given, pairs_of(given), given.v.shape[3]);
   const std::int64_t keys = given.k.shape[2] / std::max<std::int64_t>(tiles.sequences, 1);
   const std::int64_t seen = form.window > 0 ? std::min(form.window, keys) : keys;
-  const std::int64_t parts =
-      std::min({4 * wanted_groups() / tiles.count, seen / least_keys_in_part, most_parts});
-  return {.has_kernel = true, .splits = static_cast<int>(std::max<std::int64_t>(parts, 1))};
+  const std::int64_t splits =
+      std::min({4 * wanted_workgroups() / tiles.count, seen / least_keys_in_split, most_splits});
+  return {.has_kernel = true, .splits = static_cast<int>(std::max<std::int64_t>(splits, 1))};
 }
 
 KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays inputs) {
@@ -204,27 +208,27 @@ KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays 
 
 void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
-  Kernel kernel = launch.kernel_for("ATTENTION", true);
+  ShaderLaunch kernel = launch.kernel_for("ATTENTION", true);
   kernel.pass("has_sinks", launch.operands().sinks != nullptr);
-  launch.read_or_pretend(kernel, "sinks", launch.operands().sinks, float32);
-  AttentionLaunch::pass_strides(kernel, "log_sums", launch.by_parts(*outputs[1]));
-  kernel.write("log_sums", *outputs[1]);
-  launch.run(kernel, launch.by_parts(*outputs[0]), pairs_of(launch.operands()));
+  launch.read_or_dummy(kernel, "sinks", launch.operands().sinks, float32);
+  AttentionLaunch::pass_strides(kernel, "lse", launch.by_splits(*outputs[1]));
+  kernel.write("lse", *outputs[1]);
+  launch.run(kernel, launch.by_splits(*outputs[0]), pairs_of(launch.operands()));
 }
 
 void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays inputs,
                                        Arrays outputs) {
   const AttentionLaunch launch(*this, gradient.form, inputs, gradient.function());
   const AttentionOperands& operands = launch.operands();
-  const Array means = row_dots(*this, *operands.result, *operands.cotangent, gradient.function());
+  const Array delta = row_dots(*this, *operands.result, *operands.cotangent, gradient.function());
   const Array cotangent = launch.in_fours(operands.by_heads(*operands.cotangent));
   constexpr std::array results{"QUERIES_GRADIENT", "KEYS_GRADIENT", "VALUES_GRADIENT"};
   for (std::size_t i = 0; i < results.size(); ++i) {
-    Kernel kernel = launch.kernel_for(results[i], i == 0);
+    ShaderLaunch kernel = launch.kernel_for(results[i], i == 0);
     AttentionLaunch::read_rows(kernel, "dy", cotangent);
-    AttentionLaunch::pass_strides(kernel, "log_sums", operands.by_heads(means));
-    kernel.read("log_sums", *operands.lse);
-    kernel.read("means", means);
+    AttentionLaunch::pass_strides(kernel, "lse", operands.by_heads(delta));
+    kernel.read("lse", *operands.lse);
+    kernel.read("delta", delta);
     launch.run(kernel, operands.by_heads(*outputs[i]),
                i == 0 ? pairs_of(operands) : operands.k.shape[2]);
   }

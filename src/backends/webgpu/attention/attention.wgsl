@@ -1,7 +1,10 @@
-// Attention, or the gradient of one of q, k and v: whichever is the RESULT.
+// FlashAttention-2 (Dao, 2023): tiled attention with an online softmax, or one of dQ, dK and dV, as
+// RESULT says. The forward pass can split the keys among workgroups, as Flash-Decoding does; each
+// split then writes its own output and log-sum-exp (LSE), to be merged afterwards.
 //
-// On the side of q, a line is a *pair* of a query and one of the heads that share a head of k and
-// v, the head changing fastest. So those heads read their keys once. Lines count within a sequence.
+// For grouped-query attention (GQA), a row of Q is a *pair* of a query and one of the heads that
+// share a K/V head, with the head changing fastest. Those heads therefore read their keys only
+// once. Rows are counted from the start of their sequence.
 
 #if OWNS_QUERIES
 #include attention_tiles q k
@@ -19,7 +22,7 @@ struct Sequence {
   queries: u32,
   first_key: u32,
   keys: u32,
-  // The valid keys and those past them.
+  // The number of keys, including the padding after the valid ones.
   key_slots: u32,
 }
 var<private> sequence: Sequence;
@@ -28,19 +31,19 @@ fn clamped(x: int64, low: u32, high: u32) -> u32 {
   return select(clamp(select(high, x.x, x.y == 0u), low, high), low, is_negative(x));
 }
 
-fn pair_count() -> u32 { return sequence.queries * u.sharing; }
+fn pair_count() -> u32 { return sequence.queries * u.gqa_ratio; }
 
-// The number of a packed sequence's first tile. Each sequence adds one to those that its lines
-// fill.
+// The number of a packed sequence's first tile. Every sequence gets one tile more than its rows
+// fill, so this can be computed from its start alone.
 fn first_tile_of(number: u32) -> u32 {
 #if OWNS_QUERIES
-  return clamped(query_starts_get(number), 0u, u.queries) * u.sharing / OWN + number;
+  return clamped(query_starts_get(number), 0u, u.queries) * u.gqa_ratio / OWN + number;
 #else
   return clamped(key_starts_get(number), 0u, u.keys) / OWN + number;
 #end
 }
 
-// Finds a tile's sequence, and gives its first line.
+// Finds a tile's sequence, by binary search if they are packed, and returns the tile's first row.
 fn find_sequence(tile: u32, batch: u32, head: u32) -> u32 {
   if (u.packed_sequences == 0u) {
     var keys = u.keys;
@@ -61,19 +64,19 @@ fn find_sequence(tile: u32, batch: u32, head: u32) -> u32 {
   return (tile - min(first_tile_of(number), tile)) * OWN;
 }
 
-#for t q dy y mask log_sums
+#for t q dy y mask lse
 fn $t_pair_at(pair: u32) -> u32 {
-  let query = pair / u.sharing;
-  let head = (sequence.head - query) * u.sharing + pair;
+  let query = pair / u.gqa_ratio;
+  let head = (sequence.head - query) * u.gqa_ratio + pair;
   return sequence.batch * u.$t_batch + head * u.$t_head +
-      (sequence.first_query + query) * u.$t_line;
+      (sequence.first_query + query) * u.$t_row;
 }
 #end
 
 #for t k v y
 fn $t_key_at(key: u32) -> u32 {
   return sequence.batch * u.$t_batch + sequence.head * u.$t_head +
-      (sequence.first_key + key) * u.$t_line;
+      (sequence.first_key + key) * u.$t_row;
 }
 #end
 
@@ -91,13 +94,13 @@ fn $t_four(key: u32, column: u32) -> vec4<f32> {
 }
 #end
 
-// The end of the keys that each pair sees. Their window ends there.
+// The end of the keys that each pair sees, which is also where its sliding window ends.
 fn ends_of(pairs: vec4<u32>) -> vec4<i32> {
-  let later = vec4<i32>(sequence.queries - 1u - pairs / u.sharing);
+  let later = vec4<i32>(sequence.queries - 1u - pairs / u.gqa_ratio);
   return i32(sequence.keys) - later * i32(u.is_causal);
 }
 
-// The first and the end of the others that some own line meets.
+// The range of the other operand's rows that this tile must visit. The rest are masked out.
 fn others_of(first_own: u32) -> vec2<u32> {
 #if OWNS_QUERIES
   let ends = ends_of(vec4(first_own, min(first_own + OWN, pair_count()) - 1u, 0u, 0u)).xy;
@@ -105,12 +108,12 @@ fn others_of(first_own: u32) -> vec2<u32> {
 #else
   let query = i32(first_own + sequence.queries) - i32(sequence.keys);
   let queries = clamp(query + vec2(0, OWN + i32(u.window)), vec2(0), vec2(i32(sequence.queries)));
-  let pairs = select(vec2(0u, pair_count()), vec2<u32>(queries) * u.sharing, u.is_causal != 0u);
+  let pairs = select(vec2(0u, pair_count()), vec2<u32>(queries) * u.gqa_ratio, u.is_causal != 0u);
   return select(vec2(0u), pairs, first_own < sequence.keys);
 #end
 }
 
-fn own_lines(first_own: u32, h: u32, thread: u32) -> vec4<u32> {
+fn own_rows(first_own: u32, h: u32, thread: u32) -> vec4<u32> {
   return first_own + (thread / 16u * QUADS + h) * 4u + vec4(0u, 1u, 2u, 3u);
 }
 
@@ -133,28 +136,28 @@ fn scores_of(dots: vec4<f32>, pairs: vec4<u32>, keys: vec4<u32>) -> vec4<f32> {
 
 fn is_absent(x: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(x) == vec4(SIGN | INFINITE); }
 
-// exp(x - level), which is 0 if both are -infinity. Only its absolute error matters.
-fn exp_below(x: vec4<f32>, level: vec4<f32>) -> vec4<f32> {
-  let gap = (x - select(level, vec4(0.0), is_absent(level))) * (1.0 / LN2);
+// exp(x - reference), which is 0 if both are -infinity. Only its absolute error matters.
+fn exp_below(x: vec4<f32>, reference: vec4<f32>) -> vec4<f32> {
+  let gap = (x - select(reference, vec4(0.0), is_absent(reference))) * (1.0 / LN2);
   let is_number = (bitcast<vec4<u32>>(gap) & vec4(~SIGN)) <= vec4(INFINITE);
   return select(gap, select(exp2(gap), vec4(0.0), gap < vec4(-126.0)), is_number);
 }
 
 fn store_result(origin: u32, first_own: u32, thread: u32) {
 #for h QUADS
-  let lines$h = own_lines(first_own, $h, thread);
+  let rows$h = own_rows(first_own, $h, thread);
 #for r 4
 #for b BANDS
   {
     let column = 64 * $b + thread % 16u * 4u;
 #if OWNS_QUERIES
-    let at = y_pair_at(lines$h[$r]);
-    let exists = lines$h[$r] < pair_count();
+    let at = y_pair_at(rows$h[$r]);
+    let exists = rows$h[$r] < pair_count();
 #else
-    let at = y_key_at(lines$h[$r]);
-    let exists = lines$h[$r] < sequence.key_slots;
+    let at = y_key_at(rows$h[$r]);
+    let exists = rows$h[$r] < sequence.key_slots;
 #end
-    if (exists & (column < u.y_size)) { y_store(origin + at + column, result[4 * $h + $r][$b]); }
+    if (exists & (column < u.y_size)) { y_store(origin + at + column, acc[4 * $h + $r][$b]); }
   }
 #end
 #end
@@ -163,103 +166,103 @@ fn store_result(origin: u32, first_own: u32, thread: u32) {
 
 #if RESULT == ATTENTION
 fn sinks_of(pairs: vec4<u32>) -> vec4<f32> {
-  let heads = sequence.head * u.sharing + pairs % u.sharing;
+  let heads = sequence.head * u.gqa_ratio + pairs % u.gqa_ratio;
   return vec4(sinks_get(heads.x), sinks_get(heads.y), sinks_get(heads.z), sinks_get(heads.w));
 }
 
-fn run_tile(first_own: u32, part: u32, thread: u32) {
-  // The largest score so far, and the thread's part of the sum of the exponentials below it.
-  var peaks = array<vec4<f32>, QUADS>();
-  var sums = array<vec4<f32>, QUADS>();
+fn run_tile(first_own: u32, split: u32, thread: u32) {
+  // The online softmax's state: the row max so far, and this thread's share of the row sum.
+  var row_max = array<vec4<f32>, QUADS>();
+  var row_sum = array<vec4<f32>, QUADS>();
 #for h QUADS
-  let pairs$h = own_lines(first_own, $h, thread);
-  peaks[$h] = vec4(-infinity());
-  if ((u.has_sinks != 0u) & (part == 0u)) { peaks[$h] = sinks_of(pairs$h); }
-  sums[$h] = select(vec4(0.0), exp_below(peaks[$h], peaks[$h]), thread % 16u == 0u);
+  let pairs$h = own_rows(first_own, $h, thread);
+  row_max[$h] = vec4(-infinity());
+  if ((u.has_sinks != 0u) & (split == 0u)) { row_max[$h] = sinks_of(pairs$h); }
+  row_sum[$h] = select(vec4(0.0), exp_below(row_max[$h], row_max[$h]), thread % 16u == 0u);
 #end
 
   let keys = others_of(first_own);
-  let share = ((keys.y - keys.x + 63u) / 64u + u.parts - 1u) / u.parts * 64u;
-  let end = min(keys.x + (part + 1u) * share, keys.y);
-  for (var key = keys.x + part * share; key < end; key += 64u) {
+  let share = ((keys.y - keys.x + 63u) / 64u + u.splits - 1u) / u.splits * 64u;
+  let end = min(keys.x + (split + 1u) * share, keys.y);
+  for (var key = keys.x + split * share; key < end; key += 64u) {
     var weights = dots_of_q(first_own, key, thread);
-    var raised = peaks;
+    var new_max = row_max;
 #for h QUADS
 #for c 4
     weights[$c][$h] = scores_of(weights[$c][$h], pairs$h, vec4(key + thread % 16u + 16 * $c));
-    raised[$h] = max(raised[$h], weights[$c][$h]);
+    new_max[$h] = max(new_max[$h], weights[$c][$h]);
 #end
 #end
-    raised = max_over_threads(raised, thread);
+    new_max = max_over_threads(new_max, thread);
 #for h QUADS
-    let shrink$h = exp_below(peaks[$h], raised[$h]);
-    sums[$h] *= shrink$h;
+    let rescale$h = exp_below(row_max[$h], new_max[$h]);
+    row_sum[$h] *= rescale$h;
 #for c 4
-    weights[$c][$h] = exp_below(weights[$c][$h], raised[$h]);
-    sums[$h] += weights[$c][$h];
+    weights[$c][$h] = exp_below(weights[$c][$h], new_max[$h]);
+    row_sum[$h] += weights[$c][$h];
 #for b BANDS
-    result[4 * $h + $c][$b] *= shrink$h[$c];
+    acc[4 * $h + $c][$b] *= rescale$h[$c];
 #end
 #end
 #end
-    peaks = raised;
+    row_max = new_max;
     add_weighted_v(weights, key, thread);
   }
 
-  sums = plus_over_threads(sums, thread);
+  row_sum = plus_over_threads(row_sum, thread);
 #for h QUADS
 #for r 4
 #for b BANDS
-  result[4 * $h + $r][$b] *= select(1.0 / sums[$h][$r], 0.0, magnitude(sums[$h][$r]) == 0u);
+  acc[4 * $h + $r][$b] *= select(1.0 / row_sum[$h][$r], 0.0, magnitude(row_sum[$h][$r]) == 0u);
 #end
 #end
   let pair$h = pairs$h[thread % 4u];
   if ((thread % 16u < 4u) & (pair$h < pair_count())) {
-    let logarithm = peaks[$h][thread % 4u] + log_float32(sums[$h][thread % 4u]);
-    log_sums_set(part * u.log_sums_part + log_sums_pair_at(pair$h), logarithm);
+    let lse = row_max[$h][thread % 4u] + log_float32(row_sum[$h][thread % 4u]);
+    lse_set(split * u.lse_split + lse_pair_at(pair$h), lse);
   }
 #end
-  store_result(part * u.y_part, first_own, thread);
+  store_result(split * u.y_split, first_own, thread);
 }
 #else
-// The logarithms of the pairs' denominators, or the dot products of their results and cotangents.
-#for t log_sums means
+// Each pair's LSE, or its delta: the dot product of its output and that output's cotangent.
+#for t lse delta
 fn $t_of(pairs: vec4<u32>) -> vec4<f32> {
   let valid = min(pairs, vec4(pair_count() - 1u));
   return vec4(
 #for r 4
-      $t_get(log_sums_pair_at(valid[$r])),
+      $t_get(lse_pair_at(valid[$r])),
 #end
   );
 }
 #end
 
-fn run_tile(first_own: u32, part: u32, thread: u32) {
+fn run_tile(first_own: u32, split: u32, thread: u32) {
   let others = others_of(first_own);
   for (var other = others.x; other < others.y; other += 64u) {
 #if RESULT == QUERIES_GRADIENT
     var weights = dots_of_q(first_own, other, thread);
-    let slopes = dots_of_dy(first_own, other, thread);
+    let dp = dots_of_dy(first_own, other, thread);
 #else
     var weights = dots_of_k(first_own, other, thread);
 #end
 #if RESULT == KEYS_GRADIENT
-    let slopes = dots_of_v(first_own, other, thread);
+    let dp = dots_of_v(first_own, other, thread);
 #end
 #for h QUADS
 #for c 4
     {
 #if RESULT == QUERIES_GRADIENT
-      let pairs = own_lines(first_own, $h, thread);
+      let pairs = own_rows(first_own, $h, thread);
       let keys = vec4(other + thread % 16u + 16 * $c);
 #else
       let pairs = vec4(other + thread % 16u + 16 * $c);
-      let keys = own_lines(first_own, $h, thread);
+      let keys = own_rows(first_own, $h, thread);
 #end
       let scores = scores_of(weights[$c][$h], pairs, keys);
-      var weight = exp_below(scores, log_sums_of(pairs));
+      var weight = exp_below(scores, lse_of(pairs));
 #if RESULT != VALUES_GRADIENT
-      weight *= (slopes[$c][$h] - means_of(pairs)) * float_of(u.scale);
+      weight *= (dp[$c][$h] - delta_of(pairs)) * float_of(u.scale);
 #end
       weights[$c][$h] = select(weight, vec4(0.0), is_absent(scores));
     }
@@ -277,13 +280,13 @@ fn run_tile(first_own: u32, part: u32, thread: u32) {
 }
 #end
 
-fn run(group: u32, thread: u32) {
-  let slot = group / u.parts;
+fn run(workgroup: u32, thread: u32) {
+  let slot = workgroup / u.splits;
   let entry = slot / u.tiles;
 #if OWNS_QUERIES
   // Under a causal mask the last queries take longest, so they start first.
   let first_own = find_sequence(u.tiles - 1u - slot % u.tiles, entry / u.heads, entry % u.heads);
-  if (first_own < pair_count()) { run_tile(first_own, group % u.parts, thread); }
+  if (first_own < pair_count()) { run_tile(first_own, workgroup % u.splits, thread); }
 #else
   let first_own = find_sequence(slot % u.tiles, entry / u.heads, entry % u.heads);
   if (first_own < sequence.key_slots) { run_tile(first_own, 0u, thread); }

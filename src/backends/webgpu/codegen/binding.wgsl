@@ -1,5 +1,6 @@
-// The binding $B, of a buffer or of $WINDOWS neighbouring parts of a long one. Its units have
-// $WORDS words, or are atomic if that is 0. They can be read in any pieces, and written whole.
+// The binding $B: a buffer, or $WINDOWS neighbouring windows of one that is too long to bind whole.
+// It is an array of units of $WORDS words, or of atomic words if that is 0. A read may take any
+// piece of a unit, but a write takes a whole one.
 
 #if $WORDS == 0
 alias $B_Unit = u32;
@@ -85,7 +86,7 @@ fn $B_$f(at: u32, word: u32) -> u32 {
 }
 #end
 
-// Writes a word if it still is `old`. It may also fail for no reason.
+// A weak compare-and-swap: writes the word if it still is `old`, but may fail spuriously.
 fn $B_replace(at: u32, old: u32, word: u32) -> bool {
   var is_done = false;
 #for w $WINDOWS

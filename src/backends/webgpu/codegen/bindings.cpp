@@ -5,31 +5,32 @@
 namespace plait::detail::webgpu {
 namespace {
 
-/// No adapter needs more of a binding's offset.
+/// No adapter needs a binding's offset to be more aligned than this.
 constexpr std::int64_t alignment = 256;
 
 }  // namespace
 
-int Operand::words() const {
+int ShaderOperand::words() const {
   const int bytes = dtype.itemsize() * (access == Access::packed ? 4 : 1);
   if (is_atomic || (is_written && bytes < 4)) return 0;
   return std::clamp(bytes / 4, 1, 4);
 }
 
-Bindings::Bindings(WebGpuBackend& backend, const Operands& operands, const char* function)
+Bindings::Bindings(WebGpuBackend& backend, const ShaderOperands& operands, const char* function)
     : backend_(backend), operands_(operands), function_(function) {
-  for (const Operand& operand : operands) places_.push_back(place(operand, operands));
+  for (const ShaderOperand& operand : operands) locations_.push_back(locate(operand, operands));
   if (!fits()) join_shortest();
   for (Binding& binding : bindings_) {
-    // Any view of such a buffer then has the same bind group.
+    // A buffer that fits is bound whole, so that all its views share one bind group.
     if (binding.buffer->bytes > backend.adapter().limits.maxStorageBufferBindingSize) continue;
     binding.begin = 0;
     binding.end = static_cast<std::int64_t>(binding.buffer->bytes);
   }
 }
 
-Bindings::Place Bindings::place(const Operand& operand, const Operands& all) {
-  const bool is_written = std::ranges::any_of(all, [&](const Operand& other) {
+Bindings::OperandLocation Bindings::locate(const ShaderOperand& operand,
+                                           const ShaderOperands& all) {
+  const bool is_written = std::ranges::any_of(all, [&](const ShaderOperand& other) {
     return other.buffer == operand.buffer && other.is_written;
   });
   const Binding own{operand.buffer, operand.begin / alignment * alignment,
@@ -72,11 +73,11 @@ void Bindings::join_shortest() {
     const Binding* shortest =
         std::ranges::min_element(bindings_, {}, [](const Binding& b) { return b.end - b.begin; });
     const auto number = static_cast<std::size_t>(shortest - bindings_.begin());
-    for (Place& place : places_) {
-      if (place.binding == number) {
-        place = {unnumbered, place.origin - shortest->begin + joined.end};
-      } else if (place.binding > number && place.binding != unnumbered) {
-        --place.binding;
+    for (OperandLocation& location : locations_) {
+      if (location.binding == number) {
+        location = {unnumbered, location.origin - shortest->begin + joined.end};
+      } else if (location.binding > number && location.binding != unnumbered) {
+        --location.binding;
       }
     }
     joined = {nullptr, 0, joined.end + shortest->end - shortest->begin,
@@ -97,7 +98,8 @@ void Bindings::join_shortest() {
     if (binding.is_written) written_copies_.push_back(pair);
     offset += round_up(bytes, alignment);
   }
-  for (Place& place : places_) place.binding = std::min(place.binding, bindings_.size());
+  for (OperandLocation& location : locations_)
+    location.binding = std::min(location.binding, bindings_.size());
   bindings_.push_back(joined);
 }
 
@@ -108,8 +110,8 @@ void Bindings::describe(Shader& shader, Words& uniforms) const {
                        binding.is_written);
   }
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    const Operand& operand = operands_[i];
-    const auto [binding, origin] = places_[i];
+    const ShaderOperand& operand = operands_[i];
+    const auto [binding, origin] = locations_[i];
     shader.add_operand(operand.name, operand.dtype, operand.access, static_cast<int>(binding));
     uniforms.push_back((origin - bindings_[binding].begin) / operand.dtype.itemsize());
     uniforms.push_back(operand.step);

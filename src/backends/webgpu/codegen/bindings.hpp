@@ -5,8 +5,8 @@
 namespace plait::detail::webgpu {
 
 /// An array as a kernel uses it.
-struct Operand {
-  /// The words that it moves at once, or 0 if it needs atomics.
+struct ShaderOperand {
+  /// How many words the shader moves at once, or 0 if it needs atomics.
   int words() const;
 
   Name name;
@@ -21,7 +21,7 @@ struct Operand {
   std::int64_t end;
   std::int64_t step;
 };
-using Operands = SmallVector<Operand, 8>;
+using ShaderOperands = SmallVector<ShaderOperand, 8>;
 
 /// Fits a kernel's operands to the limits of bindings.
 ///
@@ -30,12 +30,12 @@ using Operands = SmallVector<Operand, 8>;
 /// - If there are too many, the shortest are copied side by side into one buffer, and back.
 class Bindings {
  public:
-  Bindings(WebGpuBackend& backend, const Operands& operands, const char* function);
+  Bindings(WebGpuBackend& backend, const ShaderOperands& operands, const char* function);
 
   /// Declares the bindings and the operands, and adds the operands' uniforms.
   void describe(Shader& shader, Words& uniforms) const;
   Windows windows() const;
-  /// To be called after the kernel.
+  /// Copies joined operands that were written back to their own buffers. Call it after the kernel.
   void copy_back() const;
 
  private:
@@ -46,8 +46,8 @@ class Bindings {
     int words;
     bool is_written;
   };
-  /// Where an operand is.
-  struct Place {
+  /// An operand's binding, and the byte offset of its first element in that binding's buffer.
+  struct OperandLocation {
     std::size_t binding;
     std::int64_t origin;
   };
@@ -56,7 +56,7 @@ class Bindings {
     Array copy;
   };
 
-  Place place(const Operand& operand, const Operands& all);
+  OperandLocation locate(const ShaderOperand& operand, const ShaderOperands& all);
   /// The length of the binding's windows.
   std::int64_t window_bytes(const Binding& binding) const;
   int window_count(const Binding& binding) const;
@@ -64,10 +64,10 @@ class Bindings {
   void join_shortest();
 
   WebGpuBackend& backend_;
-  const Operands& operands_;
+  const ShaderOperands& operands_;
   const char* function_;
   SmallVector<Binding, 8> bindings_;
-  SmallVector<Place, 8> places_;
+  SmallVector<OperandLocation, 8> locations_;
   Array joined_;
   std::vector<Copy> written_copies_;
 };

@@ -1,21 +1,21 @@
-// Running totals over the threads of a group, by `combine`.
+// The Hillis-Steele (Kogge-Stone) scan in double-buffered workgroup memory, by `combine`.
 
-// It is free for other uses between barriers.
-var<workgroup> scratch: array<Total, SCRATCH>;
+// A kernel may use this for other things between barriers.
+var<workgroup> scratch: array<Accumulator, SCRATCH>;
 
 struct Prefix {
-  // Of the earlier members.
-  before: Total,
-  whole: Total,
+  // The exclusive prefix: the total of the earlier threads of the row group.
+  before: Accumulator,
+  whole: Accumulator,
 }
 
-// A team is a power of two of neighbouring threads. The whole group must call this.
-fn team_prefix(own: Total, team: u32, thread: u32) -> Prefix {
-  let member = thread & (team - 1u);
+// A row group is a power of two of neighbouring threads. The whole workgroup must call this.
+fn row_group_scan(own: Accumulator, row_group_size: u32, thread: u32) -> Prefix {
+  let member = thread & (row_group_size - 1u);
   var total = own;
   var half = 0u;
   scratch[thread] = total;
-  for (var apart = 1u; apart < team; apart *= 2u) {
+  for (var apart = 1u; apart < row_group_size; apart *= 2u) {
     workgroupBarrier();
     if (member >= apart) { total = combine(scratch[half + thread - apart], total); }
     half ^= THREADS;
@@ -23,5 +23,5 @@ fn team_prefix(own: Total, team: u32, thread: u32) -> Prefix {
   }
   workgroupBarrier();
   let before = select(identity(), scratch[half + max(thread, 1u) - 1u], member > 0u);
-  return Prefix(before, scratch[half + (thread | (team - 1u))]);
+  return Prefix(before, scratch[half + (thread | (row_group_size - 1u))]);
 }

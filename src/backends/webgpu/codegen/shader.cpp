@@ -9,8 +9,8 @@
 
 namespace plait::detail::webgpu {
 
-void Shader::define_total(Combine combine, DType total) {
-  define("Total", total);
+void Shader::define_accumulator(Combine combine, DType total) {
+  define("Accumulator", total);
   add(Form::identity, "identity", {static_cast<int>(combine), id_of(total)});
   define_function("combine", combine, total);
 }

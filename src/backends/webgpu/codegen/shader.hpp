@@ -11,7 +11,7 @@ class RowProgram;
 
 namespace plait::detail::webgpu {
 
-/// A name in a shader, such as `count`, `x2` or `a_line`. Its strings are literals.
+/// A name in a shader, such as `count`, `x2` or `a_stride_m`. Its strings are literals.
 struct Name {
   Name(const char* whole) : stem(whole) {}
   Name(const char* first, const char* second) : stem(first), suffix(second) {}
@@ -36,15 +36,15 @@ class Shader {
   void define(Name name, DType dtype) { add(Form::type, name, {id_of(dtype)}); }
   /// One of some words, for directives to compare with.
   void choose(Name name, const char* word) { add(Form::choice, name, {address(word)}); }
-  /// `Total`, a compute type, and its `identity()` and `combine(a, b)`.
-  void define_total(Combine combine, DType total);
+  /// Defines the compute type `Accumulator`, and its `identity()` and `combine(a, b)`.
+  void define_accumulator(Combine combine, DType total);
   /// A function of two values of a compute type.
   void define_function(Name name, Combine combine, DType dtype);
   /// `Inputs`, `Outputs` and `compute`, and the constants `INPUTS`, `OUTPUTS` and `HAS_INDEX`.
   void define_program(const Program& program, OutputUse use);
   /// What `map_rows.wgsl` needs of a row program.
   void define_rows(const RowProgram& rows) { add(Form::rows, "", {address(&rows)}); }
-  /// A file of `kernels/`, which sees the definitions so far.
+  /// Includes a `.wgsl` file, named without its folder, which sees the definitions so far.
   void include(const char* file) { add(Form::file, file, {}); }
 
   // Each of these adds its fields to the uniforms, before their table.

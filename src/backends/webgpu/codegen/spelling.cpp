@@ -95,7 +95,7 @@ class ProgramSource {
   Code code_;
 };
 
-/// Values that a row has one of are fields of the variable `totals`.
+/// Writes the passes of a row program. Values with one per row are fields of the variable `totals`.
 class RowSource {
  public:
   RowSource(const RowProgram& rows, const char* function)
@@ -169,7 +169,8 @@ class RowSource {
     return text("fn begin", pass, "(offsets: rows_Offsets) {\n", body, "}\n");
   }
 
-  /// It repeats all that earlier passes computed, and the compiler drops what is unused.
+  /// A pass repeats what earlier passes computed for each element; the compiler drops what is
+  /// unused.
   std::string compute(int pass) const {
     std::string body = "  var outputs = Outputs();\n";
     for (int id = 0; id < program_.count(); ++id) {
@@ -192,7 +193,7 @@ class RowSource {
     std::string body;
     for (int id = 0; id < program_.count(); ++id) {
       if (!is_total_of(id, pass)) continue;
-      body += text("  ", name(id), " = team_", combiner(id), '(', name(id), ", thread);\n");
+      body += text("  ", name(id), " = row_group_", combiner(id), '(', name(id), ", thread);\n");
     }
     return text("fn share", pass, "(thread: u32) {\n", body, "}\n");
   }

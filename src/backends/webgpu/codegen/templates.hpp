@@ -1,6 +1,6 @@
 #pragma once
 
-// WGSL has no templates, conditional compilation or unrolling, so the files of `kernels/` have
+// WGSL has no templates, conditional compilation or unrolling, so the `.wgsl` files have
 // these directives, each on a line of its own:
 //
 //     #include FILE [A [B]]     another file, in which $A and $B stand for the words given
@@ -20,9 +20,9 @@ namespace plait::detail::webgpu {
 /// What $ followed by a small letter, or by some capitals, stands for.
 using Substitutions = std::map<std::string, std::string, std::less<>>;
 
-/// A file of `kernels/`, with its directives done.
+/// A `.wgsl` file, named without its folder or extension, with its directives expanded.
 std::string instantiate(std::string_view file, const Substitutions& substitutions);
-/// A whole shader: what `main` needs of `text`, with its directives done, and of the library.
+/// A whole shader: `text` expanded, and joined with the library, keeping only what `main` needs.
 std::string link(std::string_view text);
 /// Whether the library, which is `prelude`, `integers` and `math`, defines the name.
 bool is_in_library(std::string_view name);

@@ -1,6 +1,8 @@
+// Launches convolution as an implicit GEMM.
+
 #include "primitives/convolution.hpp"
 
-#include "backends/webgpu/gemm/product.hpp"
+#include "backends/webgpu/gemm/gemm.hpp"
 
 namespace plait::detail::webgpu {
 
@@ -10,18 +12,18 @@ void WebGpuBackend::convolve(const Convolution& convolution, const Array& x, con
   const auto in_row = [](const Convolution::Triple& of_space) {
     return Dims{0, of_space[0], of_space[1], of_space[2]};
   };
-  const std::int64_t places = element_count(sublist(output.shape, space));
-  const Product product{
+  const std::int64_t pixels = element_count(sublist(output.shape, space));
+  const GemmProblem problem{
       .batches = x.shape[group],
-      .rows = weight.shape[1],
-      .columns = x.shape[batch] * places,
-      .depth = element_count(sublist(weight.shape, channel)),
+      .m = weight.shape[1],
+      .n = x.shape[batch] * pixels,
+      .k = element_count(sublist(weight.shape, channel)),
       .left = {},
-      .right = {.is_along_depth = places < element_count(sublist(weight.shape, space))}};
+      .right = {.is_k_major = pixels < element_count(sublist(weight.shape, space))}};
 
-  Kernel kernel(*this, convolution.function());
+  ShaderLaunch kernel(*this, convolution.function());
   kernel.pass_rows("taps", sublist(weight.shape, channel));
-  kernel.pass_rows("places", sublist(output.shape, channel));
+  kernel.pass_rows("pixels", sublist(output.shape, channel));
   kernel.pass_rows("sizes", sublist(x.shape, channel));
   kernel.pass_rows("strides", in_row(convolution.stride));
   kernel.pass_rows("dilations", in_row(convolution.dilation));
@@ -31,12 +33,12 @@ void WebGpuBackend::convolve(const Convolution& convolution, const Array& x, con
   kernel.pass("x_entry", x.strides[batch]);
   kernel.pass("x_group", x.strides[group]);
   kernel.pass("weight_group", weight.strides[0]);
-  kernel.pass("weight_line", weight.strides[1]);
+  kernel.pass("weight_channel", weight.strides[1]);
   kernel.pass("y_entry", output.count() / x.shape[batch]);
-  kernel.pass("y_channel", places);
+  kernel.pass("y_channel", pixels);
   kernel.read("x", x);
   kernel.read("weight", weight);
-  ProductPlan(*this, product).run_into(kernel, "convolution", output);
+  GemmTiling(*this, problem).run_into(kernel, "convolution", output);
 }
 
 }  // namespace plait::detail::webgpu

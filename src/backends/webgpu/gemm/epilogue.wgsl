@@ -1,13 +1,13 @@
-// A product's epilogue: the generated program, whose first input is the accumulators. The loop
+// A GEMM's fused epilogue: the generated program, whose first input is the accumulators. The loop
 // `steps` runs over the rows of all results.
 
 #include program
 
-var<private> sums: array<Total, LANES>;
-fn x0_load(at: u32) -> array<Total, LANES> { return sums; }
+var<private> accumulators: array<Accumulator, LANES>;
+fn x0_load(at: u32) -> array<Accumulator, LANES> { return accumulators; }
 
-fn run_epilogue(step: u32, column: u32, totals: array<Total, LANES>) {
-  sums = totals;
+fn run_epilogue(step: u32, column: u32, acc: array<Accumulator, LANES>) {
+  accumulators = acc;
   var offsets = steps_offsets(step);
 #for k INPUTS
 #if $k != 0
@@ -15,7 +15,7 @@ fn run_epilogue(step: u32, column: u32, totals: array<Total, LANES>) {
 #end
 #end
 #for k OUTPUTS
-  offsets[INPUTS + $k] += part_offset + column;
+  offsets[INPUTS + $k] += split_offset + column;
 #end
   run_program(offsets);
 }

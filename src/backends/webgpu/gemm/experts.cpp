@@ -1,6 +1,9 @@
+// Launches the grouped GEMMs of a mixture of experts (MoE).
+
 #include "primitives/experts.hpp"
 
-#include "backends/webgpu/gemm/product.hpp"
+#include "backends/webgpu/gemm/epilogue.hpp"
+#include "backends/webgpu/gemm/gemm.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
@@ -9,33 +12,33 @@ namespace {
 Array lists_of_rows(WebGpuBackend& backend, const Array& ids, std::int64_t experts,
                     const char* function) {
   Array lists = Array::allocate(backend, {experts, ids.count() + 1}, uint32, function);
-  Kernel kernel(backend, function);
-  kernel.define_total(Combine::add, uint32);
-  kernel.define("SCRATCH", 2 * threads_in_group);
+  ShaderLaunch kernel(backend, function);
+  kernel.define_scan(Combine::add, uint32);
   kernel.pass("count", ids.count());
   kernel.pass_fault_record();
   kernel.read("ids", ids);
   kernel.write("lists", lists);
-  kernel.run("group_rows", experts);
+  kernel.run("expert_rows", experts);
   return lists;
 }
 
-/// An operand of three axes, whose last is the depth or else the lines.
-Factor factor_of(const Array& x, bool is_along_depth) {
-  return {is_along_depth, Lanes::along(x, 2).is_packed()};
+/// An operand of three axes, whose last is K if `is_k_major`, and otherwise M or N.
+GemmOperand operand_of(const Array& x, bool is_k_major) {
+  return {is_k_major, Lanes::along(x, 2).is_packed()};
 }
 
-Kernel kernel_for(WebGpuBackend& backend, const ProductPlan& plan, const Array& a, const Array& b,
-                  const Array& ids, const Array& lists, const char* function) {
-  Kernel kernel(backend, function);
+ShaderLaunch kernel_for(WebGpuBackend& backend, const GemmTiling& tiling, const Array& a,
+                        const Array& b, const Array& ids, const Array& lists,
+                        const char* function) {
+  ShaderLaunch kernel(backend, function);
   kernel.pass("count", ids.count());
   kernel.pass("choices", ids.shape[1]);
   for (const auto& [name, x] : {std::pair("a", &a), std::pair("b", &b)}) {
     kernel.pass({name, "_first"}, x->strides[0]);
     kernel.pass({name, "_second"}, x->strides[1]);
   }
-  kernel.read("a", a, plan.left_lanes(a.strides[2]));
-  kernel.read("b", b, plan.right_lanes(b.strides[2]));
+  kernel.read("a", a, tiling.left_lanes(a.strides[2]));
+  kernel.read("b", b, tiling.right_lanes(b.strides[2]));
   kernel.read("lists", lists);
   return kernel;
 }
@@ -49,21 +52,21 @@ void WebGpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, Ar
   const Array& ids = *inputs[ExpertMatmul::ids];
   const Shape& shape = product.epilogue.shape;
   const Array lists = lists_of_rows(*this, ids, shape[0], function);
-  const ProductPlan plan(*this, {shape[0], shape[1], shape[2], weight.shape[2], factor_of(x, true),
-                                 Factor::of(weight, 1, 2)});
+  const GemmTiling tiling(*this, {shape[0], shape[1], shape[2], weight.shape[2],
+                                  operand_of(x, true), GemmOperand::of(weight, 1, 2)});
   const auto launch = [&](const Map& epilogue, Arrays others, Arrays results) {
-    Kernel kernel = kernel_for(*this, plan, x, weight, ids, lists, function);
+    ShaderLaunch kernel = kernel_for(*this, tiling, x, weight, ids, lists, function);
     kernel.define("GRADIENT", false);
     pass_epilogue(kernel, epilogue, others, results, {shape, {0, shape[2], 1}}, 1);
-    plan.run(kernel, "experts", shape[1] * shape[2]);
+    tiling.run(kernel, "experts", shape[1] * shape[2]);
   };
-  if (plan.parts() == 1)
+  if (tiling.splits() == 1)
     return launch(product.epilogue, inputs.subspan(ExpertMatmul::first_of_epilogue), outputs);
-  const Array sums = Array::allocate(*this, {shape[1], shape[2]}, float32, function);
-  const Array partials = plan.target_for(sums, function);
+  const Array accumulators = Array::allocate(*this, {shape[1], shape[2]}, float32, function);
+  const Array partials = tiling.target_for(accumulators, function);
   launch(Map(function, cast_program(float32, float32), shape), {}, std::array{&partials});
-  Reduce::combine_partials(*this, Combine::add, partials, sums, function);
-  product.finish(*this, sums, inputs, outputs);
+  Reduce::combine_partials(*this, Combine::add, partials, accumulators, function);
+  product.finish(*this, accumulators, inputs, outputs);
 }
 
 void WebGpuBackend::expert_gradient(const ExpertGradient& gradient, Arrays inputs,
@@ -72,11 +75,11 @@ void WebGpuBackend::expert_gradient(const ExpertGradient& gradient, Arrays input
   const Array& y = *inputs[ExpertGradient::y];
   const Array& ids = *inputs[ExpertGradient::ids];
   const Array lists = lists_of_rows(*this, ids, gradient.experts, gradient.function());
-  const ProductPlan plan(*this, {gradient.experts, y.shape[2], x.shape[2], ids.count(),
-                                 factor_of(y, false), factor_of(x, false)});
-  Kernel kernel = kernel_for(*this, plan, y, x, ids, lists, gradient.function());
+  const GemmTiling tiling(*this, {gradient.experts, y.shape[2], x.shape[2], ids.count(),
+                                  operand_of(y, false), operand_of(x, false)});
+  ShaderLaunch kernel = kernel_for(*this, tiling, y, x, ids, lists, gradient.function());
   kernel.define("GRADIENT", true);
-  plan.run_into(kernel, "experts", output);
+  tiling.run_into(kernel, "experts", output);
 }
 
 }  // namespace plait::detail::webgpu

@@ -1,5 +1,5 @@
-// The problems of products with experts. A batch is an expert, and the rows in its list are the
-// product's rows or, for the weight's GRADIENT, its depths.
+// Grouped GEMM for a mixture of experts (MoE), gathering rows as they are loaded. A batch is an
+// expert. The rows in its list are the M axis or, for the weight's GRADIENT, the K axis.
 
 var<private> expert: u32;
 
@@ -8,13 +8,13 @@ fn listed(i: u32) -> u32 { return lists_get(expert * (u.count + 1u) + 1u + i); }
 fn begin(batch: u32) {
   expert = batch;
 #if GRADIENT
-  depth = lists_get(expert * (u.count + 1u));
+  valid_k = lists_get(expert * (u.count + 1u));
 #else
-  rows = lists_get(expert * (u.count + 1u));
+  valid_m = lists_get(expert * (u.count + 1u));
 #end
 }
 
-// In an operand of [tokens, k, size].
+// The offset of an element of the expert's `i`th row, in an operand of [tokens, choices, size].
 #for t a b
 fn $t_listed_at(i: u32, element: u32) -> u32 {
   let row = listed(i);
@@ -27,8 +27,8 @@ fn $t_listed_at(i: u32, element: u32) -> u32 {
 fn a_at(row: u32, k: u32) -> u32 { return a_listed_at(k, row); }
 fn b_at(column: u32, k: u32) -> u32 { return b_listed_at(k, column); }
 
-fn finish(row: u32, column: u32, totals: array<Total, 1>) {
-  y_set(part_offset + (expert * u.rows + row) * u.columns + column, totals[0]);
+fn finish(row: u32, column: u32, acc: array<Accumulator, 1>) {
+  y_set(split_offset + (expert * u.m + row) * u.n + column, acc[0]);
 }
 #else
 fn a_at(row: u32, k: u32) -> u32 { return a_listed_at(row, k); }
@@ -38,8 +38,8 @@ fn b_at(column: u32, k: u32) -> u32 {
 
 #include epilogue
 
-fn finish(row: u32, column: u32, totals: array<Total, LANES>) {
-  run_epilogue(expert * u.count + listed(row), column, totals);
+fn finish(row: u32, column: u32, acc: array<Accumulator, LANES>) {
+  run_epilogue(expert * u.count + listed(row), column, acc);
 }
 #end
 

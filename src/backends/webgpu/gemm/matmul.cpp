@@ -1,8 +1,9 @@
-// Batched products. A plain one is a fused one whose epilogue only stores.
+// Launches batched GEMMs. A plain one is a fused one whose epilogue only stores.
 
 #include "primitives/matmul.hpp"
 
-#include "backends/webgpu/gemm/product.hpp"
+#include "backends/webgpu/gemm/epilogue.hpp"
+#include "backends/webgpu/gemm/gemm.hpp"
 #include "primitives/fused_matmul.hpp"
 
 namespace plait::detail::webgpu {
@@ -28,22 +29,24 @@ class MatmulLaunch {
   void run(Arrays outputs, Combine sum = Combine::add, Combine term = Combine::multiply) {
     const char* function = fused_.function();
     if (fused_.form == Form::block_scaled) keep_batches_apart();
-    const Factor right = fused_.form == Form::sparse ? Factor{true, true}
-                                                     : Factor::of(b_, b_.rank() - 1, b_.rank() - 2);
-    Factor left = Factor::of(a_, a_.rank() - 2, a_.rank() - 1);
-    // Each row has its own scale.
-    if (fused_.form == Form::block_scaled && !left.is_along_depth) left.gives_fours = false;
-    const DType total = compute_type(a_.dtype);
-    const ProductPlan plan(backend_, {sizes_.batch.count(), sizes_.m, sizes_.n, sizes_.k, left,
-                                      right, total, sum, term});
-    if (plan.parts() == 1) {
-      return launch(plan, fused_.epilogue, inputs_.subspan(fused_.operands().size()), outputs);
+    const GemmOperand right = fused_.form == Form::sparse
+                                  ? GemmOperand{true, true}
+                                  : GemmOperand::of(b_, b_.rank() - 1, b_.rank() - 2);
+    GemmOperand left = GemmOperand::of(a_, a_.rank() - 2, a_.rank() - 1);
+    // Each row has its own scale, so four neighbours along M cannot share one load.
+    if (fused_.form == Form::block_scaled && !left.is_k_major) left.has_vector_loads = false;
+    const DType accumulator = compute_type(a_.dtype);
+    const GemmTiling tiling(backend_, {sizes_.batch.count(), sizes_.m, sizes_.n, sizes_.k, left,
+                                       right, accumulator, sum, term});
+    if (tiling.splits() == 1) {
+      return launch(tiling, fused_.epilogue, inputs_.subspan(fused_.operands().size()), outputs);
     }
-    const Array sums = Array::allocate(backend_, shape_, total, function);
-    const Array partials = plan.target_for(sums, function);
-    launch(plan, Map(function, cast_program(total, total), shape_), {}, std::array{&partials});
-    Reduce::combine_partials(backend_, sum, partials, sums, function);
-    fused_.finish(backend_, sums, inputs_, outputs);
+    const Array accumulators = Array::allocate(backend_, shape_, accumulator, function);
+    const Array partials = tiling.target_for(accumulators, function);
+    launch(tiling, Map(function, cast_program(accumulator, accumulator), shape_), {},
+           std::array{&partials});
+    Reduce::combine_partials(backend_, sum, partials, accumulators, function);
+    fused_.finish(backend_, accumulators, inputs_, outputs);
   }
 
  private:
@@ -60,38 +63,38 @@ class MatmulLaunch {
     sizes_.batch.merge_axes();
   }
 
-  void pass_factors(Kernel& kernel, const ProductPlan& plan) const {
+  void pass_operands(ShaderLaunch& kernel, const GemmTiling& tiling) const {
     constexpr std::array forms{"DENSE", "BLOCK_SCALED", "SPARSE"};
     kernel.choose("FORM", forms[static_cast<std::size_t>(fused_.form)]);
     kernel.pass("batches", sizes_.batch);
-    kernel.pass("a_line", sizes_.a_steps.row);
-    kernel.pass("a_depth", sizes_.a_steps.column);
-    kernel.pass("b_line", sizes_.b_steps.column);
-    kernel.pass("b_depth", sizes_.b_steps.row);
-    kernel.read("a", a_, plan.left_lanes());
-    kernel.read("b", b_, fused_.form == Form::sparse ? Lanes() : plan.right_lanes());
+    kernel.pass("a_stride_m", sizes_.a_steps.row);
+    kernel.pass("a_stride_k", sizes_.a_steps.column);
+    kernel.pass("b_stride_n", sizes_.b_steps.column);
+    kernel.pass("b_stride_k", sizes_.b_steps.row);
+    kernel.read("a", a_, tiling.left_lanes());
+    kernel.read("b", b_, fused_.form == Form::sparse ? Lanes() : tiling.right_lanes());
     if (fused_.form == Form::sparse) {
-      kernel.pass("metadata_line", operand(Operand::metadata).shape.back());
+      kernel.pass("metadata_stride_n", operand(Operand::metadata).shape.back());
       kernel.read("metadata", operand(Operand::metadata));
     } else if (fused_.form == Form::block_scaled) {
       const Array& of_a = operand(Operand::a_scales);
       const Array& of_b = operand(Operand::b_scales);
       kernel.define("SCALE_BLOCK", FusedMatmul::scale_block);
-      kernel.pass("a_scales_line", of_a.strides[of_a.rank() - 2]);
-      kernel.pass("a_scales_depth", of_a.strides.back());
-      kernel.pass("b_scales_line", of_b.strides.back());
-      kernel.pass("b_scales_depth", of_b.strides[of_b.rank() - 2]);
+      kernel.pass("a_scales_stride_m", of_a.strides[of_a.rank() - 2]);
+      kernel.pass("a_scales_stride_k", of_a.strides.back());
+      kernel.pass("b_scales_stride_n", of_b.strides.back());
+      kernel.pass("b_scales_stride_k", of_b.strides[of_b.rank() - 2]);
       kernel.read("a_scales", of_a);
       kernel.read("b_scales", of_b);
     }
   }
 
-  void launch(const ProductPlan& plan, const Map& epilogue, Arrays others, Arrays outputs) const {
-    const int lanes = plan.is_tiled() && sizes_.n % 4 == 0 ? 4 : 1;
-    Kernel kernel(backend_, fused_.function());
-    pass_factors(kernel, plan);
+  void launch(const GemmTiling& tiling, const Map& epilogue, Arrays others, Arrays outputs) const {
+    const int lanes = tiling.is_tiled() && sizes_.n % 4 == 0 ? 4 : 1;
+    ShaderLaunch kernel(backend_, fused_.function());
+    pass_operands(kernel, tiling);
     pass_epilogue(kernel, epilogue, others, outputs, Layout::row_major(shape_), lanes);
-    plan.run(kernel, "matmul", element_count(shape_), lanes);
+    tiling.run(kernel, "matmul", element_count(shape_), lanes);
   }
 
   WebGpuBackend& backend_;

@@ -1,6 +1,7 @@
-// Factorizations of small and banded matrices, with a thread for each column.
+// Launches batched, unblocked factorizations of small and banded matrices, with a thread for each
+// column.
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 #include "primitives/factorization.hpp"
 
 namespace plait::detail::webgpu {
@@ -10,17 +11,18 @@ using Method = Factorization::Method;
 using std::int64_t;
 
 /// How a method divides its work on one matrix.
-struct Schedule {
+struct FactorizationSteps {
   /// The elements that a thread walks through in a step.
-  int64_t walk() const { return length * ceil_div(width, threads_in_group); }
+  int64_t walk() const { return length * ceil_div(width, workgroup_size); }
 
   int64_t steps;
-  /// The columns that a step changes side by side, and their elements.
+  /// How many columns a step updates in parallel, and how long they are.
   int64_t width;
   int64_t length;
 };
 
-Schedule schedule_of(const Factorization& what, int64_t rows, int64_t columns, int64_t sides) {
+FactorizationSteps steps_of(const Factorization& what, int64_t rows, int64_t columns,
+                            int64_t sides) {
   constexpr int64_t most_sweeps = 40;
   switch (what.method) {
     case Method::permutation:
@@ -42,14 +44,15 @@ Schedule schedule_of(const Factorization& what, int64_t rows, int64_t columns, i
 
 KernelSupport WebGpuBackend::supports(const Factorization& what, Arrays inputs) {
   const Array& first_input = *inputs[0];
-  // A longer walk takes more time than the dispatches of a composition's step.
+  // With a longer walk, the composition from other primitives is faster despite its many
+  // dispatches.
   constexpr int64_t longest_walk = 512;
   if (what.method > Method::orthogonalize) return {};
   if (what.method == Method::solve_banded) return {.has_kernel = true};
   const int64_t columns =
       what.method == Method::permutation ? 1 : first_input.shape[first_input.rank() - 2];
   return {.has_kernel =
-              schedule_of(what, first_input.shape.back(), columns, 0).walk() <= longest_walk};
+              steps_of(what, first_input.shape.back(), columns, 0).walk() <= longest_walk};
 }
 
 void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {
@@ -60,18 +63,18 @@ void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outp
   const Array& last_input = *inputs.back();
   const int64_t second_size =
       last_input.count() / operands.count / (method == Method::solve_banded ? operands.columns : 1);
-  const Schedule schedule = schedule_of(what, operands.rows, operands.columns, second_size);
-  const int team = threads_for(schedule.width);
-  const int threads = team <= 64 ? 64 : threads_in_group;
-  // Mesa's software driver leaves a shader's loops after 65,535 rounds in all, and a desktop resets
-  // a GPU that stays busy.
-  const int64_t steps_at_once = std::max<int64_t>(1, 30'000 / (5 * schedule.walk() + 16));
+  const FactorizationSteps work = steps_of(what, operands.rows, operands.columns, second_size);
+  const int matrix_threads = threads_for(work.width);
+  const int threads = matrix_threads <= 64 ? 64 : workgroup_size;
+  // The steps are divided among launches, since Mesa's software driver abandons a shader's loops
+  // after 65,535 iterations in all, and a desktop resets a GPU that stays busy.
+  const int64_t steps_at_once = std::max<int64_t>(1, 30'000 / (5 * work.walk() + 16));
   if (method != Method::orthogonalize) fill(*outputs.back(), 0, what.function());
-  for (int64_t begin = 0; begin < schedule.steps; begin += steps_at_once) {
-    Kernel kernel(*this, what.function());
+  for (int64_t begin = 0; begin < work.steps; begin += steps_at_once) {
+    ShaderLaunch kernel(*this, what.function());
     kernel.choose("METHOD", names[static_cast<std::size_t>(method)]);
     kernel.define("IS_COMPLEX", operands.dtype.is_complex());
-    kernel.pass("team", team);
+    kernel.pass("matrix_threads", matrix_threads);
     kernel.pass("count", operands.count);
     kernel.pass("rows", operands.rows);
     kernel.pass("columns", operands.columns);
@@ -81,8 +84,8 @@ void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outp
     kernel.pass("has_unit_diagonal", int64_t{what.has_unit_diagonal});
     kernel.pass("is_transposed", int64_t{what.is_transposed});
     kernel.pass("begin", begin);
-    kernel.pass("end", std::min(schedule.steps, begin + steps_at_once));
-    kernel.pass("steps", schedule.steps);
+    kernel.pass("end", std::min(work.steps, begin + steps_at_once));
+    kernel.pass("steps", work.steps);
     kernel.write("first", *outputs[0]);
     if (method == Method::solve_triangular) {
       const bool is_shared = last_input.count() == operands.columns * operands.columns;
@@ -93,7 +96,7 @@ void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outp
     } else if (method != Method::cholesky) {
       kernel.write("second", *outputs[1]);
     }
-    kernel.run("factor", ceil_div(operands.count, threads / team), threads);
+    kernel.run("factor", ceil_div(operands.count, threads / matrix_threads), threads);
   }
 }
 

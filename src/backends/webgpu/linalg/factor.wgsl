@@ -1,13 +1,17 @@
-// Steps `u.begin` to `u.end` of a factorization; see `Factorization` for the operands. A team has a
-// matrix, and each member whole columns of it, so no sum is shared. All state is in the operands.
+// Batched, unblocked factorizations, after LAPACK's: LU with partial pivoting (getf2), Cholesky,
+// Householder QR (geqr2, org2r), triangular and banded solves, and one-sided Jacobi for the SVD.
+//
+// A launch runs steps `u.begin` to `u.end`; see `Factorization` for the operands.
+// `u.matrix_threads` threads share a matrix, and each of these members has whole columns, so no sum
+// is shared. All state between launches is in the operands.
 
 #include element
 
 var<private> entry: u32;
-// A thread without a matrix has a number past every column, and only keeps the barriers.
+// A thread without a matrix gets a number past every column, so it only takes part in barriers.
 var<private> member: u32;
 
-fn place(i: u32, j: u32) -> u32 {
+fn offset_of(i: u32, j: u32) -> u32 {
   let origin = entry * u.rows * u.columns;
 #if METHOD == solve_banded
   // A band's columns, each moved up by one, are those of the matrix.
@@ -18,8 +22,8 @@ fn place(i: u32, j: u32) -> u32 {
   return origin + i + j * u.rows;
 #end
 }
-fn a(i: u32, j: u32) -> Element { return first_get(place(i, j)); }
-fn set_a(i: u32, j: u32, value: Element) { first_set(place(i, j), value); }
+fn a(i: u32, j: u32) -> Element { return first_get(offset_of(i, j)); }
+fn set_a(i: u32, j: u32, value: Element) { first_set(offset_of(i, j), value); }
 
 // Takes `multiple` times column k from column j, in some rows.
 fn subtract_column(j: u32, k: u32, multiple: Element, begin: u32, end: u32) {
@@ -40,11 +44,11 @@ fn eliminate(k: u32, end: u32, left: u32, right: u32) -> u32 {
     }
   }
   storageBarrier();
-  for (var i = k + member; i < end && magnitude(size_of(pivot)) != 0u; i += u.team) {
+  for (var i = k + member; i < end && magnitude(size_of(pivot)) != 0u; i += u.matrix_threads) {
     set_a(i, k, select(quotient(select(a(i, k), top, i == row), pivot), pivot, i == k));
   }
   storageBarrier();
-  for (var j = left + member; j < right; j += u.team) {
+  for (var j = left + member; j < right; j += u.matrix_threads) {
     if (j == k) { continue; }
     let above = a(row, j);
     set_a(row, j, a(k, j));
@@ -56,7 +60,7 @@ fn eliminate(k: u32, end: u32, left: u32, right: u32) -> u32 {
 
 // Multiplies the columns after k by I - scale v vᴴ, where v is 1 at k and column k below that.
 fn apply_reflection(k: u32, scale: Element) {
-  for (var j = k + 1u + member; j < u.columns; j += u.team) {
+  for (var j = k + 1u + member; j < u.columns; j += u.matrix_threads) {
     var along = a(k, j);
     for (var i = k + 1u; i < u.rows; i++) { along += product(conjugate(a(i, k)), a(i, j)); }
     along = product(scale, along);
@@ -76,7 +80,7 @@ fn advance(k: u32) {
 fn advance(done: u32) {
   let k = u.steps - 1u - done;
   let other = u32(clamp(second_get(entry * u.steps + k) - 1, 0, i32(u.size) - 1));
-  for (var i = member; i < u.size; i += u.team) {
+  for (var i = member; i < u.size; i += u.matrix_threads) {
     let row = select(first_get(entry * u.size + i).x, i, done == 0u);
     first_set(entry * u.size + i, vec2(select(select(row, k, row == other), other, row == k), 0u));
   }
@@ -86,11 +90,11 @@ fn advance(done: u32) {
 fn advance(k: u32) {
   let root = sqrt_float32(real_part(a(k, k)));
   storageBarrier();
-  for (var i = k + member; i < u.rows; i += u.team) {
+  for (var i = k + member; i < u.rows; i += u.matrix_threads) {
     set_a(i, k, select(over_real(a(i, k), root), from_real(root), i == k));
   }
   storageBarrier();
-  for (var j = k + 1u + member; j < u.rows; j += u.team) {
+  for (var j = k + 1u + member; j < u.rows; j += u.matrix_threads) {
     subtract_column(j, k, conjugate(a(j, k)), j, u.rows);
   }
 }
@@ -109,7 +113,7 @@ fn advance(k: u32) {
   let scale = select(over_real(from_real(extent) - top, extent), Element(), is_done);
   if (member == 0u) { second_set(entry * u.steps + k, scale); }
   storageBarrier();
-  for (var i = k + member; i < u.rows && !is_done; i += u.team) {
+  for (var i = k + member; i < u.rows && !is_done; i += u.matrix_threads) {
     let stored = quotient(held(a(i, k) * shrink), top - from_real(extent));
     set_a(i, k, select(stored, from_real(extent * power_of_two(exponent)), i == k));
   }
@@ -126,7 +130,7 @@ fn advance(done: u32) {
     apply_reflection(k, scale);
   }
   storageBarrier();
-  for (var i = member; i < u.rows; i += u.team) {
+  for (var i = member; i < u.rows; i += u.matrix_threads) {
     let below = select(Element(), -product(scale, a(i, k)), (i > k) & (k < u.second_size));
     set_a(i, k, select(below, from_real(1.0) - scale, i == k));
   }
@@ -143,7 +147,7 @@ fn advance(done: u32) {
   let is_lower = u.is_lower != u.is_transposed;
   let k = select(u.columns - 1u - done, done, is_lower);
   let known = select(k + 1u, 0u, is_lower);
-  for (var side = member; side < u.rows; side += u.team) {
+  for (var side = member; side < u.rows; side += u.matrix_threads) {
     var rest = a(side, k);
     for (var j = known; j < known + done; j++) { rest -= product(triangle_at(k, j), a(side, j)); }
     set_a(side, k, select(quotient(rest, triangle_at(k, k)), rest, u.has_unit_diagonal != 0u));
@@ -161,7 +165,7 @@ fn advance(done: u32) {
   let end = select(k, min(n, k + 1u + u.size), is_forward);
   var row = k;
   if (is_forward) { row = eliminate(k, end, k, min(n, k + 1u + reach)); }
-  for (var side = member; side < u.second_size; side += u.team) {
+  for (var side = member; side < u.second_size; side += u.matrix_threads) {
     let b = (entry * u.second_size + side) * n;
     let solved = select(quotient(second_get(b + k), a(k, k)), second_get(b + row), is_forward);
     second_set(b + row, second_get(b + k));
@@ -190,9 +194,9 @@ fn rotate(p: u32, q: u32) -> bool {
   let tolerance = max(2.0, 0.5 * sqrt(f32(u.size))) * EPSILON;
   let is_negligible = min(pp, qq) < EPSILON * EPSILON * EPSILON;
   if (is_negligible | (overlap <= tolerance * sqrt(pp) * opaque(sqrt(qq)))) { return false; }
-  let cotangent = divide_float32(qq - pp, 2.0 * overlap);
-  let steepness = abs(cotangent) + hypot_float32(1.0, cotangent);
-  let tangent = copysign_float32(divide_float32(1.0, steepness), cotangent);
+  let cot = divide_float32(qq - pp, 2.0 * overlap);
+  let steepness = abs(cot) + hypot_float32(1.0, cot);
+  let tangent = copysign_float32(divide_float32(1.0, steepness), cot);
   let cosine = divide_float32(1.0, sqrt_float32(1.0 + tangent * tangent));
   let sine = over_real(pq, overlap) * (cosine * tangent);
   // 1 - cosine, since a cosine that rounds to 1 would lengthen both columns.
@@ -215,7 +219,8 @@ fn advance(done: u32) {
   storageBarrier();
   if ((member == 0u) & (is_last | (done == 0u))) { second_set(entry, i32(!has_converged)); }
   let turn = done % rounds;
-  for (var pair = member; 2u * pair < rounds && !has_converged && !is_last; pair += u.team) {
+  for (var pair = member; 2u * pair < rounds && !has_converged && !is_last;
+       pair += u.matrix_threads) {
     let p = select((turn + pair) % rounds, rounds, pair == 0u);
     if (p >= u.columns) { continue; }
     if (rotate(p, (turn + rounds - pair) % rounds)) { second_set(entry, i32(done) + 1); }
@@ -223,10 +228,10 @@ fn advance(done: u32) {
 }
 #end
 
-fn run(group: u32, thread: u32) {
-  let own = (group * THREADS + thread) / u.team;
+fn run(workgroup: u32, thread: u32) {
+  let own = (workgroup * THREADS + thread) / u.matrix_threads;
   entry = min(own, u.count - 1u);
-  member = select(1u << 30u, thread % u.team, own < u.count);
+  member = select(1u << 30u, thread % u.matrix_threads, own < u.count);
   for (var done = u.begin; done < u.end; done++) {
     advance(done);
     storageBarrier();

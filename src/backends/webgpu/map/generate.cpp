@@ -1,6 +1,8 @@
+// Launches the sequential random engines, PCG64 and xoshiro256**, in parallel by jump-ahead.
+
 #include "primitives/generate.hpp"
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
@@ -28,13 +30,13 @@ void WebGpuBackend::generate(const Generate& generate, Arrays /*inputs*/, Arrays
   add(jump_of(generate.recurrence, 0));
   for (int i = 0; i < levels; ++i) add(jump_of(generate.recurrence, run_bits + i));
 
-  Kernel kernel(*this, generate.function());
+  ShaderLaunch kernel(*this, generate.function());
   kernel.define("IS_PCG", is_pcg);
   kernel.pass("count", generate.count);
   kernel.pass("run_length", run_length);
   kernel.pass_rows("words", words);
   kernel.write("y", *outputs[0]);
-  kernel.run("generate", ceil_div(generate.count, run_length * threads_in_group));
+  kernel.run("generate", ceil_div(generate.count, run_length * workgroup_size));
 }
 
 }  // namespace plait::detail::webgpu

@@ -1,5 +1,6 @@
-// Each thread jumps to its own run of an engine's sequence. `primitives/generate.hpp` describes the
-// states and jumps. The table has the state, the jump of one step, and those of 1, 2, 4, ... runs.
+// PCG64 (O'Neill) and xoshiro256** (Blackman and Vigna), in parallel by jump-ahead: each thread
+// jumps to its own run of the engine's sequence. `primitives/generate.hpp` describes the states and
+// jumps. The table has the state, the jump of one step, and those of 1, 2, 4, ... runs.
 
 struct Words {
   a: uint64,
@@ -66,8 +67,8 @@ fn next_word(s: ptr<function, Words>) -> uint64 {
 }
 #end
 
-fn run(group: u32, thread: u32) {
-  let number = group * THREADS + thread;
+fn run(workgroup: u32, thread: u32) {
+  let number = workgroup * THREADS + thread;
   if (number * u.run_length >= u.count) { return; }
   var state = words_at(0u);
   for (var bits = number; bits != 0u; bits &= bits - 1u) {

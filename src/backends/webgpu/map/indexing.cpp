@@ -1,6 +1,8 @@
+// Launches gathers and scatters.
+
 #include "primitives/indexing.hpp"
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
@@ -20,7 +22,7 @@ class Selector {
 
   void gather() const {
     const int lanes = moves_vectors() ? 4 : 1;
-    Kernel kernel = stage("GATHER", lanes);
+    ShaderLaunch kernel = stage("GATHER", lanes);
     kernel.read("picked", picked_, Lanes::in(loop_, Selection::picked, picked_, lanes));
     kernel.write("dense", dense_, Lanes::in(loop_, Selection::dense, dense_, lanes));
     run(kernel, lanes);
@@ -30,7 +32,7 @@ class Selector {
     const int size = picked_.dtype.itemsize();
     if (size == 8) return through_chains(std::nullopt);
     const int lanes = moves_vectors() ? 4 : 1;
-    Kernel kernel = stage(size * lanes < 4 ? "STORE_NARROW" : "STORE", lanes);
+    ShaderLaunch kernel = stage(size * lanes < 4 ? "STORE_NARROW" : "STORE", lanes);
     kernel.write("picked", picked_, Lanes::in(loop_, Selection::picked, picked_, lanes));
     kernel.read("dense", dense_, Lanes::in(loop_, Selection::dense, dense_, lanes));
     run(kernel, lanes);
@@ -39,15 +41,16 @@ class Selector {
   void combine(Combine how) const {
     const bool is_wide = picked_.dtype.itemsize() == 8;
     if (is_wide && how != Combine::add) return through_chains(how);
-    Kernel kernel = stage(is_wide ? "ADD_WIDE" : "COMBINE");
-    kernel.define_total(how, picked_.dtype);
+    ShaderLaunch kernel = stage(is_wide ? "ADD_WIDE" : "COMBINE");
+    kernel.define_accumulator(how, picked_.dtype);
     kernel.write_atomically("picked", picked_);
     kernel.read("dense", dense_);
     run(kernel);
   }
 
  private:
-  /// Whether the indices stand still along rows that can move four elements at a time.
+  /// Whether the indices are constant along the innermost axis, and it can move four elements at a
+  /// time.
   bool moves_vectors() const {
     for (std::size_t i = Selection::first_index; i < loop_.operands(); ++i) {
       if (loop_.inner_stride(i) != 0) return false;
@@ -58,20 +61,20 @@ class Selector {
   }
 
   void through_chains(std::optional<Combine> how) const {
-    // The head of each element's chain lies as the element does.
+    // The heads of the chains are laid out like the target, so an element's offset finds its head.
     const auto [first, last] = picked_.extent();
     Array heads = Array::allocate(backend_, {last - first + 1}, uint32, function_);
     heads = heads.with_layout({picked_.shape, picked_.strides, picked_.offset - first});
     const Array links = Array::allocate(backend_, {loop_.count()}, uint32, function_);
     for (const char* name : {"CLEAR_CHAINS", "LINK_CHAINS"}) {
-      Kernel kernel = stage(name);
+      ShaderLaunch kernel = stage(name);
       kernel.write_atomically("heads", heads);
       kernel.write("links", links);
       run(kernel);
     }
-    Kernel kernel = stage("FOLLOW_CHAINS");
+    ShaderLaunch kernel = stage("FOLLOW_CHAINS");
     kernel.define("COMBINES", how.has_value());
-    if (how) kernel.define_total(*how, picked_.dtype);
+    if (how) kernel.define_accumulator(*how, picked_.dtype);
     kernel.read("heads", heads);
     kernel.read("links", links);
     kernel.write("picked", picked_);
@@ -79,8 +82,8 @@ class Selector {
     run(kernel);
   }
 
-  Kernel stage(const char* name, int lanes = 1) const {
-    Kernel kernel(backend_, function_);
+  ShaderLaunch stage(const char* name, int lanes = 1) const {
+    ShaderLaunch kernel(backend_, function_);
     kernel.choose("STAGE", name);
     kernel.define("INDICES", std::ssize(indices_));
     kernel.pass("steps", in_vectors(loop_, lanes));
@@ -95,8 +98,8 @@ class Selector {
     return kernel;
   }
 
-  void run(Kernel& kernel, int lanes = 1) const {
-    kernel.run("select", ceil_div(loop_.count() / lanes, threads_in_group));
+  void run(ShaderLaunch& kernel, int lanes = 1) const {
+    kernel.run("select", ceil_div(loop_.count() / lanes, workgroup_size));
   }
 
   WebGpuBackend& backend_;

@@ -1,13 +1,14 @@
-// Chooses how a map's loop is spread over threads.
+// Launches fused element-wise kernels, and chooses how their loop is spread over threads.
 
 #include <utility>
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
 
-/// A program this long is bound by arithmetic, and copies of it only slow its compilation.
+/// A program longer than this is bound by arithmetic, so vectorizing would only slow its
+/// compilation.
 constexpr std::size_t long_program = 96;
 constexpr std::int64_t patch_side = 32;
 
@@ -15,7 +16,7 @@ constexpr std::int64_t patch_side = 32;
 void launch(WebGpuBackend& backend, const Map& map, Arrays inputs, Arrays outputs, const Loop& loop,
             std::int64_t first, int lanes) {
   const Loop steps = in_vectors(loop, lanes);
-  Kernel kernel(backend, map.function());
+  ShaderLaunch kernel(backend, map.function());
   kernel.define_program(*map.program, OutputUse::stored);
   kernel.define("LANES", lanes);
   kernel.pass(map.scalars);
@@ -29,10 +30,11 @@ void launch(WebGpuBackend& backend, const Map& map, Arrays inputs, Arrays output
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     kernel.write({"y", i}, *outputs[i], Lanes::in(loop, inputs.size() + i, *outputs[i], lanes));
   }
-  kernel.run("map", ceil_div(steps.count() - first, threads_in_group));
+  kernel.run("map", ceil_div(steps.count() - first, workgroup_size));
 }
 
-/// An outer axis of whole patches along which an input that crosses the innermost is contiguous.
+/// Detects a transpose: an outer axis along which an input is contiguous, though it is strided
+/// along the innermost. Both axes must divide into whole patches.
 std::optional<int> transposed_axis(const Loop& loop, std::size_t inputs) {
   for (std::size_t input = 0; input < inputs && loop.inner_size() % patch_side == 0; ++input) {
     for (int axis = 0; axis + 1 < loop.rank() && std::abs(loop.inner_stride(input)) > 1; ++axis) {
@@ -42,8 +44,8 @@ std::optional<int> transposed_axis(const Loop& loop, std::size_t inputs) {
   return std::nullopt;
 }
 
-/// The loop over square patches of an axis and the innermost, and then within one. Neighbouring
-/// threads then fill their sectors of memory both ways.
+/// Tiles the loop into square patches of `axis` and the innermost one, so that both the reads and
+/// the writes of a transpose fill whole sectors of memory.
 Loop in_patches(const Loop& loop, int axis) {
   const int rank = loop.rank();
   Loop patches(joined(loop.sizes(), {patch_side, patch_side}), loop.operands());

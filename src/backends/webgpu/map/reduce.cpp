@@ -1,6 +1,6 @@
 // Chooses how a reduction is spread over threads. There are no atomics, so results repeat exactly.
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
@@ -31,43 +31,45 @@ void WebGpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& out
   const Loop results = in_vectors(kept, along ? 1 : lanes);
   const Loop steps = in_vectors(reduced, along ? lanes : 1);
 
-  const int team = team_for(steps.count(), results.count(), along);
-  const std::int64_t groups = ceil_div(results.count(), threads_in_group / team);
-  const std::int64_t in_thread = ceil_div(steps.count(), team);
-  const std::int64_t wanted_parts =
-      std::max(std::min(2 * wanted_groups() / groups, in_thread / least_steps_to_split),
+  const int row_group_size = row_group_size_for(steps.count(), results.count(), along);
+  const std::int64_t workgroups = ceil_div(results.count(), workgroup_size / row_group_size);
+  const std::int64_t in_thread = ceil_div(steps.count(), row_group_size);
+  const std::int64_t wanted_splits =
+      std::max(std::min(2 * wanted_workgroups() / workgroups, in_thread / least_steps_to_split),
                ceil_div(in_thread, serial_terms));
-  const std::int64_t part_length = round_up(ceil_div(steps.count(), wanted_parts), team);
-  const std::int64_t parts = ceil_div(steps.count(), part_length);
-  const DType total = compute_type(output.dtype);
-  const Array target =
-      parts == 1 ? output
-                 : Array::allocate(*this, {parts, output.count()}, total, reduce.function());
+  const std::int64_t split_length =
+      round_up(ceil_div(steps.count(), wanted_splits), row_group_size);
+  const std::int64_t splits = ceil_div(steps.count(), split_length);
+  const DType accumulator = compute_type(output.dtype);
+  const Array target = splits == 1 ? output
+                                   : Array::allocate(*this, {splits, output.count()}, accumulator,
+                                                     reduce.function());
 
-  Kernel kernel(*this, reduce.function());
+  ShaderLaunch kernel(*this, reduce.function());
   kernel.define_program(program, OutputUse::consumed);
-  kernel.define_total(reduce.combine, total);
+  kernel.define_accumulator(reduce.combine, accumulator);
   kernel.define("LANES", lanes);
-  kernel.define("TOTALS", along ? 1 : lanes);
+  kernel.define("RESULT_LANES", along ? 1 : lanes);
   kernel.define("OPERANDS", static_cast<std::int64_t>(kept.operands()));
   kernel.define("UNROLL", lanes == 1 ? 1 : unrolling(program.instructions.size() > 24 ? 2 : 4));
   kernel.pass(reduce.prologue.scalars);
   kernel.pass("kept", results);
   kernel.pass("steps", steps, lanes == 1 || steps.rank() > 1);
-  kernel.pass_teams(team, along ? 1 : threads_in_group / team);
+  kernel.pass_row_groups(row_group_size, along ? 1 : workgroup_size / row_group_size);
   kernel.pass("last_index", with_index ? terms - 1 : 0);  // Which throws if it does not fit.
   kernel.pass("index_step", lane_loop.inner_stride(kept.operands() - 1));
   kernel.pass("results", results.count());
   kernel.pass("steps", steps.count());
-  kernel.pass("part_length", part_length);
-  kernel.pass("groups_in_part", groups);
-  kernel.pass("results_in_part", output.count());
+  kernel.pass("split_length", split_length);
+  kernel.pass("workgroups_in_split", workgroups);
+  kernel.pass("results_in_split", output.count());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     kernel.read({"x", i}, *inputs[i], Lanes::in(lane_loop, i, *inputs[i], lanes, &other_loop));
   }
   kernel.write("y", target, Lanes::in(kept, inputs.size(), target, 1));
-  kernel.run("reduce", groups * parts);
-  if (parts > 1) Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
+  kernel.run("reduce", workgroups * splits);
+  if (splits > 1)
+    Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
 }
 
 }  // namespace plait::detail::webgpu

@@ -1,6 +1,8 @@
+// Launches the special functions that need loops, with a thread for each element.
+
 #include "primitives/routine.hpp"
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 
@@ -9,7 +11,7 @@ void WebGpuBackend::run_routine(const Routine& routine, Arrays inputs, const Arr
   static constexpr std::array names{PLAIT_ROUTINES(PLAIT_NAME)};
 #undef PLAIT_NAME
   constexpr int threads = 64;
-  Kernel kernel(*this, routine.function());
+  ShaderLaunch kernel(*this, routine.function());
   kernel.choose("ROUTINE", names[static_cast<std::size_t>(routine.routine)]);
   kernel.define("INPUTS", std::ssize(inputs));
   kernel.pass("count", output.count());

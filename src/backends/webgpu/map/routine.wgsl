@@ -1,5 +1,5 @@
-// The routines of `primitives/routines` in f32, with methods that need fewer digits. A compiler
-// inlines every call, so large functions are called from few places.
+// Special functions: the routines of `primitives/routines` in f32, with methods that need fewer
+// digits. A shader compiler inlines every call, so large functions are called from few places.
 
 const PI = 3.141592653589793;
 const EPSILON = 0x1p-24f;

@@ -1,7 +1,7 @@
 // Calls the routine $A on each element. It never sees a NaN.
 
-fn run(group: u32, thread: u32) {
-  let at = group * THREADS + thread;
+fn run(workgroup: u32, thread: u32) {
+  let at = workgroup * THREADS + thread;
   if (at >= u.count) { return; }
   var given = vec4<f32>();
   var has_nan = false;

@@ -1,4 +1,5 @@
-// Unevaluated sums of two floats, with about 14 digits. They need no fused product.
+// Double-float (float-float) arithmetic: a *pair* is an unevaluated sum of two floats, with about
+// 14 digits. It needs no fused multiply-add.
 
 alias Pair = vec2<f32>;
 

@@ -1,8 +1,8 @@
-// Gathers or scatters. The loop's operands are the indexed tensor, the dense side, then the
-// indices.
+// Gather and scatter. The loop's operands are the indexed tensor, the dense side, then the indices.
+// A scatter that combines, or that writes part of a word, uses a compare-and-swap loop.
 //
-// No atomic operation has 64 bits. So the positions that write to one such element first link
-// themselves into a chain, and the last to join then does the work of all.
+// WGSL has no 64-bit atomics. So the positions that write to one such element first link themselves
+// into a list (a chain) by atomic exchange, and the last to join then does the work of all.
 
 #include fault
 
@@ -29,7 +29,8 @@ fn visit(position: u32, at: u32, dense_at: u32) {
   let value = dense_get(dense_at);
   loop {
     let old = picked_read(word);
-    if (picked_replace(word, old, bitcast<u32>(combine(bitcast<Total>(old), value)))) { break; }
+    let combined = combine(bitcast<Accumulator>(old), value);
+    if (picked_replace(word, old, bitcast<u32>(combined))) { break; }
   }
 }
 
@@ -65,8 +66,8 @@ fn visit(position: u32, at: u32, dense_at: u32) {
 
 const END = 0xFFFFFFFFu;
 
-fn run(group: u32, thread: u32) {
-  let position = group * THREADS + thread;
+fn run(workgroup: u32, thread: u32) {
+  let position = workgroup * THREADS + thread;
   if (position >= u.count) { return; }
   let offsets = steps_offsets(position);
   var at = offsets[0];

@@ -1,4 +1,5 @@
-// Runs a row program, a team of threads to a row, in one pass for each depth of its reductions.
+// The fused row kernel, for softmax, normalizations and the like. A row group runs a row program on
+// one row, making one pass over the row for each level of nested reductions.
 //
 // The generator defines `begin`, `compute` and `share` for each pass, `store_row`, and for each
 // output the pass that stores it (`Y_STORED`) or adds it to a column's sum (`Y_SUMMED`).
@@ -6,12 +7,12 @@
 // Threads past the last row or column work on a valid one and discard the results, so all of them
 // reach every barrier.
 
-#include team add_float32
-#include team maximum_float32
+#include row_group add_float32
+#include row_group maximum_float32
 
 // The first column of a thread's `v`th vector.
 fn column_of(start: u32, v: u32, thread: u32) -> u32 {
-  return start + (v * u.team + member_of(thread)) * LANES;
+  return start + (v * u.row_group_size + member_of(thread)) * LANES;
 }
 
 #for k INPUTS
@@ -20,13 +21,13 @@ fn load$k(offsets: rows_Offsets, column: u32) -> x$k_Vector {
 }
 #end
 
-// A team has a row of partial sums for each column sum. They wait in registers if the team holds
-// whole rows, and else in memory.
+// A row group has a row of partial sums for each column sum. These stay in registers if it holds
+// whole rows, and otherwise in memory.
 #for k OUTPUTS
 var<private> sums$k: array<y$k_Vector, VECTORS>;
 #end
 
-fn run_row(row: u32, team: u32, thread: u32) {
+fn run_row(row: u32, row_group: u32, thread: u32) {
   let exists = row < u.rows;
   let offsets = rows_offsets(min(row, u.rows - 1u));
 #for k INPUTS
@@ -43,7 +44,7 @@ fn run_row(row: u32, team: u32, thread: u32) {
   {
     let start = 0u;
 #else
-  for (var start = 0u; start < u.width; start += u.team * VECTORS * LANES) {
+  for (var start = 0u; start < u.width; start += u.row_group_size * VECTORS * LANES) {
 #end
 #for v VECTORS
     let column$v = column_of(start, $v, thread);
@@ -76,13 +77,13 @@ fn run_row(row: u32, team: u32, thread: u32) {
 #elif Y_SUMMED$k == $p
 #if HOLDS_ROW == 0
       sums$k[$v] = y$k_Vector();
-      if (row != team) { sums$k[$v] = y$k_load(team * u.width + column$v); }
+      if (row != row_group) { sums$k[$v] = y$k_load(row_group * u.width + column$v); }
 #end
 #for i LANES
       sums$k[$v][$i] += outputs$v_$i.y$k;
 #end
 #if HOLDS_ROW == 0
-      y$k_store(team * u.width + column$v, sums$k[$v]);
+      y$k_store(row_group * u.width + column$v, sums$k[$v]);
 #end
 #end
 #end
@@ -94,22 +95,22 @@ fn run_row(row: u32, team: u32, thread: u32) {
   if (exists & (member_of(thread) == 0u)) { store_row(offsets); }
 }
 
-fn run(group: u32, thread: u32) {
-  let team = team_of(group, thread);
+fn run(workgroup: u32, thread: u32) {
+  let row_group = row_group_of(workgroup, thread);
 #if SUMS_COLUMNS
-  // Groups stay and take row after row, so that there are few partial sums.
-  for (var passed = 0u; team_of(group, 0u) + passed < u.rows; passed += u.teams) {
-    run_row(passed + team, team, thread);
+  // The workgroups are persistent: they take row after row, so that there are few partial sums.
+  for (var passed = 0u; row_group_of(workgroup, 0u) + passed < u.rows; passed += u.row_groups) {
+    run_row(passed + row_group, row_group, thread);
   }
 #else
-  run_row(team, team, thread);
+  run_row(row_group, row_group, thread);
 #end
 #if HOLDS_ROW
 #for k OUTPUTS
 #if Y_SUMMED$k != PASSES
 #for v VECTORS
-  if ((team < u.rows) & (column_of(0u, $v, thread) < u.width)) {
-    y$k_store(team * u.width + column_of(0u, $v, thread), sums$k[$v]);
+  if ((row_group < u.rows) & (column_of(0u, $v, thread) < u.width)) {
+    y$k_store(row_group * u.width + column_of(0u, $v, thread), sums$k[$v]);
   }
 #end
 #end

@@ -1,14 +1,16 @@
-// One stable pass over a digit of 4 bits, a group to a tile of a row. The first launch counts each
-// tile's digits. The second, which MOVES, gets the running sums of those counts by digit and then
-// by tile. It orders the tile before it writes, so that neighbouring threads write neighbours.
+// One stable pass of an LSD radix sort over a digit of 4 bits, with a workgroup for each tile of a
+// row. The first launch makes each tile's histogram. The second, which MOVES, gets the prefix sums
+// of the histograms, by digit and then by tile. It ranks the tile in workgroup memory before it
+// scatters, so that the writes are coalesced.
 
 #include sort_key Element
 #include prefix
 
 const TILE = THREADS * ITEMS;
-// For each thread a counter of each digit, with those of the digits from 8 on in the high halves.
+// Each thread has a 16-bit counter for each digit. Digits from 8 on use the high halves of the
+// words.
 var<workgroup> counters: array<u32, 8 * THREADS>;
-// What takes a place in the ordered tile to one in the row, for each digit.
+// For each digit, what to add to a position in the sorted tile to get the position in the row.
 var<workgroup> moves: array<u32, 16>;
 
 fn digit_of(x: Element) -> u32 {
@@ -33,7 +35,7 @@ fn sum_counters(thread: u32) {
   let before$i = own;
   own += counters[8u * thread + $i];
 #end
-  let prefix = team_prefix(own, THREADS, thread);
+  let prefix = row_group_scan(own, THREADS, thread);
 #for i 8
   counters[8u * thread + $i] = before$i + prefix.before + (prefix.whole << 16u);
 #end
@@ -46,9 +48,9 @@ fn end_of_digit(digit: u32, size: u32) -> u32 {
       next == 16u);
 }
 
-fn run(group: u32, thread: u32) {
-  let row = group / u.tiles;
-  let tile = group - row * u.tiles;
+fn run(workgroup: u32, thread: u32) {
+  let row = workgroup / u.tiles;
+  let tile = workgroup - row * u.tiles;
   let size = min(u.length - tile * TILE, TILE);
   let origin = row * u.length + tile * TILE;
   let first = thread * ITEMS;
@@ -59,7 +61,7 @@ fn run(group: u32, thread: u32) {
 #for v VECTORS
   let x$v = x_load(origin + min(first + 4 * $v, size - 1u));
 #end
-  // Past the end of the row the digits are the last, so those elements stay at the end.
+  // Elements past the end of the row get the largest digit, so that they stay at the end.
 #for v VECTORS
 #for i 4
   let digit$v_$i = select(15u, digit_of(x$v[$i]), first + 4 * $v + $i < size);
@@ -68,9 +70,9 @@ fn run(group: u32, thread: u32) {
 #end
   sum_counters(thread);
 
-  let place = (row * 16u + thread) * u.tiles + tile;
+  let bin = (row * 16u + thread) * u.tiles + tile;
 #if MOVES
-  if (thread < 16u) { moves[thread] = places_get(place) - end_of_digit(thread, size); }
+  if (thread < 16u) { moves[thread] = histogram_get(bin) - end_of_digit(thread, size); }
   workgroupBarrier();
 #for v VECTORS
 #for i 4
@@ -103,7 +105,7 @@ fn run(group: u32, thread: u32) {
   }
 #else
   if (thread < 16u) {
-    places_set(place, end_of_digit(thread, size) -
+    histogram_set(bin, end_of_digit(thread, size) -
         select(end_of_digit(thread - 1u, size), 0u, thread == 0u));
   }
 #end

@@ -1,14 +1,14 @@
-// Running totals. A team takes a tile of a row, and each thread VECTORS neighbouring vectors of it.
-// With several tiles in a row, a first launch only totals them, and the last begins each tile with
-// the running total of those.
+// Inclusive prefix scan, by reduce-then-scan. A row group takes a tile of a row, and each thread
+// VECTORS neighbouring vectors of it. If a row has several tiles, a first launch only reduces each,
+// the host has those totals scanned, and the last launch starts each tile from the total before it.
 
 #include prefix
 
-fn run(group: u32, thread: u32) {
-  let tile = (group * THREADS + thread) / u.team;
+fn run(workgroup: u32, thread: u32) {
+  let tile = (workgroup * THREADS + thread) / u.row_group_size;
   let row = tile / u.tiles;
-  let member = thread & (u.team - 1u);
-  let first = ((tile - row * u.tiles) * u.team + member) * VECTORS * LANES;
+  let member = thread & (u.row_group_size - 1u);
+  let first = ((tile - row * u.tiles) * u.row_group_size + member) * VECTORS * LANES;
   let length = select(0u, u.length, row < u.rows);
   let origin = min(row, u.rows - 1u) * u.length;
 
@@ -22,7 +22,7 @@ fn run(group: u32, thread: u32) {
   x$v[$i] = total;
 #end
 #end
-  let prefix = team_prefix(total, u.team, thread);
+  let prefix = row_group_scan(total, u.row_group_size, thread);
 
 #if STAGE == TOTAL_TILES
   if ((member == 0u) & (row < u.rows)) { y_set(tile, prefix.whole); }

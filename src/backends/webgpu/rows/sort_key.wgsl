@@ -1,4 +1,4 @@
-// An element as an unsigned integer of the same order, which is the one wanted.
+// Sort keys: maps an element to an unsigned integer whose ascending order is the order wanted.
 
 fn key_float32(x: f32) -> uint64 { return uint64(select(rank(x), 0xFFFFFFFFu, is_nan(x)), 0u); }
 fn key_int32(x: i32) -> uint64 { return uint64(bitcast<u32>(x) ^ SIGN, 0u); }

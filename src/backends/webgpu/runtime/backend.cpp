@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 #include "backends/webgpu/entry.hpp"
 #include "core/scoped_value.hpp"
 #include "primitives/indexing.hpp"
@@ -123,7 +123,7 @@ void WebGpuBackend::patch(const Buffer& buffer, std::size_t offset,
   std::uint32_t bytes = 0;
   std::memcpy(&bytes, source.data(), source.size());
   const std::size_t shift = 8 * (offset % 4);
-  Kernel kernel(*this, "to_device");
+  ShaderLaunch kernel(*this, "to_device");
   kernel.pass("bytes", bytes << shift);
   kernel.pass("mask", ((1U << 8 * source.size()) - 1) << shift);
   kernel.write("y", words_of(buffer, offset, 4));

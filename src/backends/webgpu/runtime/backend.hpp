@@ -7,8 +7,8 @@
 
 namespace plait::detail::webgpu {
 
-/// One adapter. It has a single queue, so all its streams are one. Each kernel is defined in the
-/// file of its name.
+/// One adapter. It has a single queue, so all its streams are one. Each kernel is launched from the
+/// file beside its `.wgsl`.
 class WebGpuBackend final : public Backend {
  public:
   WebGpuBackend(int index, Adapter adapter)
@@ -65,8 +65,8 @@ class WebGpuBackend final : public Backend {
                           Arrays outputs) override;
 
   const Adapter& adapter() const { return adapter_; }
-  /// About how many groups keep the adapter busy. WebGPU does not tell.
-  std::int64_t wanted_groups() const { return adapter_.is_cpu() ? 8 : 512; }
+  /// An estimate of how many workgroups keep the adapter busy, which WebGPU does not report.
+  std::int64_t wanted_workgroups() const { return adapter_.is_cpu() ? 8 : 512; }
   /// How far to unroll a loop. On a CPU, the time to compile it would outweigh the gain.
   int unrolling(int on_gpu) const { return adapter_.is_cpu() ? 1 : on_gpu; }
   /// Opens the device on first use, since that costs time and memory.

@@ -27,7 +27,7 @@ WGPUBindGroupEntry group_entry(std::size_t binding, const Window& window) {
 
 }  // namespace
 
-// wgpu-native calls back before the call that gave cause returns.
+// wgpu-native runs each callback before the call that caused it returns.
 Connection::Connection(const Adapter& adapter) {
   WGPUDeviceDescriptor descriptor{};
   descriptor.requiredLimits = &adapter.limits;
@@ -60,7 +60,8 @@ void Connection::check(const char* function) {
   if (loss_) fail<Error>(function, "the WebGPU device was lost: ", *loss_);
   if (!failure_) return;
   const Failure failure = *std::exchange(failure_, std::nullopt);
-  // wgpu-native calls some of these two validation errors, and only its words tell them apart.
+  // wgpu-native sometimes reports a lost device or a lack of memory as a validation error, so only
+  // the message tells them apart.
   const auto says = [&](const char* words) {
     return failure.message.find(words) != std::string::npos;
   };

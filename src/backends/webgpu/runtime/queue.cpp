@@ -53,7 +53,8 @@ Buffer* Queue::allocate(std::size_t bytes) {
 
 void Queue::deallocate(Buffer& buffer) noexcept {
   const std::scoped_lock lock(mutex_);
-  // They would keep its memory, and take the next buffer at its address for it.
+  // Cached bind groups would keep the memory alive, and mistake the next buffer at this address for
+  // this one.
   bind_groups_.clear();
   buffer.handle.reset();
 }

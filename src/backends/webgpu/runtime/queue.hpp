@@ -34,7 +34,7 @@ class Queue {
   void deallocate(Buffer& buffer) noexcept;
   /// The offset and the size are multiples of 4.
   void write(const Buffer& buffer, std::size_t offset, std::span<const std::byte> source);
-  /// Waits.
+  /// Waits for all queued work, and then copies.
   void read(const Buffer& buffer, std::size_t offset, std::span<std::byte> destination);
   void wait();
 
@@ -70,12 +70,13 @@ class Queue {
   std::size_t uniform_alignment_;
   /// How long a wait polls before it sleeps, from which waking is slow.
   std::chrono::microseconds spinning_time_;
-  /// A recording is replayed on whichever buffers then have the addresses that it saw. So a freed
-  /// one stays here, without its memory, for the next of its size.
+  /// A recording is replayed on whichever `Buffer`s then have the addresses that it saw. So a freed
+  /// `Buffer` stays here, without its memory, and is reused for the next allocation of its size.
   std::list<Buffer> buffers_;
-  /// Each batch overwrites it, which the queue orders after the batch before.
+  /// The uniforms of a batch. Each batch overwrites them, which the queue does only after the batch
+  /// before has run.
   std::unique_ptr<Buffer> uniforms_;
-  /// What the host reads through.
+  /// The mappable buffer through which the host reads.
   std::unique_ptr<Buffer> staging_;
   std::unordered_map<Shader, Pipeline, Hash> pipelines_;
   std::unordered_map<Bound, Owned<WGPUBindGroup>, Hash> bind_groups_;

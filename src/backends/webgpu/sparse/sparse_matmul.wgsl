@@ -1,7 +1,9 @@
-// The stages of `SparseMatmul`. A stretch has SPAN tiles, and STEPS steps.
+// Merge-path SpMV and SpMM on CSR (Merrill and Garland, 2016); `SparseMatmul` explains the terms. A
+// stretch of the path has SPAN tiles, which are STEPS steps.
 //
-// In BY_GROUP, for a vector, a group stores a stretch's terms and a thread sums each row. In
-// BY_THREAD, a thread walks a stretch for one column. ADD_CARRIES follows either.
+// In the stage BY_WORKGROUP, for a vector, a workgroup stores a stretch's terms and then a thread
+// sums each row. In BY_THREAD, a thread walks a stretch for one column. ADD_CARRIES follows either,
+// and fixes up the rows that span stretches.
 
 #include numbers
 
@@ -22,7 +24,7 @@ fn run_column(stretch: u32, column: u32) {
 #else
 fn first_entry(stretch: u32) -> u32 { return min(stretch * STEPS, u.steps) - first_row(stretch); }
 
-fn term(entry: u32, column: u32) -> Total {
+fn term(entry: u32, column: u32) -> Accumulator {
 #if HAS_ORDER
   let value = values_get(u32(order_get(entry)));
 #else
@@ -32,15 +34,15 @@ fn term(entry: u32, column: u32) -> Total {
 }
 #end
 
-#if STAGE == BY_GROUP
+#if STAGE == BY_WORKGROUP
 // A long row is summed in runs of this many terms.
 const RUN = 16u;
 
-var<workgroup> terms: array<Total, STEPS>;
-var<workgroup> runs: array<Total, STEPS / 16>;
+var<workgroup> terms: array<Accumulator, STEPS>;
+var<workgroup> runs: array<Accumulator, STEPS / 16>;
 
-fn sum_of(begin: u32, end: u32) -> Total {
-  var total = Total();
+fn sum_of(begin: u32, end: u32) -> Accumulator {
+  var total = Accumulator();
   for (var at = begin; at < end;) {
     let is_run = (at % RUN == 0u) & (at + RUN <= end);
     total = plus(total, select(terms[at], runs[at / RUN], is_run));
@@ -55,9 +57,11 @@ fn run(stretch: u32, thread: u32) {
   for (var i = thread; i < count; i += THREADS) { terms[i] = term(first + i, 0u); }
   workgroupBarrier();
   if (thread < count / RUN) {
-    var total = Total();
+    var total = Accumulator();
     // Threads start at different terms, and so in different banks.
-    for (var i = 0u; i < RUN; i++) { total = plus(total, terms[thread * RUN + (i + thread) % RUN]); }
+    for (var i = 0u; i < RUN; i++) {
+      total = plus(total, terms[thread * RUN + (i + thread) % RUN]);
+    }
     runs[thread] = total;
   }
   workgroupBarrier();
@@ -73,8 +77,8 @@ fn run(stretch: u32, thread: u32) {
 }
 #else
 #if STAGE == BY_THREAD
-fn sum_of(begin: u32, end: u32, column: u32) -> Total {
-  var total = Total();
+fn sum_of(begin: u32, end: u32, column: u32) -> Accumulator {
+  var total = Accumulator();
   for (var entry = begin; entry < end; entry++) { total = plus(total, term(entry, column)); }
   return total;
 }
@@ -91,8 +95,8 @@ fn run_column(stretch: u32, column: u32) {
 }
 #end
 
-fn run(group: u32, thread: u32) {
-  let at = group * THREADS + thread;
+fn run(workgroup: u32, thread: u32) {
+  let at = workgroup * THREADS + thread;
   if (at < u.carry_count) { run_column(at / u.width, at % u.width); }
 }
 #end

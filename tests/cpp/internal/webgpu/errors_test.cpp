@@ -21,7 +21,8 @@ class WebGpuErrors : public testing::Test {
   static Shader patch() {
     Shader shader;
     shader.define("THREADS", 1);
-    for (const char* field : {"groups", "bytes", "mask", "grid_width"}) shader.add_uniform(field);
+    for (const char* field : {"workgroups", "bytes", "mask", "grid_width"})
+      shader.add_uniform(field);
     shader.add_binding(1, 1, 16, true);
     shader.add_operand("y", uint32, Access::single, 0);
     shader.include("patch");

@@ -1,4 +1,4 @@
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
@@ -17,12 +17,12 @@ bool keeps_alignment(const Loop& loop, int axes, std::size_t operand) {
 
 }  // namespace
 
-int team_for(std::int64_t steps, std::int64_t results, bool along) {
+int row_group_size_for(std::int64_t steps, std::int64_t results, bool along) {
   if (along) return threads_for(ceil_div(steps, 4));
-  // Enough results lie side by side to fill sectors of memory, and more if that leaves enough
-  // groups.
+  // Put enough results side by side to fill a sector of memory, and more if that still leaves
+  // enough workgroups.
   const int side_by_side = std::max(threads_for(results, 8), threads_for(results / 512));
-  return threads_for(ceil_div(steps, 4), threads_in_group / side_by_side);
+  return threads_for(ceil_div(steps, 4), workgroup_size / side_by_side);
 }
 
 Lanes Lanes::in(const Loop& loop, std::size_t operand, const Array& array, int count,
@@ -42,7 +42,7 @@ Lanes Lanes::along(const Array& array, int axis) {
   return four_lanes(array.strides[axis], is_aligned);
 }
 
-std::uint32_t Kernel::as_word(std::int64_t value) const {
+std::uint32_t ShaderLaunch::as_word(std::int64_t value) const {
   if (std::abs(value) >> 32 != 0) {
     fail<ValueError>(function_, "the work needs a count of ", value,
                      ", and webgpu counts in 32 bits");
@@ -50,17 +50,17 @@ std::uint32_t Kernel::as_word(std::int64_t value) const {
   return static_cast<std::uint32_t>(value);
 }
 
-void Kernel::pass(Name name, std::int64_t value) {
+void ShaderLaunch::pass(Name name, std::int64_t value) {
   add_uniform(name);
   fields_.push_back(as_word(value));
 }
 
-void Kernel::pass_rows(Name name, const Dims& words) {
+void ShaderLaunch::pass_rows(Name name, const Dims& words) {
   pass(name, std::ssize(table_) / 4);
   for (const std::int64_t word : words) table_.push_back(as_word(word));
 }
 
-void Kernel::pass(Name name, const Loop& loop, bool is_nested) {
+void ShaderLaunch::pass(Name name, const Loop& loop, bool is_nested) {
   add_loop(name, loop.operands(), is_nested);
   const std::size_t rows = loop.operands() / 4 + 1;
   fields_.push_back(table_.size() / 4);
@@ -73,19 +73,24 @@ void Kernel::pass(Name name, const Loop& loop, bool is_nested) {
   }
 }
 
-void Kernel::pass(const ScalarBits& scalars) {
+void ShaderLaunch::pass(const ScalarBits& scalars) {
   for (std::size_t i = 0; i < scalars.size(); ++i) {
     pass({"scalar", i}, static_cast<std::uint32_t>(scalars[i]));
     pass({"scalar_high", i}, static_cast<std::uint32_t>(scalars[i] >> 32));
   }
 }
 
-void Kernel::pass_teams(int team, int spacing) {
-  pass("team", team);
+void ShaderLaunch::pass_row_groups(int row_group_size, int spacing) {
+  pass("row_group_size", row_group_size);
   pass("spacing", spacing);
 }
 
-void Kernel::pass_fault_record() {
+void ShaderLaunch::define_scan(Combine combine, DType dtype, std::int64_t scratch) {
+  define_accumulator(combine, dtype);
+  define("SCRATCH", scratch);
+}
+
+void ShaderLaunch::pass_fault_record() {
   const std::uint64_t address = reinterpret_cast<std::uintptr_t>(function_);
   pass("function_low", static_cast<std::uint32_t>(address));
   pass("function_high", static_cast<std::uint32_t>(address >> 32));
@@ -93,7 +98,7 @@ void Kernel::pass_fault_record() {
   may_fault_ = true;
 }
 
-void Kernel::bind(Name name, const Array& array, Lanes lanes, bool is_written) {
+void ShaderLaunch::bind(Name name, const Array& array, Lanes lanes, bool is_written) {
   backend_.require(array.dtype, function_);
   const std::int64_t size = array.dtype.itemsize();
   const auto [first, last] = array.extent();
@@ -102,16 +107,16 @@ void Kernel::bind(Name name, const Array& array, Lanes lanes, bool is_written) {
                        first * size, (last + 1) * size, lanes.step});
 }
 
-void Kernel::write_atomically(Name name, const Array& array) {
+void ShaderLaunch::write_atomically(Name name, const Array& array) {
   write(name, array);
   operands_.back().is_atomic = true;
 }
 
-void Kernel::run(const char* file, std::int64_t groups, int threads) {
+void ShaderLaunch::run(const char* file, std::int64_t workgroups, int threads) {
   const std::int64_t height =
-      ceil_div(groups, backend_.adapter().limits.maxComputeWorkgroupsPerDimension);
-  const std::int64_t width = ceil_div(groups, height);
-  pass("groups", groups);
+      ceil_div(workgroups, backend_.adapter().limits.maxComputeWorkgroupsPerDimension);
+  const std::int64_t width = ceil_div(workgroups, height);
+  pass("workgroups", workgroups);
   pass("grid_width", width);
   pass("zero", 0);
   define("THREADS", threads);

@@ -6,18 +6,20 @@
 
 namespace plait::detail::webgpu {
 
-inline constexpr int threads_in_group = 256;
-/// Below this a kernel's time is its launch, so one plain variant serves and fewer are compiled.
+inline constexpr int workgroup_size = 256;
+/// Below this many elements the launch dominates, so one plain variant serves and fewer shaders are
+/// compiled.
 inline constexpr std::int64_t least_vectorized = 1 << 14;
 
 /// The least power of two that is `count` or more, but at most `limit`.
-inline int threads_for(std::int64_t count, int limit = threads_in_group) {
+inline int threads_for(std::int64_t count, int limit = workgroup_size) {
   return static_cast<int>(std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(count), limit));
 }
 
-/// How many threads share each of some results, which takes `steps`. Neighbouring threads run along
-/// memory: over the steps if `along`, and else over the results.
-int team_for(std::int64_t steps, std::int64_t results, bool along);
+/// How many threads should share each of `results`, when one result takes `steps`. Neighbouring
+/// threads follow memory: they take neighbouring steps if `along`, and otherwise neighbouring
+/// results.
+int row_group_size_for(std::int64_t steps, std::int64_t results, bool along);
 
 /// The one or four elements of an operand that a thread takes at once.
 struct Lanes {
@@ -33,23 +35,28 @@ struct Lanes {
   std::int64_t step = 0;
 };
 
-/// One launch of a file of `kernels/`: what its shader is specialised on, and its arguments.
-class Kernel : public Shader {
+/// One launch of a `.wgsl` file: what its shader is specialised on, and its arguments.
+class ShaderLaunch : public Shader {
  public:
-  Kernel(WebGpuBackend& backend, const char* function) : backend_(backend), function_(function) {}
+  ShaderLaunch(WebGpuBackend& backend, const char* function)
+      : backend_(backend), function_(function) {}
 
   const char* function() const { return function_; }
 
-  /// `u.NAME`, which wraps if it is negative. Throws `ValueError` if it needs more than 32 bits.
+  /// Passes `u.NAME`, which wraps if negative. Throws `ValueError` if it needs more than 32 bits.
   void pass(Name name, std::int64_t value);
-  /// `u.NAME` is the first of some rows of `u.table`, four words to a row.
+  /// Appends rows of four words to `u.table`, and passes the number of the first as `u.NAME`.
   void pass_rows(Name name, const Dims& words);
-  /// `NAME_offsets`. Unless `is_nested`, the loop has one axis.
+  /// Passes a loop, which the shader walks with `NAME_offsets`. Unless `is_nested`, it has one
+  /// axis.
   void pass(Name name, const Loop& loop, bool is_nested = true);
   void pass(const ScalarBits& scalars);
-  /// What `team.wgsl` needs.
-  void pass_teams(int team, int spacing);
-  /// What `fault.wgsl` needs.
+  /// Passes what `row_group.wgsl` needs.
+  void pass_row_groups(int row_group_size, int spacing);
+  /// Defines what `prefix.wgsl` needs. A kernel that borrows `scratch` may ask for more elements.
+  void define_scan(Combine combine, DType dtype,
+                   std::int64_t scratch = std::int64_t{2} * workgroup_size);
+  /// Passes what `fault.wgsl` needs.
   void pass_fault_record();
 
   // Operands. See `operand.wgsl`.
@@ -58,7 +65,7 @@ class Kernel : public Shader {
   void write(Name name, const Array& array, Lanes lanes = {}) { bind(name, array, lanes, true); }
   void write_atomically(Name name, const Array& array);
 
-  void run(const char* file, std::int64_t groups, int threads = threads_in_group);
+  void run(const char* file, std::int64_t workgroups, int threads = workgroup_size);
 
  private:
   std::uint32_t as_word(std::int64_t value) const;
@@ -68,7 +75,7 @@ class Kernel : public Shader {
   const char* function_;
   Words fields_;
   Words table_;
-  Operands operands_;
+  ShaderOperands operands_;
   bool may_fault_ = false;
 };
 

@@ -1,14 +1,16 @@
+// Launches the mixed-radix Stockham autosort FFT.
+
 #include "primitives/fourier.hpp"
 
-#include "backends/webgpu/codegen/kernel.hpp"
+#include "backends/webgpu/codegen/shader_launch.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
 
-/// Stockham's method, with a dispatch for each radix.
-class Passes final : public AxisTransform {
+/// One axis of a transform, with a dispatch for each radix.
+class StockhamPasses final : public AxisTransform {
  public:
-  explicit Passes(WebGpuBackend& backend) : backend_(backend) {}
+  explicit StockhamPasses(WebGpuBackend& backend) : backend_(backend) {}
 
   std::int64_t largest_radix() const override { return 7; }
 
@@ -22,7 +24,7 @@ class Passes final : public AxisTransform {
       const Array to =
           is_last ? output : Array::allocate(backend_, input.shape, input.dtype, what.function());
       const auto scale = static_cast<float>(is_last ? what.scale : 1);
-      Kernel kernel(backend_, what.function());
+      ShaderLaunch kernel(backend_, what.function());
       kernel.define("RADIX", radix);
       kernel.pass("count", input.count() / radix);
       kernel.pass("stride", n / radix * input.shape[2]);
@@ -32,7 +34,7 @@ class Passes final : public AxisTransform {
       kernel.pass("scale", std::int64_t{std::bit_cast<std::uint32_t>(scale)});
       kernel.read("x", from);
       kernel.write("y", to);
-      kernel.run("fourier", ceil_div(input.count() / radix, threads_in_group));
+      kernel.run("fourier", ceil_div(input.count() / radix, workgroup_size));
       from = to;
       done *= radix;
     }
@@ -45,7 +47,7 @@ class Passes final : public AxisTransform {
 }  // namespace
 
 void WebGpuBackend::fourier(const Fourier& what, const Array& input, const Array& output) {
-  transform_by_axes(*this, Passes(*this), what, input, output);
+  transform_by_axes(*this, StockhamPasses(*this), what, input, output);
 }
 
 }  // namespace plait::detail::webgpu
