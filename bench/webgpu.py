@@ -22,8 +22,6 @@ class Row:
     shapes: Sequence[tuple[int, ...]]
     # Takes normal `float32` tensors of those shapes.
     prepare: Callable[..., Call]
-    # CUDA's time over WebGPU's that is aimed for.
-    target: float | None
 
 
 def calling(function: Callable[..., pl.Tensor], **options: Any) -> Callable[..., Call]:
@@ -63,28 +61,28 @@ HEADS = [(1, 32, 4096, 128), (1, 8, 4096, 128), (1, 8, 4096, 128)]
 CACHE = [(32, 64, 1, 64), (32, 8, 8192, 64), (32, 8, 8192, 64)]
 attention = pl.nn.attention
 TABLE = [
-    Row("mul_add", [LONG] * 3, calling(pl.mul_add), 0.85),
-    Row("fused_chain", [LONG] * 2, calling(pl.fuse(chain)), 0.85),
-    Row("gated_silu", [(8192, 14336)] * 2, calling(pl.nn.gated), 0.85),
-    Row("rms_norm", [ROWS, WIDTH], calling(pl.nn.rms_norm), 0.85),
-    Row("layer_norm", [ROWS, WIDTH, WIDTH], calling(pl.nn.layer_norm), 0.85),
-    Row("layer_norm_backward", [ROWS, WIDTH, WIDTH], pulling_back(pl.nn.layer_norm), 0.85),
-    Row("softmax", [(64, 1024, 1024)], calling(pl.nn.softmax), 0.85),
-    Row("cross_entropy", [(2048, 50304)], cross_entropy, 0.85),
-    Row("matrix_vector", [(1, 8192), (28672, 8192)], calling(pl.nn.linear), 0.85),
-    Row("vector_matrix", [(1, 8192), (8192, 28672)], calling(pl.matmul), 0.85),
-    Row("matmul", [SQUARE] * 2, calling(pl.matmul), 0.4),
-    Row("linear", [SQUARE] * 2, calling(pl.nn.linear), 0.4),
-    Row("cumulative_sum", [LONG], calling(pl.cumulative_sum), 0.25),
-    Row("argwhere", [(8192, 8192)], argwhere, 0.25),
-    Row("sort", [(2**24,)], calling(pl.sort), 0.25),
-    Row("attention_causal", HEADS, calling(attention, causal=True), 0.4),
-    Row("attention_decode", CACHE, calling(attention), 0.4),
-    Row("attention_backward", HEADS, pulling_back(attention, causal=True), None),
-    Row("column_sums", [ROWS], calling(pl.sum, axis=0), None),
-    Row("transposed_copy", [(8192, 8192)], calling(lambda x: x.T.copy()), None),
-    Row("conv_28", [(128, 128, 28, 28), (128, 128, 3, 3)], calling(pl.nn.conv2d), None),
-    Row("small_add", [(16,)] * 2, calling(pl.add), None),
+    Row("mul_add", [LONG] * 3, calling(pl.mul_add)),
+    Row("fused_chain", [LONG] * 2, calling(pl.fuse(chain))),
+    Row("gated_silu", [(8192, 14336)] * 2, calling(pl.nn.gated)),
+    Row("rms_norm", [ROWS, WIDTH], calling(pl.nn.rms_norm)),
+    Row("layer_norm", [ROWS, WIDTH, WIDTH], calling(pl.nn.layer_norm)),
+    Row("layer_norm_backward", [ROWS, WIDTH, WIDTH], pulling_back(pl.nn.layer_norm)),
+    Row("softmax", [(64, 1024, 1024)], calling(pl.nn.softmax)),
+    Row("cross_entropy", [(2048, 50304)], cross_entropy),
+    Row("matrix_vector", [(1, 8192), (28672, 8192)], calling(pl.nn.linear)),
+    Row("vector_matrix", [(1, 8192), (8192, 28672)], calling(pl.matmul)),
+    Row("matmul", [SQUARE] * 2, calling(pl.matmul)),
+    Row("linear", [SQUARE] * 2, calling(pl.nn.linear)),
+    Row("cumulative_sum", [LONG], calling(pl.cumulative_sum)),
+    Row("argwhere", [(8192, 8192)], argwhere),
+    Row("sort", [(2**24,)], calling(pl.sort)),
+    Row("attention_causal", HEADS, calling(attention, causal=True)),
+    Row("attention_decode", CACHE, calling(attention)),
+    Row("attention_backward", HEADS, pulling_back(attention, causal=True)),
+    Row("column_sums", [ROWS], calling(pl.sum, axis=0)),
+    Row("transposed_copy", [(8192, 8192)], calling(lambda x: x.T.copy())),
+    Row("conv_28", [(128, 128, 28, 28), (128, 128, 3, 3)], calling(pl.nn.conv2d)),
+    Row("small_add", [(16,)] * 2, calling(pl.add)),
 ]
 
 
@@ -117,9 +115,8 @@ def measure(row: Row, peer: str) -> list[str]:
         sys.exit(f"{row.name}: the results differ")
     seconds = median_seconds(own, "webgpu"), median_seconds(other, peer)
     ratio = seconds[1] / seconds[0]
-    target = "" if row.target is None else f"{row.target}{'' if ratio >= row.target else ' missed'}"
     shapes = ", ".join(dict.fromkeys(str(list(shape)) for shape in row.shapes))
-    return [row.name, shapes, *(f"{s * 1e6:,.1f}" for s in seconds), f"{ratio:.2f}", target]
+    return [row.name, shapes, *(f"{s * 1e6:,.1f}" for s in seconds), f"{ratio:.2f}"]
 
 
 def main() -> None:
@@ -129,8 +126,8 @@ def main() -> None:
     arguments = parser.parse_args()
     info = pl.device_info("webgpu")
     print(f"{info.name} ({info.capability})\n")
-    print(f"| row | shapes | webgpu, µs | {arguments.peer}, µs | ratio | target |")
-    print("|---|---|--:|--:|--:|--:|")
+    print(f"| row | shapes | webgpu, µs | {arguments.peer}, µs | ratio |")
+    print("|---|---|--:|--:|--:|")
     for row in TABLE:
         if row.name in arguments.rows or not arguments.rows:
             print(f"| {' | '.join(measure(row, arguments.peer))} |", flush=True)
