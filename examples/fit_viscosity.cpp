@@ -23,7 +23,7 @@ constexpr double spacing = 2 * std::numbers::pi / points;
 /// midpoint rule.
 Tensor solve(const Tensor& start, const Tensor& viscosity) {
   const Tensor k = pl::fft::rfftfreq(points, {.d = 1.0 / points, .device = start.device()});
-  // Without the top third of the waves, squaring aliases none of the others.
+  // Dealiasing by the two-thirds rule: the top third of the wavenumbers is dropped.
   const Tensor derivative = pl::where(k < points / 3, k, 0) * std::complex<double>(0, 1);
   const auto advection = [&](const Tensor& waves) {
     return derivative * pl::fft::rfft(pl::square(pl::fft::irfft(waves)) * -0.5);

@@ -59,7 +59,8 @@ class Block {
         gate_and_up_(width, 2 * expert_width, device),
         down_(expert_width, width, device) {}
 
-  /// The output for x [batch, length, width], whose tokens follow those in the cache and join them.
+  /// The output for x [batch, length, width], whose tokens come after the cached ones and are added
+  /// to the cache.
   Tensor operator()(const Tensor& x, Cache& cache) const {
     const Tensor mixed = attend(qkv_(pl::nn::rms_norm(x, attention_norm_)), cache);
     const Tensor y = attention_out_(mixed, {.residual = x});
@@ -127,7 +128,7 @@ void run(const CommandLine& options) {
   const float difference = largest(decoded - prefilled);
   std::cout << "largest change by the block " << change << '\n'
             << "largest difference between decoding and prefill " << difference << '\n';
-  // The two add their terms in different orders. A NaN fails too.
+  // Prefill and decoding add their terms in different orders, hence the tolerance. A NaN fails too.
   if (!(difference <= 1e-5 * change)) throw std::runtime_error("they differ by more than rounding");
 }
 

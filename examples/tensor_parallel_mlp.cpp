@@ -61,7 +61,8 @@ void run(const CommandLine& options) {
                  parameter(shard(whole.down, 1, mesh.tensor))};
   const pl::distributed::DataParallel parallel({part.up, part.bias, part.down}, mesh.data);
   const Tensor y = mesh.tensor.all_reduce(part(shard(x, 0, mesh.data)));
-  // Gradients are those of the sum of the ranks' losses, and a tensor group has the same one.
+  // Gradients are those of the sum of all ranks' losses. The ranks of a tensor-parallel group
+  // compute the same loss, so each divides it by their number.
   (pl::square(y - shard(target, 0, mesh.data)).mean() / mesh.tensor.size()).backward();
 
   const auto error = [&](const Tensor& own, const Tensor& reference, int axis) {

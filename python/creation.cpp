@@ -12,7 +12,7 @@ Tensor arange_to(const Scalar& start, const optional<Scalar>& stop, const Scalar
 
 Tensor eye_of_any_diagonal(int64_t n_rows, optional<int64_t> n_cols, nb::handle k,
                            optional<DType> dtype, const DeviceArgument& device) {
-  // A diagonal beyond 64 bits misses the matrix, as the furthest within do.
+  // A `k` that needs more than 64 bits is clamped, since it misses the matrix either way.
   const int64_t diagonal = to_saturated(k);
   const nb::gil_scoped_release unlocked;
   return eye(n_rows, n_cols, {diagonal, dtype, resolve(device)});

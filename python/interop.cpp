@@ -179,7 +179,7 @@ void bind_interop(nb::module_& m, TensorClass& tensor) {
             nb::module_::import_("plait._inspection").attr("namespace")(api_version));
       },
       nb::kw_only(), "api_version"_a = nb::none());
-  // NumPy's operators then defer to ours, which keeps the gradient.
+  // This makes NumPy's operators defer to the tensor's, so the gradient is kept.
   tensor.attr("__array_priority__") = 1000;
 }
 

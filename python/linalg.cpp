@@ -15,7 +15,7 @@ namespace {
 using namespace linalg;
 using OrderArgument = std::variant<double, std::string>;
 
-/// It refers to the argument.
+/// The result points into `given`, which must outlive it.
 Order to_order(const OrderArgument& given) {
   const auto* name = std::get_if<std::string>(&given);
   return name != nullptr ? Order(name->c_str()) : Order(std::get<double>(given));
@@ -173,7 +173,7 @@ void bind_decompose(nb::module_ m) {
 }  // namespace
 
 void bind_linalg(nb::module_& parent) {
-  // Python adds to this one, so it must not hide `plait.linalg`.
+  // `plait/linalg.py` adds to these functions, so their submodule needs another name than `linalg`.
   bind_matrices(parent.def_submodule("_linalg"));
   bind_polynomial(parent.def_submodule("polynomial"));
   bind_decompose(parent.def_submodule("decompose"));

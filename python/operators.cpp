@@ -131,7 +131,7 @@ Tensor product(const Operand& x, const Operand& y) {
 }
 
 const Tensor& product_in_place(const Tensor& x, const Operand& y) {
-  // The copy keeps what the gradient needs from being overwritten.
+  // The gradient needs the old values of x, which the result is about to overwrite.
   const Tensor result =
       product(x.requires_grad() || (y.tensor() && y.tensor()->requires_grad()) ? x.copy() : x, y);
   if (result.shape() != x.shape())

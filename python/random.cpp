@@ -5,8 +5,8 @@
 namespace plait::python {
 namespace {
 
-/// Defines a function whose last parameter is a struct of `Count` options that ends as
-/// `DrawOptions` does. `leading` names everything before those four.
+/// Defines a function whose last parameter is a struct of `Count` options, the last four of which
+/// are those of `DrawOptions`. `leading` names every argument before those four.
 template <std::size_t Count, class Function, class... Leading>
 void def_spread(nb::module_& m, const char* name, Function function, const Leading&... leading) {
   def(m, name, spread<Count>(function), leading..., "shape"_a = nb::none(), "dtype"_a = nb::none(),

@@ -107,7 +107,7 @@ void bind_operators(MatrixClass& matrix) {
   operation("__rmul__", [](Matrix b, const Operand& a) { return a * b; });
   operation("__truediv__", [](Matrix a, Matrix b) { return a / b; });
   operation("__truediv__", [](Matrix a, const Operand& b) { return a / b; });
-  // As beside a tensor, an array of NumPy's is converted.
+  // A NumPy array as the other operand is converted, as it is for a tensor's operators.
   for (const char* name : {"__matmul__", "__rmatmul__", "__add__", "__radd__", "__sub__",
                            "__rsub__", "__mul__", "__rmul__", "__truediv__"}) {
     const auto with_array = [name](nb::pointer_and_handle<SparseMatrix> self, nb::handle other) {
@@ -116,7 +116,7 @@ void bind_operators(MatrixClass& matrix) {
     };
     matrix.def(name, with_array, nb::is_operator());
   }
-  // NumPy then leaves its own operators to the matrix, and makes no array of objects.
+  // This makes NumPy defer to the matrix's operators, instead of making an array of objects.
   matrix.attr("__array_ufunc__") = nb::none();
 }
 

@@ -180,7 +180,7 @@ TensorClass bind_tensor(nb::module_& m) {
              length_of(x);
              return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unstack(x))));
            })
-      // By identity, so that parameters can be the keys of a dict.
+      // Tensors hash by identity, so that parameters can be the keys of a dict.
       .def("__hash__",
            [](nb::handle self) { return reinterpret_cast<std::uintptr_t>(self.ptr()) / 16; })
       .def(

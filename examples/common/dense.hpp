@@ -27,7 +27,7 @@ class Dense {
   /// The only activation is `"gelu_tanh"`.
   plait::Tensor operator()(const plait::Tensor& x, const plait::nn::LinearOptions& options) const;
 
-  /// What the compressed copy takes, or 0 if the layer uses the weight itself.
+  /// The bytes of the compressed copy, or 0 if the layer uses the weight itself.
   std::int64_t compressed_bytes() const;
 
  private:

@@ -28,7 +28,7 @@ class Gpt {
   /// A new network, drawn from the default generator.
   static Gpt random(const GptConfig& config, plait::Device device);
 
-  /// Without the matrices that were compressed.
+  /// The weights by name, without the matrices that were compressed.
   const plait::io::NamedTensors& weights() const { return weights_; }
   /// The memory of all weights, compressed or not.
   std::int64_t weight_bytes() const;
@@ -49,7 +49,7 @@ class Gpt {
     std::int64_t length = 0;
   };
 
-  /// With a cache, `ids` follow the tokens in it, and join them.
+  /// With a KV cache, `ids` are the tokens after the cached ones, and are added to the cache.
   plait::Tensor hidden_states(const plait::Tensor& ids, Cache* cache) const;
   plait::Tensor self_attention(const plait::Tensor& qkv, std::int64_t layer,
                                const Cache* cache) const;

@@ -61,7 +61,7 @@ class Gpt2:
             name.removesuffix(".bias") for name in self.weights if LAYER_BIAS.search(name)
         ]:
             weight, bias = self.weights.pop(f"{name}.weight"), self.weights.pop(f"{name}.bias")
-            self.layers[name] = Dense(weight.T, bias, form)  # The checkpoint's are [in, out].
+            self.layers[name] = Dense(weight.T, bias, form)  # Stored as [in, out].
         layers, heads = self.config["n_layer"], self.config["n_head"]
         shape = (layers, 2, 1, heads, self.config["n_positions"], self.config["n_embd"] // heads)
         self.cache = pl.empty(shape, device=device)

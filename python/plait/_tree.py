@@ -24,7 +24,7 @@ class _Constant(NamedTuple):
 
 class _Pattern:
     def __init__(self, matrix: SparseMatrix) -> None:
-        # In place of the values, which must not be kept alive.
+        # A broadcast scalar stands in for the values, so that they are not kept alive.
         nothing = empty((), device=matrix.device)
         self.matrix = matrix.with_values(broadcast_to(nothing, matrix.nnz))
 

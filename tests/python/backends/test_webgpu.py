@@ -106,7 +106,7 @@ def test_wide_elements_are_never_torn(webgpu, rng):
     assert all(value in values[slots == i] for i, value in enumerate(host(x)))
 
 
-def test_more_groups_than_one_dimension_has(webgpu):
+def test_more_workgroups_than_one_dimension_has(webgpu):
     x = pl.arange(70_001 * 256, dtype=pl.int32, device=webgpu)
     assert (x[::-1] + x).min().item() == x.size - 1
     a = pl.arange(70_001 * 4, dtype=pl.float32, device=webgpu).reshape(-1, 2, 2) % 7

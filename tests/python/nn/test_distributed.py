@@ -1,4 +1,4 @@
-"""Most checks are in rank_checks.py, since starting ranks takes longer than any of them."""
+"""Most checks are in support/rank_checks.py, since starting ranks takes longer than any check."""
 
 import re
 import shutil

@@ -1,6 +1,7 @@
 """What each rank of a launch checks. Every rank knows all ranks' inputs, and so the results.
 
-usage: mpirun -np N python rank_checks.py [--device D] [--backend B] [--transport T] [CHECK...]
+usage: mpirun -np N python -m support.rank_checks [--device D] [--backend B] [--transport T]
+                                                 [CHECK...]
 """
 
 import argparse
