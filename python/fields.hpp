@@ -2,6 +2,7 @@
 
 // Takes a struct apart into its fields.
 
+#include <array>
 #include <cstddef>
 
 namespace plait::python {
@@ -48,10 +49,8 @@ static_assert([] {
     int a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t;
   };
   const Wide wide{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20};
-  return with_fields<20>(wide, [](auto... fields) {
-    int count = 0;
-    return ((fields == ++count) && ...) && count == 20;
-  });
+  return with_fields<20>(wide, [](auto... fields) { return std::array{fields...}; }) ==
+         std::array{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20};
 }());
 
 }  // namespace plait::python
