@@ -42,9 +42,7 @@ class Build:
             environment["PYTHONPATH"] = str(package_folder)
         argv = [sys.executable, *sys.argv, "--serve"]
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            command, env=environment, stdin=pipe, stdout=pipe, text=True
-        )
+        self.process = subprocess.Popen(argv, env=environment, stdin=pipe, stdout=pipe, text=True)
 
     def seconds(self, name: str) -> float:
         assert self.process.stdin
