@@ -1,5 +1,7 @@
 // The incomplete gamma and beta functions, and their inverses. See `routine.hpp` for the dialect.
 
+#pragma once
+
 inline constexpr double pi = 3.141592653589793;
 inline constexpr double epsilon = 0x1p-53;
 inline constexpr double tiny = 0x1p-1022;

@@ -1,7 +1,11 @@
-// The hypergeometric functions. A series is summed in doubles, and again in pairs of them if its
-// terms cancel. See `routine.hpp` for the dialect.
+// The hypergeometric functions. A series is summed in doubles, and again in double-double
+// arithmetic if its terms cancel. See `routine.hpp` for the dialect.
 
-/// An unevaluated sum, with about 32 digits.
+#pragma once
+
+#include "primitives/routines/routine_gamma.hpp"
+
+/// A double-double number: an unevaluated sum, with about 32 digits.
 struct Pair {
   Pair(double first, double second = 0) : high(first), low(second) {}
   explicit operator double() const { return high; }
@@ -95,7 +99,7 @@ __attribute__((noinline)) Sum<Real> gauss_series(Pair a, Pair b, Pair c, Pair x)
   return series<Real>(ratio, fmax(fmax(-a.high, -b.high), regrowth));
 }
 
-/// exp(log_factor) times the series that `sum_in(Real)` gives, or NaN if even pairs lose it.
+/// exp(log_factor) times the series that `sum_in(Real)` gives, or NaN if it cancels in pairs too.
 template <class SumIn>
 double careful_sum(const SumIn& sum_in, double log_factor) {
   Sum<double> sum = sum_in(0.0);
@@ -195,14 +199,14 @@ inline double gauss_connected(Pair a, Pair b, Pair c, double d) {
   return both.lost_at_most(loss_in_doubles) ? both.value : not_a_number();
 }
 
-/// 2F1(a, b; c; 1 - d), by Taylor steps along its differential equation from `start`. No
-/// relation among the parameters is special to this.
+/// 2F1(a, b; c; 1 - d), by Taylor steps along its differential equation from `start`. Unlike
+/// the connection formulas, this has no special cases among the parameters.
 __attribute__((noinline)) inline double gauss_continued(Pair a, Pair b, Pair c, Pair d,
                                                         double start) {
   const Sum<Pair> first = gauss_series<Pair>(a, b, c, start);
   const Sum<Pair> second = gauss_series<Pair>(a + 1, b + 1, c + 1, start);
   if (!first.lost_at_most(loss_in_pairs)) return not_a_number();
-  // In d it solves the same equation, with this in place of c.
+  // As a function of d, 2F1 solves the same equation with this value in place of c.
   const Pair mirrored = a + b + 1 - c;
   const double stride = fmin(0.25, 16 / (fabs(a.high) + fabs(b.high) + fabs(c.high)));
   Pair at = 1 - start;
@@ -285,7 +289,7 @@ __attribute__((noinline)) inline double gauss(Pair a, Pair b, Pair c, Pair x) {
   if (degree < infinity()) return gauss_sum(a, b, c, x, 0);
   if (d.high < 0) return infinity();
   if (x.high > 0) return gauss_inside(a, b, c, x, d);
-  // Pfaff's, in the form that stays bounded as x falls.
+  // Pfaff's transformation, in the form that stays bounded as x falls.
   const Pair least = a.high < b.high ? a : b;
   const Pair most = a.high < b.high ? b : a;
   return pow(d.high, -least.high) * gauss_inside(least, c - most, c, -x / d, 1 / d);

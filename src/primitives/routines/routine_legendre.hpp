@@ -1,5 +1,9 @@
 // Legendre functions, by recurrences over the degree. See `routine.hpp` for the dialect.
 
+#pragma once
+
+#include "primitives/routines/routine_hypergeometric.hpp"
+
 /// Derivative number k of the Legendre function of a degree that is not a whole number.
 __attribute__((noinline)) inline double fractional_legendre(double degree, int k, double x) {
   double factor = 1;
@@ -39,7 +43,7 @@ inline double legendre_derivative(double degree, double order, double x) {
   return value;
 }
 
-/// What `lpmv` is, beside (r² (1 - x²))^(|order| / 2) times `legendre_derivative` number |order|.
+/// `lpmv` is this factor times (r² (1 - x²))^(|order| / 2) times `legendre_derivative` of |order|.
 /// r is the largest power of two up to the order, or 1, which keeps both parts in range.
 inline double legendre_factor(double order, double degree) {
   if (order != floor(order) || !(fabs(order) < most_steps)) return not_a_number();
@@ -51,7 +55,7 @@ inline double legendre_factor(double order, double degree) {
   return factor;
 }
 
-/// The two as one, since in `float32` each may leave the range although their product does not.
+/// The factor times the derivative. In `float32` each may overflow although their product does not.
 inline double legendre(double degree, double derivatives, double order, double x) {
   return legendre_factor(order, degree) * legendre_derivative(degree, derivatives, x);
 }

@@ -18,7 +18,7 @@ class CudaRows : public testing::Test {
   static void differentiate(const Tensor& y) { y.backward(empty_like(y)); }
 };
 
-TEST_F(CudaRows, NormsWithEveryKindOfTeam) {
+TEST_F(CudaRows, NormsWithEveryKindOfRowGroup) {
   for (const std::int64_t width : {1, 24, 1024, 4096, 50304, 70001}) {
     const Tensor weight = leaf({width}, float32);
     EXPECT_NO_THROW(differentiate(nn::layer_norm(leaf({3, width}, bfloat16), weight, weight)));

@@ -8,7 +8,6 @@
 #include <fstream>
 #include <thread>
 
-#include "backends/cuda/codegen/source.hpp"
 #include "backends/cuda/map/kernels.hpp"
 #include "backends/cuda/runtime/compiler.hpp"
 #include "ir/builder.hpp"
@@ -25,9 +24,8 @@ class CudaSources : public testing::Test {
 
   const fs::path& cache() const { return cache_; }
 
-  template <class Variant>
-  static void expect_compiles(const Variant& variant, int capability = 90) {
-    EXPECT_TRUE(compile(variant.source(), capability).starts_with("\177ELF"));
+  static void expect_compiles(const KernelSpec& kernel, int capability = 90) {
+    EXPECT_TRUE(compile(kernel.source(), capability).starts_with("\177ELF"));
   }
 
  private:
@@ -79,10 +77,62 @@ TEST_F(CudaSources, Reductions) {
     for (const bool along : {false, true}) {
       Builder builder("test");
       const ProgramVariant terms = variant_of(builder, {builder.input(dtype)}, {2, 2, 4, along});
-      expect_compiles(
-          ReduceVariant{{terms.program, terms.walk, terms.accesses}, 2, along, combine, dtype});
+      expect_compiles(reduce_kernel(terms, 2, along, combine, dtype));
     }
   }
+}
+
+TEST_F(CudaSources, OneKernelCallsSeveralKernelsAndConfigurations) {
+  Builder narrow("test");
+  Builder wide("test");
+  const Value x = narrow.input(float32);
+  const ProgramVariant squares = variant_of(narrow, {x * x}, {1, 4, 1, false});
+  const KernelSpec first = map_kernel(squares);
+  const KernelSpec second =
+      map_kernel(variant_of(wide, {exp(wide.input(float64))}, {2, 2, 2, true}));
+  const KernelSpec third = reduce_kernel(squares, 1, true, Combine::add, float32);
+  const std::string source =
+      text(first.include(), second.include(), third.include(), "namespace plait::kernels {\n",
+           first.config("First"), second.config("Second"), third.config("Third"), R"(
+struct AllParams {
+  MapKernel<First>::Params first;
+  MapKernel<Second>::Params second;
+  ReduceKernel<Third>::Params third;
+  uint32 blocks;
+};
+extern "C" __global__ void kernel(const __grid_constant__ AllParams params) {
+  for (uint32 x = blockIdx.x; x < params.blocks; x += gridDim.x) {
+    const BlockIndex block{x, 0, params.blocks};
+    MapKernel<First>::run(params.first, block, nullptr);
+    __syncthreads();
+    MapKernel<Second>::run(params.second, block, nullptr);
+    __syncthreads();
+    ReduceKernel<Third>::run(params.third, block, nullptr);
+    __syncthreads();
+  }
+}
+})");
+  EXPECT_TRUE(compile(source, 90).starts_with("\177ELF"));
+}
+
+TEST_F(CudaSources, AssertTheSizeOfTheirParameter) {
+  Builder builder("test");
+  const KernelSpec copy = map_kernel(variant_of(builder, {builder.input(float32)}));
+  // A base and a lane step for both operands, and a loop with one axis.
+  constexpr std::size_t bytes = sizeof(kernels::Operands<2, 0>) + sizeof(kernels::Loop<1, 2>);
+  EXPECT_NO_THROW(compile(copy.source(bytes), 90));
+  EXPECT_THROW(compile(copy.source(bytes + 8), 90), Error);
+}
+
+TEST_F(CudaSources, AreCompiledAgainWhenAHeaderChanges) {
+  const auto compile_with = [](const char* header) {
+    const std::pair<const char*, const char*> file{"value.cuh", header};
+    return compile("#include \"value.cuh\"\n__global__ void kernel(int* out) { *out = value; }", 90,
+                   Headers({&file, 1}));
+  };
+  const std::string code = compile_with("constexpr int value = 1;");
+  EXPECT_NE(compile_with("constexpr int value = 2;"), code);
+  EXPECT_EQ(compile_with("constexpr int value = 1;"), code);
 }
 
 TEST_F(CudaSources, AreCachedByContentAndCheckedOnReading) {

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "backends/cuda/rows/row_source.hpp"
+#include "backends/cuda/runtime/compiler.hpp"
 #include "backends/cuda/runtime/libraries.hpp"
 #include "ir/builder.hpp"
 
@@ -24,7 +25,10 @@ std::string ptx_with_cudnns_options(const std::string& source) {
                                "-Xnvvm=-alias-set-saturation-threshold=0"};
   const auto& nvrtc = library<NvrtcWithPtx>();
   nvrtcProgram program = nullptr;
-  nvrtc.nvrtcCreateProgram(&program, source.c_str(), "test.cu", 0, nullptr, nullptr);
+  const Headers& headers = Headers::embedded();
+  nvrtc.nvrtcCreateProgram(&program, source.c_str(), "test.cu",
+                           static_cast<int>(headers.names.size()), headers.texts.data(),
+                           headers.names.data());
   std::string ptx;
   if (nvrtc.nvrtcCompileProgram(program, options.size(), options.data()) == NVRTC_SUCCESS) {
     std::size_t size = 0;
@@ -43,10 +47,10 @@ std::string ptx_with_cudnns_options(const std::string& source) {
       Program::intern(builder.finish({cast(x / spread(row_sum(x)), bfloat16)}));
   const RowVariant variant{RowProgram::of(*program, {Extent::element}),
                            {.lanes = 8},
-                           {.team = 512, .vectors = 4, .block = 512, .holds_row = false},
+                           {.group_size = 512, .vectors = 4, .block = 512, .holds_row = false},
                            {Access::packed, Access::packed},
                            {false}};
-  const std::string ptx = ptx_with_cudnns_options(variant.source());
+  const std::string ptx = ptx_with_cudnns_options(variant.spec().source());
   for (auto at = ptx.find("st.global"); at != std::string::npos; at = ptx.find("st.global", at + 1))
     std::cerr << ptx.substr(at, ptx.find(' ', at) - at) << ' ';
   std::_Exit(0);

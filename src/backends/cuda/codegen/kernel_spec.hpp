@@ -69,6 +69,12 @@ class KernelSpec {
 
   /// Adds an integer constant.
   KernelSpec& with(const char* name, std::int64_t value);
+  /// Adds an enumerator, as an integer constant.
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  KernelSpec& with(const char* name, Enum value) {
+    return with(name, static_cast<std::int64_t>(value));
+  }
   /// Adds a type.
   KernelSpec& with(const char* name, DType dtype);
   /// Adds `Index`, `RANK`, `LANES` and `UNROLL`.

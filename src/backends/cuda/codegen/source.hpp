@@ -27,29 +27,6 @@ std::string preamble();
 std::string walk_source(const Walk& walk);
 std::string operands_source(std::size_t operands, int scalars);
 
-struct MapEachVariant {
-  /// Of rank 1, with operands that are `packed` or `repeated`.
-  MapVariant map;
-  /// The rows of the table of groups in the kernel's parameter.
-  int groups;
-
-  KernelKey key() const;
-  std::string source() const;
-};
-
-struct ReduceVariant {
-  /// Its walk is over the reduced loop, and it has accesses for the inputs only.
-  MapVariant terms;
-  int kept_rank;
-  /// Whether lanes and neighbouring threads run along the reduced loop, not the kept one.
-  bool along;
-  Combine combine;
-  DType result;
-
-  KernelKey key() const;
-  std::string source() const;
-};
-
 /// A file of `kernels/`, after the prelude and the definitions that it is specialised on:
 ///
 ///     Kernel(embedded::scan).with(walk).with("SHORT_ROWS", true).with("Key", uint32)

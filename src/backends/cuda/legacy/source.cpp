@@ -5,9 +5,7 @@
 
 #include "backends/cuda/codegen/spelling.hpp"
 #include "embedded/epilogue.hpp"
-#include "embedded/map_each.hpp"
 #include "embedded/prelude.hpp"
-#include "embedded/reduce.hpp"
 #include "embedded/tiles.hpp"
 #include "ir/lower.hpp"
 
@@ -195,52 +193,6 @@ std::string operands_source(std::size_t operands, int scalars) {
   return text(constant("OPERANDS", static_cast<std::int64_t>(operands)),
               "struct Operands {\n  void* bases[OPERANDS];\n  int64 lane_steps[OPERANDS];\n",
               scalars > 0 ? text("  uint64 scalars[", scalars, "];\n") : "", "};\n");
-}
-
-KernelKey MapEachVariant::key() const {
-  KernelKey key = map.key();
-  key[0] = maps_each;
-  key.push_back(groups);
-  return key;
-}
-
-std::string MapEachVariant::source() const {
-  const Code code = lower(*map.program, OutputUse::stored);
-  std::string loads;
-  std::string stores;
-  for (std::size_t i = 0; i < code.inputs.size(); ++i) {
-    loads +=
-        text("  move.template read<", access_name(map.accesses[i]), ">(in.x", i, ", ", i, ");\n");
-  }
-  for (std::size_t i = 0; i < code.outputs.size(); ++i) {
-    stores += text("  move.write(out.y", i, ", INPUTS + ", i, ");\n");
-  }
-  return text(
-      program_source(code, map), constant("GROUPS", groups),
-      "template <class Move>\ninline void read_inputs(Inputs& in, const Move& move) {\n", loads,
-      "}\n",
-      "template <class Move>\ninline void write_outputs(const Outputs& out, const Move& move) {\n",
-      stores, "}\n", embedded::map_each);
-}
-
-KernelKey ReduceVariant::key() const {
-  KernelKey key = terms.key();
-  key[0] = reduces;
-  for (const int field :
-       {kept_rank, along ? 1 : 0, static_cast<int>(combine), static_cast<int>(result.id())}) {
-    key.push_back(field);
-  }
-  return key;
-}
-
-std::string ReduceVariant::source() const {
-  const DType total = compute_type(result);
-  Code code = lower(*terms.program, OutputUse::consumed);
-  code.outputs[0].dtype = total;
-  return text(program_source(code, terms), constant("KEPT_RANK", kept_rank),
-              constant("ALONG", along ? 1 : 0), "using Result = ", type_name(result), ";\n",
-              identity_source(combine, total),
-              function_source("combine", opcode_of(combine), total), embedded::reduce);
 }
 
 Kernel& Kernel::add(Form form, const char* name, std::int64_t value) {

@@ -1,10 +1,7 @@
-// Factorizations: a block of threads for each of many small matrices, or the vendor's libraries.
+// Factorizations: a block of threads for each of many small matrices, or cuSOLVER and cuBLAS.
 
-#include "embedded/factor.hpp"
-
+#include "backends/cuda/linalg/factor_params.hpp"
 #include "backends/cuda/vendor/cusolver.hpp"
-#include "embedded/complex.hpp"
-#include "embedded/matrix_team.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -26,6 +23,43 @@ bool suits_blocks(const CudaBackend& backend, Method method, const Layout& matri
   return height * columns <= 64 * 64 * std::min<int64_t>(count, backend.multiprocessors());
 }
 
+// The kernel is given the primitive's method as a number.
+constexpr bool is_same_method(Method ours, kernels::FactorMethod theirs) {
+  return static_cast<int>(ours) == static_cast<int>(theirs);
+}
+static_assert(is_same_method(Method::lu, kernels::FactorMethod::lu));
+static_assert(is_same_method(Method::permutation, kernels::FactorMethod::permutation));
+static_assert(is_same_method(Method::cholesky, kernels::FactorMethod::cholesky));
+static_assert(is_same_method(Method::reflect, kernels::FactorMethod::reflect));
+static_assert(is_same_method(Method::expand_reflections,
+                             kernels::FactorMethod::expand_reflections));
+static_assert(is_same_method(Method::solve_triangular, kernels::FactorMethod::solve_triangular));
+static_assert(is_same_method(Method::solve_banded, kernels::FactorMethod::solve_banded));
+static_assert(is_same_method(Method::orthogonalize, kernels::FactorMethod::orthogonalize));
+
+kernels::FactorParams factor_params(const Factorization& what,
+                                    const FactorizationOperands& operands) {
+  const auto batched = [](std::byte* first, const std::byte* next) {
+    return kernels::BatchedOperand{.data = first, .step = next - first};
+  };
+  const Method method = what.method;
+  const std::size_t last = operands.inputs.size() - 1;
+  const bool reads_second = method == Method::permutation || method == Method::solve_triangular ||
+                            method == Method::expand_reflections;
+  return {.first = batched(operands.output(0, 0), operands.output(0, 1)),
+          .second = reads_second ? batched(operands.input(last, 0), operands.input(last, 1))
+                                 : batched(operands.output(1, 0), operands.output(1, 1)),
+          .status = {.data = operands.status(0), .step = sizeof(int)},
+          .rows = operands.rows,
+          .columns = operands.columns,
+          .size = what.size,
+          .second_size = operands.inputs[last]->count() / operands.count /
+                         (method == Method::solve_banded ? operands.columns : 1),
+          .is_lower = what.is_lower ? 1 : 0,
+          .has_unit_diagonal = what.has_unit_diagonal ? 1 : 0,
+          .is_transposed = what.is_transposed ? 1 : 0};
+}
+
 void factor_in_blocks(CudaBackend& backend, const Factorization& what,
                       const FactorizationOperands& operands) {
   const Method method = what.method;
@@ -40,41 +74,18 @@ void factor_in_blocks(CudaBackend& backend, const Factorization& what,
   const bool is_tiny = method == Method::solve_banded ? rows <= 24
                        : has_matrices                 ? rows * columns <= 24 * 24
                                                       : what.size <= 32;
-  const int team = is_tiny ? 32 : has_matrices ? 256 : 1024;
-  Kernel kernel(embedded::factor);
-  kernel.with("METHOD", static_cast<int>(method)).with("IS_STAGED", is_staged);
-  kernel.with("TEAM", team)
+  const int threads = is_tiny ? 32 : has_matrices ? 256 : 1024;
+  KernelSpec kernel("backends/cuda/linalg/factor.cuh", "FactorKernel");
+  kernel.with("METHOD", method).with("IS_STAGED", is_staged);
+  kernel.with("THREADS", threads)
       .with("LANES", is_tiny ? 4 : 16)
       .with("Index", is_staged ? int32 : int64);
   kernel.with("Element", dtype).with("Real", real_type(dtype));
-  kernel.after(embedded::complex).after(embedded::matrix_team);
-
-  Arguments arguments;
-  const auto add_operand = [&](const std::byte* first, const std::byte* next) {
-    arguments.add_pointer(first);
-    arguments.add(next - first);
-  };
-  const std::size_t last_input = operands.inputs.size() - 1;
-  const bool reads_second = !has_matrices || is_triangular || method == Method::expand_reflections;
-  add_operand(operands.output(0, 0), operands.output(0, 1));
-  if (reads_second) {
-    add_operand(operands.input(last_input, 0), operands.input(last_input, 1));
-  } else {
-    add_operand(operands.output(1, 0), operands.output(1, 1));
-  }
-  arguments.add_pointer(operands.status(0));
-  arguments.add(sizeof(int));
-  const int64_t second_size = operands.inputs[last_input]->count() / operands.count /
-                              (method == Method::solve_banded ? columns : 1);
-  for (const int64_t word : {operands.rows, operands.columns, what.size, second_size})
-    arguments.add(word);
-  for (const bool flag : {what.is_lower, what.has_unit_diagonal, what.is_transposed})
-    arguments.add(flag);
   backend.launch(kernel,
                  {.blocks_x = operands.count,
-                  .threads_x = team,
+                  .threads_x = threads,
                   .shared_bytes = is_staged ? static_cast<int>(bytes) : 0},
-                 arguments, what.function());
+                 Arguments(factor_params(what, operands)), what.function());
 }
 
 }  // namespace

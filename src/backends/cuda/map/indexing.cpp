@@ -1,3 +1,5 @@
+// Launches gathers and scatters, in the widest units that their rows allow.
+
 #include "primitives/indexing.hpp"
 
 #include "backends/cuda/map/select_params.hpp"
@@ -55,7 +57,7 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
 
   SmallVector<kernels::IndexedAxis, 8> indexed;
   for (std::size_t k = 0; k < indices.size(); ++k) {
-    indexed.push_back({.indices = data_as<kernels::int64>(*indices[k]),
+    indexed.push_back({.indices = indices[k]->data<kernels::int64>(),
                        .size = axes[k].size,
                        .stride = axes[k].stride / unit,
                        .wrap = axes[k].wrap});

@@ -2,7 +2,12 @@
 
 #include <bit>
 
+#include "backends/cuda/codegen/program_source.hpp"
+#include "backends/cuda/codegen/spelling.hpp"
+#include "backends/cuda/map/kernels.hpp"
+#include "backends/cuda/map/reduce_params.hpp"
 #include "backends/cuda/runtime/backend.hpp"
+#include "ir/lower.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -12,7 +17,7 @@ constexpr std::int64_t least_vectorized_terms = 1 << 14;
 constexpr std::int64_t serial_terms = 128;
 /// Fewer steps than this in each thread do not repay a second kernel.
 constexpr std::int64_t least_steps_to_split = 16;
-constexpr std::int64_t most_parts = 65535;
+constexpr std::int64_t most_splits = 65535;
 
 int threads_for(std::int64_t steps, int limit) {
   return static_cast<int>(std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(steps), limit));
@@ -20,28 +25,28 @@ int threads_for(std::int64_t steps, int limit) {
 
 struct Division {
   /// The threads of a block that share one result.
-  int team;
+  int group_size;
   std::int64_t blocks;
   /// The blocks that share one result.
-  std::int64_t parts;
+  std::int64_t splits;
 };
 
 /// `results` and `steps` count vectors.
 Division divide(std::int64_t results, std::int64_t steps, bool along, bool is_rounded,
                 int multiprocessors) {
   const std::int64_t wanted_blocks = std::int64_t{multiprocessors} * 4;
-  int team = threads_for(ceil_div(steps, 4), threads_in_block);
+  int group_size = threads_for(ceil_div(steps, 4), threads_in_block);
   if (!along) {
     // Keep a warp's loads side by side, unless there are too few results for that.
     const int side_by_side =
         threads_for(results, results >= wanted_blocks * threads_in_block ? threads_in_block : 32);
-    team = std::min(threads_for(steps, threads_in_block), threads_in_block / side_by_side);
+    group_size = std::min(threads_for(steps, threads_in_block), threads_in_block / side_by_side);
   }
-  const std::int64_t blocks = ceil_div(results, threads_in_block / team);
-  const std::int64_t steps_in_thread = ceil_div(steps, team);
-  std::int64_t parts = std::min(wanted_blocks / blocks, steps_in_thread / least_steps_to_split);
-  if (is_rounded) parts = std::max(parts, ceil_div(steps_in_thread, serial_terms));
-  return {team, blocks, std::clamp<std::int64_t>(parts, 1, most_parts)};
+  const std::int64_t blocks = ceil_div(results, threads_in_block / group_size);
+  const std::int64_t steps_in_thread = ceil_div(steps, group_size);
+  std::int64_t splits = std::min(wanted_blocks / blocks, steps_in_thread / least_steps_to_split);
+  if (is_rounded) splits = std::max(splits, ceil_div(steps_in_thread, serial_terms));
+  return {group_size, blocks, std::clamp<std::int64_t>(splits, 1, most_splits)};
 }
 
 int choose_lanes(const Bases& bases, const Loop& along, const Loop& across, std::size_t inputs) {
@@ -58,7 +63,28 @@ int choose_lanes(const Bases& bases, const Loop& along, const Loop& across, std:
   return lanes;
 }
 
+/// `Program` in `reduce.cuh`.
+std::string terms_member(const Program* program, int lanes, bool is_wide, const Accesses& accesses,
+                         DType total) {
+  Code code = lower(*program, OutputUse::consumed);
+  code.outputs[0].dtype = total;
+  const ProgramSource source({program, {.lanes = lanes, .is_wide = is_wide}, accesses},
+                             std::move(code));
+  return struct_source("Program", source.computation());
+}
+
 }  // namespace
+
+KernelSpec reduce_kernel(const ProgramVariant& terms, int kept_rank, bool along, Combine combine,
+                         DType result) {
+  const DType total = compute_type(result);
+  KernelSpec kernel("backends/cuda/map/reduce.cuh", "ReduceKernel");
+  kernel.with(terms.walk).with("KEPT_RANK", kept_rank).with("ALONG", along);
+  kernel.with("Result", result).with_total(combine, total);
+  kernel.with_members<terms_member>(terms.program, terms.walk.lanes, terms.walk.is_wide,
+                                    terms.accesses, total);
+  return kernel;
+}
 
 void CudaBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& output) {
   const Program* program = reduce.prologue.program;
@@ -74,32 +100,27 @@ void CudaBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& outpu
   const bool is_rounded = output.dtype.is_floating() && reduce.combine == Combine::add;
   const Division division =
       divide(results.count(), steps.count(), along, is_rounded, multiprocessors_);
-  const std::int64_t part_length = round_up(ceil_div(steps.count(), division.parts), division.team);
-  const std::int64_t parts = ceil_div(steps.count(), part_length);
-  const Array target = parts == 1 ? output
-                                  : Array::allocate(*this, {parts, output.count()},
-                                                    compute_type(output.dtype), reduce.function());
+  const std::int64_t split_length =
+      round_up(ceil_div(steps.count(), division.splits), division.group_size);
+  const std::int64_t splits = ceil_div(steps.count(), split_length);
+  const Array target = splits == 1 ? output
+                                   : Array::allocate(*this, {splits, output.count()},
+                                                     compute_type(output.dtype), reduce.function());
 
   const int unroll = program->instructions.size() > 24 ? 2 : 4;
-  ReduceVariant variant{{program, {steps.rank(), lanes, unroll, is_wide({&kept, &reduced})}, {}},
-                        results.rank(),
-                        along,
-                        reduce.combine,
-                        target.dtype};
+  ProgramVariant terms{program, {steps.rank(), lanes, unroll, is_wide({&kept, &reduced})}, {}};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    variant.terms.accesses.push_back(bases.access(i, lanes, lane_loop, &other_loop));
+    terms.accesses.push_back(bases.access(i, lanes, lane_loop, &other_loop));
   }
-  Arguments arguments;
-  Bases(inputs, std::array{&target}, with_index)
-      .add_to(arguments, lane_loop, reduce.prologue.scalars);
-  arguments.add_loop(results);
-  arguments.add_loop(steps);
-  arguments.add(part_length);
-  arguments.add(output.count());
-  const int threads_x = along ? division.team : threads_in_block / division.team;
-  launch(variant, {division.blocks, parts, threads_x, threads_in_block / threads_x}, arguments,
+  const Arguments arguments = reduce_arguments(
+      {Bases(inputs, std::array{&target}, with_index), lane_loop, reduce.prologue.scalars}, results,
+      steps, {.length = split_length, .result_stride = output.count()});
+  const int threads_x = along ? division.group_size : threads_in_block / division.group_size;
+  launch(reduce_kernel(terms, results.rank(), along, reduce.combine, target.dtype),
+         {division.blocks, splits, threads_x, threads_in_block / threads_x}, arguments,
          reduce.function());
-  if (parts > 1) Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
+  if (splits > 1)
+    Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
 }
 
 }  // namespace plait::detail::cuda

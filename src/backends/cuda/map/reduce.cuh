@@ -1,101 +1,129 @@
-// Combines the generated `compute`'s one output over a loop, for each step of another. Beyond what
-// `map.cuh` needs, the generator defines `Total`, `Result`, `identity` and `combine`.
+// A tree reduction with a fused prologue. For each step of the kept loop, it combines a generated
+// program's output over the reduced loop: in registers, by warp shuffles, then in shared memory.
 //
-// A block's x dimension, and a thread's lanes, run along memory: over the reduced loop if ALONG,
-// and else over the kept one. `blockIdx.y` picks a part of the reduced loop.
+// The block has two dimensions. Its x dimension and a thread's lanes run along memory, so that
+// loads are coalesced. `block.y` picks a split of the reduced loop.
+//
+// Config has:
+//   Index, RANK, LANES, UNROLL  from the `Walk` of the reduced loop.
+//   KEPT_RANK                   the rank of the kept loop.
+//   ALONG                       whether x and the lanes run along the reduced loop, not the kept
+//   one. Total, identity, combine    from `KernelSpec::with_total`. Result                      the
+//   type that is stored. Program                     `ProgramSource::computation`, with one output
+//   of type `Total`.
 
-struct Arguments {
-  Operands operands;
-  Loop<KEPT_RANK, OPERANDS> kept;
-  Loop<RANK, OPERANDS> reduced;
-  int64 part_length;
-  int64 results_in_part;
-};
+#pragma once
 
-constexpr int TOTALS = ALONG ? 1 : LANES;
+#include "backends/cuda/codegen/prelude.cuh"
+#include "backends/cuda/map/reduce_params.hpp"
 
-inline void accumulate(Total (&totals)[LANES], const Arguments& args,
-                       const Index (&origin)[OPERANDS]) {
-  const Index step = ALONG ? blockDim.x : blockDim.y;
-  const int64 begin = blockIdx.y * args.part_length;
-  const Index end = min(args.reduced.count, begin + args.part_length);
-  for (Index at = begin + (ALONG ? threadIdx.x : threadIdx.y); at < end; at += UNROLL * step) {
-    Inputs inputs[UNROLL];
+namespace plait::kernels {
+
+template <class Config>
+struct ReduceKernel : DefaultLaunchBounds {
+  using Index = typename Config::Index;
+  using Total = typename Config::Total;
+  using Result = typename Config::Result;
+  using Program = typename Config::Program;
+  static constexpr int RANK = Config::RANK;
+  static constexpr int LANES = Config::LANES;
+  static constexpr int UNROLL = Config::UNROLL;
+  static constexpr int KEPT_RANK = Config::KEPT_RANK;
+  static constexpr int ALONG = Config::ALONG;
+  using Inputs = typename Program::Inputs;
+  using Outputs = typename Program::Outputs;
+  static constexpr int INPUTS = Program::INPUTS;
+  static constexpr int OPERANDS = Program::OPERANDS;
+  using Params = ReduceParams<Program, KEPT_RANK, RANK>;
+
+  static constexpr int TOTALS = ALONG ? 1 : LANES;
+
+  static void accumulate(Total (&totals)[LANES], const Params& params, BlockIndex block,
+                         const Index (&origin)[OPERANDS]) {
+    const Index step = ALONG ? blockDim.x : blockDim.y;
+    const int64 begin = block.y * params.splits.length;
+    const Index end = min(params.reduced.count, begin + params.splits.length);
+    for (Index at = begin + (ALONG ? threadIdx.x : threadIdx.y); at < end; at += UNROLL * step) {
+      Inputs inputs[UNROLL];
 #pragma unroll
-    for (int i = 0; i < UNROLL; ++i) {
-      Index offsets[OPERANDS];
+      for (int i = 0; i < UNROLL; ++i) {
+        Index offsets[OPERANDS];
 #pragma unroll
-      for (int k = 0; k < OPERANDS; ++k) offsets[k] = origin[k];
-      // Past the end it reads a valid position again, which keeps the loads free of branches.
-      args.reduced.advance(offsets, at + i * step < end ? at + i * step : at);
-      load_inputs(inputs[i], args.operands, offsets);
+        for (int k = 0; k < OPERANDS; ++k) offsets[k] = origin[k];
+        // Past the end a thread reads a valid position again, which keeps the loads free of
+        // branches.
+        params.reduced.advance(offsets, at + i * step < end ? at + i * step : at);
+        Program::load_inputs(inputs[i], params.operands, offsets);
+      }
+      // The unrolled terms are combined with each other first, which shortens the chain of
+      // roundings.
+      Outputs group;
+      Program::compute(group, inputs[0], params.operands);
+#pragma unroll
+      for (int i = 1; i < UNROLL; ++i) {
+        Outputs terms;
+        Program::compute(terms, inputs[i], params.operands);
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane) {
+          if (at + i * step < end)
+            group.y0.lanes[lane] = Config::combine(group.y0.lanes[lane], terms.y0.lanes[lane]);
+        }
+      }
+#pragma unroll
+      for (int lane = 0; lane < LANES; ++lane)
+        totals[lane] = Config::combine(totals[lane], group.y0.lanes[lane]);
     }
-    // The unrolled terms meet each other first, which shortens the chain of roundings.
-    Outputs group;
-    compute(group, inputs[0], args.operands);
+  }
+
+  // Leaves the totals of the threads that share a result in the first of them.
+  static void combine_across_block(Total (&totals)[LANES]) {
+    __shared__ Total shared[TOTALS][THREADS];
+    if (ALONG) {
 #pragma unroll
-    for (int i = 1; i < UNROLL; ++i) {
-      Outputs terms;
-      compute(terms, inputs[i], args.operands);
-#pragma unroll
-      for (int lane = 0; lane < LANES; ++lane) {
-        if (at + i * step < end)
-          group.y0.lanes[lane] = combine(group.y0.lanes[lane], terms.y0.lanes[lane]);
+      for (int lane = 1; lane < LANES; ++lane) totals[0] = Config::combine(totals[0], totals[lane]);
+      for (int distance = min(blockDim.x, 32U) / 2; distance > 0; distance /= 2) {
+        totals[0] = Config::combine(totals[0], __shfl_xor_sync(~0U, totals[0], distance));
       }
     }
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    const int member = ALONG ? threadIdx.x : threadIdx.y;
+    const int spacing = ALONG ? 1 : blockDim.x;
+    for (int half = (ALONG ? blockDim.x : blockDim.y) / 2; half >= (ALONG ? 32 : 1); half /= 2) {
+      if (member >= half && member < 2 * half) {
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane)
-      totals[lane] = combine(totals[lane], group.y0.lanes[lane]);
-  }
-}
-
-// Leaves the totals of the threads that share a result in the first of them.
-inline void combine_across_block(Total (&totals)[LANES]) {
-  __shared__ Total shared[TOTALS][THREADS];
-  if (ALONG) {
+        for (int i = 0; i < TOTALS; ++i) shared[i][thread] = totals[i];
+      }
+      __syncthreads();
+      if (member < half) {
 #pragma unroll
-    for (int lane = 1; lane < LANES; ++lane) totals[0] = combine(totals[0], totals[lane]);
-    for (int distance = min(blockDim.x, 32U) / 2; distance > 0; distance /= 2) {
-      totals[0] = combine(totals[0], __shfl_xor_sync(~0U, totals[0], distance));
+        for (int i = 0; i < TOTALS; ++i)
+          totals[i] = Config::combine(totals[i], shared[i][thread + half * spacing]);
+      }
     }
   }
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-  const int member = ALONG ? threadIdx.x : threadIdx.y;
-  const int spacing = ALONG ? 1 : blockDim.x;
-  for (int half = (ALONG ? blockDim.x : blockDim.y) / 2; half >= (ALONG ? 32 : 1); half /= 2) {
-    if (member >= half && member < 2 * half) {
-#pragma unroll
-      for (int i = 0; i < TOTALS; ++i) shared[i][thread] = totals[i];
-    }
-    __syncthreads();
-    if (member < half) {
-#pragma unroll
-      for (int i = 0; i < TOTALS; ++i)
-        totals[i] = combine(totals[i], shared[i][thread + half * spacing]);
-    }
-  }
-}
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    kernel(const __grid_constant__ Arguments args) {
-  wait_for_earlier_kernels();
-  const Index position = ALONG ? Index(blockIdx.x) * blockDim.y + threadIdx.y
-                               : Index(blockIdx.x) * blockDim.x + threadIdx.x;
-  const bool exists = position < Index(args.kept.count);
-  Index origin[OPERANDS] = {};
-  Total totals[LANES];
+  static void run(const Params& params, BlockIndex block, uint8* /*shared*/) {
+    wait_for_earlier_kernels();
+    const Index position = ALONG ? Index(block.x) * blockDim.y + threadIdx.y
+                                 : Index(block.x) * blockDim.x + threadIdx.x;
+    const bool exists = position < Index(params.kept.count);
+    Index origin[OPERANDS] = {};
+    Total totals[LANES];
 #pragma unroll
-  for (int lane = 0; lane < LANES; ++lane) totals[lane] = identity();
-  if (exists) {
-    args.kept.advance(origin, position);
-    accumulate(totals, args, origin);
-  }
-  combine_across_block(totals);
+    for (int lane = 0; lane < LANES; ++lane) totals[lane] = Config::identity();
+    if (exists) {
+      params.kept.advance(origin, position);
+      accumulate(totals, params, block, origin);
+    }
+    combine_across_block(totals);
 
-  if (!exists || (ALONG ? threadIdx.x : threadIdx.y) != 0) return;
-  Result* results = static_cast<Result*>(args.operands.bases[INPUTS]) +
-                    blockIdx.y * args.results_in_part + origin[INPUTS];
+    if (!exists || (ALONG ? threadIdx.x : threadIdx.y) != 0) return;
+    Result* results = static_cast<Result*>(params.operands.bases[INPUTS]) +
+                      block.y * params.splits.result_stride + origin[INPUTS];
 #pragma unroll
-  for (int i = 0; i < TOTALS; ++i)
-    results[i * args.operands.lane_steps[INPUTS]] = encode<Result>(totals[i]);
-}
+    for (int i = 0; i < TOTALS; ++i)
+      results[i * params.operands.lane_steps[INPUTS]] = encode<Result>(totals[i]);
+  }
+};
+
+}  // namespace plait::kernels

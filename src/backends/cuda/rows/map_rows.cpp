@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/cuda/rows/map_rows_params.hpp"
 #include "backends/cuda/rows/row_source.hpp"
 #include "backends/cuda/runtime/backend.hpp"
 #include "primitives/row_map.hpp"
@@ -19,7 +20,7 @@ struct Budget {
   int elements;
   int least_block;
   /// The most threads that hold one row.
-  int largest_team;
+  int largest_group;
   /// The threads that must fit a multiprocessor together.
   int resident_threads;
 };
@@ -27,19 +28,20 @@ constexpr Budget plain{16, 32, 32, 128, 1024, 896};
 /// Column sums, and the next row's inputs, take registers too.
 constexpr Budget summing{16, 40, 16, 256, 512, 512};
 
-/// The team for a row that is too long to hold.
-constexpr int looping_team = 512;
+/// The row group for a row that is too long to hold.
+constexpr int looping_group = 512;
 constexpr int looping_resident_threads = 1024;
-/// About a multiprocessor's share of L2. If its rows fill more, one larger team takes them in turn.
+/// About a multiprocessor's share of L2. If the rows in flight would fill more, it runs one larger
+/// row group, and so has one row in flight.
 constexpr std::int64_t cached_bytes = 384 << 10;
-/// A team with fewer threads would read parts of sectors.
-constexpr int least_team = 8;
+/// A row group with fewer threads would read parts of sectors.
+constexpr int least_group = 8;
 /// A few rows longer than this leave most of the GPU idle for too long.
 constexpr std::int64_t longest_of_few_rows = 1 << 17;
 /// Longer rows would make long chains of additions.
 constexpr std::int64_t longest_row = 1 << 21;
 /// The longest chain of additions to one column sum.
-constexpr std::int64_t most_rows_in_team = 256;
+constexpr std::int64_t most_rows_in_group = 256;
 
 int power_of_two_from(std::int64_t count) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(count));
@@ -53,27 +55,28 @@ struct Footprint {
   std::int64_t bytes = 0;
 };
 
-Teams choose_teams(const RowProgram& rows, std::int64_t width, int lanes, Footprint footprint) {
+RowGroups choose_groups(const RowProgram& rows, std::int64_t width, int lanes,
+                        Footprint footprint) {
   const auto [registers, bytes] = footprint;
   const bool sums_columns = rows.has_column_sums();
   const Budget& budget = sums_columns ? summing : plain;
   const std::int64_t steps = width / lanes;
   const int most_vectors = std::min(budget.elements / lanes, 16);
   const int vectors = std::clamp(budget.input_registers / std::max(registers, 1), 1, most_vectors);
-  int team = power_of_two_from(
-      std::max(ceil_div(steps, vectors), std::min<std::int64_t>(steps, least_team)));
-  if (ceil_div(steps, budget.largest_team) <=
+  int group_size = power_of_two_from(
+      std::max(ceil_div(steps, vectors), std::min<std::int64_t>(steps, least_group)));
+  if (ceil_div(steps, budget.largest_group) <=
       std::min(most_vectors, budget.most_input_registers / std::max(registers, 1))) {
-    team = std::min(team, budget.largest_team);
+    group_size = std::min(group_size, budget.largest_group);
   }
-  if (team > budget.largest_team) {
+  if (group_size > budget.largest_group) {
     const int resident = sums_columns ? budget.resident_threads : looping_resident_threads;
-    const bool crowds_cache = rows.depth() > 0 && bytes * (resident / looping_team) > cached_bytes;
-    team = crowds_cache ? resident : looping_team;
-    return {team, vectors, team, resident / team, false};
+    const bool crowds_cache = rows.depth() > 0 && bytes * (resident / looping_group) > cached_bytes;
+    group_size = crowds_cache ? resident : looping_group;
+    return {group_size, vectors, group_size, resident / group_size, false};
   }
-  const int block = std::max(team, budget.least_block);
-  return {team, static_cast<int>(ceil_div(steps, team)), block,
+  const int block = std::max(group_size, budget.least_block);
+  return {group_size, static_cast<int>(ceil_div(steps, group_size)), block,
           std::max(budget.resident_threads / block, 1), true};
 }
 
@@ -103,7 +106,7 @@ class RowLaunch {
       footprint.registers += static_cast<int>(ceil_div(std::int64_t{lanes} * itemsize(i), 4));
       footprint.bytes += map_.width() * itemsize(i);
     }
-    variant.teams = choose_teams(*map_.rows, map_.width(), lanes, footprint);
+    variant.groups = choose_groups(*map_.rows, map_.width(), lanes, footprint);
     return variant;
   }
 
@@ -135,7 +138,7 @@ class RowLaunch {
     return bases.access(operand, lanes, loops_.columns, &loops_.rows);
   }
 
-  /// The most that divide the row and keep the narrowest streamed operand to 16 bytes.
+  /// The most lanes that divide the row and keep the narrowest streamed operand to 16 bytes.
   int choose_lanes(const Bases& bases) const {
     int lanes = 1;
     for (std::size_t i = 0; i < loops_.rows.operands(); ++i) {
@@ -164,15 +167,15 @@ void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   }
   const RowLaunch planned(map, inputs, outputs);
   const RowVariant variant = planned.variant();
-  const Teams& teams = variant.teams;
-  std::int64_t blocks = ceil_div(rows, teams.in_block());
+  const RowGroups& groups = variant.groups;
+  std::int64_t blocks = ceil_div(rows, groups.in_block());
   if (map.rows->has_column_sums()) {
-    const std::int64_t wave = std::int64_t{multiprocessors_} * teams.resident_blocks;
-    blocks = std::min(blocks, round_up(ceil_div(blocks, most_rows_in_team), wave));
+    const std::int64_t wave = std::int64_t{multiprocessors_} * groups.min_blocks;
+    blocks = std::min(blocks, round_up(ceil_div(blocks, most_rows_in_group), wave));
   }
 
-  // Each team that has a row makes one row of partial sums.
-  const std::int64_t parts = std::min(rows, blocks * teams.in_block());
+  // Each row group that has a row makes one row of partial sums.
+  const std::int64_t parts = std::min(rows, blocks * groups.in_block());
   std::vector<Array> partials(outputs.size());
   SmallVector<const Array*, 8> targets(outputs.begin(), outputs.end());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -181,11 +184,10 @@ void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
         Array::allocate(*this, {parts, width}, compute_type(outputs[i]->dtype), map.function());
     targets[i] = &partials[i];
   }
-  Arguments arguments;
-  Bases(inputs, targets, false).add_to(arguments, planned.loops().columns, map.scalars);
-  arguments.add_loop(planned.loops().rows);
-  arguments.add(width);
-  launch(variant, {blocks, 1, teams.block}, arguments, map.function());
+  const Arguments arguments =
+      map_rows_arguments({Bases(inputs, targets, false), planned.loops().columns, map.scalars},
+                         planned.loops().rows, width);
+  launch(variant.spec(), {blocks, 1, groups.block}, arguments, map.function());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (targets[i] == outputs[i]) continue;
     Reduce::combine_partials(*this, Combine::add, partials[i], *outputs[i], map.function());

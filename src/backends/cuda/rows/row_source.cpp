@@ -1,42 +1,40 @@
-// Generates what `map_rows.cuh` needs from a row program.
+// Generates the `Program` of `map_rows.cuh` from a row program.
 
 #include "backends/cuda/rows/row_source.hpp"
 
 #include "backends/cuda/codegen/spelling.hpp"
-#include "embedded/map_rows.hpp"
-#include "embedded/team.hpp"
 #include "ir/lower.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
 std::string function(std::string_view head, std::string_view body) {
-  return text("inline void ", head, " {\n", body, "}\n");
+  return text("static void ", head, " {\n", body, "}\n");
 }
 
 class RowSource {
  public:
-  explicit RowSource(const RowVariant& variant)
-      : variant_(variant),
-        rows_(*variant.rows),
-        // The column sums of a plain copy are not those of its bits.
+  RowSource(const RowProgram& rows, const Accesses& accesses,
+            const SmallVector<bool, 16>& is_shared)
+      : rows_(rows),
+        accesses_(accesses),
+        is_shared_(is_shared),
+        // A plain copy is lowered to move bits, but its column sums need the numbers.
         code_(lower(*rows_.program,
                     rows_.program->is_identity() ? OutputUse::consumed : OutputUse::stored)),
         levels_(levels_of(code_, rows_.inputs)) {}
 
   std::string all() const {
-    const Teams& teams = variant_.teams;
-    std::string source = text(
-        walk_source(variant_.walk), constant("TEAM", teams.team), constant("BLOCK", teams.block),
-        constant("VECTORS", teams.vectors), constant("RESIDENT_BLOCKS", teams.resident_blocks),
-        constant("HOLDS_ROW", teams.holds_row ? 1 : 0), constant("PASSES", rows_.depth() + 1),
-        constant("SUMS_COLUMNS", rows_.has_column_sums() ? 1 : 0),
-        operands_source(variant_.accesses.size(), code_.scalar_count), embedded::team, inputs(),
-        values());
+    const auto operands = std::ssize(accesses_);
+    std::string source =
+        text(constant("OPERANDS", operands), constant("PASSES", rows_.depth() + 1),
+             constant("SUMS_COLUMNS", rows_.has_column_sums() ? 1 : 0), inputs(), values());
     for (int pass = 0; pass <= rows_.depth(); ++pass) {
       source += begin(pass) + compute(pass) + outputs(pass) + totals(pass);
     }
-    return source.append(embedded::map_rows);
+    return struct_source(text("Program : RowGroup<Index, ", operands, ", ", code_.scalar_count,
+                              ", LANES, GROUP_SIZE, THREADS>"),
+                         source);
   }
 
  private:
@@ -48,15 +46,14 @@ class RowSource {
     return reduces_row(code_.instructions[id].op) && levels_[id].depth == pass + 1;
   }
   std::string combiner(int id) const {
-    return text(code_.instructions[id].op == Op::row_sum ? "Sum<" : "Peak<",
+    return text(code_.instructions[id].op == Op::row_sum ? "Sum<" : "Max<",
                 code_.instructions[id].dtype, '>');
   }
 
-  /// The arguments of `load_at` or `store_at` for one operand.
+  /// The call of `load_at` or `store_at` for one operand.
   std::string transfer(const char* verb, const std::string& vector, std::size_t operand) const {
-    constexpr std::array names{"packed", "repeated", "strided"};
-    return text("  ", verb, "_at<", names[static_cast<std::size_t>(variant_.accesses[operand])],
-                ", ", operand, ">(", vector, ", place, column);\n");
+    return text("  ", verb, "_at<", access_name(accesses_[operand]), ", ", operand, ">(", vector,
+                ", start, column);\n");
   }
 
   std::string expression(int id) const {
@@ -87,16 +84,17 @@ class RowSource {
       const std::string_view type = type_name(code_.inputs[i]);
       if (rows_.inputs[i] == Extent::row) {
         row_fields += text("  ", type, " x", i, ";\n");
-        row_loads += text("  in.x", i, " = *place.address<", type, ">(", i, ");\n");
+        row_loads += text("  in.x", i, " = *start.address<", type, ">(", i, ");\n");
       } else if (rows_.inputs[i] == Extent::element) {
         element_fields += text("  Vector<", type, ", LANES> x", i, ";\n");
-        (variant_.is_shared[i] ? shared_loads : own_loads) += transfer("load", text("in.x", i), i);
+        (is_shared_[i] ? shared_loads : own_loads) += transfer("load", text("in.x", i), i);
       }
     }
-    return text("struct Inputs {\n", element_fields, "};\nstruct RowInputs {\n", row_fields, "};\n",
-                function("load_own(Inputs& in, const Place& place, Index column)", own_loads),
-                function("load_shared(Inputs& in, const Place& place, Index column)", shared_loads),
-                function("load_row(RowInputs& in, const Place& place)", row_loads));
+    return text(
+        "struct Inputs {\n", element_fields, "};\nstruct RowInputs {\n", row_fields, "};\n",
+        function("load_own(Inputs& in, const RowStart& start, Index column)", own_loads),
+        function("load_shared(Inputs& in, const RowStart& start, Index column)", shared_loads),
+        function("load_row(RowInputs& in, const RowStart& start)", row_loads));
   }
 
   DType stored_type(std::size_t output) const {
@@ -115,14 +113,14 @@ class RowSource {
     for (std::size_t i = 0; i < code_.outputs.size(); ++i) {
       const std::string_view type = type_name(stored_type(i));
       if (rows_.outputs[i] == Extent::row) {
-        row_stores += text("  *place.address<", type, ">(", code_.inputs.size() + i, ") = encode<",
+        row_stores += text("  *start.address<", type, ">(", code_.inputs.size() + i, ") = encode<",
                            type, ">(", name(code_.outputs[i].value), ");\n");
       } else {
         output_fields += text("  Vector<", type, ", LANES> y", i, ";\n");
       }
     }
     return text("struct Row {\n", row_fields, "};\nstruct Outputs {\n", output_fields, "};\n",
-                function("store_row(const Row& row, const Place& place)", row_stores));
+                function("store_row(const Row& row, const RowStart& start)", row_stores));
   }
 
   std::string begin(int pass) const {
@@ -136,7 +134,7 @@ class RowSource {
       }
     }
     return function(
-        text("begin(Pass<", pass, ">, Row& row, const RowInputs& in, const Operands& operands)"),
+        text("begin(RowPass<", pass, ">, Row& row, const RowInputs& in, const Operands& operands)"),
         body);
   }
 
@@ -145,8 +143,8 @@ class RowSource {
            levels_[code_.outputs[output].value].depth == pass;
   }
 
-  /// It repeats all that earlier passes computed. The compiler drops what is unused, and shares
-  /// with those passes what it still has.
+  /// Each pass repeats all that earlier ones computed. The compiler's dead code and common
+  /// subexpression elimination remove what is unused or still in registers.
   std::string compute(int pass) const {
     std::string before;
     std::string body;
@@ -169,7 +167,7 @@ class RowSource {
                    name(code_.outputs[i].value), ");\n");
     }
     return function(
-        text("compute(Pass<", pass,
+        text("compute(RowPass<", pass,
              ">, Row& row, Outputs& out, const Inputs& in, Index column, bool is_inside)"),
         text(before, "#pragma unroll\n  for (int lane = 0; lane < LANES; ++lane) {\n", body,
              "  }\n", after));
@@ -187,11 +185,11 @@ class RowSource {
         stores += transfer("store", text("out.y", i), operand);
       }
     }
-    return text(function(text("store_outputs(Pass<", pass,
-                              ">, const Outputs& out, const Place& place, Index column)"),
+    return text(function(text("store_outputs(RowPass<", pass,
+                              ">, const Outputs& out, const RowStart& start, Index column)"),
                          stores),
                 "template <class Visit>\n",
-                function(text("for_each_column_sum(Pass<", pass, ">, Visit visit)"), sums));
+                function(text("for_each_column_sum(RowPass<", pass, ">, Visit visit)"), sums));
   }
 
   std::string totals(int pass) const {
@@ -203,30 +201,31 @@ class RowSource {
       published += "  publish" + call;
       collected += "  collect" + call;
     }
-    return function(text("share_totals(Pass<", pass, ">, Row& row, int parity)"),
-                    published.empty() ? "" : text(published, "  wait_for_team();\n", collected));
+    return function(text("share_totals(RowPass<", pass, ">, Row& row, int parity)"),
+                    published.empty() ? "" : text(published, "  wait_for_group();\n", collected));
   }
 
-  const RowVariant& variant_;
   const RowProgram& rows_;
+  const Accesses& accesses_;
+  const SmallVector<bool, 16>& is_shared_;
   Code code_;
   std::vector<Level> levels_;
 };
 
-}  // namespace
-
-KernelKey RowVariant::key() const {
-  KernelKey key{reinterpret_cast<std::intptr_t>(&embedded::map_rows),
-                reinterpret_cast<std::intptr_t>(rows)};
-  for (const int field : {walk.rank, walk.lanes, walk.is_wide ? 1 : 0, teams.team, teams.vectors,
-                          teams.block, teams.resident_blocks, teams.holds_row ? 1 : 0}) {
-    key.push_back(field);
-  }
-  for (const Access access : accesses) key.push_back(static_cast<int>(access));
-  for (const bool flag : is_shared) key.push_back(flag ? 1 : 0);
-  return key;
+std::string row_program_member(const RowProgram* rows, const Accesses& accesses,
+                               const SmallVector<bool, 16>& is_shared) {
+  return RowSource(*rows, accesses, is_shared).all();
 }
 
-std::string RowVariant::source() const { return RowSource(*this).all(); }
+}  // namespace
+
+KernelSpec RowVariant::spec() const {
+  KernelSpec kernel("backends/cuda/rows/map_rows.cuh", "MapRowsKernel");
+  kernel.with(walk).with("THREADS", groups.block).with("MIN_BLOCKS", groups.min_blocks);
+  kernel.with("GROUP_SIZE", groups.group_size).with("VECTORS", groups.vectors);
+  kernel.with("HOLDS_ROW", groups.holds_row);
+  kernel.with_members<row_program_member>(rows, accesses, is_shared);
+  return kernel;
+}
 
 }  // namespace plait::detail::cuda

@@ -1,4 +1,4 @@
-#include "embedded/scan.hpp"
+#include "backends/cuda/rows/scan_params.hpp"
 #include "backends/cuda/runtime/backend.hpp"
 #include "primitives/rows.hpp"
 
@@ -24,20 +24,19 @@ void CudaBackend::scan(const Scan& scan, const Array& input, const Array& output
   const Array slots = Array::allocate(*this, {slot_count, itemsize / 4}, uint64, scan.function());
   if (slot_count > 0) fill(slots, 0, scan.function());
 
-  // 8 MB: long enough for totals to arrive, and short enough to stay in L2.
+  // A lag of 512 tiles, or 8 MB, lets the totals arrive while the tiles are still in L2.
   const std::int64_t lag = tiles == 1 ? 0 : std::min<std::int64_t>(rows * tiles, 512);
-  Arguments arguments;
-  arguments.add_pointer(input.data());
-  arguments.add_pointer(output.data());
-  for (const std::int64_t word : {rows, length, tiles, lag}) arguments.add(word);
-  arguments.add_pointer(slots.data());
-  launch(Kernel(embedded::scan)
-             .with(walk)
-
-             .with("SHORT_ROWS", has_short_rows)
-             .with_total(scan.combine, input.dtype),
-         {has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles + lag}, arguments,
-         scan.function());
+  const kernels::ScanParams<> params{.input = input.data(),
+                                     .output = output.data(),
+                                     .rows = rows,
+                                     .length = length,
+                                     .tiles = tiles,
+                                     .lag = lag,
+                                     .slots = slots.data<kernels::uint64>()};
+  KernelSpec kernel("backends/cuda/rows/scan.cuh", "ScanKernel");
+  kernel.with(walk).with("SHORT_ROWS", has_short_rows).with_total(scan.combine, input.dtype);
+  launch(kernel, {has_short_rows ? ceil_div(rows, threads_in_block) : rows * tiles + lag},
+         Arguments(params), scan.function());
 }
 
 }  // namespace plait::detail::cuda

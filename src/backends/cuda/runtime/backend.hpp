@@ -26,9 +26,9 @@ struct LaunchShape {
   std::int64_t blocks_y = 1;
   int threads_x = threads_in_block;
   int threads_y = 1;
-  /// Shared memory beyond what the kernel declares with a size.
+  /// Dynamic shared memory.
   int shared_bytes = 0;
-  /// The blocks in a cluster.
+  /// The blocks in a thread block cluster.
   int cluster = 1;
 };
 
@@ -69,7 +69,7 @@ class CudaBackend final : public Backend {
   bool can_record() const override { return true; }
   std::unique_ptr<Recording> record_work(const std::function<void()>& work) override;
   void prepare_work(const std::function<void()>& work) override;
-  /// Whether this thread's kernels are being written down, not run.
+  /// Whether this thread's launches are being captured in a CUDA graph instead of run.
   static bool is_recording();
 
   void map(const Map& map, Arrays inputs, Arrays outputs) override;
@@ -150,15 +150,15 @@ class CudaBackend final : public Backend {
   };
 
   int attribute(CUdevice_attribute which) const;
-  /// Taken on first use, since it costs time and memory.
+  /// The primary context is retained on first use, since it costs time and memory.
   CUcontext context();
   CUfunction find_kernel(const KernelKey& key);
-  /// Null within `prepare_work`, which compiles it meanwhile.
+  /// Within `prepare_work` it returns null, and the kernel compiles on another thread.
   CUfunction load_kernel(const KernelKey& key, const std::string& source);
   CUfunction load_code(const KernelKey& key, const std::string& code);
   /// Whether `prepare_work` has taken the kernel on.
   bool compiles_later(const KernelKey& key, const std::string& source) const;
-  /// The kernels of `work`. Throws why they cannot be captured.
+  /// Captures the launches of `work` as a CUDA graph. If that fails, the exception says why.
   std::shared_ptr<CUgraph_st> capture(const std::function<void()>& work);
   /// Throws, and so ends the recording, if there is one.
   static void refuse_to_record();
@@ -175,7 +175,7 @@ class CudaBackend final : public Backend {
   /// Waiting for the whole context is an error while any thread records. Taken before `mutex_`.
   std::shared_mutex recording_mutex_;
   std::mutex staging_mutex_;
-  /// From the one that was used longest ago.
+  /// The least recently used comes first.
   std::vector<Staging> stagings_;
   std::mutex mutex_;
   std::unordered_map<KernelKey, CUfunction, KeyHash> kernels_;

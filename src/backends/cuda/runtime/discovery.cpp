@@ -6,7 +6,7 @@ namespace {
 
 constexpr int oldest_capability = 80;
 
-/// Throws to say why there are none.
+/// If there is no usable GPU, the exception says why.
 std::vector<Backend*> find_gpus() {
   check(driver().cuInit(0), "the NVIDIA driver did not start");
   int version = 0;

@@ -8,10 +8,8 @@
 #include <bit>
 
 #include "backends/cuda/runtime/backend.hpp"
+#include "backends/cuda/sparse/sparse_params.hpp"
 #include "backends/cuda/vendor/data_type.hpp"
-#include "embedded/complex.hpp"
-#include "embedded/sampled_matmul.hpp"
-#include "embedded/sparse_matmul.hpp"
 #include "plait/runtime.hpp"
 
 namespace plait::detail::cuda {
@@ -124,25 +122,32 @@ class LibraryProduct {
 /// See `sparse_matmul.cuh`.
 void multiply_stretches(CudaBackend& backend, Arrays inputs, const Array& output,
                         const char* function) {
-  enum class Stage : std::uint8_t { by_block, by_thread, add_carries };
+  using Stage = kernels::SparseStage;
   const bool is_vector = width_of(output) == 1;
   const int span = is_vector ? 8 : 1;
   const SparseWork work(inputs, span);
   const Array carries =
       Array::allocate(backend, {work.stretches, work.width}, output.dtype, function);
-  Arguments arguments;
-  for (const Array* input : inputs) arguments.add_pointer(input->data());
-  if (!work.has_order) arguments.add_pointer(nullptr);
-  arguments.add_pointer(output.data());
-  arguments.add_pointer(carries.data());
-  for (const std::int64_t size : {work.rows, work.entries, work.width, work.tiles, work.stretches})
-    arguments.add(size);
+  const kernels::SparseMatmulParams<> params{
+      .values = inputs[SparseMatmul::values]->data(),
+      .x = inputs[SparseMatmul::x]->data(),
+      .starts = inputs[SparseMatmul::starts]->data(),
+      .indices = inputs[SparseMatmul::indices]->data(),
+      .tile_rows = inputs[SparseMatmul::tile_rows]->data(),
+      .order = work.has_order ? inputs[SparseMatmul::order]->data() : nullptr,
+      .y = output.data(),
+      .carries = carries.data(),
+      .rows = work.rows,
+      .entries = work.entries,
+      .width = work.width,
+      .tiles = work.tiles,
+      .stretches = work.stretches};
   const auto launch = [&](Stage stage, std::int64_t blocks) {
-    Kernel kernel(embedded::sparse_matmul);
+    KernelSpec kernel("backends/cuda/sparse/sparse_matmul.cuh", "SparseMatmulKernel");
     kernel.with("Element", output.dtype).with("Index", inputs[SparseMatmul::indices]->dtype);
     kernel.with("TILE", SparseMatmul::tile).with("SPAN", span).with("HAS_ORDER", work.has_order);
-    kernel.with("STAGE", static_cast<int>(stage)).after(embedded::complex);
-    backend.launch(kernel, {blocks}, arguments, function);
+    kernel.with("STAGE", stage);
+    backend.launch(kernel, {blocks}, Arguments(params), function);
   };
   const std::int64_t blocks = ceil_div(carries.count(), threads_in_block);
   is_vector ? launch(Stage::by_block, work.stretches) : launch(Stage::by_thread, blocks);
@@ -177,17 +182,20 @@ void CudaBackend::sparse_matmul(const SparseMatmul& product, Arrays inputs, Arra
 void CudaBackend::sampled_matmul(const SampledMatmul& product, Arrays inputs, Arrays outputs) {
   const Array& output = *outputs[0];
   const std::int64_t width = width_of(*inputs[SampledMatmul::a]);
-  const auto team = static_cast<std::int64_t>(
+  const auto group_size = static_cast<std::int64_t>(
       std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(width / 4, 1, 32)));
-  Arguments arguments;
-  for (const Array* input : inputs) arguments.add_pointer(input->data());
-  arguments.add_pointer(output.data());
-  arguments.add(output.count());
-  arguments.add(width);
-  Kernel kernel(embedded::sampled_matmul);
+  const kernels::SampledMatmulParams<> params{.a = inputs[SampledMatmul::a]->data(),
+                                              .b = inputs[SampledMatmul::b]->data(),
+                                              .rows_of_a = inputs[SampledMatmul::rows_of_a]->data(),
+                                              .rows_of_b = inputs[SampledMatmul::rows_of_b]->data(),
+                                              .dots = output.data(),
+                                              .entries = output.count(),
+                                              .width = width};
+  KernelSpec kernel("backends/cuda/sparse/sampled_matmul.cuh", "SampledMatmulKernel");
   kernel.with("Element", output.dtype).with("Index", inputs[SampledMatmul::rows_of_a]->dtype);
-  launch(kernel.with("TEAM", team).after(embedded::complex),
-         {ceil_div(output.count() * team, threads_in_block)}, arguments, product.function());
+  launch(kernel.with("GROUP_SIZE", group_size),
+         {ceil_div(output.count() * group_size, threads_in_block)}, Arguments(params),
+         product.function());
 }
 
 }  // namespace plait::detail::cuda
