@@ -90,6 +90,15 @@ void bind_derivatives(nb::module_& m) {
       "forward"_a, "vjp"_a, "jvp"_a.none(), "inputs"_a);
 }
 
+/// Python wraps the hook, so that a trace in which it runs guards the state that it reaches.
+Hook register_watched_hook(const Tensor& x,
+                           const nb::typed<nb::callable, optional<Tensor>(Tensor)>& hook) {
+  auto watched = nb::cast<std::function<optional<Tensor>(const Tensor&)>>(
+      nb::module_::import_("plait._traced").attr("watched")(hook));
+  const nb::gil_scoped_release unlocked;
+  return x.register_hook(std::move(watched));
+}
+
 /// Stands for one trace. Python keeps how that trace's results were nested while the tag lives.
 struct TraceTag {};
 using TaggedPair = std::pair<Tensors, std::shared_ptr<TraceTag>>;
@@ -119,7 +128,7 @@ void bind_transforms(nb::module_& m, TensorClass& tensor) {
 
   nb::class_<Hook> hook(m, "Hook", docstring(m, "Hook"));
   def(hook, "remove", &Hook::remove);
-  def(tensor, "register_hook", &Tensor::register_hook, "hook"_a);
+  tensor.def("register_hook", register_watched_hook, "hook"_a, docstring(tensor, "register_hook"));
 
   nb::class_<TraceTag>(m, "_TraceTag", nb::is_weak_referenceable()).def(nb::init<>());
   bind_traced<Fused>(m, "_Fused");

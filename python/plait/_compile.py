@@ -1,4 +1,4 @@
-"""Compiled functions and graphs, over nested lists, tuples and dicts."""
+"""Compiled functions and graphs, over nested containers."""
 
 import functools
 import types
@@ -6,56 +6,45 @@ from collections.abc import Callable
 from typing import Any
 
 from plait import _core
-from plait._traced import Traced
-from plait._tree import Structure, flatten
-
-_MOST_NESTINGS = 16
-
-
-def _require_hashable(structure: Structure, what: str) -> None:
-    try:
-        hash(structure)
-    except TypeError as error:
-        raise TypeError(f"compile: {what} must be tensors or hashable: {error}") from None
+from plait._holders import MISSING
+from plait._reach import Reach
+from plait._traced import Traced, is_tracing, tracing, undo
 
 
 class Compiled[**P, R]:
     """What `compile` returns."""
 
     def __init__(self, f: Callable[P, R]) -> None:
-        @functools.lru_cache(_MOST_NESTINGS)
-        def specialize(arguments: Structure) -> Traced[_core._Compiled]:
-            check = functools.partial(_require_hashable, what="results")
-            return Traced(_core._Compiled, f, arguments, check)
-
         functools.update_wrapper(self, f, updated=())
-        self._specialize = specialize
-        self._latest: _core._Compiled | None = None
+        self._traced = Traced(_core._Compiled, f, "compile")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        tensors, arguments = flatten((args, kwargs))
-        _require_hashable(arguments, "arguments")
-        traced = self._specialize(arguments)
-        self._latest = traced.flat
-        result: R = traced.call(tensors)
+        # Called from a function that is being traced, this one becomes part of that trace.
+        result: R = self._traced.f(*args, **kwargs) if is_tracing() else self._traced(args, kwargs)
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def explain(self) -> str:
-        """The kernels of the latest call, with the functions fused into each, and its memory."""
-        return "not called yet\n" if self._latest is None else self._latest.explain()
+        """The kernels of the latest call, with the functions fused into each, and its memory.
+
+        If a change of state made it trace again, the last line names that.
+        """
+        variant, reason = self._traced.latest, self._traced.reason
+        if variant is None or not isinstance(variant.flat, _core._Compiled):
+            return "not called yet\n"
+        return variant.flat.explain() + (f"last traced again since {reason}\n" if reason else "")
 
 
 def compile[**P, R](f: Callable[P, R]) -> Compiled[P, R]:
     """`f` traced once for each signature, fused, given its memory, and then replayed.
 
     The signature is the tensors' shapes, strides, dtypes, devices and aliasing, the gradient mode,
-    and the other arguments. Backward passes, optimizer steps, writes and random draws are replayed.
-    Captured tensors, learning rates and generators are read at each call; other host state is fixed
-    at tracing, and host side effects happen only then. A call raises ValueError if `f` reads a
-    value, or makes a tensor whose shape depends on values.
+    the other arguments, and the state that `f` reaches through variables, attributes and
+    containers. Backward passes, optimizer steps, writes, random draws and stores of tensors are
+    replayed. Prints, and counters that `f` never reads, act only while tracing. A call raises
+    ValueError if `f` reads a value, or makes a tensor whose shape depends on values.
     """
     return Compiled(f)
 
@@ -76,12 +65,40 @@ class Graph[R]:
         return self._graph.explain()
 
 
+def _refuse_changed_state(reach: Reach) -> None:
+    """A replay would start from the old value again. Setting up what was None is harmless."""
+    names = [stream.name for stream in reach.streams if not stream.holds()]
+    for holder, _, old in reach.changes():
+        names += [
+            reach.slots[id(holder), key][0].name
+            for key, value in old.items()
+            if (id(holder), key) in reach.read_slots and value is not None and value is not MISSING
+        ]
+    if names:
+        raise ValueError(
+            f"capture: the function changes {names[0]}, which a replay cannot; keep state in "
+            "tensors and write to them in place, or use compile"
+        )
+
+
 def capture[R](f: Callable[[], R]) -> Graph[R]:
     """Runs `f` once, and returns its work for replay.
 
     Random draws, learning rates and step counts go on from replay to replay. Raises as a compiled
-    function does, and then none of the work is done.
+    function does, or if `f` rebinds state that it reads, and then none of the work is done.
     """
     results: list[R] = []
-    graph = _core._capture(lambda: results.append(f()))
+    reach = Reach(frozenset(), getattr(f, "__module__", None))
+    reach.add(f)
+
+    def run() -> None:
+        with tracing(lambda _: None):
+            results.append(f())
+        _refuse_changed_state(reach)
+
+    try:
+        graph = _core._capture(run)
+    except BaseException:
+        undo(reach)
+        raise
     return Graph(graph, results[0])

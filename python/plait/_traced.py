@@ -1,44 +1,307 @@
-"""What `compile` and `fuse` share: a function of nested arguments, traced in C++ on flat lists."""
+"""What `compile` and `fuse` share: a Python function, traced in C++ on flat lists of tensors.
 
+A trace is replayed only while the arguments nest alike and a `Guard` finds the state that the
+function reaches unchanged. A slot that is seen to get new tensors, from the function or from its
+caller, is *lifted*: from then on its tensors are extra arguments, and what the function stores
+there are extra results. Any other change of that state makes the next call trace again.
+"""
+
+import contextlib
+import functools
+import gc
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from plait._core import Tensor, _Compiled, _Fused, _TraceTag
-from plait._tree import Structure, flatten, unflatten
+from plait._guard import Guard
+from plait._holders import MISSING, apply_changes, changes_between, contents_of, store
+from plait._reach import Reach, Slot
+from plait._tree import Flattener, ResultFlattener, Structure, holds_tensors, unflatten
+
+_MOST_NESTINGS = 64
+_MOST_STATES = 16
 
 
-class Traced[Flat: (_Compiled, _Fused)]:
-    """`f` for one nesting of its arguments.
+class _Tracing(threading.local):
+    def __init__(self) -> None:
+        # For each trace on this thread, from the outermost: what adds a function to its guards.
+        self.watchers: list[Callable[[Any], None]] = []
 
-    C++ keeps a trace for each signature, and each trace may nest its results differently. So a
-    trace gets a tag, which its replays return, and its nesting is kept here for as long as C++
-    keeps the tag. `check` may refuse a nesting by raising.
+
+_tracing = _Tracing()
+
+
+def is_tracing() -> bool:
+    return bool(_tracing.watchers)
+
+
+def watched[R](hook: Callable[[Tensor], R]) -> Callable[[Tensor], R]:
+    """A hook that adds itself to the guards of the traces that call it. Only C++ leads to it."""
+
+    def call(gradient: Tensor) -> R:
+        for watch in _tracing.watchers:
+            watch(hook)
+        return hook(gradient)
+
+    return call
+
+
+@contextlib.contextmanager
+def tracing(watch: Callable[[Any], None]) -> Iterator[None]:
+    _tracing.watchers.append(watch)
+    try:
+        yield
+    finally:
+        _tracing.watchers.pop()
+
+
+@contextlib.contextmanager
+def _leaving_no_garbage() -> Iterator[None]:
+    """C++ would take a tensor in a dead cycle for one that the function has stored.
+
+    While the collector rests, all new objects stay in the youngest generation, which is quickly
+    collected.
     """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if was_enabled:
+            gc.enable()
+
+
+def undo(reach: Reach) -> None:
+    """Puts back what has changed, so that no tensor without a value takes a real one's place."""
+    for holder, _, old in reach.changes():
+        apply_changes(holder, old)
+
+
+class _Outcome(NamedTuple):
+    """What one trace returned and stored."""
+
+    # The result, the changes to containers among the arguments, the new values of lifted slots, and
+    # what it appended to each of `logs`.
+    structure: Structure
+    logs: list[list[Any]]
+    only_returns: bool
+
+
+class _Variant:
+    """The traces of a function for one nesting of its arguments and one state."""
+
+    def __init__(self, owner: "Traced", arguments: Structure, lifted: list[Slot]) -> None:
+        self.arguments, self._lifted = arguments, lifted
+        self._f, self._skipped = owner.f, frozenset(slot.identity for slot in lifted)
+        self.guards: list[Guard] = []
+        # What the function changed that a replay cannot, and the slots that it stored tensors in.
+        self.spoiled_by: str | None = None
+        self.rebound: list[Slot] = []
+        self._unfinished = threading.local()
+        self._outcomes: weakref.WeakKeyDictionary[_TraceTag, _Outcome] = weakref.WeakKeyDictionary()
+        # Python's collector cannot see references from C++, so none may be part of a cycle. That is
+        # why C++ holds the function weakly, and a tag in place of the outcome itself.
+        self.flat = owner.kind(functools.partial(_Variant._trace, weakref.proxy(self)))
+
+    def holds(self) -> bool:
+        return all(map(Guard.holds, self.guards))
+
+    def call(self, given: Flattener) -> Any:
+        try:
+            outputs, tag = self.flat(given.tensors)
+        except BaseException:
+            self._undo_unfinished()
+            raise
+        if self.spoiled_by is not None:
+            self._unfinished.reach = None
+        structure, logs, only_returns = self._outcomes[tag]
+        if only_returns:
+            return unflatten(structure, outputs, given.containers)
+        result, changes, stored, appended = unflatten(structure, outputs, given.containers)
+        for number, new in changes:
+            apply_changes(given.containers[number], dict(new))
+        for number, value in stored:
+            store(self._lifted[number].holder, self._lifted[number].key, value)
+        for log, items in zip(logs, appended, strict=True):
+            log.extend(items)
+        return result
+
+    def _undo_unfinished(self) -> None:
+        if (reach := getattr(self._unfinished, "reach", None)) is not None:
+            self._unfinished.reach = None
+            undo(reach)
+
+    def _snapshot(self, args: tuple[Any, ...], inputs: Any) -> Reach:
+        reach = Reach(self._skipped, getattr(self._f, "__module__", None))
+        found = Flattener()
+        found.describe(inputs)
+        receiver = args[0] if args and any(args[0] is x for x in found.objects) else MISSING
+        reach.add(self._f, receiver, "the function")
+        # The methods of a container's class, such as a dataclass's, may be called too.
+        for node in [*found.objects, *set(map(type, found.containers))]:
+            if node is not receiver:
+                reach.add(node)
+        return reach
+
+    def _watch(self, f: Any) -> None:
+        reach = Reach(self._skipped, getattr(self._f, "__module__", None))
+        reach.add(f, name="a hook")
+        self.guards.append(Guard(reach, self._skipped))
+
+    def _trace(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], _TraceTag]:
+        self._undo_unfinished()  # C++ traces again if it finds that an argument is also captured.
+        with _leaving_no_garbage():
+            outputs, outcome = self._run(tensors)
+        tag = _TraceTag()
+        self._outcomes[tag] = outcome
+        return outputs, tag
+
+    def _run(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], _Outcome]:
+        containers: list[Any] = []
+        inputs = unflatten(self.arguments, tensors, containers)
+        args, keywords, lifted = inputs
+        reach = self._unfinished.reach = self._snapshot(args, inputs)
+        if not self.guards:
+            self.guards.append(Guard(reach, self._skipped))
+        before = [contents_of(container) for container in containers]
+        with _holding(self._lifted, lifted) as stored, tracing(self._watch):
+            result = self._f(*args, **dict(keywords))
+
+        pairs = enumerate(zip(before, containers, strict=True))
+        differences = ((i, changes_between(old, contents_of(new))) for i, (old, new) in pairs)
+        changes = tuple((i, tuple(new.items())) for i, new in differences if new)
+        logs, appended = _take_appended(reach)
+        self._note_changes(reach)
+        only_returns = not (changes or stored or logs)
+        flattener = ResultFlattener(containers, reach.has)
+        structure = flattener.describe(
+            result if only_returns else (result, changes, tuple(stored), appended)
+        )
+        return flattener.tensors, _Outcome(structure, logs, only_returns)
+
+    def _note_changes(self, reach: Reach) -> None:
+        names = [stream.name for stream in (*reach.streams, *reach.probes) if not stream.holds()]
+        for holder, new, _ in reach.changes():
+            for key, value in new.items():
+                known = reach.slots.get((id(holder), key))
+                names.append(
+                    known[0].name if known else reach.containers.get(id(holder), (0, key))[1]
+                )
+                if holds_tensors(value) and (known or id(holder) in reach.namespaces):
+                    self.rebound.append(Slot(holder, key, names[-1]))
+        if names:
+            self.spoiled_by = names[0]
+        else:
+            self._unfinished.reach = None
+
+
+@contextlib.contextmanager
+def _holding(slots: list[Slot], values: Sequence[Any]) -> Iterator[list[tuple[int, Any]]]:
+    """Gives the slots these values for a while. Afterwards the list has what was stored instead."""
+    originals = [slot.read() for slot in slots]
+    stored: list[tuple[int, Any]] = []
+    for slot, value in zip(slots, values, strict=True):
+        store(slot.holder, slot.key, value)
+    try:
+        yield stored
+        stored += [(i, slot.read()) for i, slot in enumerate(slots) if slot.read() is not values[i]]
+    finally:
+        for slot, value in zip(slots, originals, strict=True):
+            store(slot.holder, slot.key, value)
+
+
+def _take_appended(reach: Reach) -> tuple[list[list[Any]], tuple[tuple[Any, ...], ...]]:
+    """The lists that only got new items, with tensors among those, and those items, taken off."""
+    logs, appended = [], []
+    for log, length in reach.logs.values():
+        if id(log) not in reach.containers and holds_tensors(log[length:]):
+            logs.append(log)
+            appended.append(tuple(log[length:]))
+            del log[length:]
+    return logs, tuple(appended)
+
+
+class _Family:
+    """The variants for one nesting of the arguments, the most recently used first."""
+
+    def __init__(self) -> None:
+        self.variants: list[_Variant] = []
+        self.lifted: list[Slot] = []
+        # While a call reads and writes lifted slots, or stand-ins are in them, no other may.
+        self.lock = threading.RLock()
+
+    def lift(self, slots: list[Slot]) -> bool:
+        known = {slot.identity for slot in self.lifted}
+        new = {x.identity: x for x in slots if x.identity not in known and _can_lift(x.read())}
+        if new:
+            self.lifted, self.variants = [*self.lifted, *new.values()], []
+        return bool(new)
+
+
+def _can_lift(value: object) -> bool:
+    flattener = Flattener()
+    with contextlib.suppress(RecursionError):
+        flattener.describe(value)
+        return bool(flattener.tensors)
+    return False
+
+
+class Traced:
+    """`f` as a function that is traced by `kind`, and replayed while that gives the same."""
 
     def __init__(
-        self,
-        kind: type[Flat],
-        f: Callable[..., Any],
-        arguments: Structure,
-        check: Callable[[Structure], None] | None = None,
+        self, kind: type[_Compiled | _Fused], f: Callable[..., Any], function: str
     ) -> None:
-        nestings: weakref.WeakKeyDictionary[_TraceTag, Structure] = weakref.WeakKeyDictionary()
+        self.kind, self.f, self._function = kind, f, function
+        self._family_for = functools.lru_cache(_MOST_NESTINGS)(lambda _: _Family())
+        self.latest: _Variant | None = None
+        # Why the latest variant was made, if an earlier one would not do.
+        self.reason: str | None = None
 
-        def trace(tensors: Sequence[Tensor]) -> tuple[list[Tensor], _TraceTag]:
-            args, kwargs = unflatten(arguments, tensors)
-            outputs, nesting = flatten(f(*args, **kwargs))
-            if check is not None:
-                check(nesting)
-            tag = _TraceTag()
-            nestings[tag] = nesting
-            return outputs, tag
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given = Flattener()
+        own = given.describe(args), given.describe(tuple(kwargs.items()))
+        for node in given.objects:
+            if not isinstance(node, Hashable):
+                kind = type(node).__name__
+                raise TypeError(
+                    f"{self._function}: arguments must be tensors or hashable, not {kind}"
+                )
+        family = self._family_for(own)
+        if not family.lifted:
+            for variant in family.variants:
+                if variant.holds():
+                    return self._use(family, variant, given)
+        with family.lock:
+            return self._call_with_lifted(family, args, kwargs)
 
-        self._trace, self._nestings = trace, nestings
-        # Python's collector cannot see references from C++, so none may be part of a cycle. That is
-        # why C++ holds the function weakly, and a tag in place of the nesting itself.
-        self.flat: Flat = kind(weakref.proxy(trace))
+    def _call_with_lifted(
+        self, family: _Family, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        given = Flattener()
+        values = tuple(slot.read() for slot in family.lifted)
+        arguments = given.describe((args, tuple(kwargs.items()), values))
+        for variant in family.variants:
+            if variant.arguments == arguments and variant.holds():
+                return self._use(family, variant, given)
+        for guard in family.variants[0].guards if family.variants else ():
+            if not guard.holds():
+                self.reason = f"{guard.what_changed()} changed"
+                if family.lift(guard.changed_slots()):
+                    return self._call_with_lifted(family, args, kwargs)
+        return self._use(family, _Variant(self, arguments, family.lifted), given)
 
-    def call(self, tensors: Sequence[Tensor]) -> Any:
-        outputs, tag = self.flat(tensors)
-        return unflatten(self._nestings[tag], outputs)
+    def _use(self, family: _Family, variant: _Variant, given: Flattener) -> Any:
+        self.latest = variant
+        result = variant.call(given)
+        if variant.spoiled_by is not None:
+            self.reason = f"the function changes {variant.spoiled_by}"
+            family.variants = [x for x in family.variants if x is not variant]
+            family.lift(variant.rebound)
+        elif not family.variants or family.variants[0] is not variant:
+            others = [x for x in family.variants if x is not variant]
+            family.variants = [variant, *others[: _MOST_STATES - 1]]
+        return result

@@ -1,16 +1,53 @@
-"""Transforms of functions whose arguments and results are nested lists, tuples and dicts."""
+"""Transforms of functions whose arguments and results are nested containers."""
 
 import functools
 import itertools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait import _core
 from plait._core import Tensor
 from plait._traced import Traced
-from plait._tree import Structure, flatten, flatten_like, unflatten
+from plait._tree import (
+    Structure,
+    constants_of,
+    flatten,
+    flatten_like,
+    flatten_result,
+    holds_tensors,
+    unflatten,
+)
 
-_MOST_FUSED_NESTINGS = 64
+
+def _require_tensors(structure: Structure, function: str) -> None:
+    """Refuses the leaves that a caller could expect a derivative by, and would not get one."""
+    for leaf in constants_of(structure):
+        is_inexact = isinstance(leaf, numbers.Complex) and not isinstance(leaf, numbers.Integral)
+        if is_inexact or (hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0) != 0):
+            remedy = "make it a tensor with asarray"
+        elif holds_tensors(leaf):
+            remedy = "put its tensors in a dict or a dataclass"
+        else:
+            continue
+        raise TypeError(
+            f"{function}: cannot differentiate by a {type(leaf).__name__}; {remedy}, or pass it "
+            "apart from the arguments that vary"
+        )
+
+
+def _gradients(structure: Structure, tensors: Sequence[Any]) -> Any:
+    """Derivatives nested as the arguments are, with None for each leaf that is no tensor."""
+    return unflatten(structure, tensors, for_constant=lambda _: None)
+
+
+def _derivatives(structure: Structure, tensors: Sequence[Any]) -> Any:
+    """Derivatives nested as the results are. That of a number among those is 0."""
+    return unflatten(
+        structure,
+        tensors,
+        for_constant=lambda x: 0 if isinstance(x, numbers.Number) else None,
+    )
 
 
 class _FlatFunction:
@@ -23,7 +60,7 @@ class _FlatFunction:
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         args, kwargs = unflatten(self._arguments, tensors)
-        outputs, self.results = flatten(self._f(*args, **kwargs))
+        outputs, self.results = flatten_result(self._f(*args, **kwargs), self._arguments)
         return outputs
 
 
@@ -34,12 +71,13 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     primal. Raises TypeError for a primal that is not floating or complex.
     """
     tensors, arguments = flatten((primals, {}))
+    _require_tensors(arguments, "vjp")
     flat = _FlatFunction(f, arguments)
     outputs, flat_pullback = _core._vjp(flat, tensors)
 
     def pullback(cotangents: Any) -> tuple[Any, ...]:
         gradients = flat_pullback(flatten_like(cotangents, flat.results, "vjp"))
-        return tuple(unflatten(arguments, gradients)[0])
+        return tuple(_gradients(arguments, gradients)[0])
 
     return unflatten(flat.results, outputs), pullback
 
@@ -52,9 +90,10 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     if isinstance(primals, Tensor):
         primals, tangents = [primals], [tangents]
     tensors, arguments = flatten((primals, {}))
+    _require_tensors(arguments, "jvp")
     flat = _FlatFunction(f, arguments)
     outputs, derivatives = _core._jvp(flat, tensors, flatten_like((tangents, {}), arguments, "jvp"))
-    return unflatten(flat.results, outputs), unflatten(flat.results, derivatives)
+    return unflatten(flat.results, outputs), _derivatives(flat.results, derivatives)
 
 
 class _Varying:
@@ -68,22 +107,25 @@ class _Varying:
         function: str,
     ) -> None:
         args, kwargs = call
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-        if any(not -len(args) <= number < len(args) for number in numbers):
+        chosen = [argnums] if isinstance(argnums, int) else list(argnums)
+        if any(not -len(args) <= number < len(args) for number in chosen):
             raise IndexError(f"{function}: argnums is {argnums}, for {len(args)} arguments")
-        if len({number % len(args) for number in numbers}) < len(numbers):
+        if len({number % len(args) for number in chosen}) < len(chosen):
             raise ValueError(f"{function}: argnums is {argnums}, which names an argument twice")
-        for number in numbers:
-            if not flatten(args[number])[0]:
+        for number in chosen:
+            tensors, structure = flatten(args[number])
+            if tensors or holds_tensors(args[number]):
+                _require_tensors(structure, function)
+            if not tensors:
                 raise TypeError(f"{function}: argument {number} holds no tensor")
         self.tensors, self.structure = flatten(
-            args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in numbers)
+            args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in chosen)
         )
 
         def partial(varying: Any) -> Any:
             given = list(args)
             values = [varying] if isinstance(argnums, int) else varying
-            for number, value in zip(numbers, values, strict=True):
+            for number, value in zip(chosen, values, strict=True):
                 given[number] = value
             return f(*given, **kwargs)
 
@@ -91,7 +133,7 @@ class _Varying:
         self.results: Structure = None
 
     def as_list(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        outputs, self.results = flatten(self._partial(unflatten(self.structure, tensors)))
+        outputs, self.results = flatten_result(self._partial(unflatten(self.structure, tensors)))
         return outputs
 
     def as_scalar(self, tensors: Sequence[Tensor]) -> Tensor:
@@ -104,20 +146,21 @@ class _Varying:
     def nest(self, outer: Structure, blocks: Sequence[Tensor]) -> Any:
         """`outer` with the blocks of one result, nested as the arguments are, for each tensor."""
         rows = itertools.batched(blocks, len(self.tensors))
-        return unflatten(outer, [unflatten(self.structure, row) for row in rows])
+        return _derivatives(outer, [_gradients(self.structure, row) for row in rows])
 
 
 def grad(f: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """The function that gives the gradient of `f`, which returns one real number.
 
     The gradient is nested as the argument is, and for several `argnums` is a tuple. No `grad`
-    changes. A call raises TypeError for a tensor there that is not floating or complex.
+    changes. A call raises TypeError for a tensor there that is not floating or complex, and for a
+    float, an array or an object with tensors; other leaves get None.
     """
 
     @functools.wraps(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         call = _Varying(f, argnums, (args, kwargs), "grad")
-        return unflatten(call.structure, _core._grad(call.as_scalar, call.tensors))
+        return _gradients(call.structure, _core._grad(call.as_scalar, call.tensors))
 
     return gradient
 
@@ -131,7 +174,7 @@ def value_and_grad(
     def both(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
         call = _Varying(f, argnums, (args, kwargs), "value_and_grad")
         value, gradients = _core._value_and_grad(call.as_scalar, call.tensors)
-        return value, unflatten(call.structure, gradients)
+        return value, _gradients(call.structure, gradients)
 
     return both
 
@@ -174,7 +217,7 @@ def hvp(f: Callable[..., Tensor], primals: Any, tangents: Any) -> Any:
     else:
         call = _Varying(f, range(len(primals)), (primals, {}), "hvp")
     directions = flatten_like(tangents, call.structure, "hvp")
-    return unflatten(call.structure, _core._hvp(call.as_scalar, call.tensors, directions))
+    return _gradients(call.structure, _core._hvp(call.as_scalar, call.tensors, directions))
 
 
 def checkpoint[**P, R](f: Callable[P, R]) -> Callable[P, R]:
@@ -232,18 +275,15 @@ def fuse[**P, R](f: Callable[P, R]) -> Callable[P, R]:
     """An element-wise function as one kernel, its gradient as another.
 
     It is traced once for each combination of its tensors' shapes, dtypes and device and the values
-    of its other arguments. Tensors that it captures are read at each call and receive gradients.
+    of its other arguments and of the state that it reaches. Tensors that it captures are read at
+    each call and receive gradients.
     A call raises ValueError if the function does anything that is not element-wise.
     """
-
-    @functools.lru_cache(_MOST_FUSED_NESTINGS)
-    def specialize(arguments: Structure) -> Traced[_core._Fused]:
-        return Traced(_core._Fused, f, arguments)
+    traced = Traced(_core._Fused, f, "fuse")
 
     @functools.wraps(f)
     def fused(*args: P.args, **kwargs: P.kwargs) -> R:
-        tensors, arguments = flatten((args, kwargs))
-        result: R = specialize(arguments).call(tensors)
+        result: R = traced(args, kwargs)
         return result
 
     return fused

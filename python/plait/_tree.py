@@ -1,30 +1,61 @@
-"""Nested lists, tuples and dicts as a list of tensors and a hashable description of the rest.
+"""Nested containers as a list of tensors and a hashable description of the rest.
 
-A sparse matrix counts as the tensor of its values.
+Lists, tuples, dicts and dataclasses that compare by value are taken apart. A sparse matrix counts
+as the tensor of its values. Anything else is a constant.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+import dataclasses
+import numbers
+import types
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from plait._core import Tensor, broadcast_to, empty
 from plait._core._sparse import SparseMatrix
+from plait._holders import attributes_of, store
 
 
 class _Container(NamedTuple):
     kind: type
+    # Those of a dict, or an object's attribute names.
     keys: tuple[Hashable, ...]
     items: tuple["Structure", ...]
+    # The state that an instance of a subclass of dict has besides its items.
+    extras: "Structure" = None
 
 
 class _Constant(NamedTuple):
     value: Any
-    # Tells 1 from 1.0 and 0.0 from -0.0, which are equal.
+    kind: type
+    # Tells 0.0 from -0.0 and (1,) from (1.0,), which are equal.
     spelling: str | None
+
+
+class _Object:
+    """A constant that may change, or hold tensors, and so only stands for itself."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Object) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Reference(NamedTuple):
+    """The container with this number among those that `unflatten` is given or has made."""
+
+    number: int
 
 
 class _Pattern:
     def __init__(self, matrix: SparseMatrix) -> None:
-        # A broadcast scalar stands in for the values, so that they are not kept alive.
+        # In place of the values, which must not be kept alive.
         nothing = empty((), device=matrix.device)
         self.matrix = matrix.with_values(broadcast_to(nothing, matrix.nnz))
 
@@ -40,62 +71,214 @@ class _Pattern:
 
 
 # None stands for a tensor.
-type Structure = _Container | _Constant | _Pattern | None
+type Structure = _Container | _Constant | _Object | Reference | _Pattern | None
+
+_PLAIN = frozenset({type(None), bool, int, str, bytes})
+# These have attributes, but a copy of one would not do for it.
+_NEVER_OPENED = (type, types.ModuleType, types.FunctionType, types.MethodType)
+
+
+def has_value_semantics(kind: type) -> bool:
+    """Whether equal instances of a type that is no container can stand for each other."""
+    package = kind.__module__.partition(".")[0]
+    return kind.__hash__ is not None and (
+        package in ("builtins", "numpy", "plait", "pathlib", "fractions", "decimal", "ml_dtypes")
+    )
+
+
+class Flattener:
+    """Takes trees apart, and collects their tensors, mutable containers and constant objects."""
+
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        self.containers: list[Any] = []
+        self.objects: list[Any] = []
+
+    def describe(self, node: Any) -> Structure:
+        kind = type(node)
+        if kind is Tensor:
+            self.tensors.append(node)
+            return None
+        if kind in _PLAIN:
+            return _Constant(node, kind, None)
+        if isinstance(node, tuple):
+            return _Container(kind, (), tuple(map(self.describe, node)))
+        if isinstance(node, Tensor | SparseMatrix):
+            self.tensors.append(node if isinstance(node, Tensor) else node.values)
+            return None if isinstance(node, Tensor) else _Pattern(node)
+        return self.describe_other(node, kind)
+
+    def describe_other(self, node: Any, kind: type) -> Structure:
+        if isinstance(node, list | dict) or self.opens(node):
+            return self.open(node, kind)
+        if isinstance(node, numbers.Number | frozenset) and kind.__hash__ is not None:
+            return _Constant(node, kind, repr(node))
+        self.objects.append(node)
+        return _Constant(node, kind, None) if has_value_semantics(kind) else _Object(node)
+
+    def opens(self, node: object) -> bool:
+        """Whether an object is taken apart into its attributes."""
+        return dataclasses.is_dataclass(type(node)) and type(node).__eq__ is not object.__eq__
+
+    def open(self, node: Any, kind: type) -> Structure:
+        self.containers.append(node)
+        if isinstance(node, list):
+            return _Container(kind, (), tuple(map(self.describe, node)))
+        entries = node if isinstance(node, dict) else attributes_of(node)
+        items = tuple(map(self.describe, entries.values()))
+        if kind is dict or entries is not node:
+            return _Container(kind, tuple(entries), items)
+        # An instance may be its own `__dict__`, so that its items are attributes too.
+        extras = {} if getattr(node, "__dict__", None) is node else attributes_of(node)
+        if isinstance(node, defaultdict):
+            extras["default_factory"] = node.default_factory
+        is_own_dict = getattr(node, "__dict__", None) is node
+        return _Container(kind, tuple(node), items, self.describe((is_own_dict, *extras.items())))
+
+
+class ResultFlattener(Flattener):
+    """For results, in which any new object that holds tensors is taken apart too.
+
+    `containers` are referred to by number, and the objects for which `is_old` holds stay as they
+    are. A container that occurs twice is still one container afterwards.
+    """
+
+    def __init__(self, containers: Iterable[Any], is_old: Callable[[object], bool]) -> None:
+        super().__init__()
+        self.containers = list(containers)
+        self._numbers = {id(container): i for i, container in enumerate(self.containers)}
+        self._is_old = is_old
+
+    def describe_other(self, node: Any, kind: type) -> Structure:
+        if id(node) in self._numbers:
+            return Reference(self._numbers[id(node)])
+        return _Object(node) if self._is_old(node) else super().describe_other(node, kind)
+
+    def opens(self, node: object) -> bool:
+        return super().opens(node) or holds_tensors(node)
+
+    def open(self, node: Any, kind: type) -> Structure:
+        self._numbers[id(node)] = len(self.containers)
+        return super().open(node, kind)
+
+
+def holds_tensors(tree: object) -> bool:
+    """Whether a tensor can be reached through containers and attributes."""
+    waiting, seen = [tree], set()
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Tensor | SparseMatrix):
+            return True
+        if id(node) in seen or type(node) in _PLAIN or isinstance(node, _NEVER_OPENED):
+            continue
+        seen.add(id(node))
+        if isinstance(node, dict | list | tuple):
+            waiting += node.values() if isinstance(node, dict) else node
+        elif type(node).__module__.partition(".")[0] != "plait":
+            waiting += attributes_of(node).values()
+    return False
 
 
 def flatten(tree: object) -> tuple[list[Tensor], Structure]:
-    tensors: list[Tensor] = []
-    return tensors, _describe(tree, tensors)
+    flattener = Flattener()
+    return flattener.tensors, flattener.describe(tree)
 
 
-def _describe(node: object, tensors: list[Tensor]) -> Structure:
-    if isinstance(node, Tensor):
-        tensors.append(node)
-        return None
-    if isinstance(node, SparseMatrix):
-        tensors.append(node.values)
-        return _Pattern(node)
-    if isinstance(node, dict):
-        return _Container(dict, tuple(node), tuple(_describe(x, tensors) for x in node.values()))
-    if isinstance(node, list | tuple):
-        return _Container(type(node), (), tuple(_describe(x, tensors) for x in node))
-    return _Constant(node, repr(node) if isinstance(node, int | float | complex) else None)
+def flatten_result(tree: object, arguments: Structure = None) -> tuple[list[Tensor], Structure]:
+    """As `flatten`, but objects that hold tensors are taken apart unless they are arguments."""
+    given = {id(constant) for constant in constants_of(arguments)}
+    flattener = ResultFlattener((), lambda node: id(node) in given)
+    return flattener.tensors, flattener.describe(tree)
+
+
+def constants_of(structure: Structure) -> Iterator[Any]:
+    if isinstance(structure, _Constant | _Object):
+        yield structure.value
+    elif isinstance(structure, _Container):
+        for item in structure.items:
+            yield from constants_of(item)
 
 
 def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]:
     """The tensors of `tree` at the places where `structure` has them."""
-    if isinstance(structure, _Constant):
+    if isinstance(structure, _Constant | _Object | Reference):
         return []
     if structure is None and isinstance(tree, Tensor):
         return [tree]
     if isinstance(tree, SparseMatrix) and structure == _Pattern(tree):
         return [tree.values]
-    if (
-        isinstance(structure, _Container)
-        and isinstance(tree, dict if structure.kind is dict else list | tuple)
-        and len(tree) == len(structure.items)
-    ):
-        items = [tree.get(key) for key in structure.keys] if isinstance(tree, dict) else tree
-        pairs = zip(items, structure.items, strict=True)
-        return [x for item, part in pairs for x in flatten_like(item, part, function)]
+    if isinstance(structure, _Container):
+        items = _items_like(tree, structure)
+        if items is not None and len(items) == len(structure.items):
+            pairs = zip(items, structure.items, strict=True)
+            return [x for item, part in pairs for x in flatten_like(item, part, function)]
     raise ValueError(f"{function}: the (co)tangents are not nested as their tensors are")
 
 
-def unflatten(structure: Structure, tensors: Iterable[Tensor]) -> Any:
-    return _build(structure, iter(tensors))
+def _items_like(tree: Any, structure: _Container) -> list[Any] | None:
+    if issubclass(structure.kind, list | tuple):
+        return list(tree) if isinstance(tree, list | tuple) else None
+    entries = tree if isinstance(tree, dict) else attributes_of(tree)
+    return (
+        [entries.get(key) for key in structure.keys]
+        if len(entries) == len(structure.keys)
+        else None
+    )
 
 
-def _build(structure: Structure, tensors: Iterator[Tensor]) -> Any:
-    if structure is None:
-        return next(tensors)
-    if isinstance(structure, _Constant):
-        return structure.value
-    if isinstance(structure, _Pattern):
-        values = next(tensors)
-        # A part of a Jacobian has more than a value for each entry, and stays as it is.
-        fits = isinstance(values, Tensor) and values.shape == (structure.matrix.nnz,)
-        return structure.matrix.with_values(values) if fits else values
-    items = [_build(item, tensors) for item in structure.items]
-    if structure.kind is dict:
-        return dict(zip(structure.keys, items, strict=True))
-    return structure.kind(*items) if hasattr(structure.kind, "_fields") else structure.kind(items)
+def unflatten(
+    structure: Structure,
+    tensors: Iterable[Any],
+    containers: list[Any] | None = None,
+    for_constant: Callable[[Any], Any] | None = None,
+) -> Any:
+    """The tree again. Its mutable containers are appended to `containers`, in `Flattener`'s order.
+
+    `for_constant` gives what takes the place of each constant.
+    """
+    return _Builder(iter(tensors), [] if containers is None else containers, for_constant).build(
+        structure
+    )
+
+
+class _Builder(NamedTuple):
+    tensors: Iterator[Any]
+    containers: list[Any]
+    for_constant: Callable[[Any], Any] | None
+
+    def build(self, structure: Structure) -> Any:
+        if structure is None:
+            return next(self.tensors)
+        if isinstance(structure, _Container):
+            return self.build_container(structure)
+        if isinstance(structure, Reference):
+            return self.containers[structure.number]
+        if isinstance(structure, _Pattern):
+            values = next(self.tensors)
+            # A part of a Jacobian has more than a value for each entry, and stays as it is.
+            fits = isinstance(values, Tensor) and values.shape == (structure.matrix.nnz,)
+            return structure.matrix.with_values(values) if fits else values
+        return self.for_constant(structure.value) if self.for_constant else structure.value
+
+    def build_container(self, structure: _Container) -> Any:
+        kind: Any = structure.kind
+        if issubclass(kind, tuple):
+            items = [self.build(item) for item in structure.items]
+            return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        # No constructor runs, since it might compute, or want arguments.
+        base: Any = list if issubclass(kind, list) else dict if issubclass(kind, dict) else object
+        node: Any = kind() if kind is types.SimpleNamespace else base.__new__(kind)
+        self.containers.append(node)
+        items = [self.build(item) for item in structure.items]
+        if base is list:
+            list.extend(node, items)
+        elif kind is dict:
+            node.update(zip(structure.keys, items, strict=True))
+        else:
+            for key, item in zip(structure.keys, items, strict=True):
+                store(node, key, item)
+        if structure.extras is not None:
+            is_own_dict, *extras = self._replace(for_constant=None).build(structure.extras)
+            for name, value in [("__dict__", node)] if is_own_dict else extras:
+                object.__setattr__(node, name, value)
+        return node

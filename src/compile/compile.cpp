@@ -11,6 +11,7 @@ struct Compiled::State {
   struct Entry {
     std::shared_ptr<Specialization> specialization;
     std::shared_ptr<void> tag;
+    Numbers numbers;
   };
   using List = std::vector<std::shared_ptr<Entry>>;
 
@@ -22,44 +23,60 @@ struct Compiled::State {
 
   void put_first(const std::shared_ptr<Entry>& used) {
     List old = known();
+    List dropped;
+    std::ranges::copy_if(old, std::back_inserter(dropped), [&](const auto& entry) {
+      return entry == used || entry->specialization->is_obsolete();
+    });
     const std::scoped_lock lock(mutex);
-    std::erase(entries, used);
+    for (const auto& entry : dropped) std::erase(entries, entry);
     entries.insert(entries.begin(), used);
     if (entries.size() <= most_signatures) return;
     old.push_back(std::move(entries.back()));
     entries.pop_back();
   }
 
-  TaggedFunction f;
+  std::shared_ptr<Entry> trace(const Tensors& arguments, const Numbers& numbers) const {
+    auto traced = std::make_shared<Entry>();
+    traced->numbers = numbers;
+    const auto keeping_tag = [&](const Tensors& placeholders) {
+      TaggedTensors results = f(placeholders, numbers);
+      traced->tag = std::move(results.tag);
+      return std::move(results.tensors);
+    };
+    traced->specialization = Specialization::trace(keeping_tag, arguments);
+    return traced;
+  }
+
+  FunctionOfNumbers f;
   std::mutex mutex{};
   /// The most recently used comes first.
   List entries{};
 };
 
 Compiled::Compiled(Function f) : Compiled(detail::with_null_tag(std::move(f))) {}
-Compiled::Compiled(TaggedFunction f) : state_(new State{std::move(f)}) {}
+Compiled::Compiled(TaggedFunction f)
+    : Compiled(FunctionOfNumbers(
+          [f = std::move(f)](const Tensors& arguments, const Numbers&) { return f(arguments); })) {}
+Compiled::Compiled(FunctionOfNumbers f) : state_(new State{std::move(f)}) {}
 
-TaggedTensors Compiled::call_tagged(const Tensors& arguments) const {
+TaggedTensors Compiled::call(const Tensors& arguments, const Numbers& numbers) const {
   // Called from a function that is being traced, this one becomes part of that trace.
-  if (detail::Trace::current() != nullptr) return state_->f(arguments);
-  const State::List known = state_->known();
-  for (const auto& candidate : known) {
-    const std::optional<Tensors> inputs = candidate->specialization->match(arguments);
-    if (!inputs) continue;
-    if (candidate != known.front()) state_->put_first(candidate);
-    return {candidate->specialization->run(arguments, *inputs), candidate->tag};
+  if (detail::Trace::current() != nullptr) return state_->f(arguments, numbers);
+  // This repeats only if another thread sets or clears a gradient during the trace.
+  while (true) {
+    const State::List known = state_->known();
+    for (const auto& candidate : known) {
+      if (candidate->numbers != numbers) continue;
+      std::optional<Tensors> results = candidate->specialization->replay(arguments);
+      if (!results) continue;
+      if (candidate != known.front()) state_->put_first(candidate);
+      return {*std::move(results), candidate->tag};
+    }
+    const std::shared_ptr<State::Entry> traced = state_->trace(arguments, numbers);
+    std::optional<Tensors> results = traced->specialization->run_first(arguments);
+    state_->put_first(traced);
+    if (results) return {*std::move(results), traced->tag};
   }
-  const auto traced = std::make_shared<State::Entry>();
-  const auto keeping_tag = [&](const Tensors& placeholders) {
-    TaggedTensors results = state_->f(placeholders);
-    traced->tag = std::move(results.tag);
-    return std::move(results.tensors);
-  };
-  traced->specialization = Specialization::trace(keeping_tag, arguments);
-  const std::optional<Tensors> inputs = traced->specialization->match(arguments);
-  if (!inputs) detail::fail<ValueError>("compile", "another thread changed a gradient meanwhile");
-  state_->put_first(traced);
-  return {traced->specialization->run(arguments, *inputs), traced->tag};
 }
 
 std::string Compiled::explain() const {

@@ -1,8 +1,10 @@
 #include "compile/pullback.hpp"
 
+#include <map>
+
 #include "dispatch/dispatch.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
-#include "transforms/autograd_engine.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -44,6 +46,21 @@ std::vector<Array> needed_by(std::span<const Trace::Entry> steps, const std::vec
   return needed;
 }
 
+/// For each list, the position among `sources` of each tensor's history.
+std::vector<std::vector<std::size_t>> positions_among(const Tensors& sources,
+                                                      const std::vector<Tensors>& lists) {
+  const auto key_of = [](const Tensor& x) {
+    return std::pair(impl_of(x).history.node.get(), impl_of(x).history.output);
+  };
+  std::map<std::pair<Node*, std::size_t>, std::size_t> position_of;
+  for (const Tensor& source : sources) position_of.emplace(key_of(source), position_of.size());
+  std::vector<std::vector<std::size_t>> positions(lists.size());
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    for (const Tensor& x : lists[i]) positions[i].push_back(position_of.at(key_of(x)));
+  }
+  return positions;
+}
+
 }  // namespace
 
 /// Its inputs are what the results depend on, and then what the backward pass reads.
@@ -73,14 +90,16 @@ struct Pullback::CallRules final : Rules {
     Tensors given;
     for (std::size_t i = 0; i < cotangents.size(); ++i) {
       const Array& spec = node.output_spec(i);
+      // Nothing reads an absent one.
       given.push_back(cotangents[i].defined() ? cotangents[i].contiguous()
-                                              : zeros(spec.shape, {spec.dtype, call.devices[i]}));
+                                              : empty({}, {spec.dtype, call.devices[i]}));
     }
     for (auto i = call.source_count(); i < wanted.size(); ++i) given.push_back(node.input(i));
     std::vector<Array> inputs;
     for (const Tensor& x : given) inputs.push_back(array_of(x));
+    const std::shared_ptr<Variant> variant = pullback.variant_for(defined_flags(cotangents));
     Tensors found;
-    for (Array& array : pullback.executable_->run(inputs))
+    for (Array& array : variant->executable.run(inputs))
       found.push_back(tensor_of(std::move(array)));
 
     for (std::size_t i = 0; is_grad_enabled() && i < call.source_count(); ++i)
@@ -89,7 +108,7 @@ struct Pullback::CallRules final : Rules {
     Tensors gradients(wanted.size());
     auto next = found.begin();
     for (std::size_t i = 0; i < call.source_count(); ++i) {
-      if (pullback.has_gradient_[i]) gradients[i] = std::move(*next++);
+      if (variant->has_gradient[i]) gradients[i] = std::move(*next++);
     }
     return gradients;
   }
@@ -102,11 +121,13 @@ std::shared_ptr<Pullback> Pullback::trace(const Trace& trace, const Tensors& arg
   auto pullback = std::make_shared<Pullback>();
   const std::uint64_t since = trace.first_sequence();
   Tensors outputs;
+  std::vector<Tensors> ancestors;
   for (std::size_t i = 0; is_grad_enabled() && i < results.size(); ++i) {
     const Ancestry ancestry({results[i]}, since, pullback_name);
     if (ancestry.inputs.empty() || ancestry.is_spent) continue;
     pullback->tracked_.push_back(i);
     outputs.push_back(results[i]);
+    ancestors.push_back(ancestry.inputs);
   }
   if (outputs.empty()) return nullptr;
 
@@ -122,40 +143,100 @@ std::shared_ptr<Pullback> Pullback::trace(const Trace& trace, const Tensors& arg
     }
   }
   sources.insert(sources.end(), pullback->captured_.begin(), pullback->captured_.end());
+  pullback->sources_of_ = positions_among(sources, ancestors);
   try {
     pullback->trace_gradients(trace, outputs, sources);
   } catch (const std::exception&) {
     pullback->failure_ = std::current_exception();
     pullback->saved_.clear();
+    pullback->builders_.clear();
   }
   return pullback;
 }
 
-void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const Tensors& sources) {
+Pullback::Pass Pullback::trace_pass(const Trace& trace, const Tensors& outputs,
+                                    const Subgraph& graph, bool is_separable) {
   const auto scope = no_grad();
-  const std::size_t first_step = trace.steps().size();
+  Pass pass{trace.steps().size(), 0, {}, {}};
   Tensors cotangents;
-  std::vector<Array> inputs;
   for (const Tensor& output : outputs)
-    inputs.push_back(array_of(cotangents.emplace_back(Trace::placeholder_like(output))));
+    pass.cotangents.push_back(array_of(cotangents.emplace_back(Trace::placeholder_like(output))));
+  pass.gradients =
+      is_separable ? graph.reverse_separably(cotangents) : graph.reverse(cotangents, false);
+  pass.end_step = trace.steps().size();
+  return pass;
+}
+
+void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const Tensors& sources) {
   const Subgraph graph(histories_of(outputs, pullback_name), histories_of(sources, pullback_name),
                        trace.first_sequence());
-  std::vector<Array> results;
-  for (const Tensor& gradient : graph.reverse(cotangents, false)) {
-    has_gradient_.push_back(gradient.defined());
-    if (gradient.defined()) results.push_back(array_of(gradient));
+  std::vector<Pass> passes{trace_pass(trace, outputs, graph, false)};
+  if (outputs.size() > 1 && graph.has_multiple_outputs())
+    passes.push_back(trace_pass(trace, outputs, graph, true));
+
+  const auto arrays_of = [](const Pass& pass) {
+    std::vector<Array> arrays;
+    for (const Tensor& gradient : pass.gradients) {
+      if (gradient.defined()) arrays.push_back(array_of(gradient));
+    }
+    return arrays;
+  };
+  std::vector<Array> cotangents;
+  std::vector<Array> gradients;
+  for (const Pass& pass : passes) {
+    std::ranges::copy(pass.cotangents, std::back_inserter(cotangents));
+    std::ranges::move(arrays_of(pass), std::back_inserter(gradients));
   }
-  const auto steps = std::span(trace.steps()).subspan(first_step);
-  saved_ = needed_by(steps, inputs, results);
-  inputs.insert(inputs.end(), saved_.begin(), saved_.end());
-  builder_ = ScheduleBuilder(trace, steps, {}, inputs, results, pullback_name);
+  const std::span steps = trace.steps();
+  saved_ = needed_by(steps.subspan(passes[0].first_step), cotangents, gradients);
+  for (const Pass& pass : passes) {
+    std::vector<Array> inputs = pass.cotangents;
+    inputs.insert(inputs.end(), saved_.begin(), saved_.end());
+    builders_.push_back({trace,
+                         steps.subspan(pass.first_step, pass.end_step - pass.first_step),
+                         {},
+                         inputs,
+                         arrays_of(pass),
+                         pullback_name});
+    has_gradient_.push_back(defined_flags(pass.gradients));
+  }
 }
 
 void Pullback::finish() {
-  if (!builder_) return;
-  executable_ = std::make_unique<Executable>(std::move(*builder_).finish(), tracked_.size(), 0,
-                                             pullback_name);
-  builder_.reset();
+  for (ScheduleBuilder& builder : std::exchange(builders_, {}))
+    schedules_.push_back(std::move(builder).finish());
+}
+
+Pullback::Variant::Variant(Schedule schedule, Flags present, std::size_t cotangents)
+    : executable(std::move(schedule), cotangents, 0, pullback_name),
+      has_gradient(std::move(present)) {}
+
+std::shared_ptr<Pullback::Variant> Pullback::variant_for(const Flags& is_given) const {
+  Dims key;
+  for (const bool flag : is_given) key.push_back(flag ? 1 : 0);
+  return variants_.find(key, [&] {
+    if (std::ranges::count(is_given, false) == 0)
+      return std::make_shared<Variant>(schedules_.front(), has_gradient_.front(), tracked_.size());
+    Schedule schedule = schedules_.back();
+    const Flags has_given_term = drop_absent_cotangents(schedule, is_given);
+    Flags has_gradient(has_gradient_.back().size(), false);
+    for (std::size_t i = 0; i < is_given.size(); ++i) {
+      for (const std::size_t source : sources_of_[i])
+        has_gradient[source] = has_gradient[source] || is_given[i];
+    }
+    Flags kept;
+    for (std::size_t source = 0; source < has_gradient.size(); ++source) {
+      if (!has_gradient_.back()[source]) {
+        has_gradient[source] = false;
+        continue;
+      }
+      // The tape cannot tell which of a step's several outputs depend on which of its inputs.
+      if (schedules_.size() > 1 && !has_given_term[kept.size()]) has_gradient[source] = false;
+      kept.push_back(has_gradient[source]);
+    }
+    schedule.keep_results(kept);
+    return std::make_shared<Variant>(std::move(schedule), std::move(has_gradient), tracked_.size());
+  });
 }
 
 void Pullback::record(const Tensors& arguments, const Tensors& results,

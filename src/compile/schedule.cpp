@@ -1,5 +1,7 @@
 #include "compile/schedule.hpp"
 
+#include <utility>
+
 #include "primitives/map.hpp"
 
 namespace plait::detail::compiler {
@@ -46,6 +48,19 @@ void Schedule::return_copy_of(int buffer) {
   if (whole.count() > 0) steps.push_back(copy_step(whole, copy, "result"));
   for (BufferView& result : results) {
     if (result.buffer == buffer) result.buffer = copy.buffer;
+  }
+}
+
+void Schedule::keep_results(const std::vector<bool>& kept) {
+  const BufferViews all = std::exchange(results, {});
+  for (Buffer& buffer : buffers) {
+    if (buffer.role == Buffer::Role::result) buffer.role = Buffer::Role::temporary;
+  }
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (!kept[i]) continue;
+    results.push_back(all[i]);
+    if (Buffer& buffer = buffers[all[i].buffer]; buffer.is_own())
+      buffer.role = Buffer::Role::result;
   }
 }
 

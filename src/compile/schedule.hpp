@@ -125,6 +125,8 @@ struct Schedule {
   BufferView all_of(int buffer) const;
   /// Appends a step that copies a buffer, and makes the results in that buffer refer to the copy.
   void return_copy_of(int buffer);
+  /// Drops the other results, whose buffers become temporaries.
+  void keep_results(const std::vector<bool>& kept);
   Runtime& runtime_of(const Step& step) const { return *buffers[step.outputs[0].buffer].runtime; }
   /// One for each buffer.
   std::vector<Uses> uses() const;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "dispatch/hooks.hpp"
+#include "ops/products/matmul.hpp"
 #include "transforms/backward_scope.hpp"
 
 namespace plait::detail::compiler {
@@ -36,7 +37,15 @@ class StandIns {
     std::shared_ptr<Storage>& placeholder = placeholders_[array.storage];
     if (!placeholder) placeholder = std::make_shared<Storage>(array.runtime());
     array.storage = placeholder;
-    return tensor_of(std::move(array));
+    Tensor stand_in = tensor_of(std::move(array));
+    originals_.emplace(&impl_of(stand_in), std::pair(stand_in, x));
+    return stand_in;
+  }
+
+  /// The tensor that x stands for, or x itself if it is pinned or undefined.
+  Tensor original_of(const Tensor& x) const {
+    const auto found = x.defined() ? originals_.find(&impl_of(x)) : originals_.end();
+    return found == originals_.end() ? x : found->second.second;
   }
 
   /// An argument that requires a gradient becomes a leaf. One that was has its `grad` and hooks.
@@ -58,27 +67,47 @@ class StandIns {
   const std::unordered_set<const Storage*>& pins_;
   std::unordered_map<std::shared_ptr<Storage>, std::shared_ptr<Storage>> placeholders_;
   std::unordered_map<const TensorImpl*, Tensor> arguments_;
+  /// Each stand-in, which so keeps its address, and its original.
+  std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>> originals_;
 };
+
+/// The position of the argument whose stand-in has this leaf, or the number of arguments.
+std::size_t argument_with(const Node* leaf, const Tensors& stand_ins) {
+  return std::ranges::find(stand_ins, leaf, as_leaf) - stand_ins.begin();
+}
+
+/// False for the `grad` of a stand-in whose argument is no leaf, and so has none.
+bool is_followed(const Trace::Gradient& gradient, const Tensors& arguments,
+                 const Tensors& stand_ins) {
+  const std::size_t argument = argument_with(gradient.leaf.get(), stand_ins);
+  return argument == arguments.size() || as_leaf(arguments[argument]) != nullptr;
+}
 
 }  // namespace
 
 std::shared_ptr<Specialization> Specialization::trace(const Function& f, const Tensors& arguments) {
   for (Pins pins;;) {
     std::shared_ptr<Specialization> traced(new Specialization(f, arguments, pins));
-    Pins confused = traced->confused_among(traced->inputs_for(arguments));
-    if (confused.empty()) return traced;
-    pins.merge(confused);
+    if (traced->confused_.empty()) return traced;
+    pins.merge(traced->confused_);
   }
 }
 
 Specialization::Specialization(const Function& f, const Tensors& arguments, Pins pins)
     : pins_(std::move(pins)), argument_count_(arguments.size()) {
-  ScheduleBuilder forward = trace_schedule(f, arguments);
-  executable_ = std::make_unique<Executable>(std::move(forward).finish(), argument_count_,
-                                             result_count_, compile_name);
-  if (pullback_) pullback_->finish();
-  const Tensors inputs = inputs_for(arguments);
   argument_signature_ = signature_of(arguments, 0);
+  Tensors inputs = arguments;
+  ScheduleBuilder forward = trace_schedule(f, arguments, inputs);
+  assumptions_.settle(compile_name);
+  Schedule schedule = std::move(forward).finish();
+  // A replay would overwrite such a tensor, or miss that the function now reads it.
+  if (!schedule.kept.empty()) single_use_ = "it stores a new tensor outside its results";
+  if (signature_of(arguments, 0) != argument_signature_)
+    single_use_ = "it changes a global setting";
+  executable_ = std::make_unique<Executable>(std::move(schedule), argument_count_, result_count_,
+                                             compile_name);
+  if (pullback_) pullback_->finish();
+  confused_ = confused_among(inputs);
   gradient_signature_ = signature_of(inputs, argument_count_);
   for (const Tensor& x : inputs) {
     if (!x.defined()) continue;
@@ -87,7 +116,8 @@ Specialization::Specialization(const Function& f, const Tensors& arguments, Pins
   }
 }
 
-ScheduleBuilder Specialization::trace_schedule(const Function& f, const Tensors& arguments) {
+ScheduleBuilder Specialization::trace_schedule(const Function& f, const Tensors& arguments,
+                                               Tensors& found) {
   StandIns stand_ins(pins_);
   Tensors given;
   std::vector<Array> inputs;
@@ -106,12 +136,23 @@ ScheduleBuilder Specialization::trace_schedule(const Function& f, const Tensors&
   }
   result_count_ = returned.size();
   std::vector<Array> results;
-  for (const Tensor& x : returned) results.push_back(array_of(x));
+  for (const Tensor& x : returned) {
+    Trace::note_use(x);
+    const Node* leaf = as_leaf(x);
+    if (leaf != nullptr && leaf->sequence() >= trace.first_sequence())
+      new_leaves_.push_back(results.size());
+    results.push_back(array_of(x));
+  }
   note_gradients(trace, arguments, given, inputs, results);
+  for (const Trace::Gradient& gradient : trace.gradients()) {
+    if (gradient.is_read && is_followed(gradient, arguments, given))
+      found.push_back(stand_ins.original_of(gradient.first));
+  }
 
   const std::size_t step_count = trace.steps().size();
   pullback_ = Pullback::trace(trace, given, returned);
   if (pullback_) std::ranges::move(pullback_->take_saved(), std::back_inserter(results));
+  assumptions_ = Assumptions(trace);
   return {
       trace,       std::span(trace.steps()).first(step_count), trace.host_reads(), inputs, results,
       compile_name};
@@ -121,11 +162,11 @@ void Specialization::note_gradients(const Trace& trace, const Tensors& arguments
                                     const Tensors& stand_ins, std::vector<Array>& inputs,
                                     std::vector<Array>& results) {
   using End = GradientUse::End;
-  for (const auto& [leaf, is_read, first, last] : trace.gradients()) {
-    const std::size_t argument =
-        std::ranges::find(stand_ins, leaf.get(), as_leaf) - stand_ins.begin();
+  for (const Trace::Gradient& gradient : trace.gradients()) {
+    const auto& [leaf, is_read, first, last] = gradient;
+    const std::size_t argument = argument_with(leaf.get(), stand_ins);
     const bool is_argument = argument < arguments.size();
-    if (is_argument && as_leaf(arguments[argument]) == nullptr) {
+    if (!is_followed(gradient, arguments, stand_ins)) {
       if (!last.defined()) continue;
       fail<ValueError>(compile_name, "backward reaches argument ", argument,
                        ", which was computed ",
@@ -136,7 +177,9 @@ void Specialization::note_gradients(const Trace& trace, const Tensors& arguments
     const End end = is_read && is_same ? End::unchanged
                     : last.defined()   ? End::result
                                        : End::cleared;
-    gradient_uses_.push_back({is_argument ? nullptr : leaf, argument, is_read, end});
+    GradientUse use{is_argument ? nullptr : leaf, argument, is_read, end, 0};
+    use.hooks_version = leaf_of(use, arguments).hooks_version();
+    gradient_uses_.push_back(std::move(use));
     if (!is_argument) captured_leaves_.insert(leaf.get());
     if (first.defined()) inputs.push_back(array_of(first));
     if (end == End::result) results.push_back(array_of(last));
@@ -157,7 +200,8 @@ Tensors Specialization::inputs_for(const Tensors& arguments) const {
 
 std::vector<std::int64_t> Specialization::signature_of(const Tensors& inputs,
                                                        std::size_t first) const {
-  std::vector<std::int64_t> words{is_grad_enabled() ? 1 : 0, is_deterministic() ? 1 : 0};
+  std::vector<std::int64_t> words{is_grad_enabled() ? 1 : 0, is_deterministic() ? 1 : 0,
+                                  is_tf32_allowed() ? 1 : 0};
   const std::vector<std::int64_t>& modes = BackwardScope::modes();
   words.push_back(std::ssize(modes));
   words.insert(words.end(), modes.begin(), modes.end());
@@ -201,8 +245,32 @@ Specialization::Pins Specialization::confused_among(const Tensors& inputs) const
   return confused;
 }
 
-std::optional<Tensors> Specialization::match(const Tensors& arguments) const {
-  if (signature_of(arguments, 0) != argument_signature_) return std::nullopt;
+std::optional<Tensors> Specialization::replay(const Tensors& arguments) {
+  if (single_use_ != nullptr || signature_of(arguments, 0) != argument_signature_ ||
+      assumptions_.violation() != nullptr) {
+    return std::nullopt;
+  }
+  for (const GradientUse& use : gradient_uses_) {
+    if (leaf_of(use, arguments).hooks_version() != use.hooks_version) return std::nullopt;
+  }
+  return run(arguments, /*follows_trace=*/false);
+}
+
+std::optional<Tensors> Specialization::run_first(const Tensors& arguments) {
+  std::optional<Tensors> results = run(arguments, /*follows_trace=*/true);
+  if (!results && single_use_ != nullptr)
+    fail<ValueError>(compile_name,
+                     "another thread changed a gradient while the function was traced");
+  return results;
+}
+
+std::string Specialization::explain() const {
+  const char* reason = single_use_ != nullptr ? single_use_ : assumptions_.violation();
+  return executable_->explain() +
+         (reason != nullptr ? text("the next call traces again, since ", reason, '\n') : "");
+}
+
+std::optional<Tensors> Specialization::match_inputs(const Tensors& arguments) const {
   Tensors inputs = inputs_for(arguments);
   if (inputs.size() > arguments.size() &&
       signature_of(inputs, argument_count_) != gradient_signature_)
@@ -214,15 +282,27 @@ std::optional<Tensors> Specialization::match(const Tensors& arguments) const {
   return confused_among(inputs).empty() ? std::optional(std::move(inputs)) : std::nullopt;
 }
 
-Tensors Specialization::run(const Tensors& arguments, const Tensors& inputs) {
+std::optional<Tensors> Specialization::run(const Tensors& arguments, bool follows_trace) {
+  // From reading the gradients to storing them, no other thread may add to them. All threads lock
+  // leaves in the same order.
+  std::vector<Node*> leaves;
+  leaves.reserve(gradient_uses_.size());
+  for (const GradientUse& use : gradient_uses_) leaves.push_back(&leaf_of(use, arguments));
+  std::ranges::sort(leaves);
+  std::vector<std::unique_lock<std::recursive_mutex>> locks;
+  locks.reserve(leaves.size());
+  for (Node* leaf : leaves) locks.push_back(leaf->lock_gradient());
+
+  const std::optional<Tensors> inputs = match_inputs(arguments);
+  if (!inputs) return std::nullopt;
   // Old gradients go first, so that the new ones can have their memory.
   for (const GradientUse& use : gradient_uses_) {
     if (!use.is_read) set_gradient(leaf_of(use, arguments), {});
   }
   std::vector<Array> given;
-  given.reserve(inputs.size());
-  for (const Tensor& x : inputs) given.push_back(array_of(x));
-  std::vector<Array> made = executable_->run(given, /*follows_trace=*/!has_run_.exchange(true));
+  given.reserve(inputs->size());
+  for (const Tensor& x : *inputs) given.push_back(array_of(x));
+  std::vector<Array> made = executable_->run(given, follows_trace);
 
   auto next = made.begin();
   Tensors results;
@@ -232,6 +312,7 @@ Tensors Specialization::run(const Tensors& arguments, const Tensors& inputs) {
     set_gradient(leaf_of(use, arguments),
                  use.end == GradientUse::End::result ? tensor_of(std::move(*next++)) : Tensor());
   }
+  for (const std::size_t position : new_leaves_) results[position].set_requires_grad();
   if (pullback_) pullback_->record(arguments, results, {next, made.end()});
   return results;
 }

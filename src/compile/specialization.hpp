@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compile/assumptions.hpp"
 #include "compile/pullback.hpp"
 
 namespace plait::detail::compiler {
@@ -13,10 +14,13 @@ class Specialization {
   /// Traces `f`: twice, if the first time shows that inputs must be pinned.
   static std::shared_ptr<Specialization> trace(const Function& f, const Tensors& arguments);
 
-  /// The inputs, if it suits the arguments and the state of the leaves.
-  std::optional<Tensors> match(const Tensors& arguments) const;
-  Tensors run(const Tensors& arguments, const Tensors& inputs);
-  std::string explain() const { return executable_->explain(); }
+  /// The results, or nothing if the trace does not apply to these arguments and the present state.
+  std::optional<Tensors> replay(const Tensors& arguments);
+  /// The call that follows the trace. Nothing if another thread has changed a gradient meanwhile.
+  std::optional<Tensors> run_first(const Tensors& arguments);
+  /// Whether it can never apply again.
+  bool is_obsolete() const { return single_use_ != nullptr || assumptions_.are_obsolete(); }
+  std::string explain() const;
 
  private:
   using Pins = std::unordered_set<const Storage*>;
@@ -30,10 +34,15 @@ class Specialization {
     std::size_t argument;
     bool is_read;
     End end;
+    std::uint64_t hooks_version;
   };
 
   Specialization(const Function& f, const Tensors& arguments, Pins pins);
-  ScheduleBuilder trace_schedule(const Function& f, const Tensors& arguments);
+  /// Appends to `found` what each `grad` that the function reads was.
+  ScheduleBuilder trace_schedule(const Function& f, const Tensors& arguments, Tensors& found);
+  std::optional<Tensors> run(const Tensors& arguments, bool follows_trace);
+  /// The defined inputs, if the executable can take them.
+  std::optional<Tensors> match_inputs(const Tensors& arguments) const;
   /// Notes the trace's uses of gradients, and adds them to the inputs and results.
   void note_gradients(const Trace& trace, const Tensors& arguments, const Tensors& stand_ins,
                       std::vector<Array>& inputs, std::vector<Array>& results);
@@ -57,7 +66,13 @@ class Specialization {
   std::unordered_set<const Node*> captured_leaves_;
   std::unique_ptr<Executable> executable_;
   std::shared_ptr<Pullback> pullback_;
-  std::atomic<bool> has_run_{false};
+  /// The positions of the results that are new leaves.
+  std::vector<std::size_t> new_leaves_;
+  Assumptions assumptions_;
+  /// Why the trace serves only the call that made it, or null.
+  const char* single_use_ = nullptr;
+  /// The storages that the function turned out to capture too, so that it must be traced again.
+  Pins confused_;
 };
 
 }  // namespace plait::detail::compiler

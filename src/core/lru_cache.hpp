@@ -33,6 +33,13 @@ class LruCache {
     return value;
   }
 
+  void erase(const Dims& key) {
+    std::list<Entry> dropped;
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end())
+      dropped.splice(dropped.end(), entries_, found);
+  }
+
   void clear() {
     std::list<Entry> dropped;
     const std::scoped_lock lock(mutex_);

@@ -47,7 +47,9 @@ inline void check_operand(const Array& array, const Array& first, const char* fu
     refuse_two_devices(first.runtime().device(), array.runtime().device(), function);
   }
   if (array.storage->is_placeholder() && Trace::current() == nullptr) {
-    fail<ValueError>(function, "a tensor that was made while tracing has no value outside it");
+    fail<ValueError>(function,
+                     "a tensor that was made while tracing has no value outside it; return it from "
+                     "the function");
   }
 }
 

@@ -91,6 +91,20 @@ std::shared_ptr<Hooks> Node::hooks(bool wanted) {
   return hooks_;
 }
 
+std::uint64_t Node::hooks_version() {
+  const std::scoped_lock lock(mutex_);
+  return hooks_ ? hooks_->version() : 0;
+}
+
+void Node::reset_leaf() {
+  // Both are dropped after the lock, since that may wait for Python's.
+  Tensor gradient;
+  std::shared_ptr<Hooks> hooks;
+  const std::scoped_lock lock(mutex_);
+  std::swap(gradient, gradient_);
+  std::swap(hooks, hooks_);
+}
+
 Flags Node::tracked_inputs() const {
   Flags tracked;
   for (const Edge& edge : edges_) tracked.push_back(static_cast<bool>(edge));

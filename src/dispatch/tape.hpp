@@ -91,8 +91,15 @@ class Node : public std::enable_shared_from_this<Node> {
     return use(gradient_);
   }
 
+  /// Keeps other threads from the leaf's gradient, across several calls of `with_gradient`.
+  std::unique_lock<std::recursive_mutex> lock_gradient() { return std::unique_lock(mutex_); }
+  /// Drops a leaf's gradient and hooks.
+  void reset_leaf();
+
   /// The hooks on the outputs, which are made if `wanted`, or else may be null.
   std::shared_ptr<Hooks> hooks(bool wanted);
+  /// A number that only this set of hooks has, or 0 if there is none.
+  std::uint64_t hooks_version();
 
  private:
   struct Saved {
@@ -110,7 +117,7 @@ class Node : public std::enable_shared_from_this<Node> {
   std::vector<Edge> edges_;
   std::vector<Saved> inputs_;
   std::vector<Saved> outputs_;
-  mutable std::mutex mutex_;
+  mutable std::recursive_mutex mutex_;
   Tensor gradient_;
   std::shared_ptr<Hooks> hooks_;
   std::atomic<bool> is_released_{false};

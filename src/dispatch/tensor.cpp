@@ -86,9 +86,15 @@ void Tensor::record_stream(const Stream& stream) const {
   array_of(*this).storage->record_stream(stream.native_handle());
 }
 
-Tensor Tensor::detach() const { return detail::tensor_of(array_of(*this)); }
+Tensor Tensor::detach() const {
+  detail::Trace::note_use(*this);
+  return detail::tensor_of(array_of(*this));
+}
 
-bool Tensor::requires_grad() const { return has_history(impl_of(*this)); }
+bool Tensor::requires_grad() const {
+  detail::Trace::note_use(*this);
+  return has_history(impl_of(*this));
+}
 
 const Tensor& Tensor::set_requires_grad(bool required) const {
   detail::TensorImpl& impl = impl_of(*this);
@@ -99,13 +105,22 @@ const Tensor& Tensor::set_requires_grad(bool required) const {
   if (!required && !impl.is_leaf) {
     fail<ValueError>("requires_grad", "only a leaf can stop requiring a gradient; use detach()");
   }
-  impl.history = {required ? std::make_shared<detail::Node>() : nullptr};
+  std::shared_ptr<detail::Node> leaf = required ? impl.frozen_leaf.lock() : impl.history.node;
+  if (leaf && detail::Trace::current() == nullptr) {
+    leaf->reset_leaf();
+  } else if (!required) {
+    set_grad(std::nullopt);  // Only the trace's own version of it, since tracing may yet fail.
+  }
+  if (!leaf) leaf = std::make_shared<detail::Node>();
+  impl.frozen_leaf = leaf;
+  impl.history = {required ? std::move(leaf) : nullptr};
   impl.is_leaf = required;
   impl.base = nullptr;
   return *this;
 }
 
 std::optional<Tensor> Tensor::grad() const {
+  detail::Trace::note_use(*this);
   const detail::TensorImpl& impl = impl_of(*this);
   if (!impl.is_leaf) return std::nullopt;
   return impl.history.node->with_gradient([](const Tensor& gradient) {
@@ -114,6 +129,7 @@ std::optional<Tensor> Tensor::grad() const {
 }
 
 void Tensor::set_grad(const std::optional<Tensor>& gradient) const {
+  detail::Trace::note_use(*this);
   const detail::TensorImpl& impl = impl_of(*this);
   if (!impl.is_leaf) {
     if (gradient) fail<ValueError>("grad", "only a leaf that requires a gradient can hold one");

@@ -41,7 +41,20 @@ void Trace::add(const Primitive& primitive, const Inputs& inputs, std::span<cons
              .grad_enabled = is_grad_enabled(),
              .is_recomputed = RecomputeLog::is_repeating()};
   for (const Tensor* input : inputs) step.inputs.push_back(*input);
+  for (const Tensor* input : inputs) add_captured(TensorAccess::handle(*input));
+  for (const Tensor& output : outputs) add_captured(TensorAccess::handle(output));
   steps_.push_back(std::move(step));
+}
+
+void Trace::add_captured(const std::shared_ptr<TensorImpl>& impl) {
+  if (!impl->array.storage || impl->array.storage->is_placeholder()) return;
+  if (!is_captured_.insert(impl.get()).second) return;
+  captured_.push_back({impl, impl->history, impl->is_leaf});
+  if (impl->base) add_captured(impl->base);
+}
+
+void Trace::add_host_write(std::function<void()> write) {
+  add_host_input([write = std::move(write)] { return write(), HostWords{}; }, Device());
 }
 
 Tensor Trace::add_host_input(const HostSource& source, Device device) {

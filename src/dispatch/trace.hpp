@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "dispatch/recompute_log.hpp"
@@ -42,6 +43,20 @@ class Trace {
     Array words;
   };
 
+  /// A tensor from outside the trace, as the traced function first found it.
+  struct Captured {
+    std::weak_ptr<TensorImpl> tensor;
+    Edge history;
+    bool is_leaf;
+  };
+
+  /// A condition on host state that the traced work depends on.
+  struct Guard {
+    std::function<bool()> holds;
+    /// What has happened if it does not hold, such as "a hook was added".
+    const char* violation;
+  };
+
   using StandIn = std::function<Tensor(const Tensor&)>;
 
   using Storages = std::unordered_map<const Storage*, std::weak_ptr<Storage>>;
@@ -61,6 +76,17 @@ class Trace {
 
   void add(const Primitive& primitive, const Inputs& inputs, std::span<const Tensor> outputs,
            bool writes_in_place);
+  /// Tells this thread's trace, if there is one, that the work depends on which tensor x is, and on
+  /// whether it requires a gradient.
+  static void note_use(const Tensor& x) {
+    if (current_ != nullptr) [[unlikely]]
+      current_->add_captured(TensorAccess::handle(x));
+  }
+  void add_guard(Guard guard) { guards_.push_back(std::move(guard)); }
+  /// Has each replay call `write`, in its order among the reads of host state.
+  void add_host_write(std::function<void()> write);
+  /// The value that the traced function has given a host variable so far, if any.
+  std::optional<double>& written_value(const void* variable) { return written_values_[variable]; }
   /// A new placeholder that the traced work makes.
   void add_storage(const std::shared_ptr<Storage>& storage) { made_[storage.get()] = storage; }
   /// The words of all host inputs on one device share a placeholder.
@@ -75,8 +101,12 @@ class Trace {
   const std::vector<Entry>& steps() const { return steps_; }
   const std::deque<Gradient>& gradients() const { return gradients_; }
   const std::vector<HostRead>& host_reads() const { return host_reads_; }
+  const std::vector<Captured>& captured() const { return captured_; }
+  const std::vector<Guard>& guards() const { return guards_; }
 
  private:
+  void add_captured(const std::shared_ptr<TensorImpl>& impl);
+
   friend void run_untraced(const std::function<void()>& work);
 
   static inline thread_local Trace* current_ = nullptr;
@@ -91,6 +121,11 @@ class Trace {
   std::deque<Gradient> gradients_;
   std::unordered_map<const Node*, Gradient*> gradients_by_leaf_;
   std::vector<HostRead> host_reads_;
+  std::vector<Captured> captured_;
+  /// The weak pointers in `captured_` keep these addresses from being used again.
+  std::unordered_set<const TensorImpl*> is_captured_;
+  std::vector<Guard> guards_;
+  std::unordered_map<const void*, std::optional<double>> written_values_;
 };
 
 }  // namespace plait::detail

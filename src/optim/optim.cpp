@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dispatch/trace.hpp"
 #include "ops/kit/map_batch.hpp"
 #include "optim/state.hpp"
 #include "plait/creation.hpp"
@@ -16,14 +17,27 @@ using detail::Value;
 
 Optimizer::Optimizer(std::shared_ptr<const detail::OptimizerState> state, double lr)
     : state_(std::move(state)) {
+  state_->lr = lr;
   set_lr(lr);
 }
 
-double Optimizer::lr() const { return state_->lr; }
+double Optimizer::lr() const {
+  const double now = state_->lr;
+  detail::Trace* trace = detail::Trace::current();
+  if (trace == nullptr) return now;
+  if (const std::optional<double> written = trace->written_value(&state_->lr)) return *written;
+  trace->add_guard({[state = state_, now] { return state->lr == now; },
+                    "a learning rate that the function reads has changed"});
+  return now;
+}
 
 void Optimizer::set_lr(double lr) {
   detail::require_within(lr, INFINITY, "lr", state_->function);
-  state_->lr = lr;
+  const auto write = [state = state_, lr] { state->lr = lr; };
+  detail::Trace* trace = detail::Trace::current();
+  if (trace == nullptr) return write();
+  trace->written_value(&state_->lr) = lr;
+  trace->add_host_write(write);
 }
 
 void Optimizer::zero_grad() {

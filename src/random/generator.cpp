@@ -51,9 +51,11 @@ EngineState seeded(Engine engine, std::uint64_t seed) {
 }
 
 void restart(const random::Generator& generator, const EngineState& words) {
-  GeneratorState& state = GeneratorState::of(generator);
-  const std::scoped_lock lock(state.mutex);
-  state.words = words;
+  const auto write = [state = GeneratorState::of(generator).shared_from_this(), words] {
+    const std::scoped_lock lock(state->mutex);
+    state->words = words;
+  };
+  Trace::current() != nullptr ? Trace::current()->add_host_write(write) : write();
 }
 
 /// A handle to a state that a traced function has made. If no copy of the handle is left when the
@@ -63,9 +65,8 @@ std::shared_ptr<GeneratorState> restarted_by_replays(const std::shared_ptr<Gener
   const auto restart_own = [state, start = state->words, kept = std::weak_ptr(handle)] {
     const std::scoped_lock lock(state->mutex);
     if (kept.expired()) state->words = start;
-    return start;
   };
-  Trace::current()->add_host_input(restart_own, Device());
+  Trace::current()->add_host_write(restart_own);
   return {handle, state.get()};
 }
 
@@ -202,6 +203,8 @@ Generator default_generator(Device device) {
 }
 
 void seed(std::uint64_t seed) {
+  if (detail::Trace* trace = detail::Trace::current())
+    return trace->add_host_write([seed] { random::seed(seed); });
   auto& defaults = detail::Defaults::instance();
   const std::scoped_lock lock(defaults.mutex);
   defaults.seed = seed;

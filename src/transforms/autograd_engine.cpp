@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "dispatch/hooks.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/operators.hpp"
 #include "primitives/movement.hpp"
 #include "transforms/backward_scope.hpp"
@@ -138,8 +139,11 @@ std::vector<int> Subgraph::count_uses() const {
 
 class Subgraph::ReversePass {
  public:
-  explicit ReversePass(const Subgraph& graph)
-      : graph_(graph), pending_(graph.nodes_.size()), uses_(graph.count_uses()) {}
+  ReversePass(const Subgraph& graph, bool is_separable)
+      : graph_(graph),
+        is_separable_(is_separable),
+        pending_(graph.nodes_.size()),
+        uses_(graph.count_uses()) {}
 
   GradientSum& sum_for(const Edge& edge) {
     std::vector<GradientSum>& sums = pending_[graph_.position_of(edge)];
@@ -200,8 +204,23 @@ class Subgraph::ReversePass {
     return kept;
   }
 
+  static Tensors pull_back_each(const Node& node, const Tensors& cotangents, const Flags& wanted) {
+    Tensors totals(wanted.size());
+    for (std::size_t output = 0; output < cotangents.size(); ++output) {
+      if (!cotangents[output].defined()) continue;
+      Tensors only(cotangents.size());
+      only[output] = cotangents[output];
+      const Tensors terms = node.rules().vjp(node, only, wanted);
+      for (std::size_t i = 0; i < wanted.size(); ++i) {
+        if (wanted[i]) totals[i] = add_defined(totals[i], terms[i]);
+      }
+    }
+    return totals;
+  }
+
   Tensors pull_back(const Node& node, Tensors cotangents, const Flags& wanted) {
     if (cotangents.empty()) return Tensors(wanted.size());
+    if (is_separable_ && cotangents.size() > 1) return pull_back_each(node, cotangents, wanted);
     const auto* view = node.primitive().as<View>();
     const bool is_part = view != nullptr && !is_grad_enabled() && view->region.count() > 0 &&
                          view->region.count() < node.input_spec(0).count() &&
@@ -212,12 +231,27 @@ class Subgraph::ReversePass {
   }
 
   const Subgraph& graph_;
+  bool is_separable_;
   std::vector<std::vector<GradientSum>> pending_;
   std::vector<int> uses_;
 };
 
 Tensors Subgraph::reverse(const Tensors& cotangents, bool release) const {
-  ReversePass pass(*this);
+  ReversePass pass(*this, false);
+  return run(pass, cotangents, release);
+}
+
+Tensors Subgraph::reverse_separably(const Tensors& cotangents) const {
+  ReversePass pass(*this, true);
+  return run(pass, cotangents, false);
+}
+
+bool Subgraph::has_multiple_outputs() const {
+  return std::ranges::any_of(
+      nodes_, [&](const Node* node) { return !is_source(node) && node->output_count() > 1; });
+}
+
+Tensors Subgraph::run(ReversePass& pass, const Tensors& cotangents, bool release) const {
   for (std::size_t i = 0; i < results_.size(); ++i) {
     if (position_of(results_[i]) >= 0 && cotangents[i].defined())
       pass.sum_for(results_[i]).add(cotangents[i]);

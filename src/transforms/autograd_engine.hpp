@@ -45,12 +45,18 @@ class Subgraph {
   /// Pulls a cotangent, or nothing, back from each result. Leaves add theirs to their `grad`, and
   /// those of the sources are returned. With `release`, saved tensors are freed as the pass goes.
   Tensors reverse(const Tensors& cotangents, bool release) const;
+  /// As `reverse` without `release`, but each rule gets one cotangent at a time. No work then mixes
+  /// two cotangents but their sum, so a trace of it can be cut down to any subset of them.
+  Tensors reverse_separably(const Tensors& cotangents) const;
+  /// Whether some node has several outputs, without which the two ways do the same work.
+  bool has_multiple_outputs() const;
   /// Pushes one tangent for each source to the results.
   Tensors forward(const Tensors& tangents) const;
 
  private:
   class ReversePass;
 
+  Tensors run(ReversePass& pass, const Tensors& cotangents, bool release) const;
   void collect();
   void number_nodes();
   /// The position in `nodes_` of an edge's node, or -1 if it is outside.

@@ -7,6 +7,7 @@
 #include "dispatch/trace.hpp"
 #include "ir/builder.hpp"
 #include "ops/kit/map_call.hpp"
+#include "ops/kit/rules.hpp"
 
 namespace plait {
 namespace detail {
@@ -25,11 +26,62 @@ struct FusedKernels {
     std::vector<std::size_t> results;
   };
 
+  /// Whether an owner has dropped or rebound one of those, or host state has changed.
+  bool is_outdated() const {
+    return std::ranges::any_of(sources, [&](const auto& x) { return !has_owner(x); }) ||
+           !std::ranges::all_of(guards, [](const Trace::Guard& guard) { return guard.holds(); });
+  }
+
+  /// Whether anything holds the tensor besides `captured`, directly or through a view.
+  bool has_owner(const std::weak_ptr<TensorImpl>& source) const {
+    const std::shared_ptr<TensorImpl> impl = source.lock();
+    const auto holds = [&](const Tensor& x) {
+      return &impl_of(x) == impl.get() || impl_of(x).base == impl;
+    };
+    return impl && impl.use_count() > 1 + std::ranges::count_if(captured, holds);
+  }
+
   Tensors captured;
   std::vector<Kernel> kernels;
   std::size_t result_count = 0;
   std::shared_ptr<void> tag;
+  std::vector<Trace::Guard> guards;
+  /// The tensors from outside that the function reached, and their owners held.
+  std::vector<std::weak_ptr<TensorImpl>> sources;
 };
+
+/// For each input of the program, whether a gradient can flow to it from the `given` outputs.
+Flags reached_inputs(const Program& program, const Flags& given) {
+  Flags is_reached(program.instructions.size(), false);
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (given[i]) is_reached[program.outputs[i].value] = true;
+  }
+  Flags inputs(program.inputs.size(), false);
+  for (std::size_t id = is_reached.size(); id-- > 0;) {
+    const auto& [op, dtype, args, immediate] = program.instructions[id];
+    if (!is_reached[id] || op == Op::stop_gradient || !dtype.is_inexact()) continue;
+    if (op == Op::input) inputs[immediate] = true;
+    for (const int arg : args) {
+      if (arg >= 0) is_reached[arg] = true;
+    }
+  }
+  return inputs;
+}
+
+/// As a map's, but an input that the used results do not depend on gets no gradient, not zeros.
+const struct FusedMapRules final : Rules {
+  void save(Node& node) const override { rules_of_map().save(node); }
+
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    Flags reached = reached_inputs(*node.primitive<Map>().program, defined_flags(cotangents));
+    for (std::size_t i = 0; i < wanted.size(); ++i) reached[i] = reached[i] && wanted[i];
+    return rules_of_map().vjp(node, cotangents, reached);
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    return rules_of_map().jvp(node, tangents);
+  }
+} fused_map_rules;
 
 /// Splices the maps of a trace into one program.
 class Inliner {
@@ -142,8 +194,7 @@ Dims signature_of(const Tensors& arguments) {
   return signature;
 }
 
-std::shared_ptr<const FusedKernels> trace_kernels(const TaggedFunction& f,
-                                                  const Tensors& arguments) {
+std::shared_ptr<FusedKernels> trace_kernels(const TaggedFunction& f, const Tensors& arguments) {
   auto fused = std::make_shared<FusedKernels>();
   Tensors placeholders;
   std::ranges::transform(arguments, std::back_inserter(placeholders), Trace::placeholder_like);
@@ -153,8 +204,13 @@ std::shared_ptr<const FusedKernels> trace_kernels(const TaggedFunction& f,
   const TaggedTensors results = f(placeholders);
   Inliner inliner(placeholders, *fused);
   for (const Trace::Entry& step : trace.steps()) inliner.add(step);
+  if (!trace.host_reads().empty())
+    fail<ValueError>(fuse_name,
+                     "cannot set a seed or a learning rate; do that outside the fused function");
   inliner.finish(results.tensors);
   fused->tag = results.tag;
+  fused->guards = trace.guards();
+  for (const Trace::Captured& x : trace.captured()) fused->sources.push_back(x.tensor);
   return fused;
 }
 
@@ -166,7 +222,8 @@ Tensors run_kernels(const FusedKernels& fused, const Tensors& arguments) {
       call.inputs.push_back(i < arguments.size() ? &arguments[i]
                                                  : &fused.captured[i - arguments.size()]);
     }
-    Tensors outputs = call.run_all();
+    Tensors outputs(kernel.results.size());
+    dispatch(call.map, fused_map_rules, call.inputs, outputs);
     for (std::size_t i = 0; i < outputs.size(); ++i)
       results[kernel.results[i]] = std::move(outputs[i]);
   }
@@ -186,8 +243,18 @@ Fused::Fused(TaggedFunction f) : state_(new State{std::move(f)}) {}
 
 TaggedTensors Fused::call_tagged(const Tensors& arguments) const {
   // Tracing holds no lock, since the function may wait for Python's.
-  const auto fused = state_->kernel_sets.find(
-      detail::signature_of(arguments), [&] { return detail::trace_kernels(state_->f, arguments); });
+  const auto trace = [&] {
+    const auto traced = detail::trace_kernels(state_->f, arguments);
+    // Those without an owner now were the function's temporaries.
+    std::erase_if(traced->sources, [&](const auto& x) { return !traced->has_owner(x); });
+    return traced;
+  };
+  const Dims signature = detail::signature_of(arguments);
+  auto fused = state_->kernel_sets.find(signature, trace);
+  if (fused->is_outdated()) {
+    state_->kernel_sets.erase(signature);
+    fused = state_->kernel_sets.find(signature, trace);
+  }
   return {run_kernels(*fused, arguments), fused->tag};
 }
 

@@ -22,6 +22,45 @@ TEST_P(Transforms, TakeFunctionsOfOneTensor) {
             Numbers({2, 0, 2, 1}));
 }
 
+TEST_P(Transforms, FollowHandlesThatAreRebound) {
+  Tensor weight = tensor(1.0);
+  const auto times = [&](const Tensor& x) { return x * weight; };
+  const auto compiled = pl::compile(times);
+  const auto fused = pl::fuse(times);
+  Tensor state = tensor(0.0);
+  const auto add = pl::compile([&](const Tensor& x) { return state = state + x; });
+  for (const double value : {1.0, 2.0, 3.0}) {
+    weight = tensor(value);
+    EXPECT_EQ(compiled(tensor(1.0)).item<double>(), value);
+    EXPECT_EQ(fused(tensor(1.0)).item<double>(), value);
+    EXPECT_EQ(add(tensor(1.0)).item<double>(), value);
+  }
+  EXPECT_NE(add.explain().find("stores a new tensor outside its results"), std::string::npos);
+}
+
+TEST_P(Transforms, CompileOnceForEachValueOfANumber) {
+  int traces = 0;
+  const auto f = pl::compile([&](double scale, const Tensor& x, bool negates) {
+    ++traces;
+    return (negates ? -x : x) * scale;
+  });
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(f(2, tensor(3.0), false).item<double>(), 6);
+    EXPECT_EQ(f(2, tensor(4.0), true).item<double>(), -8);
+    EXPECT_EQ(f(0.5, tensor(4.0), true).item<double>(), -2);
+  }
+  EXPECT_EQ(traces, 3);
+}
+
+TEST_P(Transforms, FollowFreezingAndUnusedResults) {
+  const Tensor weight = tensor(0.0).set_requires_grad();
+  const auto f = pl::compile([&](const Tensor& x) { return Tensors{x * weight, sqrt(weight)}; });
+  f(tensor(2.0))[0].backward();
+  EXPECT_EQ(weight.grad()->item<double>(), 2);
+  weight.set_requires_grad(false);
+  EXPECT_FALSE(f(tensor(2.0))[0].requires_grad());
+}
+
 TEST_P(Transforms, TakeFunctionsOfLists) {
   const auto f = [](const Tensors& x) { return cubes(x[0]) * x[1]; };
   const Tensors point{tensor(2.0), tensor(5.0)};

@@ -6,6 +6,11 @@
 
 namespace plait::detail::compiler {
 
+/// For a backward pass whose first inputs are cotangents: replaces the work that comes only from
+/// those that are not given by zeros. Returns, for each result, false if it comes only from those.
+/// This runs before an `Executable` is made.
+std::vector<bool> drop_absent_cotangents(Schedule& schedule, const std::vector<bool>& is_given);
+
 /// Dead code elimination: drops the steps, and the outputs of steps, that nothing needs.
 void eliminate_dead_code(Schedule& schedule);
 /// Common subexpression elimination (CSE): drops each step that computes what an earlier one has.

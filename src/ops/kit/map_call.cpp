@@ -186,6 +186,8 @@ MapCall& MapCall::over(const Shape& shape, Device device) {
 
 Tensor MapCall::run() const { return dispatch(map, map_rules, inputs); }
 
+const Rules& rules_of_map() { return map_rules; }
+
 Tensors MapCall::run_all() const {
   Tensors outputs(map.program->outputs.size());
   dispatch(map, map_rules, inputs, outputs);

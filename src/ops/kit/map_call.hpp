@@ -25,6 +25,9 @@ struct MapCall {
   Inputs inputs;
 };
 
+/// The derivative rules of a `Map`.
+const Rules& rules_of_map();
+
 /// The sum of x over the axes along which `shape` was broadcast to reach x's.
 Tensor sum_to_shape(const Tensor& x, const Shape& shape);
 

@@ -3,6 +3,7 @@
 #include "ops/shape/views.hpp"
 
 #include "core/block_types.hpp"
+#include "dispatch/trace.hpp"
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/map_call.hpp"
 #include "plait/creation.hpp"
@@ -75,6 +76,7 @@ const struct OverwriteRules final : Rules {
 Tensor alias_of(const Tensor& x, const Layout& layout) {
   if (layout.rank() > max_rank) check_shape(layout.shape, "view");
   const TensorImpl& source = impl_of(x);
+  Trace::note_use(x);
   if (is_block_type(source.array.dtype)) [[unlikely]]
     check_whole_blocks(layout, source.array.dtype, "view");
   Tensor view = tensor_of(source.array.with_layout(layout));

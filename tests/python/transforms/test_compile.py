@@ -268,8 +268,9 @@ def test_reading_while_tracing_is_an_error_that_changes_nothing(device, tensor):
     def f(read):
         pl.nn.dropout(weight, 0.5).sum().backward()
         weight.detach().assign(0)
-        leaked.append(weight * 2)
-        read(leaked[-1])
+        doubled = weight * 2
+        leaked.append(doubled)
+        read(doubled)
 
     for read in (pl.Tensor.tolist, pl.nonzero, lambda x: x[x > 0], lambda x: bool(x.sum())):
         with pytest.raises(ValueError, match="while tracing"):
@@ -293,11 +294,11 @@ def test_replays_report_bad_indices_and_go_on(device, tensor):
         assert f(tensor([2])).tolist() == [2]
 
 
-def test_a_tensor_that_the_function_keeps_follows_each_call(tensor):
+def test_a_tensor_that_the_function_keeps_is_not_overwritten(tensor):
     kept = []
     f = pl.compile(lambda x: kept.append(x * 2) or kept[0])
     first, second = f(tensor(1.0)), f(tensor(2.0))
-    assert (first.item(), second.item(), [x.item() for x in kept]) == (2, 4, [4])
+    assert (first.item(), second.item(), [x.item() for x in kept]) == (2, 2, [2, 4])
 
 
 def test_methods_and_nested_calls(tensor):

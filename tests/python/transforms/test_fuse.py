@@ -1,4 +1,5 @@
 import gc
+import queue
 import weakref
 
 import numpy as np
@@ -148,12 +149,14 @@ def test_other_work_is_refused_and_leaves_no_trace(f, message, device):
     assert (x + x).tolist() == [[2, 2], [2, 2]]
 
 
-def test_a_tensor_that_escapes_has_no_value(tensor):
-    escaped = []
-    pl.fuse(lambda x: escaped.append(x + 1))(tensor([1]))
-    assert "traced" in repr(escaped[0])
+def test_a_tensor_that_escapes_has_its_value_or_raises(tensor):
+    appended, queued = [], queue.SimpleQueue()
+    pl.fuse(lambda x: appended.append(x + 1) or queued.put(x + 2))(tensor([1]))
+    assert appended[0].tolist() == [2]
+    escaped = queued.get()
+    assert "traced" in repr(escaped)
     with pytest.raises(ValueError, match="made while tracing"):
-        escaped[0] + 1
+        escaped + 1
 
 
 def test_the_nesting_of_results_may_depend_on_the_device(device):

@@ -1,7 +1,10 @@
 """Seeded random programs with views and in-place writes, against NumPy and finite differences."""
 
+import functools
 import os
 import random
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -144,3 +147,99 @@ def test_derivatives_follow_finite_differences(seed, tensor, rng):
         assert wrap(pl.jvp)(f, x, v)[1].item() == slope
         assert inner(wrap(pl.hvp)(f, x, v), v) == bend
     assert inner(pl.grad(pl.compile(f), (0, 1, 2))(*x), v) == slope
+
+
+class Scenario:
+    """A model with state in objects and dicts, whose caller changes something before each call."""
+
+    def __init__(self, seed, tensor, wrap):
+        self.choose, self.rng, self.tensor = (
+            random.Random(seed),
+            np.random.default_rng(seed),
+            tensor,
+        )
+        self.program = make_program(seed)
+        self.weights = {"a": self.fresh(1, grad=True), "b": self.fresh(2, grad=True)}
+        self.head = self.fresh(2, grad=True)
+        self.parameters = [*self.weights.values(), self.head]
+        self.settings = types.SimpleNamespace(training=True, scale=1.0)
+        self.state = {"hidden": self.fresh(2)}
+        kind = self.choose.choice([pl.optim.AdamW, functools.partial(pl.optim.SGD, momentum=0.5)])
+        self.optimizer = kind(self.parameters, lr=0.01, weight_decay=0.5)
+        self.hooks = []
+        self.forward, self.train = wrap(self._forward), wrap(self._train)
+        self.accumulate = wrap(self._accumulate)
+
+    def fresh(self, which, grad=False):
+        return self.tensor(self.rng.uniform(-1, 1, SHAPES[which]), pl.float32, grad=grad)
+
+    def _results(self, x):
+        a, b = self.weights.values()
+        inputs = [x * self.settings.scale, a, b + self.state["hidden"]]
+        results = self.program(pl, [y.copy() for y in inputs], read_from_copies)
+        if self.settings.training:
+            results[0] = results[0] * 0.5
+        means = [y.mean() + pl.sin(x).sum() for y in results[:2]]
+        # The last has an infinite derivative, and is never used.
+        return [*means, (x * self.head).sum(), pl.sqrt(0 * self.head)]
+
+    def _forward(self, x):
+        results = self._results(x)
+        self.state["hidden"] = pl.tanh(self.state["hidden"] + results[0].detach())
+        return results
+
+    def _accumulate(self, x):
+        self._results(x)[1].backward()
+
+    def _train(self, x, rate):
+        self.optimizer.zero_grad()
+        self.optimizer.lr = rate
+        self._forward(x)[0].backward()
+        self.optimizer.step()
+
+    def change_something(self):
+        choose, parameter = self.choose, self.choose.choice(self.parameters)
+        match choose.randrange(7):
+            case 0:
+                parameter.requires_grad = not parameter.requires_grad
+            case 1:
+                self.settings.training = not self.settings.training
+            case 2:
+                self.settings.scale = choose.choice([0.5, 1.0, 2.0])
+            case 3:
+                self.state["hidden"] = self.fresh(2)
+            case 4 if parameter.requires_grad:
+                self.hooks.append(
+                    parameter.register_hook(lambda g: pl.tanh(g) * self.settings.scale)
+                )
+            case 5 if self.hooks:
+                self.hooks.pop().remove()
+            case _:
+                self.optimizer.zero_grad()
+
+    def call_something(self):
+        x = self.fresh(0, grad=True)
+        match self.choose.randrange(3):
+            case 0:
+                self.train(x, self.choose.choice([0.01, 0.02]))
+            case 1:
+                results = self.forward(x)
+                sum(self.choose.sample(results[:3], self.choose.choice([1, 2]))).backward()
+                self.optimizer.step()
+            case 2:
+                with ThreadPoolExecutor(3) as pool:
+                    list(pool.map(self.accumulate, [x, self.fresh(0, True), self.fresh(0, True)]))
+        gradients = [y.grad for y in (x, *self.parameters)]
+        return [self.state["hidden"], *self.parameters, *gradients]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_compiled_programs_with_changing_state_follow_eager(seed, tensor):
+    eager, compiled = (Scenario(seed, tensor, wrap) for wrap in (lambda f: f, pl.compile))
+    for _ in range(12):
+        eager.change_something()
+        compiled.change_something()
+        for x, expected in zip(compiled.call_something(), eager.call_something(), strict=True):
+            assert (x is None) == (expected is None)
+            if x is not None:
+                assert_close(x.detach(), host(expected.detach()), 1e-3, 1e-3)
