@@ -17,11 +17,12 @@ namespace PLAIT_API plait {
 /// The signature is the arguments' shapes, strides, dtypes, devices and aliasing, the numbers among
 /// them, the gradient mode, and which `grad()` that it reads are set. Backward passes, optimizer
 /// steps, writes and random draws are replayed. Captured tensors, learning rates and generators are
-/// read at each call, and it is traced again once a captured tensor has been dropped, frozen or
-/// thawed, or if it stored a new tensor outside its results.
+/// read at each call. It is traced again once a captured tensor has been frozen or thawed or has
+/// fewer handles than it had, or if it stored a new tensor outside its results.
 ///
 /// A number or a flag that a lambda captures cannot be seen, and keeps the value that it had in the
-/// trace. Pass it as an argument instead.
+/// trace. Nor can a captured variable be seen to get another tensor while a new handle keeps the
+/// old one. Pass what changes as an argument instead.
 class Compiled {
  public:
   explicit Compiled(Function f);

@@ -4,6 +4,7 @@ namespace plait::detail::compiler {
 
 void Assumptions::settle(const char* function) {
   std::erase_if(captured_, [](const Trace::Captured& x) { return x.tensor.expired(); });
+  for (const Trace::Captured& x : captured_) handle_counts_.push_back(x.tensor.use_count());
   bool was_changed = false;
   for (const auto& [weak, history, is_leaf] : captured_) {
     const std::shared_ptr<TensorImpl> impl = weak.lock();
@@ -19,6 +20,7 @@ void Assumptions::settle(const char* function) {
 }
 
 void Assumptions::keep_tensors_alive() {
+  handle_counts_.clear();
   for (Trace::Captured& captured : captured_) {
     if (const auto impl = captured.tensor.lock())
       captured.history = kept_alive_.emplace_back(impl)->history;
@@ -26,10 +28,10 @@ void Assumptions::keep_tensors_alive() {
 }
 
 const char* Assumptions::violation() const {
+  if (are_obsolete()) return "a captured tensor was dropped or rebound";
   for (const Trace::Captured& captured : captured_) {
     const std::shared_ptr<TensorImpl> impl = captured.tensor.lock();
-    if (!impl) return "a captured tensor was replaced";
-    if (impl->history != captured.history)
+    if (!impl || impl->history != captured.history)
       return "a captured tensor was frozen, thawed or recomputed";
   }
   for (const Trace::Guard& guard : guards_) {
@@ -39,7 +41,10 @@ const char* Assumptions::violation() const {
 }
 
 bool Assumptions::are_obsolete() const {
-  return std::ranges::any_of(captured_, [](const auto& x) { return x.tensor.expired(); });
+  for (std::size_t i = 0; i < handle_counts_.size(); ++i) {
+    if (captured_[i].tensor.use_count() < handle_counts_[i]) return true;
+  }
+  return false;
 }
 
 }  // namespace plait::detail::compiler

@@ -21,11 +21,14 @@ class Assumptions {
 
   /// Why the trace no longer applies, or null if it does.
   const char* violation() const;
-  /// Whether a captured tensor has been dropped, so that the trace can never apply again.
+  /// Whether a captured tensor has lost a handle, which is all that shows of a variable being
+  /// rebound. The trace then never applies again.
   bool are_obsolete() const;
 
  private:
   std::vector<Trace::Captured> captured_;
+  /// How many handles each had once the trace was gone.
+  std::vector<long> handle_counts_;
   std::vector<Trace::Guard> guards_;
   std::vector<std::shared_ptr<TensorImpl>> kept_alive_;
 };

@@ -26,28 +26,37 @@ struct FusedKernels {
     std::vector<std::size_t> results;
   };
 
-  /// Whether an owner has dropped or rebound one of those, or host state has changed.
+  /// A tensor from outside, and how many handles it had once the trace was gone.
+  struct Source {
+    std::weak_ptr<TensorImpl> tensor;
+    long handle_count = 0;
+  };
+
+  /// Whether host state has changed, or a source has lost a handle, which is all that shows of a
+  /// variable being rebound.
   bool is_outdated() const {
-    return std::ranges::any_of(sources, [&](const auto& x) { return !has_owner(x); }) ||
+    const auto lost_handle = [](const Source& x) { return x.tensor.use_count() < x.handle_count; };
+    return std::ranges::any_of(sources, lost_handle) ||
            !std::ranges::all_of(guards, [](const Trace::Guard& guard) { return guard.holds(); });
   }
 
-  /// Whether anything holds the tensor besides `captured`, directly or through a view.
-  bool has_owner(const std::weak_ptr<TensorImpl>& source) const {
-    const std::shared_ptr<TensorImpl> impl = source.lock();
-    const auto holds = [&](const Tensor& x) {
-      return &impl_of(x) == impl.get() || impl_of(x).base == impl;
-    };
-    return impl && impl.use_count() > 1 + std::ranges::count_if(captured, holds);
+  /// Call it once the trace has gone. It lets go of the captured tensors that have other owners, so
+  /// that those are not kept alive past their owners' rebinding them.
+  void settle() {
+    for (Tensor& x : captured) {
+      if (borrowed.emplace_back(TensorAccess::handle(x)).use_count() > 1) x = {};
+    }
+    for (Source& source : sources) source.handle_count = source.tensor.use_count();
   }
 
+  /// The operands after the arguments. Only the function's temporaries stay defined here.
   Tensors captured;
+  std::vector<std::weak_ptr<TensorImpl>> borrowed;
   std::vector<Kernel> kernels;
   std::size_t result_count = 0;
   std::shared_ptr<void> tag;
   std::vector<Trace::Guard> guards;
-  /// The tensors from outside that the function reached, and their owners held.
-  std::vector<std::weak_ptr<TensorImpl>> sources;
+  std::vector<Source> sources;
 };
 
 /// For each input of the program, whether a gradient can flow to it from the `given` outputs.
@@ -210,17 +219,18 @@ std::shared_ptr<FusedKernels> trace_kernels(const TaggedFunction& f, const Tenso
   inliner.finish(results.tensors);
   fused->tag = results.tag;
   fused->guards = trace.guards();
-  for (const Trace::Captured& x : trace.captured()) fused->sources.push_back(x.tensor);
+  for (const Trace::Captured& x : trace.captured()) fused->sources.push_back({x.tensor});
   return fused;
 }
 
 Tensors run_kernels(const FusedKernels& fused, const Tensors& arguments) {
+  Tensors captured;
+  for (const auto& weak : fused.borrowed) captured.push_back(TensorAccess::wrap(weak.lock()));
   Tensors results(fused.result_count);
   for (const FusedKernels::Kernel& kernel : fused.kernels) {
     MapCall call{kernel.map, {}};
     for (const std::size_t i : kernel.operands) {
-      call.inputs.push_back(i < arguments.size() ? &arguments[i]
-                                                 : &fused.captured[i - arguments.size()]);
+      call.inputs.push_back(i < arguments.size() ? &arguments[i] : &captured[i - arguments.size()]);
     }
     Tensors outputs(kernel.results.size());
     dispatch(call.map, fused_map_rules, call.inputs, outputs);
@@ -245,8 +255,7 @@ TaggedTensors Fused::call_tagged(const Tensors& arguments) const {
   // Tracing holds no lock, since the function may wait for Python's.
   const auto trace = [&] {
     const auto traced = detail::trace_kernels(state_->f, arguments);
-    // Those without an owner now were the function's temporaries.
-    std::erase_if(traced->sources, [&](const auto& x) { return !traced->has_owner(x); });
+    traced->settle();
     return traced;
   };
   const Dims signature = detail::signature_of(arguments);
