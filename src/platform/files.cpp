@@ -15,7 +15,7 @@ namespace plait::detail {
 
 File::File(std::filesystem::path path, const char* function)
     : path_(std::move(path)), function_(function) {
-  // The system would stop at it, and open another file.
+  // The system would end the path at a null character, and open a different file.
   if (path_.native().find('\0') != std::string::npos) {
     fail<ValueError>(function, "the path \"", path_.c_str(), "\" goes on after a null character");
   }

@@ -75,7 +75,7 @@ class Job {
 
 class Pool {
  public:
-  /// Does the job with the workers' help, or alone if another thread has them.
+  /// Runs the job with the workers' help, or on this thread alone if another job has the workers.
   void run(Job& job) {
     if (in_use_.exchange(true)) return job.work();
     resize(thread_count() - 1);

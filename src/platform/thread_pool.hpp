@@ -10,13 +10,13 @@ namespace plait::detail {
 int thread_count();
 void set_thread_count(int count);
 
-/// Calls `run(context, i)` for each i below `tasks`; see `parallel_for`.
+/// Calls `run(context, i)` for each i below `tasks`; see `parallel_tasks`.
 void run_tasks(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context);
 
 /// Calls `task(i)` for each i below `tasks`, on the pool and this thread. If the pool is busy, this
 /// thread does them all. Rethrows what a task throws.
 template <class Task>
-void parallel_for(std::int64_t tasks, const Task& task) {
+void parallel_tasks(std::int64_t tasks, const Task& task) {
   if (tasks == 1) return task(std::int64_t{0});
   run_tasks(
       tasks, [](const void* context, std::int64_t i) { (*static_cast<const Task*>(context))(i); },
@@ -30,8 +30,8 @@ void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
   if (count <= grain) return body(std::int64_t{0}, count);
   // Several ranges for each thread even out a core that is slow or late.
   const std::int64_t length = round_up(ceil_div(count, std::int64_t{8} * thread_count()), grain);
-  parallel_for(ceil_div(count, length),
-               [&](std::int64_t i) { body(i * length, std::min(count, (i + 1) * length)); });
+  parallel_tasks(ceil_div(count, length),
+                 [&](std::int64_t i) { body(i * length, std::min(count, (i + 1) * length)); });
 }
 
 }  // namespace plait::detail

@@ -1,6 +1,6 @@
-// Orderings and matchings, by SuiteSparse's AMD, COLAMD and BTF, which are opened on first use.
-// These functions of theirs take plain arrays and are the same in all versions, so no header is
-// needed.
+// Fill-reducing orderings and maximum matchings, by SuiteSparse's AMD, COLAMD and BTF, which are
+// opened on first use. The functions used here take plain arrays and are the same in all versions,
+// so no header is needed.
 
 #include "solvers/orderings.hpp"
 
@@ -30,7 +30,7 @@ Signature* find_routine(const char* library, const char* name, const char* funct
 
 Numbers widened(const std::vector<int32_t>& numbers) { return {numbers.begin(), numbers.end()}; }
 
-/// The libraries see our rows as columns, so this gives a row for each column.
+/// Returns the matched row of each column, or -1. BTF reads our CSR arrays as the CSC transpose.
 Numbers matched_rows(const SparseMatrix& matrix, const char* function) {
   using Match = int64_t(int64_t, int64_t, int64_t*, int64_t*, double, double*, int64_t*, int64_t*);
   static Match* const match = find_routine<Match>("btf", "btf_l_maxtrans", function);

@@ -4,15 +4,16 @@
 
 namespace plait::detail::solvers {
 
-/// For each place, the row or column that takes it.
+/// A permutation, which gives for each position the row or column that moves there.
 using Ordering = std::vector<int32_t>;
 
 Ordering natural_order(int32_t count);
-/// For the Cholesky factor of A + Aᵀ, where A is square.
+/// The approximate minimum degree (AMD) ordering, which reduces fill in the Cholesky factor of A +
+/// Aᵀ. A is square.
 Ordering amd_order(const HostPattern& a, const char* function);
-/// For the Cholesky factor of Aᵀ @ A.
+/// The COLAMD ordering of the columns, which reduces fill in the Cholesky factor of Aᵀ @ A.
 Ordering colamd_order(const HostPattern& a, const char* function);
-/// For each row or column, its place.
+/// The inverse permutation.
 Ordering inverted(const Ordering& order);
 
 }  // namespace plait::detail::solvers

@@ -1,3 +1,6 @@
+// Cuts attention into FlashAttention's tiles, for batched or packed (variable-length) sequences
+// with causal, sliding-window and explicit masks.
+
 #include "backends/cpu/attention/attention_tiles.hpp"
 
 #include <algorithm>
@@ -87,8 +90,8 @@ void HeadRows::store(const float* from, std::byte* row) const {
   std::memcpy(row, from, size_ * sizeof(float));
 }
 
-Factor HeadRows::read(const std::byte* row, std::int64_t count, Block buffer,
-                      std::int64_t unit) const {
+MatrixView HeadRows::read(const std::byte* row, std::int64_t count, ScratchMatrix buffer,
+                          std::int64_t unit) const {
   const bool is_contiguous = steps_[3] == itemsize_;
   if (is_contiguous && widen_ == nullptr && size_ % unit == 0)
     return {reinterpret_cast<const float*>(row), steps_[2] / itemsize_};
@@ -100,7 +103,7 @@ Factor HeadRows::read(const std::byte* row, std::int64_t count, Block buffer,
   return buffer;
 }
 
-RowsAhead HeadRows::lookahead(const std::byte* row, std::int64_t count) const {
+RowsAhead HeadRows::rows_ahead(const std::byte* row, std::int64_t count) const {
   return {row, steps_[3] == itemsize_ ? count : 0, size_ * itemsize_, steps_[2]};
 }
 
@@ -110,8 +113,8 @@ AttentionProblem::AttentionProblem(const AttentionForm& how, Arrays inputs)
       q(operands.q),
       k(operands.k),
       v(operands.v),
-      shared_heads(operands.k.shape[1]),
-      group(operands.q.shape[1] / shared_heads),
+      kv_heads(operands.k.shape[1]),
+      gqa_group(operands.q.shape[1] / kv_heads),
       sequences(sequences_of(operands)) {
   if (operands.mask != nullptr) mask.emplace(*operands.mask);
 }
@@ -120,10 +123,10 @@ std::int64_t AttentionProblem::worthwhile_tasks() const {
   double scores = 0;
   for (const Sequence& sequence : sequences) {
     // Reading a key costs about what several queries' multiplications do.
-    scores += static_cast<double>(std::max<std::int64_t>(sequence.queries * group, 8)) *
+    scores += static_cast<double>(std::max<std::int64_t>(sequence.queries * gqa_group, 8)) *
               static_cast<double>(form.window > 0 ? form.window : sequence.keys);
   }
-  const double work = scores * static_cast<double>(shared_heads * (k.size() + v.size()));
+  const double work = scores * static_cast<double>(kv_heads * (k.size() + v.size()));
   return static_cast<std::int64_t>(std::clamp(work / least_task_work, 1.0, 1e9));
 }
 
@@ -133,20 +136,20 @@ Workspace::Workspace(const AttentionProblem& problem)
       next_(reinterpret_cast<float*>(thread_scratch(most_blocks * block_size_ * sizeof(float)))) {}
 
 QueryTile::QueryTile(const AttentionProblem& problem, const Sequence& sequence,
-                     std::int64_t shared_head, std::int64_t index, Workspace& workspace)
+                     std::int64_t kv_head, std::int64_t index, Workspace& workspace)
     : problem_(problem),
       batch_(sequence.batch),
-      shared_head_(shared_head),
-      count_(std::min(tile_queries, sequence.queries * problem.group - index * tile_queries)),
+      kv_head_(kv_head),
+      count_(std::min(tile_queries, sequence.queries * problem.gqa_group - index * tile_queries)),
       queries_(workspace.rows(problem.q.size())),
       transposed_queries_(workspace.columns()),
       mask_(workspace.rows(tile_keys)),
       transposed_mask_(workspace.columns()) {
   for (std::int64_t i = 0; i < count_; ++i) {
     const std::int64_t pair = index * tile_queries + i;
-    heads_[i] = shared_head * problem.group + pair % problem.group;
-    positions_[i] = sequence.first_query + pair / problem.group;
-    seen_[i] = keys_seen_by(pair / problem.group, sequence, problem.form);
+    heads_[i] = kv_head * problem.gqa_group + pair % problem.gqa_group;
+    positions_[i] = sequence.first_query + pair / problem.gqa_group;
+    seen_[i] = keys_seen_by(pair / problem.gqa_group, sequence, problem.form);
   }
   load(problem.q, queries_);
   scale(queries_);
@@ -154,32 +157,32 @@ QueryTile::QueryTile(const AttentionProblem& problem, const Sequence& sequence,
     problem.kernels.transpose(queries_, count_, problem.q.size(), transposed_queries_);
 }
 
-void QueryTile::load(const HeadRows& x, Block to) const {
+void QueryTile::load(const HeadRows& x, ScratchMatrix to) const {
   for (std::int64_t i = 0; i < count_; ++i) x.load(query_row(x, i), 0, x.size(), to.row(i));
 }
 
-void QueryTile::scale(Block rows) const {
+void QueryTile::scale(ScratchMatrix rows) const {
   std::array<float, tile_queries> factors;
   factors.fill(static_cast<float>(problem_.form.scale));
   problem_.kernels.scale_rows(rows, count_, problem_.q.size(), factors.data());
 }
 
-void QueryTile::score(KeyRange keys, Factor k, ScoreTile scores, RowsAhead lookahead) const {
-  TileProduct product{k, transposed_queries_, scores, keys.size(), count_, problem_.q.size()};
-  product.lookahead = lookahead;
+void QueryTile::score(KeyRange keys, MatrixView k, ScoreTile scores, RowsAhead rows_ahead) const {
+  TileGemm gemm{k, transposed_queries_, scores, keys.size(), count_, problem_.q.size()};
+  gemm.rows_ahead = rows_ahead;
   if (scores_by_dots()) {
-    product.b = Factor(queries_).transposed();
-    problem_.kernels.multiply_by_dots(product);
+    gemm.b = MatrixView(queries_).transposed();
+    problem_.kernels.multiply_by_dots(gemm);
   } else {
-    product.n = round_up(count_, problem_.kernels.lanes);
-    problem_.kernels.multiply(product);
+    gemm.n = round_up(count_, problem_.kernels.lanes);
+    problem_.kernels.multiply(gemm);
   }
   if (problem_.mask) apply_mask(keys, scores);
   if (keys.begin < seen_[count_ - 1].begin || keys.end > seen_[0].end)
-    hide_by_position(keys, scores);
+    mask_by_position(keys, scores);
 }
 
-void QueryTile::hide_by_position(KeyRange keys, ScoreTile scores) const {
+void QueryTile::mask_by_position(KeyRange keys, ScoreTile scores) const {
   const auto within_tile = [&](std::int64_t key) {
     return static_cast<std::int32_t>(std::clamp(key, keys.begin, keys.end) - keys.begin);
   };
@@ -189,7 +192,7 @@ void QueryTile::hide_by_position(KeyRange keys, ScoreTile scores) const {
     begin[i] = within_tile(seen_[i].begin);
     end[i] = within_tile(seen_[i].end);
   }
-  problem_.kernels.hide_outside(scores, begin.data(), end.data());
+  problem_.kernels.mask_outside(scores, begin.data(), end.data());
 }
 
 void QueryTile::apply_mask(KeyRange keys, ScoreTile scores) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What attention and its gradient share: cutting the work into tiles, and a tile's scores.
+// The tiling that FlashAttention's forward and backward passes share, and a tile's masked scores.
 
 #include <array>
 #include <optional>
@@ -14,7 +14,8 @@
 
 namespace plait::detail::cpu {
 
-/// Whole panels and whole vectors, and few enough that a tile's scores stay in L1.
+/// This is a multiple of the micro-kernel's rows and of every vector width, and small enough that a
+/// tile's scores stay in L1.
 inline constexpr std::int64_t tile_keys = 96;
 
 /// Reads and writes the rows of a [batch, heads, length, size] array as `float32`.
@@ -31,10 +32,11 @@ class HeadRows {
   /// Writes a whole row of a contiguous array.
   void store(const float* from, std::byte* row) const;
 
-  /// `count` rows from `row` on, in place if they are contiguous `float32` whose size is a multiple
-  /// of `unit`, and else converted into `buffer`.
-  Factor read(const std::byte* row, std::int64_t count, Block buffer, std::int64_t unit = 1) const;
-  RowsAhead lookahead(const std::byte* row, std::int64_t count) const;
+  /// Returns `count` rows from `row` on. They are read in place if they are contiguous `float32`
+  /// whose size is a multiple of `unit`, and are otherwise converted into `buffer`.
+  MatrixView read(const std::byte* row, std::int64_t count, ScratchMatrix buffer,
+                  std::int64_t unit = 1) const;
+  RowsAhead rows_ahead(const std::byte* row, std::int64_t count) const;
 
  private:
   std::byte* data_;
@@ -51,7 +53,7 @@ struct Sequence {
   std::int64_t batch;
   std::int64_t first_query, queries;
   std::int64_t first_key, keys;
-  /// The valid keys and those past them.
+  /// The number of keys including the padding after the valid ones.
   std::int64_t key_slots;
 };
 
@@ -70,16 +72,16 @@ struct KeyRange {
 struct AttentionProblem {
   AttentionProblem(const AttentionForm& how, Arrays inputs);
 
-  /// Of query tiles, for each K/V head.
+  /// The number of query tiles for each K/V head.
   std::int64_t tile_count(const Sequence& sequence) const {
-    return ceil_div(sequence.queries * group, tile_queries);
+    return ceil_div(sequence.queries * gqa_group, tile_queries);
   }
 
   /// Calls `task(i)` for each i below `count`, on as many threads as the work is worth.
   template <class Task>
   void run(std::int64_t count, const Task& task) const {
     const std::int64_t chunk = ceil_div(count, std::min(count, worthwhile_tasks()));
-    parallel_for(ceil_div(count, chunk), [&](std::int64_t i) {
+    parallel_tasks(ceil_div(count, chunk), [&](std::int64_t i) {
       for (std::int64_t j = i * chunk; j < std::min(count, (i + 1) * chunk); ++j) task(j);
     });
   }
@@ -90,9 +92,9 @@ struct AttentionProblem {
   AttentionKernels kernels = attention_kernels();
   HeadRows q, k, v;
   std::optional<HeadRows> mask;
-  std::int64_t shared_heads;
-  /// How many of q's heads use each head of k and v.
-  std::int64_t group;
+  std::int64_t kv_heads;
+  /// How many query heads share each K/V head, in grouped-query attention (GQA).
+  std::int64_t gqa_group;
   std::vector<Sequence> sequences;
 };
 
@@ -101,10 +103,10 @@ class Workspace {
  public:
   explicit Workspace(const AttentionProblem& problem);
 
-  /// For a row of `size` elements for each query or key of a tile.
-  Block rows(std::int64_t size) { return {take(), round_up(size, 16)}; }
-  /// For a column for each query of a tile.
-  Block columns() { return {take(), tile_queries}; }
+  /// A matrix with a row of `size` elements for each query or key of a tile.
+  ScratchMatrix rows(std::int64_t size) { return {take(), round_up(size, 16)}; }
+  /// A matrix with a column for each query of a tile.
+  ScratchMatrix columns() { return {take(), tile_queries}; }
 
  private:
   static constexpr std::int64_t most_blocks = 12;
@@ -115,11 +117,12 @@ class Workspace {
   float* next_;
 };
 
-/// Some consecutive pairs of a query and a head within one group, the head changing fastest. So a
-/// group reads its keys once, and a tile spans few positions, which a window makes cheap.
+/// A tile of consecutive (query, head) pairs of one GQA group, with the head changing fastest. The
+/// group therefore reads its keys once, and a tile spans few positions, so that a sliding window
+/// can skip most keys.
 class QueryTile {
  public:
-  QueryTile(const AttentionProblem& problem, const Sequence& sequence, std::int64_t shared_head,
+  QueryTile(const AttentionProblem& problem, const Sequence& sequence, std::int64_t kv_head,
             std::int64_t index, Workspace& workspace);
 
   std::int64_t count() const { return count_; }
@@ -127,38 +130,38 @@ class QueryTile {
   /// The keys that at least one of the queries sees.
   KeyRange keys() const { return {seen_[0].begin, seen_[count_ - 1].end}; }
   /// The rows of q, times the scale.
-  Block scaled_queries() const { return queries_; }
+  ScratchMatrix scaled_queries() const { return queries_; }
 
   /// Where query i is in an array with q's first three axes.
   std::byte* query_row(const HeadRows& x, std::int64_t i) const {
     return x.at(batch_, heads_[i], positions_[i]);
   }
   std::byte* key_row(const HeadRows& x, std::int64_t key) const {
-    return x.at(batch_, shared_head_, key);
+    return x.at(batch_, kv_head_, key);
   }
   /// Reads each query's row of x.
-  void load(const HeadRows& x, Block to) const;
+  void load(const HeadRows& x, ScratchMatrix to) const;
   /// Multiplies each query's row by attention's scale.
-  void scale(Block rows) const;
+  void scale(ScratchMatrix rows) const;
 
-  /// Fills `scores` for a tile of keys, whose rows of k are given. Hidden ones are -infinity.
-  void score(KeyRange keys, Factor k, ScoreTile scores, RowsAhead lookahead) const;
+  /// Fills `scores` for a tile of keys, whose rows of k are given. Masked scores are -infinity.
+  void score(KeyRange keys, MatrixView k, ScoreTile scores, RowsAhead rows_ahead) const;
 
  private:
-  /// So few queries would leave the vectors of a panel nearly empty.
+  /// With so few queries, the micro-kernel's vectors would be nearly empty.
   bool scores_by_dots() const { return count_ <= problem_.kernels.lanes / 4; }
-  void hide_by_position(KeyRange keys, ScoreTile scores) const;
+  void mask_by_position(KeyRange keys, ScoreTile scores) const;
   void apply_mask(KeyRange keys, ScoreTile scores) const;
 
   const AttentionProblem& problem_;
   std::int64_t batch_;
-  std::int64_t shared_head_;
+  std::int64_t kv_head_;
   std::int64_t count_;
   std::array<std::int64_t, tile_queries> heads_;
   std::array<std::int64_t, tile_queries> positions_;
-  /// Neither bound ever falls from one query to the next.
+  /// The keys that each query sees. Neither bound decreases from one query to the next.
   std::array<KeyRange, tile_queries> seen_;
-  Block queries_, transposed_queries_, mask_, transposed_mask_;
+  ScratchMatrix queries_, transposed_queries_, mask_, transposed_mask_;
 };
 
 }  // namespace plait::detail::cpu

@@ -1,3 +1,6 @@
+// FlashAttention's inner loops: small GEMMs on the micro-kernel, masking, and the online softmax
+// with its gradient.
+
 #include "backends/cpu/attention/simd_attention.hpp"
 
 #include <limits>
@@ -20,65 +23,65 @@ using V = Vec<float>;
 
 constexpr Tag<float> d;
 constexpr int64_t width = lanes<float>;
-constexpr float hidden = -std::numeric_limits<float>::infinity();
+constexpr float masked = -std::numeric_limits<float>::infinity();
 
-/// Fetches the next `rows` rows, if so many are left.
+/// Prefetches the next `rows` rows, or as many as are left.
 HWY_INLINE void fetch(RowsAhead& ahead, int64_t rows) {
   for (; rows > 0 && ahead.rows > 0; --rows, --ahead.rows, ahead.first += ahead.step_bytes) {
     for (int64_t byte = 0; byte < ahead.row_bytes; byte += 64) prefetch_to_l2(ahead.first + byte);
   }
 }
 
-void multiply(const TileProduct& product) {
-  RowsAhead ahead = product.lookahead;
-  const int64_t share = ceil_div(ahead.rows, ceil_div(product.m, panel_rows));
-  Panel<float> panel{};
-  panel.a_step = product.a.row_step;
-  panel.a_column_step = product.a.column_step;
-  panel.b_step = product.b.row_step;
-  panel.c_step = product.c.step;
-  panel.depth = product.k;
-  panel.adds = product.adds;
-  for (int64_t i = 0; i < product.m; i += panel.rows) {
-    fetch(ahead, share);
-    const int64_t left = product.m - i;
-    // Two panels of four keep more sums in flight than one of six and one of two.
+void multiply(const TileGemm& gemm) {
+  RowsAhead ahead = gemm.rows_ahead;
+  const int64_t per_panel = ceil_div(ahead.rows, ceil_div(gemm.m, panel_rows));
+  MicroTile<float> panel{};
+  panel.a_step = gemm.a.row_step;
+  panel.a_column_step = gemm.a.column_step;
+  panel.b_step = gemm.b.row_step;
+  panel.c_step = gemm.c.step;
+  panel.depth = gemm.k;
+  panel.adds = gemm.adds;
+  for (int64_t i = 0; i < gemm.m; i += panel.rows) {
+    fetch(ahead, per_panel);
+    const int64_t left = gemm.m - i;
+    // Two panels of four rows keep more accumulators busy than one of six and one of two.
     panel.rows = left == 7 || left == 8 ? 4 : std::min<int64_t>(panel_rows, left);
-    panel.a = product.a.data + i * product.a.row_step;
-    for (int64_t j = 0; j < product.n; j += panel_width<float>) {
-      panel.b = product.b.data + j;
-      panel.c = product.c.row(i) + j;
-      panel.columns = std::min(panel_width<float>, product.n - j);
+    panel.a = gemm.a.data + i * gemm.a.row_step;
+    for (int64_t j = 0; j < gemm.n; j += panel_width<float>) {
+      panel.b = gemm.b.data + j;
+      panel.c = gemm.c.row(i) + j;
+      panel.columns = std::min(panel_width<float>, gemm.n - j);
       if (panel.rows > 4) {
-        multiply_panel<float, Steps::any>(panel);
+        micro_kernel<float, PanelLayout::strided>(panel);
       } else if (panel.rows > 1) {
-        multiply_panel<float, Steps::any, 4>(panel);
+        micro_kernel<float, PanelLayout::strided, 4>(panel);
       } else {
-        multiply_panel<float, Steps::any, 1>(panel);
+        micro_kernel<float, PanelLayout::strided, 1>(panel);
       }
     }
   }
 }
 
-void multiply_by_dots(const TileProduct& given) {
-  TileProduct product = given;  // A copy, which the stores below cannot alias.
-  for (int64_t i = 0; i < product.m; ++i) {
-    fetch(product.lookahead, 1);
-    const float* a = product.a.data + i * product.a.row_step;
-    hn::StoreU(hn::Zero(d), d, product.c.row(i));
-    for (int64_t j = 0; j < product.n; ++j) {
-      const float* b = product.b.data + j * product.b.column_step;
+void multiply_by_dots(const TileGemm& given) {
+  TileGemm gemm = given;  // A copy, which the stores below cannot alias.
+  for (int64_t i = 0; i < gemm.m; ++i) {
+    fetch(gemm.rows_ahead, 1);
+    const float* a = gemm.a.data + i * gemm.a.row_step;
+    hn::StoreU(hn::Zero(d), d, gemm.c.row(i));
+    for (int64_t j = 0; j < gemm.n; ++j) {
+      const float* b = gemm.b.data + j * gemm.b.column_step;
       V sum = hn::Zero(d);
-      for_each_vector<float>(product.k, [&](std::size_t p, std::size_t count) PLAIT_LANES {
+      for_each_vector<float>(gemm.k, [&](std::size_t p, std::size_t count) PLAIT_LANES {
         sum = hn::MulAdd(load_lanes(d, a + p, count), load_lanes(d, b + p, count), sum);
       });
-      product.c.row(i)[j] = hn::ReduceSum(d, sum);
+      gemm.c.row(i)[j] = hn::ReduceSum(d, sum);
     }
   }
 }
 
 /// The last row is repeated to fill a vector, so that spare lanes compute on ordinary numbers.
-void transpose(Block from, int64_t rows, int64_t columns, Block to) {
+void transpose(ScratchMatrix from, int64_t rows, int64_t columns, ScratchMatrix to) {
   for (int64_t i = 0; i < rows; i += width) {
     for (int64_t j = 0; j < columns; j += width) {
       V square[width];
@@ -92,7 +95,7 @@ void transpose(Block from, int64_t rows, int64_t columns, Block to) {
   }
 }
 
-void scale_rows(Block x, int64_t rows, int64_t columns, const float* factors) {
+void scale_rows(ScratchMatrix x, int64_t rows, int64_t columns, const float* factors) {
   for (int64_t i = 0; i < rows; ++i) {
     const V factor = splat(factors[i]);
     for (int64_t j = 0; j < columns; j += width)
@@ -100,7 +103,7 @@ void scale_rows(Block x, int64_t rows, int64_t columns, const float* factors) {
   }
 }
 
-void scale_columns(Block x, int64_t rows, int64_t columns, const float* factors) {
+void scale_columns(ScratchMatrix x, int64_t rows, int64_t columns, const float* factors) {
   for (int64_t j = 0; j < columns; j += width) {
     const V factor = hn::LoadU(d, factors + j);
     if (hn::AllTrue(d, factor == splat(1.0F))) continue;
@@ -109,7 +112,7 @@ void scale_columns(Block x, int64_t rows, int64_t columns, const float* factors)
   }
 }
 
-void hide_outside(ScoreTile scores, const std::int32_t* begin, const std::int32_t* end) {
+void mask_outside(ScoreTile scores, const std::int32_t* begin, const std::int32_t* end) {
   const Tag<std::int32_t> di;
   for (int64_t j = 0; j < scores.queries; j += width) {
     const auto first = hn::LoadU(di, begin + j);
@@ -117,7 +120,7 @@ void hide_outside(ScoreTile scores, const std::int32_t* begin, const std::int32_
     for (std::int32_t key = 0; key < scores.keys; ++key) {
       float* at = scores.data + key * tile_queries + j;
       const auto is_seen = hn::RebindMask(d, hn::AndNot(splat(key) < first, splat(key) < stop));
-      hn::StoreU(hn::IfThenElse(is_seen, hn::LoadU(d, at), splat(hidden)), d, at);
+      hn::StoreU(hn::IfThenElse(is_seen, hn::LoadU(d, at), splat(masked)), d, at);
     }
   }
 }
@@ -130,7 +133,7 @@ void apply_mask(ScoreTile scores, const float* mask, bool is_boolean) {
       const V score = hn::LoadU(d, scores.data + at);
       const V term = hn::LoadU(d, mask + at);
       const auto is_false = hn::RebindMask(d, hn::BitCast(di, term) == hn::Zero(di));
-      hn::StoreU(is_boolean ? hn::IfThenElse(is_false, splat(hidden), score) : score + term, d,
+      hn::StoreU(is_boolean ? hn::IfThenElse(is_false, splat(masked), score) : score + term, d,
                  scores.data + at);
     }
   }
@@ -142,19 +145,20 @@ HWY_INLINE V weight(V x) {
   return hn::IfThenZeroElse(x < splat(-87.0F), hn::MulAdd(e.power(), e.p, e.power()));
 }
 
-/// What to subtract from a query's scores. If all are hidden, -infinity would make them NaN.
-HWY_INLINE V shift_for(V peak) { return hn::IfThenZeroElse(peak == splat(hidden), peak); }
+/// Returns what to subtract from a query's scores. If all are masked, subtracting -infinity would
+/// give NaN.
+HWY_INLINE V shift_for(V row_max) { return hn::IfThenZeroElse(row_max == splat(masked), row_max); }
 
-void advance_softmax(ScoreTile scores, RunningSoftmax& softmax) {
+void advance_softmax(ScoreTile scores, OnlineSoftmax& softmax) {
   const int64_t end = scores.keys * tile_queries;
   for (int64_t j = 0; j < scores.queries; j += width) {
     float* column = scores.data + j;
-    const V before = hn::LoadU(d, softmax.peak + j);
-    // Whether or not the peak keeps a NaN, its term carries it into the total.
-    V peak = before;
+    const V before = hn::LoadU(d, softmax.row_max + j);
+    // Max may drop a NaN, but that score's term still carries it into the row sum.
+    V row_max = before;
     for (int64_t at = 0; at < end; at += tile_queries)
-      peak = hn::Max(peak, hn::LoadU(d, column + at));
-    const V shift = shift_for(peak);
+      row_max = hn::Max(row_max, hn::LoadU(d, column + at));
+    const V shift = shift_for(row_max);
     V sum = hn::Zero(d);
     HWY_UNROLL(4)
     for (int64_t at = 0; at < end; at += tile_queries) {
@@ -163,23 +167,24 @@ void advance_softmax(ScoreTile scores, RunningSoftmax& softmax) {
       sum += term;
     }
     const V correction = weight(before - shift);
-    hn::StoreU(peak, d, softmax.peak + j);
+    hn::StoreU(row_max, d, softmax.row_max + j);
     hn::StoreU(correction, d, softmax.correction + j);
-    hn::StoreU(hn::MulAdd(hn::LoadU(d, softmax.total + j), correction, sum), d, softmax.total + j);
+    hn::StoreU(hn::MulAdd(hn::LoadU(d, softmax.row_sum + j), correction, sum), d,
+               softmax.row_sum + j);
   }
 }
 
-void differentiate_softmax(ScoreTile scores, float* gradient, const float* log_denominators,
-                           const float* means) {
+void differentiate_softmax(ScoreTile scores, float* gradient, const float* lse,
+                           const float* deltas) {
   const int64_t end = scores.keys * tile_queries;
   for (int64_t j = 0; j < scores.queries; j += width) {
-    const V shift = shift_for(hn::LoadU(d, log_denominators + j));
-    const V mean = hn::LoadU(d, means + j);
+    const V shift = shift_for(hn::LoadU(d, lse + j));
+    const V delta = hn::LoadU(d, deltas + j);
     HWY_UNROLL(4)
     for (int64_t at = j; at < end; at += tile_queries) {
-      const V share = weight(at_most(hn::LoadU(d, scores.data + at) - shift, hn::Zero(d)));
-      hn::StoreU(share, d, scores.data + at);
-      hn::StoreU(share * (hn::LoadU(d, gradient + at) - mean), d, gradient + at);
+      const V probability = weight(at_most(hn::LoadU(d, scores.data + at) - shift, hn::Zero(d)));
+      hn::StoreU(probability, d, scores.data + at);
+      hn::StoreU(probability * (hn::LoadU(d, gradient + at) - delta), d, gradient + at);
     }
   }
 }
@@ -194,7 +199,7 @@ AttentionKernels find_attention() {
       .transpose = transpose,
       .scale_rows = scale_rows,
       .scale_columns = scale_columns,
-      .hide_outside = hide_outside,
+      .mask_outside = mask_outside,
       .apply_mask = apply_mask,
       .advance_softmax = advance_softmax,
       .differentiate_softmax = differentiate_softmax,

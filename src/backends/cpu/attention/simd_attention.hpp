@@ -12,24 +12,24 @@ namespace plait::detail::cpu {
 inline constexpr std::int64_t tile_queries = 64;
 
 /// A matrix that is only read.
-struct Factor {
+struct MatrixView {
   const float* data;
   std::int64_t row_step;
   std::int64_t column_step = 1;
 
-  Factor transposed() const { return {data, column_step, row_step}; }
+  MatrixView transposed() const { return {data, column_step, row_step}; }
 };
 
 /// Scratch memory with contiguous rows, and room to round both sizes up to whole vectors.
-struct Block {
+struct ScratchMatrix {
   float* data;
   std::int64_t step;
 
   float* row(std::int64_t i) const { return data + i * step; }
-  operator Factor() const { return {data, step}; }
+  operator MatrixView() const { return {data, step}; }
 };
 
-/// Rows that will be needed next. A product fetches them a few at a time, between its panels.
+/// Rows that will be needed next. A GEMM prefetches a few of them before each panel of its rows.
 struct RowsAhead {
   const std::byte* first = nullptr;
   std::int64_t rows = 0;
@@ -38,13 +38,13 @@ struct RowsAhead {
 };
 
 /// c [m, n] is set to, or with `adds` increased by, a [m, k] times b [k, n].
-struct TileProduct {
-  Factor a;
-  Factor b;
-  Block c;
+struct TileGemm {
+  MatrixView a;
+  MatrixView b;
+  ScratchMatrix c;
   std::int64_t m, n, k;
   bool adds = false;
-  RowsAhead lookahead{};
+  RowsAhead rows_ahead{};
 };
 
 /// A tile's scores, or something of their shape.
@@ -53,16 +53,16 @@ struct ScoreTile {
   std::int64_t keys;
   std::int64_t queries;
 
-  operator Block() const { return {data, tile_queries}; }
-  operator Factor() const { return {data, tile_queries}; }
+  operator ScratchMatrix() const { return {data, tile_queries}; }
+  operator MatrixView() const { return {data, tile_queries}; }
 };
 
-/// For each query of a tile, the softmax over the keys so far.
-struct RunningSoftmax {
-  float peak[tile_queries];
-  /// The sum of exp(score - peak).
-  float total[tile_queries];
-  /// What the last step multiplied the earlier terms by.
+/// The state of the online softmax (Milakov and Gimelshein, 2018) for each query of a tile.
+struct OnlineSoftmax {
+  float row_max[tile_queries];
+  /// The sum of exp(score - row_max).
+  float row_sum[tile_queries];
+  /// The factor by which the last tile of keys rescaled the earlier terms.
   float correction[tile_queries];
 };
 
@@ -70,23 +70,25 @@ struct AttentionKernels {
   std::int64_t lanes;
 
   /// b's rows are contiguous, and are read in whole vectors.
-  void (*multiply)(const TileProduct& product);
+  void (*multiply)(const TileGemm& gemm);
   /// For n up to `lanes`, without `adds`. The rows of a and the columns of b are contiguous.
-  void (*multiply_by_dots)(const TileProduct& product);
-  void (*transpose)(Block from, std::int64_t rows, std::int64_t columns, Block to);
-  void (*scale_rows)(Block x, std::int64_t rows, std::int64_t columns, const float* factors);
-  void (*scale_columns)(Block x, std::int64_t rows, std::int64_t columns, const float* factors);
+  void (*multiply_by_dots)(const TileGemm& gemm);
+  void (*transpose)(ScratchMatrix from, std::int64_t rows, std::int64_t columns, ScratchMatrix to);
+  void (*scale_rows)(ScratchMatrix x, std::int64_t rows, std::int64_t columns,
+                     const float* factors);
+  void (*scale_columns)(ScratchMatrix x, std::int64_t rows, std::int64_t columns,
+                        const float* factors);
 
   /// Sets to -infinity each query's scores outside its keys from `begin` up to `end`.
-  void (*hide_outside)(ScoreTile scores, const std::int32_t* begin, const std::int32_t* end);
-  /// Adds the mask or, if it is boolean, hides the scores where all its bits are zero.
+  void (*mask_outside)(ScoreTile scores, const std::int32_t* begin, const std::int32_t* end);
+  /// Adds the mask. A boolean mask instead sets a score to -infinity where its own bits are zero.
   void (*apply_mask)(ScoreTile scores, const float* mask, bool is_boolean);
-  /// Replaces the scores with their terms in the softmax, which it brings up to date.
-  void (*advance_softmax)(ScoreTile scores, RunningSoftmax& softmax);
-  /// Replaces the scores with their weights, and the weights' gradient with that of the scores.
-  /// `means` has each query's sum of weights times their gradients.
-  void (*differentiate_softmax)(ScoreTile scores, float* gradient, const float* log_denominators,
-                                const float* means);
+  /// Updates the online softmax, and replaces each score with exp(score - row_max).
+  void (*advance_softmax)(ScoreTile scores, OnlineSoftmax& softmax);
+  /// Replaces the scores S with the probabilities P = exp(S - LSE), and `gradient`, which is dP,
+  /// with dS = P (dP - delta).
+  void (*differentiate_softmax)(ScoreTile scores, float* gradient, const float* lse,
+                                const float* deltas);
 };
 
 AttentionKernels attention_kernels();

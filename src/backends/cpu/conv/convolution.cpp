@@ -1,5 +1,6 @@
-// Convolutions. Windows of a padded image are gathered straight into the matrix product's panels,
-// or, where a group has few output channels, summed directly.
+// Convolution as an implicit GEMM: im2col happens while b is packed, so windows of the padded image
+// go straight into the GEMM's panels. A group with few output channels, as in a depthwise
+// convolution, uses direct convolution instead.
 
 #include "primitives/convolution.hpp"
 
@@ -16,9 +17,9 @@ namespace plait::detail::cpu {
 namespace {
 
 constexpr std::int64_t few_channels = 4;
-/// Each lane of the direct kernel is one running sum.
-constexpr std::int64_t most_direct_terms = 1024;
-/// What kernels may touch past an end.
+/// The direct kernel adds all taps in one chain, whose rounding error grows with its length.
+constexpr std::int64_t most_direct_taps = 1024;
+/// How far the kernels may read or write past the end of a buffer.
 constexpr std::int64_t slack_bytes = 256;
 constexpr std::int64_t least_task_work = 1 << 15;
 
@@ -51,7 +52,7 @@ class Convolver {
     list_rows();
   }
 
-  /// Each image of a group is padded where it stays in the cache.
+  /// Direct convolution. Each image of a group is padded in scratch memory that stays in the cache.
   void run_directly() const {
     const std::int64_t channels = output_.shape[channel];
     const std::vector<Run> runs = runs_of(0, pixels_);
@@ -61,22 +62,22 @@ class Convolver {
                     [&](std::int64_t begin, std::int64_t end) {
                       std::byte* image =
                           thread_scratch(image_bytes + pixels_ * size_ + slack_bytes);
-                      std::byte* sums = image + image_bytes;
+                      std::byte* accumulators = image + image_bytes;
                       std::memset(image, 0, image_bytes);
                       for (std::int64_t i = begin; i < end; ++i) {
                         const std::int64_t g = i % output_.shape[group];
                         copy_interior(i / output_.shape[group], g, image);
                         for (std::int64_t o = 0; o < channels; ++o) {
                           kernels_.convolve_runs(image, taps_, runs, convolution_.stride[2],
-                                                 weights(g, o, 0), sums);
-                          store((i * channels + o) * pixels_, sums, pixels_);
+                                                 weights(g, o, 0), accumulators);
+                          store((i * channels + o) * pixels_, accumulators, pixels_);
                         }
                       }
                     });
   }
 
-  /// For each group, its weights times [taps, pixels of every image].
-  void run_as_product() const {
+  /// For each group, multiplies its weights by the im2col matrix [taps, pixels of every image].
+  void run_as_implicit_gemm() const {
     const std::int64_t groups = output_.shape[group];
     const std::int64_t images = output_.shape[batch];
     const std::int64_t image_bytes = image_.count() * size_;
@@ -92,29 +93,29 @@ class Convolver {
                       }
                     });
 
-    const ProductKernels product = product_kernels(weight_.dtype);
+    const GemmKernels gemm = gemm_kernels(weight_.dtype);
     const std::int64_t columns = images * pixels_;
     const std::int64_t threads = ceil_div(thread_count(), groups);
-    const std::int64_t wanted = round_up(ceil_div(columns, product.block_columns), threads);
-    const std::int64_t width = round_up(ceil_div(columns, wanted), product.panel_columns);
+    const std::int64_t wanted = round_up(ceil_div(columns, gemm.block_columns), threads);
+    const std::int64_t width = round_up(ceil_div(columns, wanted), gemm.panel_columns);
     const std::int64_t across = ceil_div(columns, width);
     // Each block of channels gathers the windows again, so they are cut only to keep threads busy.
     const std::int64_t channels = output_.shape[channel];
     const std::int64_t height =
         ceil_div(channels, std::max(ceil_div(threads, across), ceil_div(channels, 512)));
     const std::int64_t down = ceil_div(channels, height);
-    parallel_for(groups * down * across, [&](std::int64_t task) {
+    parallel_tasks(groups * down * across, [&](std::int64_t task) {
       const std::int64_t g = task / (down * across);
       const std::int64_t row = task / across % down * height;
       const std::int64_t column = task % across * width;
       multiply_block(
-          product, padded.data() + g * images * image_bytes,
+          gemm, padded.data() + g * images * image_bytes,
           {g, row, std::min(height, channels - row), column, std::min(width, columns - column)});
     });
   }
 
  private:
-  struct Block {
+  struct OutputBlock {
     std::int64_t group, row, rows, column, columns;
   };
 
@@ -170,33 +171,32 @@ class Convolver {
     return runs;
   }
 
-  void store(std::int64_t offset, const std::byte* sums, std::int64_t n) const {
+  void store(std::int64_t offset, const std::byte* accumulators, std::int64_t n) const {
     std::byte* to = output_.data() + offset * output_.dtype.itemsize();
-    if (narrow_ != nullptr) return narrow_(to, sums, nullptr, nullptr, n);
-    std::memcpy(to, sums, n * size_);
+    if (narrow_ != nullptr) return narrow_(to, accumulators, nullptr, nullptr, n);
+    std::memcpy(to, accumulators, n * size_);
   }
 
-  void multiply_block(const ProductKernels& product, const std::byte* images,
-                      const Block& block) const {
-    const std::int64_t packing_bytes = product.scratch_elements * size_;
+  void multiply_block(const GemmKernels& gemm, const std::byte* images,
+                      const OutputBlock& block) const {
+    const std::int64_t packing_bytes = gemm.scratch_elements * size_;
     std::byte* scratch = thread_scratch(packing_bytes + block.rows * block.columns * size_);
-    const Matrix sums{scratch + packing_bytes, block.columns, 1};
+    const Matrix accumulators{scratch + packing_bytes, block.columns, 1};
     std::vector<std::vector<Run>> panels;
-    for (std::int64_t j = 0; j < block.columns; j += product.panel_columns) {
-      panels.push_back(
-          runs_of(block.column + j, std::min(product.panel_columns, block.columns - j)));
+    for (std::int64_t j = 0; j < block.columns; j += gemm.panel_columns) {
+      panels.push_back(runs_of(block.column + j, std::min(gemm.panel_columns, block.columns - j)));
     }
-    const std::int64_t terms = std::ssize(taps_);
-    const std::int64_t slice = ceil_div(terms, ceil_div(terms, product.block_depth));
-    for (std::int64_t p = 0; p < terms; p += slice) {
-      const std::int64_t depth = std::min(slice, terms - p);
+    const std::int64_t k = std::ssize(taps_);
+    const std::int64_t block_depth = ceil_div(k, ceil_div(k, gemm.block_depth));
+    for (std::int64_t p = 0; p < k; p += block_depth) {
+      const std::int64_t depth = std::min(block_depth, k - p);
       for (std::int64_t i = 0; i < std::ssize(panels); ++i) {
         kernels_.gather_panel(
             images, std::span(taps_).subspan(p, depth), panels[i], convolution_.stride[2],
-            scratch + i * slice * product.panel_columns * size_, product.panel_columns);
+            scratch + i * block_depth * gemm.panel_columns * size_, gemm.panel_columns);
       }
-      product.multiply_packed({weights(block.group, block.row, p), terms, 1}, sums, block.rows,
-                              block.columns, depth, slice, p > 0, scratch);
+      gemm.multiply_packed({weights(block.group, block.row, p), k, 1}, accumulators, block.rows,
+                           block.columns, depth, block_depth, p > 0, scratch);
     }
     for (std::int64_t j = 0, n = 0; j < block.columns; j += n) {
       const std::int64_t pixel = (block.column + j) % pixels_;
@@ -204,7 +204,8 @@ class Convolver {
                                  block.group * output_.strides[group] + pixel;
       n = std::min(pixels_ - pixel, block.columns - j);
       for (std::int64_t i = 0; i < block.rows; ++i) {
-        store(first + (block.row + i) * pixels_, sums.data + (i * block.columns + j) * size_, n);
+        store(first + (block.row + i) * pixels_,
+              accumulators.data + (i * block.columns + j) * size_, n);
       }
     }
   }
@@ -221,9 +222,9 @@ class Convolver {
   /// One group of one image, padded.
   Layout image_;
   std::int64_t pixels_;
-  /// For each term of a sum, its offset from the first.
+  /// For each filter tap, its offset in the padded image from the first tap.
   std::vector<std::int64_t> taps_;
-  /// The bytes to each row of an image, in x and in its padded form.
+  /// The byte offset of each row of an image, in x and in its padded form.
   std::vector<std::array<std::int64_t, 2>> rows_;
   std::int64_t row_length_ = 0;
 };
@@ -239,8 +240,8 @@ void CpuBackend::convolve(const Convolution& convolution, const Array& x, const 
       weight.dtype == wide && weight.is_contiguous() ? weight : copy_as(weight, wide, function);
   const Convolver convolver(convolution, image, weights, output);
   const bool is_direct = output.shape[channel] <= few_channels && convolution.stride[2] <= 2 &&
-                         element_count(sublist(weight.shape, channel)) <= most_direct_terms;
-  return is_direct ? convolver.run_directly() : convolver.run_as_product();
+                         element_count(sublist(weight.shape, channel)) <= most_direct_taps;
+  return is_direct ? convolver.run_directly() : convolver.run_as_implicit_gemm();
 }
 
 }  // namespace plait::detail::cpu

@@ -1,4 +1,4 @@
-// The loops that read the windows of a convolution.
+// The inner loops of convolution: im2col into one packed panel of a GEMM, and direct convolution.
 
 #include <algorithm>
 
@@ -63,7 +63,7 @@ void gather_panel(const void* image, Taps taps, Runs runs, int64_t step, void* r
   }
 }
 
-/// Four vectors at a time, of whichever runs, so that their sums overlap.
+/// Computes four vectors at a time, from any runs, so that their chains of additions overlap.
 template <class T, int Step>
 void convolve_vectors(const T* x, Taps taps, Runs runs, const T* weights, T* output) {
   constexpr int at_once = 4;
@@ -71,14 +71,15 @@ void convolve_vectors(const T* x, Taps taps, Runs runs, const T* weights, T* out
   T* to[at_once];
   int waiting = 0;
   const auto flush = [&]() PLAIT_LANES {
-    Vec<T> sums[at_once];
-    for (Vec<T>& sum : sums) sum = hn::Zero(Tag<T>());
+    Vec<T> accumulators[at_once];
+    for (Vec<T>& sum : accumulators) sum = hn::Zero(Tag<T>());
     for (std::size_t t = 0; t < taps.size(); ++t) {
       HWY_UNROLL(4)
       for (int i = 0; i < at_once; ++i)
-        sums[i] = hn::MulAdd(splat(weights[t]), load_spaced<Step>(from[i] + taps[t]), sums[i]);
+        accumulators[i] =
+            hn::MulAdd(splat(weights[t]), load_spaced<Step>(from[i] + taps[t]), accumulators[i]);
     }
-    for (int i = 0; i < at_once; ++i) hn::StoreU(sums[i], Tag<T>(), to[i]);
+    for (int i = 0; i < at_once; ++i) hn::StoreU(accumulators[i], Tag<T>(), to[i]);
     waiting = 0;
   };
   for (const auto [offset, length] : runs) {

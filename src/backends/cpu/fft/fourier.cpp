@@ -1,4 +1,5 @@
-// Plans for Fourier transforms, and the sharing of their lines among threads.
+// FFT plans, and the division of transforms among threads. A long transform uses Bailey's four-step
+// algorithm.
 
 #include "primitives/fourier.hpp"
 
@@ -30,31 +31,32 @@ std::complex<T> root_of_unity(int64_t k, int64_t n) {
 }
 
 template <class T>
-LinePlan<T> plan_lines(int64_t n, bool is_real = false) {
-  LinePlan<T> plan{n, {}, {0}, {}};
+FftPlan<T> plan_lines(int64_t n, bool is_real = false) {
+  FftPlan<T> plan{n, {}, {0}, {}};
   int64_t length = n;
   for (const int64_t radix : radices_of(n, 8, largest_fourier_radix)) {
-    typename LinePlan<T>::Stage stage{radix, length / radix, {}, {}};
+    typename FftPlan<T>::Stage stage{radix, length / radix, {}, {}};
     for (int64_t i = 0; i < stage.span; ++i) {
       for (int64_t j = 1; j < radix; ++j) stage.twiddles.push_back(root_of_unity<T>(i * j, length));
     }
     for (int64_t j = 0; j < radix; ++j) stage.roots.push_back(root_of_unity<T>(j, radix));
     const int64_t known = n / length;
     for (int64_t k = known; k < known * radix; ++k)
-      plan.places.push_back(static_cast<std::int32_t>(plan.places[k - known] + stage.span));
+      plan.digit_reversal.push_back(
+          static_cast<std::int32_t>(plan.digit_reversal[k - known] + stage.span));
     length = stage.span;
     plan.stages.push_back(std::move(stage));
   }
-  plan.places.push_back(static_cast<std::int32_t>(n));
+  plan.digit_reversal.push_back(static_cast<std::int32_t>(n));
   for (int64_t k = 0; is_real && 2 * k <= n; ++k)
     plan.half_roots.push_back(root_of_unity<T>(k, 2 * n));
   return plan;
 }
 
-/// The four-step method, which sees one line as a matrix: it transforms the columns, multiplies by
-/// twiddles, transposes, and transforms the columns again.
+/// The four-step FFT treats one line as a matrix: it transforms the columns, multiplies by twiddle
+/// factors, transposes, and transforms the columns again.
 template <class T>
-struct MatrixPlan {
+struct FourStepPlan {
   /// The divisor of n that is nearest below its square root, in whole vectors if one is near.
   static int64_t rows_for(int64_t n, int64_t lanes) {
     int64_t rows = 1;
@@ -67,7 +69,7 @@ struct MatrixPlan {
     return 2 * whole >= rows ? whole : rows;
   }
 
-  MatrixPlan(int64_t n, int64_t lanes)
+  FourStepPlan(int64_t n, int64_t lanes)
       : first(plan_lines<T>(rows_for(n, lanes))), second(plan_lines<T>(n / first.length)) {
     const int64_t rows = first.length;
     lane_twiddles.resize(rows * 2 * lanes);
@@ -83,16 +85,16 @@ struct MatrixPlan {
     }
   }
 
-  LinePlan<T> first;
-  LinePlan<T> second;
+  FftPlan<T> first;
+  FftPlan<T> second;
   std::vector<T> lane_twiddles;
   std::vector<std::complex<T>> block_twiddles;
 };
 
 template <class T>
-class Job {
+class FftRunner {
  public:
-  Job(const Fourier& what, const Array& input, const Array& output)
+  FftRunner(const Fourier& what, const Array& input, const Array& output)
       : what_(what),
         from_(input.data<T>()),
         to_(output.data<T>()),
@@ -102,10 +104,10 @@ class Job {
 
   void run() const {
     const bool has_idle_lanes = 4 * outer_ * inner_ <= lanes_ && n_ >= 256;
-    if (!what_.is_real() && (n_ > longest_line || has_idle_lanes)) return as_matrices();
-    static auto& plans = *new LruCache<LinePlan<T>>(kept_plans);
+    if (!what_.is_real() && (n_ > longest_line || has_idle_lanes)) return run_four_step();
+    static auto& plans = *new LruCache<FftPlan<T>>(kept_plans);
     const auto plan = plans.find({n_, what_.is_real()}, [&] {
-      return std::make_shared<LinePlan<T>>(
+      return std::make_shared<FftPlan<T>>(
           plan_lines<T>(what_.is_real() ? n_ / 2 : n_, what_.is_real()));
     });
     LineBlock<T> all = block_of(*plan, what_.scale);
@@ -122,13 +124,14 @@ class Job {
   }
 
  private:
-  LineBlock<T> block_of(const LinePlan<T>& plan, double scale) const {
+  LineBlock<T> block_of(const FftPlan<T>& plan, double scale) const {
     return {&plan, {}, {}, 0, what_.is_backward(), what_.is_real(), static_cast<T>(scale)};
   }
 
-  void as_matrices() const {
-    static auto& plans = *new LruCache<MatrixPlan<T>>(kept_plans);
-    const auto plan = plans.find({n_}, [&] { return std::make_shared<MatrixPlan<T>>(n_, lanes_); });
+  void run_four_step() const {
+    static auto& plans = *new LruCache<FourStepPlan<T>>(kept_plans);
+    const auto plan =
+        plans.find({n_}, [&] { return std::make_shared<FourStepPlan<T>>(n_, lanes_); });
     const int64_t rows = plan->first.length;
     const int64_t columns = plan->second.length;
     const int64_t step = 2 * inner_;
@@ -176,21 +179,21 @@ class Job {
   int64_t lanes_ = fourier_lanes(dtype_of<T>);
 };
 
-struct Kernels final : AxisTransform {
+struct CpuAxisTransform final : AxisTransform {
   int64_t largest_radix() const override { return largest_fourier_radix; }
   bool takes_real(const Fourier& real) const override {
     return real.lengths[0] % 2 == 0 && real.lengths[0] <= 2 * longest_line;
   }
   void run(const Fourier& what, const Array& input, const Array& output) const override {
-    if (real_type(input.dtype) == float32) return Job<float>(what, input, output).run();
-    Job<double>(what, input, output).run();
+    if (real_type(input.dtype) == float32) return FftRunner<float>(what, input, output).run();
+    FftRunner<double>(what, input, output).run();
   }
 };
 
 }  // namespace
 
 void CpuBackend::fourier(const Fourier& what, const Array& input, const Array& output) {
-  transform_by_axes(*this, Kernels(), what, input, output);
+  transform_by_axes(*this, CpuAxisTransform(), what, input, output);
 }
 
 }  // namespace plait::detail::cpu

@@ -1,3 +1,6 @@
+// The mixed-radix Cooley-Tukey FFT, by decimation in frequency, vectorized across transforms: each
+// lane of a vector holds a different line.
+
 #include "backends/cpu/fft/simd_fourier.hpp"
 
 #include <algorithm>
@@ -36,13 +39,15 @@ struct Term {
     return {hn::MulAdd(other.re, splat(factor), re), hn::MulAdd(other.im, splat(factor), im)};
   }
   /// Times -i.
-  HWY_INLINE Term turned() const { return {im, hn::Neg(re)}; }
+  HWY_INLINE Term times_minus_i() const { return {im, hn::Neg(re)}; }
   HWY_INLINE Term conjugate() const { return {re, hn::Neg(im)}; }
-  /// The backward transform is the forward one between two of these.
+  /// Swapping the real and imaginary parts before and after the forward transform gives the
+  /// inverse.
   HWY_INLINE Term swapped_if(bool swaps) const { return swaps ? Term{im, re} : *this; }
 };
 
-/// The transform of `radix` terms in place. That is `Radix`, unless this is 0.
+/// Computes a butterfly of `radix` terms in place. `Radix` is the same number, or 0 if it is known
+/// only at run time.
 template <int Radix, class T>
 HWY_INLINE void butterfly(Term<T>* x, int64_t radix, const std::complex<T>* roots) {
   if constexpr (Radix == 2 || Radix == 4 || Radix == 8) {
@@ -52,9 +57,9 @@ HWY_INLINE void butterfly(Term<T>* x, int64_t radix, const std::complex<T>* root
     for (int j = 0; j < half; ++j) {
       even[j] = x[j] + x[j + half];
       odd[j] = x[j] - x[j + half];
-      if (4 * j >= Radix) odd[j] = odd[j].turned();
+      if (4 * j >= Radix) odd[j] = odd[j].times_minus_i();
       if (Radix == 8 && j % 2 == 1)
-        odd[j] = (odd[j] + odd[j].turned()) * (std::numbers::sqrt2_v<T> / 2);
+        odd[j] = (odd[j] + odd[j].times_minus_i()) * (std::numbers::sqrt2_v<T> / 2);
     }
     if constexpr (half > 1) {
       butterfly<half>(even, half, roots);
@@ -83,15 +88,15 @@ HWY_INLINE void butterfly(Term<T>* x, int64_t radix, const std::complex<T>* root
         cosines = cosines.plus(sums[j], roots[power].real());
         sines = sines.plus(differences[j], roots[power].imag());
       }
-      x[k] = cosines + sines.turned();
-      x[radix - k] = cosines - sines.turned();
+      x[k] = cosines + sines.times_minus_i();
+      x[radix - k] = cosines - sines.times_minus_i();
     }
   }
 }
 
 /// A stage on each of the shorter lines that `count` terms hold.
 template <int Radix, class T>
-void run_stage(const typename LinePlan<T>::Stage& stage, Term<T>* terms, int64_t count) {
+void run_stage(const typename FftPlan<T>::Stage& stage, Term<T>* terms, int64_t count) {
   const int64_t radix = Radix > 0 ? Radix : stage.radix;
   const int64_t span = stage.span;
   const std::complex<T>* roots = stage.roots.data();
@@ -110,9 +115,9 @@ void run_stage(const typename LinePlan<T>::Stage& stage, Term<T>* terms, int64_t
   }
 }
 
-/// Depth first, until a line fits the L1 cache.
+/// Recurses depth first until a line fits in the L1 cache.
 template <class T>
-void run_stages(const LinePlan<T>& plan, std::size_t first, Term<T>* terms, int64_t count) {
+void run_stages(const FftPlan<T>& plan, std::size_t first, Term<T>* terms, int64_t count) {
   for (std::size_t at = first; at < plan.stages.size(); ++at) {
     const auto& stage = plan.stages[at];
     const int64_t radix = stage.radix;
@@ -204,15 +209,15 @@ HWY_INLINE void store(const LineBlock<T>& block, int64_t length, const TermAt& t
 // Terms k and n - k of that spectrum and of its own are then a butterfly apart.
 
 template <class T>
-void split_spectrum(const LinePlan<T>& plan, Term<T>* terms) {
+void split_spectrum(const FftPlan<T>& plan, Term<T>* terms) {
   const int64_t n = plan.length;
   terms[n] = {terms[0].re - terms[0].im, splat(T{0})};
   terms[0] = {terms[0].re + terms[0].im, splat(T{0})};
   for (int64_t k = 1; 2 * k <= n; ++k) {
-    Term<T>& low = terms[plan.places[k]];
-    Term<T>& high = terms[plan.places[n - k]];
+    Term<T>& low = terms[plan.digit_reversal[k]];
+    Term<T>& high = terms[plan.digit_reversal[n - k]];
     const Term<T> even = (low + high.conjugate()) * T{0.5};
-    const Term<T> odd = (low - high.conjugate()).turned() * plan.half_roots[k] * T{0.5};
+    const Term<T> odd = (low - high.conjugate()).times_minus_i() * plan.half_roots[k] * T{0.5};
     low = even + odd;
     high = (even - odd).conjugate();
   }
@@ -220,12 +225,13 @@ void split_spectrum(const LinePlan<T>& plan, Term<T>* terms) {
 
 /// The result is swapped, for the backward transform.
 template <class T>
-void join_spectrum(const LinePlan<T>& plan, Term<T>* terms) {
+void join_spectrum(const FftPlan<T>& plan, Term<T>* terms) {
   const int64_t n = plan.length;
   terms[0] = {terms[0].re - terms[n].re, terms[0].re + terms[n].re};
   for (int64_t k = 1; 2 * k <= n; ++k) {
     const Term<T> even = terms[k] + terms[n - k].conjugate();
-    const Term<T> odd = (terms[n - k].conjugate() - terms[k]).turned() * conj(plan.half_roots[k]);
+    const Term<T> odd =
+        (terms[n - k].conjugate() - terms[k]).times_minus_i() * conj(plan.half_roots[k]);
     terms[k] = (even + odd).swapped_if(true);
     terms[n - k] = (even - odd).conjugate().swapped_if(true);
   }
@@ -233,7 +239,7 @@ void join_spectrum(const LinePlan<T>& plan, Term<T>* terms) {
 
 template <class T>
 void transform(const LineBlock<T>& block) {
-  const LinePlan<T>& plan = *block.plan;
+  const FftPlan<T>& plan = *block.plan;
   const int64_t n = plan.length;
   const bool to_real = block.is_real && block.is_backward;
   const bool from_real = block.is_real && !block.is_backward;
@@ -242,14 +248,14 @@ void transform(const LineBlock<T>& block) {
   if (to_real) join_spectrum(plan, terms);
   run_stages(plan, 0, terms, n);
   if (from_real) split_spectrum(plan, terms);
-  const std::int32_t* places = plan.places.data();
+  const std::int32_t* digit_reversal = plan.digit_reversal.data();
   const std::complex<T>* shared = block.block_twiddles;
   const T* own = block.lane_twiddles;
   store(block, from_real ? n + 1 : n, [=](int64_t k) PLAIT_LANES {
-    if (shared == nullptr) return terms[places[k]];
+    if (shared == nullptr) return terms[digit_reversal[k]];
     const Term<T> twiddles{hn::LoadU(Tag<T>(), own + 2 * k * lanes<T>),
                            hn::LoadU(Tag<T>(), own + (2 * k + 1) * lanes<T>)};
-    return terms[places[k]] * (twiddles * shared[k]);
+    return terms[digit_reversal[k]] * (twiddles * shared[k]);
   });
 }
 

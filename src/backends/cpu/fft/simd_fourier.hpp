@@ -1,6 +1,7 @@
 #pragma once
 
-// Fourier transforms of as many lines at once as a vector has lanes.
+// Batched FFTs, with one transform in each lane of a vector. A *line* is the input of one
+// transform.
 
 #include <complex>
 #include <vector>
@@ -11,10 +12,10 @@ namespace plait::detail::cpu {
 
 inline constexpr std::int64_t largest_fourier_radix = 61;
 
-/// How lines of one length are transformed. Decimation in frequency works in place, and leaves the
-/// terms in an order that costs nothing to undo, since each is a whole vector.
+/// The plan for lines of one length. Decimation in frequency works in place and leaves the terms in
+/// digit-reversed order, which costs nothing to undo, since each term is a whole vector.
 template <class T>
-struct LinePlan {
+struct FftPlan {
   struct Stage {
     std::int64_t radix;
     /// The distance between the terms of a butterfly, and so the length of the next stage.
@@ -28,13 +29,13 @@ struct LinePlan {
   std::int64_t length;
   std::vector<Stage> stages;
   /// Where each term of the result is left, and then `length`.
-  std::vector<std::int32_t> places;
+  std::vector<std::int32_t> digit_reversal;
   /// If each term is a pair of real samples, the roots of twice the length, up to a quarter turn.
   std::vector<std::complex<T>> half_roots;
 };
 
-/// Lines in memory. Steps count real numbers. Either the lines or the terms are neighbours, or
-/// they are moved one by one.
+/// Lines in memory, with strides in real numbers. Loads and stores are vectorized if either the
+/// lines or their terms are adjacent.
 template <class T>
 struct Lines {
   T* data;
@@ -45,7 +46,7 @@ struct Lines {
 /// Up to a vector's worth of lines to transform.
 template <class T>
 struct LineBlock {
-  const LinePlan<T>* plan;
+  const FftPlan<T>* plan;
   Lines<T> from;
   Lines<T> to;
   std::int64_t count;

@@ -1,4 +1,5 @@
-// Each expert's rows are gathered into a matrix, for one ordinary product.
+// Grouped GEMM for a mixture of experts (MoE). Each expert's rows are gathered into one matrix,
+// multiplied by an ordinary GEMM with the epilogue, and scattered back.
 
 #include "primitives/experts.hpp"
 
@@ -16,7 +17,7 @@ using std::int64_t;
 /// Positions in the flattened ids.
 using Rows = std::vector<int64_t>;
 
-/// Elements whose copying is worth waking a thread for.
+/// The least number of copied elements that is worth waking a thread for.
 constexpr int64_t least_expert_work = 1 << 15;
 
 std::vector<Rows> rows_by_expert(const Array& ids, int64_t experts, const char* function) {
@@ -93,7 +94,7 @@ class EpilogueInput {
 
  private:
   Array all_;
-  /// None for an input that is the same in every row, such as a bias.
+  /// This is empty for an input that is the same in every row, such as a bias.
   std::optional<RowBuffer> rows_;
 };
 

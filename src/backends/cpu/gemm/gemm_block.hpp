@@ -1,6 +1,6 @@
 #pragma once
 
-// One thread's part of a matrix product: a block of the result at a time.
+// One thread's part of a GEMM, which it computes a block of the result at a time.
 
 #include "backends/cpu/gemm/simd_matmul.hpp"
 #include "backends/cpu/map/interpreter.hpp"
@@ -9,10 +9,10 @@
 
 namespace plait::detail::cpu {
 
-/// A batch of products. The arrays are those of a `FusedMatmul`.
-struct ProductWork {
-  /// Without an epilogue, the one output takes the sums, rounded if it is a narrow float.
-  ProductWork(FusedMatmul::Form kind, Arrays factors, const Map* finish, Arrays other_inputs,
+/// A batched GEMM of a [M, K] and b [K, N]. The arrays are those of a `FusedMatmul`.
+struct GemmProblem {
+  /// Without an epilogue, the only output takes the accumulators, rounded if it is a narrow float.
+  GemmProblem(FusedMatmul::Form kind, Arrays factors, const Map* finish, Arrays other_inputs,
               Arrays results, const char* caller);
 
   const Array& a() const { return *operands[0]; }
@@ -28,14 +28,14 @@ struct ProductWork {
   Arrays outputs;
   const char* function;
   MatmulShape shape;
-  /// Whether b is read in place, not packed.
-  bool has_few_rows;
-  /// Those of b's type.
-  ProductKernels kernels;
+  /// Whether M is so small that the GEMV kernel reads b in place, without packing it.
+  bool uses_gemv;
+  /// The kernels for b's dtype.
+  GemmKernels kernels;
 };
 
-/// Rows and columns of one matrix of the batch. With block scales, the columns lie in one block.
-struct ProductBlock {
+/// A block of one result matrix. With block scales, its columns lie in one scale block.
+struct GemmBlock {
   std::int64_t batch;
   std::int64_t row;
   std::int64_t column;
@@ -43,44 +43,44 @@ struct ProductBlock {
   std::int64_t columns;
 };
 
-/// Runs the epilogue on rows of sums that are still in cache.
+/// Runs the fused epilogue on rows of accumulators that are still in cache.
 class EpilogueRunner {
  public:
-  /// `sums` is where they will lie, in contiguous rows of at most `columns`.
-  EpilogueRunner(const ProductWork& work, const Array& sums, std::int64_t columns);
+  /// The accumulators will lie in that array, in contiguous rows of at most `columns`.
+  EpilogueRunner(const GemmProblem& problem, const Array& accumulators, std::int64_t columns);
 
-  /// For a part of the result, whose rows count through all its matrices.
+  /// Runs on a block of the result. `row` counts through all the matrices of the batch.
   void run(std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
-           Matrix sums);
+           Matrix accumulators);
 
  private:
-  void ask_for_later_row(const Loop::Offsets& offsets, std::int64_t columns);
+  void prefetch_later_row(const Loop::Offsets& offsets, std::int64_t columns);
 
-  const Plan& plan_;
+  const Bytecode& bytecode_;
   /// The inputs, and then the outputs.
   SmallVector<const Array*, 8> arrays_;
-  /// The steps along a row, and from row to row.
+  /// The strides along a row, and from row to row.
   Loop along_;
   Loop across_;
   /// The large operands that the product has not brought into cache.
   SmallVector<std::size_t, 8> cold_;
-  /// This also keeps the interpreter from taking the scratch memory that b is packed in.
-  Lookahead lookahead_;
+  /// Having a prefetcher also keeps the interpreter out of the scratch memory that holds packed b.
+  Prefetcher prefetcher_;
   std::optional<Interpreter> interpreter_;
 };
 
-class BlockMultiplier {
+class BlockGemm {
  public:
-  /// For blocks of at most this size.
-  BlockMultiplier(const ProductWork& work, std::int64_t rows, std::int64_t columns);
+  /// `rows` and `columns` are the size of the largest block.
+  BlockGemm(const GemmProblem& problem, std::int64_t rows, std::int64_t columns);
 
-  void run(const ProductBlock& block);
+  void run(const GemmBlock& block);
 
  private:
-  /// The block's columns share b's scales, so those can join the ones of a row of a.
+  /// All columns of a block share b's scales, so those are folded into the scales of a's rows.
   struct RowScales {
-    float at(std::int64_t term) const {
-      const std::int64_t block = term / FusedMatmul::scale_block;
+    float at(std::int64_t k) const {
+      const std::int64_t block = k / FusedMatmul::scale_block;
       return of_a[block * a_step] * of_b[block * b_step];
     }
 
@@ -90,33 +90,33 @@ class BlockMultiplier {
     std::int64_t b_step;
   };
 
-  void locate(const ProductBlock& block);
-  void multiply_few_rows();
+  void locate(const GemmBlock& block);
+  void multiply_by_gemv();
   void multiply_packed();
-  /// Rows of a from a term on, in `staged_`: in the compute type, and times any block scales.
-  Matrix stage(std::int64_t row, std::int64_t rows, std::int64_t term, std::int64_t terms);
+  /// Copies a block of a to `staged_`, converted to the compute type and times any block scales.
+  Matrix stage(std::int64_t row, std::int64_t rows, std::int64_t first_k, std::int64_t depth);
   RowScales scales_of(std::int64_t row) const;
   Matrix output_from(std::int64_t row) const;
-  Matrix sums_from(std::int64_t row) const;
+  Matrix accumulators_from(std::int64_t row) const;
   void finish(std::int64_t row, std::int64_t rows);
 
-  const ProductWork& work_;
+  const GemmProblem& problem_;
   DType compute_;
-  /// The terms of each pass over the sums.
-  std::int64_t slice_;
-  /// Rows that meet the packed block, and then the epilogue, before the next do.
+  /// The extent of K that one packed block of b covers: BLIS's KC.
+  std::int64_t block_depth_;
+  /// This many rows are multiplied and go through the epilogue before the next ones start.
   std::int64_t strip_rows_;
-  /// The first output if it has the sums' dtype. Else a buffer for a block's sums, or only for a
-  /// strip's if one pass makes them.
-  Array sums_;
-  bool sums_in_output_;
+  /// This is the first output if that has the accumulators' dtype. Otherwise it is a buffer for a
+  /// block, or only for a strip if K takes one pass.
+  Array accumulators_;
+  bool accumulates_in_output_;
   std::optional<EpilogueRunner> epilogue_;
   std::vector<std::byte> staged_;
 
-  ProductBlock block_{};
+  GemmBlock block_{};
   Matrix a_{};
-  RightFactor b_{};
-  /// Of the block's first row, among all of the result's.
+  RightOperand b_{};
+  /// The number of the block's first row, counted through all the matrices of the batch.
   std::int64_t result_row_ = 0;
 };
 

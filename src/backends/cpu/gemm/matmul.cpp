@@ -1,4 +1,5 @@
-// Divides matrix products among the threads. How they are divided never changes an element's sum.
+// Divides a batched GEMM among the threads, in blocks of M and N. K is never split between threads,
+// so results do not depend on their number.
 
 #include "backends/cpu/gemm/gemm_block.hpp"
 #include "backends/cpu/runtime/backend.hpp"
@@ -10,7 +11,7 @@ namespace {
 using std::int64_t;
 using Form = FusedMatmul::Form;
 
-/// Multiplications that are worth waking a thread for.
+/// The least number of multiplications that is worth waking a thread for.
 constexpr int64_t least_task_work = 1 << 17;
 /// An epilogue spends more time starting shorter rows than computing them.
 constexpr int64_t least_fused_columns = 16;
@@ -24,30 +25,31 @@ int64_t even_size(int64_t size, int64_t parts, int64_t unit) {
   return std::min(size, round_up(ceil_div(size, parts), unit));
 }
 
-int64_t choose_columns(const ProductWork& work, int64_t threads) {
-  const int64_t n = work.shape.n;
-  if (work.form == Form::block_scaled) return std::min(n, FusedMatmul::scale_block);
-  if (work.has_few_rows) {
-    // Rows of b are cut as little as possible; its columns are independent streams anyway.
-    const int64_t widest = work.shape.b_steps.row == 1 ? 256 : 4096;
+int64_t choose_columns(const GemmProblem& problem, int64_t threads) {
+  const int64_t n = problem.shape.n;
+  if (problem.form == Form::block_scaled) return std::min(n, FusedMatmul::scale_block);
+  if (problem.uses_gemv) {
+    // A row-major b streams best in long rows. The columns of a column-major b are separate streams
+    // however they are divided.
+    const int64_t widest = problem.shape.b_steps.row == 1 ? 256 : 4096;
     return even_size(n, round_up(ceil_div(n, widest), threads), 16);
   }
-  int64_t blocks = ceil_div(n, work.kernels.block_columns);
-  if (n >= 2 * work.kernels.panel_columns * threads) blocks = round_up(blocks, threads);
-  return even_size(n, blocks, work.kernels.panel_columns);
+  int64_t blocks = ceil_div(n, problem.kernels.block_columns);
+  if (n >= 2 * problem.kernels.panel_columns * threads) blocks = round_up(blocks, threads);
+  return even_size(n, blocks, problem.kernels.panel_columns);
 }
 
 /// Blocks as large as the caches allow, in a number that keeps the threads evenly busy.
-BlockSize choose_blocks(const ProductWork& work) {
-  const MatmulShape& shape = work.shape;
+BlockSize choose_blocks(const GemmProblem& problem) {
+  const MatmulShape& shape = problem.shape;
   const int64_t threads = std::min<int64_t>(ceil_div(thread_count(), shape.batch.count()),
                                             ceil_div(shape.m * shape.n * shape.k, least_task_work));
-  const int64_t columns = choose_columns(work, threads);
-  if (work.has_few_rows) return {shape.m, columns};
-  // Each block of rows packs b again, so rows are cut only once the columns run short.
+  const int64_t columns = choose_columns(problem, threads);
+  if (problem.uses_gemv) return {shape.m, columns};
+  // Each block of rows packs b again, so M is divided only when N gives too few blocks.
   const int64_t column_blocks = ceil_div(shape.n, columns);
-  const bool buffers_sums = work.outputs[0]->dtype != compute_type(work.a().dtype);
-  int64_t row_blocks = ceil_div(shape.m, buffers_sums ? 1024 : 4096);
+  const bool buffers_accumulators = problem.outputs[0]->dtype != compute_type(problem.a().dtype);
+  int64_t row_blocks = ceil_div(shape.m, buffers_accumulators ? 1024 : 4096);
   // A narrow last block leaves one thread idle, unless each gets one.
   const bool is_ragged =
       column_blocks * columns - shape.n > columns / 4 && shape.m >= 256 * threads;
@@ -55,17 +57,17 @@ BlockSize choose_blocks(const ProductWork& work) {
     return (is_ragged ? row_blocks : blocks) % threads != 0 && blocks < 8 * threads;
   };
   while (is_uneven(row_blocks * column_blocks)) ++row_blocks;
-  return {even_size(shape.m, row_blocks, work.kernels.panel_rows), columns};
+  return {even_size(shape.m, row_blocks, problem.kernels.panel_rows), columns};
 }
 
-void run(const ProductWork& work) {
-  const MatmulShape& shape = work.shape;
-  const BlockSize size = choose_blocks(work);
+void run(const GemmProblem& problem) {
+  const MatmulShape& shape = problem.shape;
+  const BlockSize size = choose_blocks(problem);
   const int64_t column_blocks = ceil_div(shape.n, size.columns);
   const int64_t blocks = ceil_div(shape.m, size.rows) * column_blocks;
   const int64_t grain = ceil_div(least_task_work, size.rows * size.columns * shape.k);
   parallel_ranges(shape.batch.count() * blocks, grain, [&](int64_t begin, int64_t end) {
-    BlockMultiplier multiplier(work, size.rows, size.columns);
+    BlockGemm multiplier(problem, size.rows, size.columns);
     for (int64_t i = begin; i < end; ++i) {
       const int64_t row = i % blocks / column_blocks * size.rows;
       const int64_t column = i % column_blocks * size.columns;
@@ -81,37 +83,39 @@ Array transposed(const Array& matrices) {
   return matrices.with_layout(matrices.permuted(order));
 }
 
-void store_sums(Form form, Arrays operands, const Array& sums, const char* function) {
-  const std::array outputs{&sums};
-  const ProductWork work(form, operands, nullptr, {}, outputs, function);
-  if (work.has_few_rows || form != Form::dense || work.shape.n > 1) return run(work);
-  // A single column lies in memory as a single row does.
-  const std::array flipped{transposed(work.b()), transposed(work.a()), transposed(sums)};
+void gemm_into(Form form, Arrays operands, const Array& accumulators, const char* function) {
+  const std::array outputs{&accumulators};
+  const GemmProblem problem(form, operands, nullptr, {}, outputs, function);
+  if (problem.uses_gemv || form != Form::dense || problem.shape.n > 1) return run(problem);
+  // A result with N = 1 has the layout of its transpose, which the GEMV kernel may suit.
+  const std::array flipped{transposed(problem.b()), transposed(problem.a()),
+                           transposed(accumulators)};
   const std::array arrays{flipped.data(), &flipped[1], &flipped[2]};
-  const ProductWork as_row(form, Arrays(arrays).first(2), nullptr, {}, Arrays(arrays).last(1),
+  const GemmProblem as_row(form, Arrays(arrays).first(2), nullptr, {}, Arrays(arrays).last(1),
                            function);
-  run(as_row.has_few_rows ? as_row : work);
+  run(as_row.uses_gemv ? as_row : problem);
 }
 
 }  // namespace
 
 void CpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) {
-  store_sums(Form::dense, std::array{&a, &b}, output, matmul.function());
+  gemm_into(Form::dense, std::array{&a, &b}, output, matmul.function());
 }
 
 void CpuBackend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) {
   const char* function = product.function();
   const Map& epilogue = product.epilogue;
   const Arrays operands = inputs.first(product.operands().size());
-  const DType sums_dtype = epilogue.program->inputs[0];
+  const DType accumulator_dtype = epilogue.program->inputs[0];
   const DType dtype = outputs[0]->dtype;
-  const bool only_rounds = dtype == sums_dtype || (sums_dtype == float32 && is_narrow_float(dtype));
-  if (only_rounds && epilogue.program == &cast_program(sums_dtype, dtype)) {
-    store_sums(product.form, operands, *outputs[0], function);
+  const bool only_rounds =
+      dtype == accumulator_dtype || (accumulator_dtype == float32 && is_narrow_float(dtype));
+  if (only_rounds && epilogue.program == &cast_program(accumulator_dtype, dtype)) {
+    gemm_into(product.form, operands, *outputs[0], function);
   } else if (epilogue.shape.back() < least_fused_columns) {
-    const Array sums = Array::allocate(*this, epilogue.shape, sums_dtype, function);
-    store_sums(product.form, operands, sums, function);
-    product.finish(*this, sums, inputs, outputs);
+    const Array accumulators = Array::allocate(*this, epilogue.shape, accumulator_dtype, function);
+    gemm_into(product.form, operands, accumulators, function);
+    product.finish(*this, accumulators, inputs, outputs);
   } else {
     run({product.form, operands, &epilogue, inputs.subspan(operands.size()), outputs, function});
   }

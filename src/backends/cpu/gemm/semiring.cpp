@@ -1,3 +1,5 @@
+// Cache-blocked GEMM over a semiring, such as the tropical (min, +).
+
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
 #include "backends/cpu/simd/simd.hpp"
@@ -19,7 +21,7 @@ void CpuBackend::semiring_matmul(const SemiringMatmul& product, const Array& a, 
       semiring_kernel(opcode_of(product.sum), opcode_of(product.product), a.dtype);
   const std::int64_t across = ceil_div(shape.n, columns);
   const std::int64_t blocks = ceil_div(shape.m, rows) * across;
-  parallel_for(shape.batch.count() * blocks, [&](std::int64_t task) {
+  parallel_tasks(shape.batch.count() * blocks, [&](std::int64_t task) {
     Loop::Offsets offsets(3, 0);
     shape.batch.advance(offsets, task / blocks);
     const std::int64_t i = task % blocks / across * rows;

@@ -1,4 +1,5 @@
-// What the packed products share. Highway includes this once for each target.
+// The cache blocking and the loop over micro-kernel calls that all packed GEMMs share. Highway
+// includes this once for each target.
 
 #if defined(PLAIT_SIMD_BLOCKS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_SIMD_BLOCKS_INL
@@ -52,14 +53,14 @@ struct Typed {
 };
 
 /// Multiplies the panel's rows of a, which stay in L1, by `n` packed columns, which stay in L2.
-template <class Terms = Products, class T>
-HWY_INLINE void multiply_panels(Panel<T>& panel, const T* packed_b, std::int64_t panel_depth, T* c,
-                                std::int64_t n) {
+template <class Accumulate = MultiplyAdd, class T>
+HWY_INLINE void multiply_panels(MicroTile<T>& tile, const T* packed_b, std::int64_t panel_depth,
+                                T* c, std::int64_t n) {
   for (std::int64_t j = 0; j < n; j += panel_width<T>) {
-    panel.b = packed_b + j * panel_depth;
-    panel.c = c + j;
-    panel.columns = std::min(panel_width<T>, n - j);
-    multiply_panel<T, Steps::packed, panel_rows, panel_vectors, Terms>(panel);
+    tile.b = packed_b + j * panel_depth;
+    tile.c = c + j;
+    tile.columns = std::min(panel_width<T>, n - j);
+    micro_kernel<T, PanelLayout::packed, panel_rows, panel_vectors, Accumulate>(tile);
   }
 }
 

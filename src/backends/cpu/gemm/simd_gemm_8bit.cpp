@@ -1,5 +1,5 @@
-// Packed products of `int8` and FP8 on dot-product instructions. Each 32-bit lane holds a *word* of
-// neighbouring terms.
+// Packed GEMM of `int8` and FP8 on dot-product instructions, such as x86's VNNI and Arm's SDOT.
+// Each 32-bit lane holds a *word* of two or four elements that are neighbours along K.
 
 // Only this file gains from the targets that have those instructions.
 #undef HWY_DISABLED_TARGETS
@@ -31,65 +31,69 @@ using Block = Blocking<int32_t>;
 constexpr int64_t width = lanes<int32_t>;
 constexpr int64_t panel_columns = panel_width<int32_t>;
 
-/// Four bytes where the processor has their dot product, and else two 16-bit numbers, whose
-/// products cannot saturate.
+/// A word is four bytes if the processor has their dot product. Otherwise it is two 16-bit numbers,
+/// whose products cannot saturate.
 struct Int8Words {
-  using Sum = int32_t;
-  /// x86 takes one side unsigned, so 128 is added to a, and its share is taken off again.
+  using Accumulator = int32_t;
+  /// VNNI takes one operand unsigned, so 128 is added to a, and a compensation is subtracted from
+  /// c.
   static constexpr bool offsets_a = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
-  static constexpr int64_t terms = offsets_a || HWY_TARGET == HWY_NEON_BF16 ? 4 : 2;
+  static constexpr int64_t k_per_word = offsets_a || HWY_TARGET == HWY_NEON_BF16 ? 4 : 2;
 
-  /// Of the first `count` terms, and zeros.
-  static HWY_INLINE Vec<Sum> load(const int8_t* source, size_t count) {
-    if constexpr (terms == 4) {
-      return hn::BitCast(Tag<Sum>(), load_lanes(Tag<int8_t>(), source, count));
+  /// Loads the first `count` elements, and fills the rest of the vector with zeros.
+  static HWY_INLINE Vec<Accumulator> load(const int8_t* source, size_t count) {
+    if constexpr (k_per_word == 4) {
+      return hn::BitCast(Tag<Accumulator>(), load_lanes(Tag<int8_t>(), source, count));
     } else {
       const Tag<std::int16_t> d16;
       const auto bytes = load_lanes(hn::Rebind<int8_t, decltype(d16)>(), source, count);
-      return hn::BitCast(Tag<Sum>(), hn::PromoteTo(d16, bytes));
+      return hn::BitCast(Tag<Accumulator>(), hn::PromoteTo(d16, bytes));
     }
   }
 
-  static HWY_INLINE Vec<Sum> add(Vec<Sum> a, Vec<Sum> b, Vec<Sum> sums) {
-    const Tag<Sum> d;
-    if constexpr (terms == 4) {
+  static HWY_INLINE Vec<Accumulator> add(Vec<Accumulator> a, Vec<Accumulator> b,
+                                         Vec<Accumulator> accumulators) {
+    const Tag<Accumulator> d;
+    if constexpr (k_per_word == 4) {
       const Tag<std::conditional_t<offsets_a, std::uint8_t, int8_t>> da;
-      return hn::SumOfMulQuadAccumulate(d, hn::BitCast(da, a), hn::BitCast(Tag<int8_t>(), b), sums);
+      return hn::SumOfMulQuadAccumulate(d, hn::BitCast(da, a), hn::BitCast(Tag<int8_t>(), b),
+                                        accumulators);
     } else {
       const Tag<std::int16_t> d16;
-      return sums + hn::WidenMulPairwiseAdd(d, hn::BitCast(d16, a), hn::BitCast(d16, b));
+      return accumulators + hn::WidenMulPairwiseAdd(d, hn::BitCast(d16, a), hn::BitCast(d16, b));
     }
   }
 };
 
-/// Two `bfloat16`, which hold FP8 exactly and as normal numbers.
+/// A word is two `bfloat16`, which hold every FP8 value exactly and as a normal number.
 template <class S>
 struct Float8Words {
-  using Sum = float;
+  using Accumulator = float;
   static constexpr bool offsets_a = false;
-  static constexpr int64_t terms = 2;
+  static constexpr int64_t k_per_word = 2;
 
-  static HWY_INLINE Vec<Sum> load(const int8_t* source, size_t count) {
+  static HWY_INLINE Vec<Accumulator> load(const int8_t* source, size_t count) {
     const Tag<std::uint16_t> d16;
     const auto* codes = reinterpret_cast<const S*>(source);
     const auto low = load_floats(codes, count);
     const auto high = load_floats(codes + width, count - std::min<size_t>(count, width));
-    return hn::BitCast(Tag<Sum>(),
+    return hn::BitCast(Tag<Accumulator>(),
                        hn::ConcatOdd(d16, hn::BitCast(d16, high), hn::BitCast(d16, low)));
   }
 
-  static HWY_INLINE Vec<Sum> add(Vec<Sum> a, Vec<Sum> b, Vec<Sum> sums) {
+  static HWY_INLINE Vec<Accumulator> add(Vec<Accumulator> a, Vec<Accumulator> b,
+                                         Vec<Accumulator> accumulators) {
     const Tag<hwy::bfloat16_t> d16;
-    Vec<Sum> unused = sums;
-    return hn::ReorderWidenMulAccumulate(Tag<Sum>(), hn::BitCast(d16, a), hn::BitCast(d16, b), sums,
-                                         unused);
+    Vec<Accumulator> unused = accumulators;
+    return hn::ReorderWidenMulAccumulate(Tag<Accumulator>(), hn::BitCast(d16, a),
+                                         hn::BitCast(d16, b), accumulators, unused);
   }
 };
 
 /// Elsewhere, dot products of `bfloat16` are no faster than `float32`'s multiplications.
 constexpr bool has_float8_words = HWY_TARGET == HWY_AVX3_ZEN4 && HWY_NATIVE_DOT_BF16;
 
-/// Room to rearrange lines of bytes in.
+/// Scratch memory for transposing or decompressing operands before they are packed.
 struct Staging {
   static constexpr int64_t step = Block::depth * 4 + 64;
 
@@ -97,32 +101,32 @@ struct Staging {
   int8_t expanded[panel_columns * step];
 };
 
-template <class Sum>
+template <class Accumulator>
 struct Scratch {
-  Sum b[Block::depth * Block::columns];
-  Sum a[Block::strip_rows * Block::strip_step];
-  /// For each column of b, what an offset of a adds to its sums.
-  Sum excess[Block::columns];
+  Accumulator b[Block::depth * Block::columns];
+  Accumulator a[Block::strip_rows * Block::strip_step];
+  /// For each column of b, what the offset of 128 in a adds to its accumulators.
+  Accumulator compensation[Block::columns];
   Staging staging;
 };
 
-/// Lines of `k` terms with those contiguous: in place, or staged.
-Typed<int8_t> contiguous(Matrix lines, int64_t count, int64_t k, Staging& staging) {
-  if (lines.column_step == 1) return Typed<int8_t>(lines);
+/// Returns `count` rows of `k` contiguous elements, which are copied only if they are strided.
+Typed<int8_t> contiguous(Matrix vectors, int64_t count, int64_t k, Staging& staging) {
+  if (vectors.column_step == 1) return Typed<int8_t>(vectors);
   const Matrix staged{reinterpret_cast<std::byte*>(staging.contiguous), Staging::step, 1};
-  if (lines.row_step == 1) {
-    transpose_kernel(1)(lines, staged, count, k);
+  if (vectors.row_step == 1) {
+    transpose_kernel(1)(vectors, staged, count, k);
     return Typed<int8_t>(staged);
   }
   for (int64_t i = 0; i < count; ++i) {
-    copy_strided(staged.data + i * staged.row_step, 1, lines.data + i * lines.row_step,
-                 lines.column_step, k, 1);
+    copy_strided(staged.data + i * staged.row_step, 1, vectors.data + i * vectors.row_step,
+                 vectors.column_step, k, 1);
   }
   return Typed<int8_t>(staged);
 }
 
-/// Puts each run's two values in their places.
-void expand_line(const int8_t* values, const std::uint32_t* masks, int64_t k, int8_t* dense) {
+/// Decompresses a 2:4 column, putting the two values of each group of four at their positions.
+void decompress_column(const int8_t* values, const std::uint32_t* masks, int64_t k, int8_t* dense) {
   const Tag<std::uint32_t> d;
   const auto shifts = hn::ShiftLeft<2>(hn::Iota(d, 0) & splat(7U));
   const auto is_second_word = hn::Iota(d, 0) > splat(7U);
@@ -147,36 +151,36 @@ void expand_line(const int8_t* values, const std::uint32_t* masks, int64_t k, in
   });
 }
 
-/// The columns of a panel of b, as dense lines.
-Typed<int8_t> columns_of(const RightFactor& b, int64_t count, int64_t k, Staging& staging) {
-  const Matrix lines{b.values.data, b.values.column_step, b.values.row_step};
-  if (b.masks == nullptr) return contiguous(lines, count, k, staging);
-  const Typed<int8_t> values = contiguous(lines, count, k / 2, staging);
+/// Returns the columns of a panel of b as dense, contiguous rows.
+Typed<int8_t> columns_of(const RightOperand& b, int64_t count, int64_t k, Staging& staging) {
+  const Matrix vectors{b.values.data, b.values.column_step, b.values.row_step};
+  if (b.masks == nullptr) return contiguous(vectors, count, k, staging);
+  const Typed<int8_t> values = contiguous(vectors, count, k / 2, staging);
   const Typed<int8_t> dense({reinterpret_cast<std::byte*>(staging.expanded), Staging::step, 1});
   for (int64_t j = 0; j < count; ++j) {
-    expand_line(values.at(j, 0), b.masks + j * b.mask_step, k, dense.at(j, 0));
+    decompress_column(values.at(j, 0), b.masks + j * b.mask_step, k, dense.at(j, 0));
   }
   return dense;
 }
 
 /// 128 in each byte.
-template <class Sum>
-HWY_INLINE Vec<Sum> offsets() {
-  return hn::BitCast(Tag<Sum>(), splat<std::uint8_t>(128));
+template <class Accumulator>
+HWY_INLINE Vec<Accumulator> offsets() {
+  return hn::BitCast(Tag<Accumulator>(), splat<std::uint8_t>(128));
 }
 
-template <class Words, class Sum = Words::Sum>
-void pack_block(const RightFactor& b, int64_t n, int64_t k, int64_t panel_depth, void* memory) {
-  const Tag<Sum> d;
-  auto& scratch = *static_cast<Scratch<Sum>*>(memory);
+template <class Words, class Accumulator = Words::Accumulator>
+void pack_block(const RightOperand& b, int64_t n, int64_t k, int64_t panel_depth, void* memory) {
+  const Tag<Accumulator> d;
+  auto& scratch = *static_cast<Scratch<Accumulator>*>(memory);
   for (int64_t first = 0; first < n; first += panel_columns) {
     const int64_t count = std::min(panel_columns, n - first);
     const Typed<int8_t> columns = columns_of(b.from(0, first, 1), count, k, scratch.staging);
-    Sum* panel = scratch.b + first * (panel_depth / Words::terms);
+    Accumulator* panel = scratch.b + first * (panel_depth / Words::k_per_word);
     for (int64_t j = 0; j < count; j += width) {
-      Vec<Sum> excess = hn::Zero(d);
-      for (int64_t p = 0; p < k; p += width * Words::terms) {
-        Vec<Sum> square[width];
+      Vec<Accumulator> compensation = hn::Zero(d);
+      for (int64_t p = 0; p < k; p += width * Words::k_per_word) {
+        Vec<Accumulator> square[width];
         HWY_UNROLL(16)
         for (int64_t v = 0; v < width; ++v) {
           square[v] = Words::load(columns.at(std::min(j + v, count - 1), p), k - p);
@@ -184,47 +188,50 @@ void pack_block(const RightFactor& b, int64_t n, int64_t k, int64_t panel_depth,
         transpose_square(d, square);
         HWY_UNROLL(16)
         for (int64_t v = 0; v < width; ++v) {
-          hn::Store(square[v], d, panel + (p / Words::terms + v) * panel_columns + j);
-          if constexpr (Words::offsets_a) excess = Words::add(offsets<Sum>(), square[v], excess);
+          hn::Store(square[v], d, panel + (p / Words::k_per_word + v) * panel_columns + j);
+          if constexpr (Words::offsets_a)
+            compensation = Words::add(offsets<Accumulator>(), square[v], compensation);
         }
       }
-      hn::Store(excess, d, scratch.excess + first + j);
+      hn::Store(compensation, d, scratch.compensation + first + j);
     }
   }
 }
 
-template <class Words, class Sum>
-void pack_strip(Matrix a, int64_t rows, int64_t k, Scratch<Sum>& scratch) {
-  const Typed<int8_t> lines = contiguous(a, rows, k, scratch.staging);
+template <class Words, class Accumulator>
+void pack_strip(Matrix a, int64_t rows, int64_t k, Scratch<Accumulator>& scratch) {
+  const Typed<int8_t> vectors = contiguous(a, rows, k, scratch.staging);
   for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t p = 0; p < k; p += width * Words::terms) {
-      const Vec<Sum> words = Words::load(lines.at(i, p), k - p);
-      hn::Store(Words::offsets_a ? words ^ offsets<Sum>() : words, Tag<Sum>(),
-                scratch.a + i * Block::strip_step + p / Words::terms);
+    for (int64_t p = 0; p < k; p += width * Words::k_per_word) {
+      const Vec<Accumulator> words = Words::load(vectors.at(i, p), k - p);
+      hn::Store(Words::offsets_a ? words ^ offsets<Accumulator>() : words, Tag<Accumulator>(),
+                scratch.a + i * Block::strip_step + p / Words::k_per_word);
     }
   }
 }
 
-template <class Sum>
-void remove_excess(Typed<Sum> c, int64_t rows, int64_t n, const Sum* excess) {
-  const Tag<Sum> d;
+template <class Accumulator>
+void subtract_compensation(Typed<Accumulator> c, int64_t rows, int64_t n,
+                           const Accumulator* compensation) {
+  const Tag<Accumulator> d;
   for (int64_t i = 0; i < rows; ++i) {
-    Sum* sums = c.at(i, 0);
-    for_each_vector<Sum>(n, [&](size_t j, size_t count) PLAIT_LANES {
-      store_lanes(load_lanes(d, sums + j, count) - hn::Load(d, excess + j), d, sums + j, count);
+    Accumulator* accumulators = c.at(i, 0);
+    for_each_vector<Accumulator>(n, [&](size_t j, size_t count) PLAIT_LANES {
+      store_lanes(load_lanes(d, accumulators + j, count) - hn::Load(d, compensation + j), d,
+                  accumulators + j, count);
     });
   }
 }
 
-template <class Words, class Sum = Words::Sum>
+template <class Words, class Accumulator = Words::Accumulator>
 void multiply_packed(Matrix a, Matrix c_matrix, int64_t m, int64_t n, int64_t k,
                      int64_t panel_depth, bool adds, void* memory) {
-  auto& scratch = *static_cast<Scratch<Sum>*>(memory);
-  const Typed<Sum> c(c_matrix);
-  Panel<Sum> panel{};
+  auto& scratch = *static_cast<Scratch<Accumulator>*>(memory);
+  const Typed<Accumulator> c(c_matrix);
+  MicroTile<Accumulator> panel{};
   panel.a_step = Block::strip_step;
   panel.c_step = c.row_step;
-  panel.depth = ceil_div(k, Words::terms);
+  panel.depth = ceil_div(k, Words::k_per_word);
   panel.adds = adds;
   for (int64_t i = 0; i < m; i += panel_rows) {
     const int64_t in_strip = i % Block::strip_rows;
@@ -234,17 +241,18 @@ void multiply_packed(Matrix a, Matrix c_matrix, int64_t m, int64_t n, int64_t k,
     }
     panel.a = scratch.a + in_strip * Block::strip_step;
     panel.rows = std::min<int64_t>(panel_rows, m - i);
-    multiply_panels<Words>(panel, scratch.b, panel_depth / Words::terms, c.at(i, 0), n);
-    if constexpr (Words::offsets_a) remove_excess(c.from(i, 0), panel.rows, n, scratch.excess);
+    multiply_panels<Words>(panel, scratch.b, panel_depth / Words::k_per_word, c.at(i, 0), n);
+    if constexpr (Words::offsets_a)
+      subtract_compensation(c.from(i, 0), panel.rows, n, scratch.compensation);
   }
 }
 
 template <class Words>
-ProductKernels kernels_on() {
+GemmKernels kernels_on() {
   return {.panel_rows = panel_rows,
           .panel_columns = panel_columns,
           .block_columns = Block::columns,
-          .block_depth = Block::depth * Words::terms,
+          .block_depth = Block::depth * Words::k_per_word,
           .scratch_elements = sizeof(Scratch<int32_t>) / sizeof(int32_t),
           .pack_block = pack_block<Words>,
           .multiply_packed = multiply_packed<Words>};
@@ -252,7 +260,7 @@ ProductKernels kernels_on() {
 
 }  // namespace
 
-std::optional<ProductKernels> find_eight_bit_products(DType storage) {
+std::optional<GemmKernels> find_eight_bit_gemm(DType storage) {
   if (storage == int8) return kernels_on<Int8Words>();
   if constexpr (has_float8_words) {
     return storage == float8_e5m2 ? kernels_on<Float8Words<Float8E5M2>>()
@@ -267,10 +275,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::detail::cpu {
 
-HWY_EXPORT(find_eight_bit_products);
+HWY_EXPORT(find_eight_bit_gemm);
 
-std::optional<ProductKernels> eight_bit_product_kernels(DType storage) {
-  return HWY_DYNAMIC_DISPATCH(find_eight_bit_products)(storage);
+std::optional<GemmKernels> eight_bit_gemm_kernels(DType storage) {
+  return HWY_DYNAMIC_DISPATCH(find_eight_bit_gemm)(storage);
 }
 
 }  // namespace plait::detail::cpu

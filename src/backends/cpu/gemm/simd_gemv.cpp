@@ -1,4 +1,5 @@
-// Products of a few rows, which are bound by reading the right operand.
+// GEMV, and GEMM with a few rows. These are bound by memory bandwidth, so b is read once and in
+// place: by dot products if its columns are contiguous, and by AXPY updates if its rows are.
 
 #include <algorithm>
 #include <array>
@@ -33,7 +34,7 @@ HWY_INLINE Vec<T> load_numbers(const S* source, size_t count) {
   }
 }
 
-/// A vector of a dense column's values, from its `p`th, meets a row's elements at the same places.
+/// A vector of a dense column's values is multiplied by the row's elements at the same positions.
 template <class T>
 struct DenseColumn {
   struct Elements {
@@ -43,11 +44,12 @@ struct DenseColumn {
     Vec<T> all;
   };
 
-  HWY_INLINE DenseColumn(const RightFactor& /*b*/, int64_t /*column*/, int64_t /*p*/) {}
+  HWY_INLINE DenseColumn(const RightOperand& /*b*/, int64_t /*column*/, int64_t /*p*/) {}
   HWY_INLINE Vec<T> pick(const Elements& elements) const { return elements.all; }
 };
 
-/// A column of a 2:4 matrix picks its own from twice as many.
+/// A vector of a 2:4 column's values spans twice as many elements of the row, and the metadata
+/// selects among them with a shuffle.
 template <class T>
 struct SparseColumn {
   struct Elements {
@@ -60,59 +62,64 @@ struct SparseColumn {
     Vec<T> high;
   };
 
-  HWY_INLINE SparseColumn(const RightFactor& b, int64_t column, int64_t p) {
-    // For each mask, two bits with the place of its first value, and of its second.
-    constexpr std::uint32_t first_places = 1U << 2 * 0b0110 | 1U << 2 * 0b1010 | 2U << 2 * 0b1100;
-    constexpr std::uint32_t second_places = 1U << 2 * 0b0011 | 2U << 2 * 0b0101 | 2U << 2 * 0b0110 |
-                                            3U << 2 * 0b1001 | 3U << 2 * 0b1010 | 3U << 2 * 0b1100;
+  HWY_INLINE SparseColumn(const RightOperand& b, int64_t column, int64_t p) {
+    // These are tables of two bits for each mask, with the positions of its first and second value.
+    constexpr std::uint32_t first_positions =
+        1U << 2 * 0b0110 | 1U << 2 * 0b1010 | 2U << 2 * 0b1100;
+    constexpr std::uint32_t second_positions = 1U << 2 * 0b0011 | 2U << 2 * 0b0101 |
+                                               2U << 2 * 0b0110 | 3U << 2 * 0b1001 |
+                                               3U << 2 * 0b1010 | 3U << 2 * 0b1100;
     const auto run_start = hn::ShiftLeft<2>(hn::ShiftRight<1>(hn::Iota(Tag<std::uint32_t>(), 0)));
     std::uint32_t word = b.masks[column * b.mask_step + (p >> 4)];
     if constexpr (lanes<T> < 16) word >>= 2 * (p & 15);
     const auto masks = (splat(word) >> run_start) & splat(15U);
-    const auto in_run = hn::OddEven(splat(second_places), splat(first_places)) >> (masks + masks);
-    places = hn::OrAnd(run_start, in_run, splat(3U));
+    const auto in_run =
+        hn::OddEven(splat(second_positions), splat(first_positions)) >> (masks + masks);
+    positions = hn::OrAnd(run_start, in_run, splat(3U));
   }
 
   HWY_INLINE Vec<T> pick(const Elements& elements) const {
     return hn::TwoTablesLookupLanes(Tag<T>(), elements.low, elements.high,
-                                    hn::IndicesFromVec(Tag<T>(), places));
+                                    hn::IndicesFromVec(Tag<T>(), positions));
   }
 
-  Vec<std::uint32_t> places;
+  Vec<std::uint32_t> positions;
 };
 
 /// c [m, n] is a times b, which has `k` values in each of its contiguous columns.
 template <class T>
-struct Product {
+struct GemvProblem {
   Typed<T> a;
-  RightFactor b;
+  RightOperand b;
   Typed<T> c;
   int64_t m;
   int64_t n;
   int64_t k;
 };
 
-/// The dot products of some rows from `row` with the `j`th column of each stream. Arguments that
-/// were written to memory just before the call would stall it until the last call's loads ended.
+/// Computes the dot products of `Rows` rows from `row` on with the `j`th column of each stream. The
+/// problem is written once for all calls: arguments stored just before a call would stall it until
+/// the previous call's loads had finished.
 template <class Column, class S, int64_t Rows, class T = Compute<S>>
-HWY_NOINLINE void multiply_lines(const Product<T>& product, int64_t row, int64_t j) {
-  const Typed<T> a = product.a.from(row, 0);
-  const Typed<T> c = product.c.from(row, 0);
-  const RightFactor b = product.b;
-  const int64_t rows = product.m - row;
-  const int64_t k = product.k;
+HWY_NOINLINE void dot_columns(const GemvProblem<T>& problem, int64_t row, int64_t j) {
+  const Typed<T> a = problem.a.from(row, 0);
+  const Typed<T> c = problem.c.from(row, 0);
+  const RightOperand b = problem.b;
+  const int64_t rows = problem.m - row;
+  const int64_t k = problem.k;
   // Each stream takes a range of columns, so that it runs on from one into the next.
   std::array<int64_t, streams> columns{};
   for (int64_t s = 0; s < streams; ++s)
-    columns[s] = std::min(j + s * ceil_div(product.n, streams), product.n - 1);
+    columns[s] = std::min(j + s * ceil_div(problem.n, streams), problem.n - 1);
   const Tag<T> d;
-  constexpr int64_t slice = 4096;  // Keeps each lane's running sum short.
+  constexpr int64_t k_block = 4096;  // Keeps each lane's running sum short.
   std::conditional_t<std::is_integral_v<T>, int64_t, double> totals[Rows][streams] = {};
-  for (int64_t start = 0; start < k; start += slice) {
-    Vec<T> sums[Rows][streams];
+  for (int64_t start = 0; start < k; start += k_block) {
+    Vec<T> accumulators[Rows][streams];
     HWY_UNROLL(16)
-    for (int64_t i = 0; i < Rows * streams; ++i) sums[i / streams][i % streams] = hn::Zero(d);
-    for_each_vector<T>(std::min(slice, k - start), [&](size_t p, size_t count) PLAIT_LANES {
+    for (int64_t i = 0; i < Rows * streams; ++i)
+      accumulators[i / streams][i % streams] = hn::Zero(d);
+    for_each_vector<T>(std::min(k_block, k - start), [&](size_t p, size_t count) PLAIT_LANES {
       typename Column::Elements elements[Rows];
       HWY_UNROLL(4)
       for (int64_t i = 0; i < Rows; ++i)
@@ -125,12 +132,12 @@ HWY_NOINLINE void multiply_lines(const Product<T>& product, int64_t row, int64_t
         const Column column(b, columns[s], start + p);
         HWY_UNROLL(4)
         for (int64_t i = 0; i < Rows; ++i)
-          sums[i][s] = hn::MulAdd(column.pick(elements[i]), values, sums[i][s]);
+          accumulators[i][s] = hn::MulAdd(column.pick(elements[i]), values, accumulators[i][s]);
       }
     });
     HWY_UNROLL(16)
     for (int64_t i = 0; i < Rows * streams; ++i) {
-      totals[i / streams][i % streams] += hn::ReduceSum(d, sums[i / streams][i % streams]);
+      totals[i / streams][i % streams] += hn::ReduceSum(d, accumulators[i / streams][i % streams]);
     }
   }
   for (int64_t i = 0; i < std::min(rows, Rows); ++i) {
@@ -139,21 +146,21 @@ HWY_NOINLINE void multiply_lines(const Product<T>& product, int64_t row, int64_t
 }
 
 template <class Column, class S, class T = Compute<S>>
-void multiply_by_columns(Typed<T> a, const RightFactor& b, Typed<T> c, int64_t m, int64_t n,
+void multiply_by_columns(Typed<T> a, const RightOperand& b, Typed<T> c, int64_t m, int64_t n,
                          int64_t k) {
   // As many rows as the registers hold share the decoding of b.
   constexpr int64_t together = has_32_registers ? 4 : 2;
-  const Product<T> product{a, b, c, m, n, k};
+  const GemvProblem<T> problem{a, b, c, m, n, k};
   for (int64_t j = 0; j < ceil_div(n, streams); ++j) {
     for (int64_t i = 0; i < m; i += together) {
       const auto multiply =
-          m - i == 1 ? multiply_lines<Column, S, 1> : multiply_lines<Column, S, together>;
-      multiply(product, i, j);
+          m - i == 1 ? dot_columns<Column, S, 1> : dot_columns<Column, S, together>;
+      multiply(problem, i, j);
     }
   }
 }
 
-/// Sums of multiples of b's contiguous rows.
+/// Computes each row of c as a linear combination of b's contiguous rows.
 template <class S, class T>
 void multiply_by_rows(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t n, int64_t k) {
   const Tag<T> d;
@@ -179,7 +186,7 @@ void multiply_by_rows(Typed<T> a, Typed<S> b, Typed<T> c, int64_t m, int64_t n, 
 }
 
 template <class S, class T = Compute<S>>
-void multiply_few_rows(Matrix a, const RightFactor& b, Matrix c, int64_t m, int64_t n, int64_t k) {
+void gemv(Matrix a, const RightOperand& b, Matrix c, int64_t m, int64_t n, int64_t k) {
   if constexpr (!OneOf<S, double, Float8E5M2>) {
     if (b.masks != nullptr) {
       return multiply_by_columns<SparseColumn<T>, S>(Typed<T>(a), b, Typed<T>(c), m, n, k / 2);
@@ -193,10 +200,9 @@ void multiply_few_rows(Matrix a, const RightFactor& b, Matrix c, int64_t m, int6
 
 }  // namespace
 
-FewRowsKernel find_few_rows(DType storage) {
+GemvKernel find_gemv(DType storage) {
   return visit_among<float, double, Float16, BFloat16, Float8E4M3, Float8E5M2, std::int8_t>(
-      storage,
-      []<class S>(std::type_identity<S>) -> FewRowsKernel { return multiply_few_rows<S>; });
+      storage, []<class S>(std::type_identity<S>) -> GemvKernel { return gemv<S>; });
 }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
@@ -205,11 +211,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::detail::cpu {
 
-HWY_EXPORT(find_few_rows);
+HWY_EXPORT(find_gemv);
 
-FewRowsKernel few_rows_kernel(DType storage) {
-  return HWY_DYNAMIC_DISPATCH(find_few_rows)(storage);
-}
+GemvKernel gemv_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_gemv)(storage); }
 
 }  // namespace plait::detail::cpu
 #endif

@@ -1,4 +1,5 @@
-// Packed products of floats: packers that convert, and the loops around the micro-kernel.
+// BLIS-style packing and the macro-kernel for floating-point GEMM, with dense or 2:4 sparse b.
+// Packing also converts narrow floats to `float32`.
 
 #include <algorithm>
 #include <bit>
@@ -66,7 +67,7 @@ void multiply_packed(Matrix a_matrix, Matrix c_matrix, int64_t m, int64_t n, int
   const T* packed_b = static_cast<T*>(scratch);
   T* packed_a = static_cast<T*>(scratch) + Block::depth * Block::columns;
   const bool reads_a_in_place = std::is_same_v<S, T> && a.column_step == 1;
-  Panel<T> panel{};
+  MicroTile<T> panel{};
   panel.a_step = reads_a_in_place ? a.row_step : Block::strip_step;
   panel.c_step = c.row_step;
   panel.depth = k;
@@ -84,7 +85,7 @@ void multiply_packed(Matrix a_matrix, Matrix c_matrix, int64_t m, int64_t n, int
 }
 
 template <class S, class T = Compute<S>>
-void pack_block(const RightFactor& b, int64_t n, int64_t k, int64_t panel_depth, void* scratch) {
+void pack_block(const RightOperand& b, int64_t n, int64_t k, int64_t panel_depth, void* scratch) {
   for (int64_t j = 0; j < n; j += panel_width<T>) {
     pack(Typed<S>(b.values).from(0, j), k, std::min(panel_width<T>, n - j),
          static_cast<T*>(scratch) + j * panel_depth, panel_width<T>);
@@ -94,38 +95,39 @@ void pack_block(const RightFactor& b, int64_t n, int64_t k, int64_t panel_depth,
 // In a product with a 2:4 matrix, vectors run down the rows of a. Each kept value multiplies the
 // column of a that its bit of the metadata names, so a dropped one costs nothing.
 
-/// Few enough that the sums stay in registers, and a word's columns of a in an L1 cache of 32 KB.
+/// With this many vectors of rows, the accumulators stay in registers, and the columns of a that
+/// one word of metadata covers fit in an L1 cache of 32 KB.
 constexpr int sparse_vectors = has_32_registers ? 12 : 8;
 constexpr int64_t sparse_rows = sparse_vectors * lanes<float>;
-/// The terms that a word of metadata covers.
-constexpr int64_t word_terms = 32;
-constexpr int64_t word_values = word_terms / 2;
+/// The extent of K that one word of metadata covers.
+constexpr int64_t k_per_word = 32;
+constexpr int64_t word_values = k_per_word / 2;
 
 struct SparseScratch {
-  static constexpr int64_t words = 2 * Blocking<float>::depth / word_terms;
+  static constexpr int64_t words = 2 * Blocking<float>::depth / k_per_word;
   static constexpr int64_t columns = Blocking<float>::columns;
 
   /// The block of b, in the order in which it is read. The spare column staggers the cache sets.
   float values[words][columns + 1][word_values];
   std::uint32_t masks[words][columns + word_values];
-  /// One word's columns of a. A word with too few bits names the one after them.
-  float a[word_terms + 1][sparse_rows];
-  float sums[columns][sparse_rows];
+  /// The columns of a that one word covers. A word with too few bits set reads the spare last one.
+  float a[k_per_word + 1][sparse_rows];
+  float accumulators[columns][sparse_rows];
 };
 
 template <class S>
-void pack_sparse(const RightFactor& b, int64_t n, int64_t k, int64_t /*panel_depth*/,
+void pack_sparse(const RightOperand& b, int64_t n, int64_t k, int64_t /*panel_depth*/,
                  void* memory) {
   auto& scratch = *static_cast<SparseScratch*>(memory);
   // A vector's worth of columns at a time, so that reading and writing both follow memory.
   for (int64_t first = 0; first < n; first += lanes<float>) {
     const int64_t columns = std::min(lanes<float>, n - first);
-    for (int64_t p = 0; p < k; p += word_terms) {
-      const RightFactor part = b.from(p, first, sizeof(S));
-      pack(Typed<S>(part.values).transposed(), columns, std::min(word_terms, k - p) / 2,
-           scratch.values[p / word_terms][first], word_values);
+    for (int64_t p = 0; p < k; p += k_per_word) {
+      const RightOperand part = b.from(p, first, sizeof(S));
+      pack(Typed<S>(part.values).transposed(), columns, std::min(k_per_word, k - p) / 2,
+           scratch.values[p / k_per_word][first], word_values);
       for (int64_t j = 0; j < columns; ++j) {
-        scratch.masks[p / word_terms][first + j] = part.masks[j * part.mask_step];
+        scratch.masks[p / k_per_word][first + j] = part.masks[j * part.mask_step];
       }
     }
   }
@@ -137,48 +139,49 @@ Typed<std::byte> bytes_of(Typed<S> rows) {
       {reinterpret_cast<std::byte*>(rows.data), rows.row_step * int64_t{sizeof(S)}, 1});
 }
 
-/// One word of each of b's columns, and the rows of a that it meets.
-struct WordStep {
-  int64_t word;
+/// The arguments for multiplying by one word of metadata in each column of b.
+struct MetadataWord {
+  int64_t index;
   int64_t count;
   int64_t rows;
   int64_t columns;
   bool adds;
-  /// The next word's part of a, and a part of c, which is written after the last word.
+  /// These are prefetched: the next word's part of a, and a part of c, which is written at the end.
   Typed<std::byte> next_a;
   Typed<std::byte> later_c;
 };
 
 template <int Vectors = sparse_vectors>
-HWY_NOINLINE void multiply_word(SparseScratch& scratch, const WordStep step) {
+HWY_NOINLINE void multiply_word(SparseScratch& scratch, const MetadataWord word) {
   const Tag<float> d;
   constexpr int64_t width = lanes<float>;
   if constexpr (Vectors > 1) {
-    if (step.rows <= (Vectors - 1) * width) return multiply_word<Vectors - 1>(scratch, step);
+    if (word.rows <= (Vectors - 1) * width) return multiply_word<Vectors - 1>(scratch, word);
   }
-  for (int64_t j = 0; j < step.columns; ++j) {
-    if (j < step.rows) {
-      prefetch_to_l2(step.next_a.at(j, 63));
-      prefetch_to_l2(step.next_a.at(j, 127));
-      prefetch_to_l2(step.later_c.at(j, 0));
+  for (int64_t j = 0; j < word.columns; ++j) {
+    if (j < word.rows) {
+      prefetch_to_l2(word.next_a.at(j, 63));
+      prefetch_to_l2(word.next_a.at(j, 127));
+      prefetch_to_l2(word.later_c.at(j, 0));
     }
-    std::uint32_t bits = scratch.masks[step.word][j];
-    const float* values = scratch.values[step.word][j];
-    Vec<float> sums[Vectors];
+    std::uint32_t bits = scratch.masks[word.index][j];
+    const float* values = scratch.values[word.index][j];
+    Vec<float> accumulators[Vectors];
     HWY_UNROLL(12)
-    for (Vec<float>& sum : sums) sum = hn::Zero(d);
+    for (Vec<float>& sum : accumulators) sum = hn::Zero(d);
     HWY_UNROLL(4)
-    for (int64_t p = 0; p < step.count; ++p, bits &= bits - 1) {
+    for (int64_t p = 0; p < word.count; ++p, bits &= bits - 1) {
       const float* column = scratch.a[std::countr_zero(bits)];
       HWY_UNROLL(12)
       for (int v = 0; v < Vectors; ++v) {
-        sums[v] = hn::MulAdd(hn::Set(d, values[p]), hn::Load(d, column + v * width), sums[v]);
+        accumulators[v] =
+            hn::MulAdd(hn::Set(d, values[p]), hn::Load(d, column + v * width), accumulators[v]);
       }
     }
     HWY_UNROLL(12)
     for (int v = 0; v < Vectors; ++v) {
-      float* total = scratch.sums[j] + v * width;
-      hn::Store(step.adds ? sums[v] + hn::Load(d, total) : sums[v], d, total);
+      float* total = scratch.accumulators[j] + v * width;
+      hn::Store(word.adds ? accumulators[v] + hn::Load(d, total) : accumulators[v], d, total);
     }
   }
 }
@@ -191,26 +194,27 @@ void multiply_sparse(Matrix a_matrix, Matrix c_matrix, int64_t m, int64_t n, int
     const int64_t rows = std::min(sparse_rows, m - i);
     const Typed<S> a = Typed<S>(a_matrix).from(i, 0);
     const Typed<float> c = Typed<float>(c_matrix).from(i, 0);
-    if (adds) pack(c.transposed(), n, rows, scratch.sums[0], sparse_rows);
-    for (int64_t p = 0; p < k; p += word_terms) {
-      const int64_t depth = std::min(word_terms, k - p);
+    if (adds) pack(c.transposed(), n, rows, scratch.accumulators[0], sparse_rows);
+    for (int64_t p = 0; p < k; p += k_per_word) {
+      const int64_t depth = std::min(k_per_word, k - p);
       pack(a.from(0, p).transposed(), depth, rows, scratch.a[0], sparse_rows);
       multiply_word(scratch,
-                    {p / word_terms, depth / 2, rows, n, adds || p > 0,
+                    {p / k_per_word, depth / 2, rows, n, adds || p > 0,
                      bytes_of(a.from(0, p + depth)), bytes_of(c.from(0, std::min(p / 2, n - 1)))});
     }
-    transpose_kernel(sizeof(float))({reinterpret_cast<std::byte*>(scratch.sums), 1, sparse_rows},
-                                    {reinterpret_cast<std::byte*>(c.data), c.row_step, 1}, rows, n);
+    transpose_kernel(sizeof(float))(
+        {reinterpret_cast<std::byte*>(scratch.accumulators), 1, sparse_rows},
+        {reinterpret_cast<std::byte*>(c.data), c.row_step, 1}, rows, n);
   }
 }
 
 }  // namespace
 
-ProductKernels find_products(DType storage) {
+GemmKernels find_gemm(DType storage) {
   return visit_among<float, double, Float16, BFloat16, Float8E4M3, Float8E5M2>(
       storage, []<class S>(std::type_identity<S>) {
         using Block = Blocking<Compute<S>>;
-        return ProductKernels{
+        return GemmKernels{
             .panel_rows = panel_rows,
             .panel_columns = panel_width<Compute<S>>,
             .block_columns = Block::columns,
@@ -223,14 +227,14 @@ ProductKernels find_products(DType storage) {
       });
 }
 
-ProductKernels find_sparse_products(DType storage) {
+GemmKernels find_sparse_gemm(DType storage) {
   return visit_among<float, Float16, BFloat16, Float8E4M3>(
       storage, []<class S>(std::type_identity<S>) {
-        return ProductKernels{
+        return GemmKernels{
             .panel_rows = sparse_rows,
             .panel_columns = lanes<float>,
             .block_columns = SparseScratch::columns,
-            .block_depth = SparseScratch::words * word_terms,
+            .block_depth = SparseScratch::words * k_per_word,
             .scratch_elements = sizeof(SparseScratch) / sizeof(float),
             .pack_block = pack_sparse<S>,
             .multiply_packed = multiply_sparse<S>,
@@ -244,16 +248,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::detail::cpu {
 
-HWY_EXPORT(find_products);
-HWY_EXPORT(find_sparse_products);
+HWY_EXPORT(find_gemm);
+HWY_EXPORT(find_sparse_gemm);
 
-ProductKernels sparse_product_kernels(DType storage) {
-  return HWY_DYNAMIC_DISPATCH(find_sparse_products)(storage);
+GemmKernels sparse_gemm_kernels(DType storage) {
+  return HWY_DYNAMIC_DISPATCH(find_sparse_gemm)(storage);
 }
 
-ProductKernels product_kernels(DType storage) {
-  return HWY_DYNAMIC_DISPATCH(find_products)(storage);
-}
+GemmKernels gemm_kernels(DType storage) { return HWY_DYNAMIC_DISPATCH(find_gemm)(storage); }
 
 }  // namespace plait::detail::cpu
 #endif

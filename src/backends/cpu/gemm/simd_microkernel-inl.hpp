@@ -1,10 +1,11 @@
-// The register-tiled micro-kernel of matrix products. Highway includes this once for each target.
+// The GEMM micro-kernel, as in BLIS: it keeps an MR × NR tile of accumulators in registers and adds
+// one outer product for each k. Highway includes this once for each target.
 
-#if defined(PLAIT_SIMD_PANEL_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef PLAIT_SIMD_PANEL_INL
-#undef PLAIT_SIMD_PANEL_INL
+#if defined(PLAIT_SIMD_MICROKERNEL_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_SIMD_MICROKERNEL_INL
+#undef PLAIT_SIMD_MICROKERNEL_INL
 #else
-#define PLAIT_SIMD_PANEL_INL
+#define PLAIT_SIMD_MICROKERNEL_INL
 #endif
 
 #include <hwy/cache_control.h>
@@ -24,10 +25,10 @@ inline constexpr int panel_vectors = has_32_registers ? 4 : 2;
 template <class T>
 inline constexpr std::int64_t panel_width = panel_vectors * lanes<T>;
 
-/// One panel of the product: c = a times b, or c plus that. The rows of b are read in whole
-/// vectors.
+/// The arguments of one micro-kernel call, which sets c to a times b, or with `adds` adds that to
+/// c. The rows of b are read in whole vectors.
 template <class T>
-struct Panel {
+struct MicroTile {
   const T* a;
   std::int64_t a_step;
   const T* b;
@@ -37,50 +38,50 @@ struct Panel {
   std::int64_t columns;
   std::int64_t depth;
   bool adds;
-  /// Only for `Steps::any`.
+  /// Only for `PanelLayout::strided`.
   std::int64_t a_column_step;
   std::int64_t b_step;
 };
 
 /// With `packed`, a's rows are contiguous and b's are `panel_width` apart.
-enum class Steps : std::uint8_t { packed, any };
+enum class PanelLayout : std::uint8_t { packed, strided };
 
-/// How the micro-kernel adds a term to its sums.
-struct Products {
+/// How the micro-kernel adds a product to an accumulator. The 8-bit GEMMs use dot products instead.
+struct MultiplyAdd {
   template <class V>
-  static HWY_INLINE V add(V a, V b, V sums) {
-    return hn::MulAdd(a, b, sums);
+  static HWY_INLINE V add(V a, V b, V accumulators) {
+    return hn::MulAdd(a, b, accumulators);
   }
 };
 
-template <class T, Steps steps = Steps::packed, int Rows = panel_rows, int Vectors = panel_vectors,
-          class Terms = Products>
-HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
+template <class T, PanelLayout layout = PanelLayout::packed, int Rows = panel_rows,
+          int Vectors = panel_vectors, class Accumulate = MultiplyAdd>
+HWY_NOINLINE void micro_kernel(const MicroTile<T>& tile) {
   const Tag<T> d;
   constexpr std::int64_t width = lanes<T>;
   if constexpr (Vectors > 1) {
-    if (panel.columns <= (Vectors - 1) * width)
-      return multiply_panel<T, steps, Rows, Vectors - 1, Terms>(panel);
+    if (tile.columns <= (Vectors - 1) * width)
+      return micro_kernel<T, layout, Rows, Vectors - 1, Accumulate>(tile);
   }
   // Rows past the edge repeat the last one, and are not stored.
   const T* a_rows[Rows];
-  Vec<T> sums[Rows][Vectors];
+  Vec<T> accumulators[Rows][Vectors];
   HWY_UNROLL(8)
   for (std::int64_t i = 0; i < Rows; ++i) {
-    const std::int64_t row = std::min(i, panel.rows - 1);
-    a_rows[i] = panel.a + row * panel.a_step;
+    const std::int64_t row = std::min(i, tile.rows - 1);
+    a_rows[i] = tile.a + row * tile.a_step;
     HWY_UNROLL(4)
     for (std::int64_t v = 0; v < Vectors; ++v) {
-      sums[i][v] = hn::Zero(d);
-      hwy::Prefetch(panel.c + row * panel.c_step + v * width);
+      accumulators[i][v] = hn::Zero(d);
+      hwy::Prefetch(tile.c + row * tile.c_step + v * width);
     }
   }
 
-  const std::int64_t a_column_step = steps == Steps::packed ? 1 : panel.a_column_step;
-  const std::int64_t b_step = steps == Steps::packed ? panel_width<T> : panel.b_step;
-  const T* b = panel.b;
+  const std::int64_t a_column_step = layout == PanelLayout::packed ? 1 : tile.a_column_step;
+  const std::int64_t b_step = layout == PanelLayout::packed ? panel_width<T> : tile.b_step;
+  const T* b = tile.b;
   HWY_UNROLL(2)
-  for (std::int64_t p = 0; p < panel.depth; ++p, b += b_step) {
+  for (std::int64_t p = 0; p < tile.depth; ++p, b += b_step) {
     Vec<T> b_row[Vectors];
     HWY_UNROLL(4)
     for (std::int64_t v = 0; v < Vectors; ++v) b_row[v] = hn::LoadU(d, b + v * width);
@@ -89,11 +90,11 @@ HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
       const Vec<T> factor = hn::Set(d, a_rows[i][p * a_column_step]);
       HWY_UNROLL(4)
       for (std::int64_t v = 0; v < Vectors; ++v)
-        sums[i][v] = Terms::add(factor, b_row[v], sums[i][v]);
+        accumulators[i][v] = Accumulate::add(factor, b_row[v], accumulators[i][v]);
     }
   }
 
-  const Panel<T> to = panel;  // A copy, which the stores below cannot alias.
+  const MicroTile<T> to = tile;  // A copy, which the stores below cannot alias.
   HWY_UNROLL(8)
   for (std::int64_t i = 0; i < Rows; ++i) {
     if (i >= to.rows) break;
@@ -101,7 +102,8 @@ HWY_NOINLINE void multiply_panel(const Panel<T>& panel) {
     for (std::int64_t v = 0; v < Vectors; ++v) {
       T* c = to.c + i * to.c_step + v * width;
       const std::size_t count = v + 1 < Vectors ? width : to.columns - v * width;
-      store_lanes(to.adds ? sums[i][v] + load_lanes(d, c, count) : sums[i][v], d, c, count);
+      store_lanes(to.adds ? accumulators[i][v] + load_lanes(d, c, count) : accumulators[i][v], d, c,
+                  count);
     }
   }
 }

@@ -1,4 +1,4 @@
-// The register tile of a semiring product.
+// The register-tiled micro-kernel of a GEMM over a semiring, such as the tropical (min, +).
 
 #include <algorithm>
 
@@ -28,20 +28,23 @@ void multiply_tiles(Matrix a, Matrix b, Matrix c, int64_t m, int64_t n, int64_t 
     const T* a_rows[rows];
     for (int64_t r = 0; r < rows; ++r) a_rows[r] = at(a, std::min(i + r, m - 1), 0);
     for (int64_t j = 0; j < n; j += lanes<T>) {
-      Vec<T> sums[rows];
+      Vec<T> accumulators[rows];
       const Vec<T> first = load_lanes(d, at(b, 0, j), n - j);
-      for (int64_t r = 0; r < rows; ++r) sums[r] = combine<product>(splat(*a_rows[r]), first);
+      for (int64_t r = 0; r < rows; ++r)
+        accumulators[r] = combine<product>(splat(*a_rows[r]), first);
       for (int64_t p = 1; p < k; ++p) {
         const Vec<T> right = load_lanes(d, at(b, p, j), n - j);
         HWY_UNROLL(8)
         for (int64_t r = 0; r < rows; ++r) {
-          sums[r] =
-              combine<sum>(sums[r], combine<product>(splat(a_rows[r][p * a.column_step]), right));
+          accumulators[r] = combine<sum>(
+              accumulators[r], combine<product>(splat(a_rows[r][p * a.column_step]), right));
         }
       }
       for (int64_t r = 0; r < std::min(rows, m - i); ++r) {
         T* to = at(c, i + r, j);
-        store_lanes(adds ? combine<sum>(load_lanes(d, to, n - j), sums[r]) : sums[r], d, to, n - j);
+        store_lanes(
+            adds ? combine<sum>(load_lanes(d, to, n - j), accumulators[r]) : accumulators[r], d, to,
+            n - j);
       }
     }
   }

@@ -13,13 +13,13 @@ constexpr int64_t largest = 2048;
 
 }  // namespace
 
-bool PanelledLu::suits(const Factorization& what, const FactorizationOperands& operands) {
+bool BlockedLu::suits(const Factorization& what, const FactorizationOperands& operands) {
   return what.method == Factorization::Method::lu && operands.count < thread_count() &&
          std::min(operands.rows, operands.columns) > lu_panel * thread_count() &&
          std::max(operands.rows, operands.columns) <= largest;
 }
 
-PanelledLu::PanelledLu(const Factorization& what, const FactorizationOperands& operands)
+BlockedLu::BlockedLu(const Factorization& what, const FactorizationOperands& operands)
     : FactorizationOperands(operands),
       steps_(std::min(rows, columns)),
       factor_(dtype, "getrf", what.function()),
@@ -29,33 +29,33 @@ PanelledLu::PanelledLu(const Factorization& what, const FactorizationOperands& o
       one_(1, dtype),
       minus_one_(-1, dtype) {}
 
-void PanelledLu::run(int64_t entry) const {
+void BlockedLu::run(int64_t entry) const {
   const Factors factors{output(0, entry), reinterpret_cast<int*>(output(1, entry)), status(entry)};
   *factors.status = 0;
   factor_panel(factors, 0);
   for (int64_t k = 0; k < steps_; k += lu_panel) {
     const int64_t next = k + width_at(k);
     // The next panel is factored while the others are updated.
-    parallel_for(ceil_div(columns - next, lu_panel), [&](int64_t i) {
+    parallel_tasks(ceil_div(columns - next, lu_panel), [&](int64_t i) {
       const int64_t column = next + i * lu_panel;
       eliminate(factors, k, column, std::min(lu_panel, columns - column));
       if (i == 0 && next < steps_) factor_panel(factors, next);
     });
   }
-  parallel_for((steps_ - 1) / lu_panel, [&](int64_t i) {
+  parallel_tasks((steps_ - 1) / lu_panel, [&](int64_t i) {
     exchange_({lu_panel, element(factors, 0, i * lu_panel), rows, (i + 1) * lu_panel + 1, steps_,
                factors.pivots, 1});
   });
 }
 
-void PanelledLu::factor_panel(const Factors& factors, int64_t k) const {
+void BlockedLu::factor_panel(const Factors& factors, int64_t k) const {
   int info = 0;
   factor_({rows - k, width_at(k), element(factors, k, k), rows, factors.pivots + k, &info});
   for (int64_t j = k; j < k + width_at(k); ++j) factors.pivots[j] += static_cast<int>(k);
   if (*factors.status == 0 && info != 0) *factors.status = static_cast<int>(k) + info;
 }
 
-void PanelledLu::eliminate(const Factors& factors, int64_t k, int64_t column, int64_t width) const {
+void BlockedLu::eliminate(const Factors& factors, int64_t k, int64_t column, int64_t width) const {
   const int64_t depth = width_at(k);
   const int64_t below = k + depth;
   exchange_({width, element(factors, 0, column), rows, k + 1, below, factors.pivots, 1});
@@ -65,9 +65,9 @@ void PanelledLu::eliminate(const Factors& factors, int64_t k, int64_t column, in
              element(factors, k, column), rows, &one_, element(factors, below, column), rows});
 }
 
-int64_t PanelledLu::width_at(int64_t k) const { return std::min(lu_panel, steps_ - k); }
+int64_t BlockedLu::width_at(int64_t k) const { return std::min(lu_panel, steps_ - k); }
 
-std::byte* PanelledLu::element(const Factors& factors, int64_t row, int64_t column) const {
+std::byte* BlockedLu::element(const Factors& factors, int64_t row, int64_t column) const {
   return factors.a + (column * rows + row) * dtype.itemsize();
 }
 

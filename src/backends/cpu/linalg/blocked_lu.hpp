@@ -9,12 +9,12 @@
 namespace plait::detail::cpu {
 
 /// `lu`, on one matrix of a stack after another.
-class PanelledLu : FactorizationOperands {
+class BlockedLu : FactorizationOperands {
  public:
   /// Whether the matrices are few, and have a panel for each of the pool's threads.
   static bool suits(const Factorization& what, const FactorizationOperands& operands);
 
-  PanelledLu(const Factorization& what, const FactorizationOperands& operands);
+  BlockedLu(const Factorization& what, const FactorizationOperands& operands);
 
   void run(std::int64_t entry) const;
 

@@ -20,15 +20,15 @@ int64_t count_reflections(const Factorization& what, const FactorizationOperands
 
 }  // namespace
 
-bool PanelledQr::suits(const Factorization& what, const FactorizationOperands& operands) {
+bool BlockedQr::suits(const Factorization& what, const FactorizationOperands& operands) {
   return count_reflections(what, operands) >= 2 * qr_panel;
 }
 
-bool PanelledQr::fills_pool(const FactorizationOperands& operands) {
+bool BlockedQr::fills_pool(const FactorizationOperands& operands) {
   return operands.columns >= 2 * qr_panel * thread_count();
 }
 
-PanelledQr::PanelledQr(const Factorization& what, const FactorizationOperands& operands)
+BlockedQr::BlockedQr(const Factorization& what, const FactorizationOperands& operands)
     : FactorizationOperands(operands),
       what_(what),
       reflections_(count_reflections(what, operands)),
@@ -38,7 +38,7 @@ PanelledQr::PanelledQr(const Factorization& what, const FactorizationOperands& o
       work_(Array::allocate(outputs[0]->runtime(), {columns, qr_panel}, dtype, what.function())),
       apply_(dtype, "larfb", what.function()) {}
 
-void PanelledQr::run(int64_t entry) {
+void BlockedQr::run(int64_t entry) {
   if (what_.method == Method::reflect) {
     reflect(output(0, entry), output(1, entry));
   } else {
@@ -47,7 +47,7 @@ void PanelledQr::run(int64_t entry) {
   *status(entry) = 0;
 }
 
-void PanelledQr::reflect(std::byte* a, std::byte* scales) const {
+void BlockedQr::reflect(std::byte* a, std::byte* scales) const {
   const LapackRoutine factor(dtype, "geqrt3", what_.function());
   const int64_t size = dtype.itemsize();
   const auto factor_panel = [&](int64_t k) {
@@ -61,7 +61,7 @@ void PanelledQr::reflect(std::byte* a, std::byte* scales) const {
   for (int64_t k = 0; k < reflections_; k += qr_panel) {
     const int64_t next = k + width_at(k);
     // The first piece holds the next panel, which is factored while the others are updated.
-    parallel_for(ceil_div(columns - next, piece_), [&](int64_t i) {
+    parallel_tasks(ceil_div(columns - next, piece_), [&](int64_t i) {
       const int64_t begin = next + i * piece_;
       apply(dtype.is_complex() ? 'C' : 'T', a, k, a, begin, std::min(columns, begin + piece_));
       if (begin == next && next < reflections_) factor_panel(next);
@@ -69,13 +69,13 @@ void PanelledQr::reflect(std::byte* a, std::byte* scales) const {
   }
 }
 
-void PanelledQr::expand(std::byte* a, const std::byte* scales) const {
+void BlockedQr::expand(std::byte* a, const std::byte* scales) const {
   const LapackRoutine combine(dtype, "larft", what_.function());
   const int64_t size = dtype.itemsize();
   const Array kept =
       Array::allocate(outputs[0]->runtime(), {reflections_, rows}, dtype, what_.function());
   std::byte* vectors = kept.data();
-  parallel_for(ceil_div(reflections_, qr_panel), [&](int64_t i) {
+  parallel_tasks(ceil_div(reflections_, qr_panel), [&](int64_t i) {
     const int64_t k = i * qr_panel;
     std::memcpy(element(vectors, 0, k), element(a, 0, k), width_at(k) * rows * size);
     combine({'F', 'C', rows - k, width_at(k), element(vectors, k, k), rows, scales + k * size,
@@ -83,7 +83,7 @@ void PanelledQr::expand(std::byte* a, const std::byte* scales) const {
   });
   // Columns are independent from here on. The last meet the most panels, so they go first.
   const int64_t pieces = ceil_div(columns, piece_);
-  parallel_for(pieces, [&](int64_t i) {
+  parallel_tasks(pieces, [&](int64_t i) {
     const int64_t begin = (pieces - 1 - i) * piece_;
     const int64_t end = std::min(columns, begin + piece_);
     std::memset(element(a, 0, begin), 0, (end - begin) * rows * size);
@@ -94,20 +94,20 @@ void PanelledQr::expand(std::byte* a, const std::byte* scales) const {
   });
 }
 
-void PanelledQr::apply(char transposition, std::byte* vectors, int64_t k, std::byte* a,
-                       int64_t begin, int64_t end) const {
+void BlockedQr::apply(char transposition, std::byte* vectors, int64_t k, std::byte* a,
+                      int64_t begin, int64_t end) const {
   apply_({'L', transposition, 'F', 'C', rows - k, end - begin, width_at(k), element(vectors, k, k),
           rows, from_column(triangles_, k), qr_panel, element(a, k, begin), rows,
           from_column(work_, begin), end - begin});
 }
 
-int64_t PanelledQr::width_at(int64_t k) const { return std::min(qr_panel, reflections_ - k); }
+int64_t BlockedQr::width_at(int64_t k) const { return std::min(qr_panel, reflections_ - k); }
 
-std::byte* PanelledQr::element(std::byte* matrix, int64_t row, int64_t column) const {
+std::byte* BlockedQr::element(std::byte* matrix, int64_t row, int64_t column) const {
   return matrix + (column * rows + row) * dtype.itemsize();
 }
 
-std::byte* PanelledQr::from_column(const Array& scratch, int64_t column) const {
+std::byte* BlockedQr::from_column(const Array& scratch, int64_t column) const {
   return scratch.data() + column * qr_panel * dtype.itemsize();
 }
 

@@ -9,13 +9,13 @@
 namespace plait::detail::cpu {
 
 /// `reflect` or `expand_reflections`, on one matrix of a stack after another.
-class PanelledQr : FactorizationOperands {
+class BlockedQr : FactorizationOperands {
  public:
   static bool suits(const Factorization& what, const FactorizationOperands& operands);
   /// Whether there are enough columns to keep the pool's threads busy, in place of LAPACK's.
   static bool fills_pool(const FactorizationOperands& operands);
 
-  PanelledQr(const Factorization& what, const FactorizationOperands& operands);
+  BlockedQr(const Factorization& what, const FactorizationOperands& operands);
 
   void run(std::int64_t entry);
 

@@ -214,32 +214,32 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
     });
   }
   if (what.method <= Method::solve_triangular && operands.dtype.is_floating() &&
-      std::max(operands.rows, operands.columns) <= largest_in_lanes) {
+      std::max(operands.rows, operands.columns) <= largest_interleaved) {
     return parallel_ranges(operands.count, round_up(grain, 16), [&](int64_t begin, int64_t end) {
-      factor_in_lanes(what, operands, begin, end);
+      factor_interleaved(what, operands, begin, end);
     });
   }
   const bool is_few_and_large =
       operands.count < thread_count() && elements >= least_threaded_elements;
   const int64_t share = is_few_and_large ? operands.count : grain;
   if (what.method == Method::cholesky && operands.dtype.is_floating() &&
-      operands.rows <= largest_in_panels) {
+      operands.rows <= largest_blocked_cholesky) {
     return parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
-      cholesky_in_panels(what, operands, begin, end);
+      blocked_cholesky(what, operands, begin, end);
     });
   }
-  if (PanelledLu::suits(what, operands)) {
+  if (BlockedLu::suits(what, operands)) {
     const BlasThreads threads(1, what.function());
-    const PanelledLu lu(what, operands);
+    const BlockedLu lu(what, operands);
     for (int64_t entry = 0; entry < operands.count; ++entry) lu.run(entry);
     return;
   }
-  const bool has_panels = PanelledQr::suits(what, operands);
-  const bool uses_pool = !is_few_and_large || (has_panels && PanelledQr::fills_pool(operands));
+  const bool has_panels = BlockedQr::suits(what, operands);
+  const bool uses_pool = !is_few_and_large || (has_panels && BlockedQr::fills_pool(operands));
   const BlasThreads threads(uses_pool ? 1 : thread_count(), what.function());
   parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
     if (!has_panels) return Share(what, operands, begin, end).run();
-    PanelledQr qr(what, operands);
+    BlockedQr qr(what, operands);
     for (int64_t entry = begin; entry < end; ++entry) qr.run(entry);
   });
 }

@@ -1,5 +1,6 @@
-// Cholesky's factor, kept in the panels that a product's kernel reads. So nothing is packed twice,
-// and the triangular solves run on sums that are still in registers.
+// Left-looking blocked Cholesky factorization. The factor is kept in packed panels, as a GEMM
+// micro-kernel reads them, so nothing is packed twice and the triangular solves use accumulators
+// that are still in registers.
 
 #include "backends/cpu/linalg/simd_cholesky.hpp"
 
@@ -41,14 +42,14 @@ class Cholesky {
       for (int64_t panel = 0; panel < panels_; ++panel) factor_panel(matrix, panel);
     } else {
       // A panel waits only for earlier ones, which have all been started.
-      parallel_for(panels_, [&](int64_t panel) { factor_panel(matrix, panel); });
+      parallel_tasks(panels_, [&](int64_t panel) { factor_panel(matrix, panel); });
     }
   }
 
  private:
   static constexpr int vectors = 3;
   static constexpr int64_t height = vectors * lanes<T>;
-  /// The columns whose sums fill the registers.
+  /// The accumulators of this many columns fill the registers.
   static constexpr int width = std::min<int>(lanes<T>, has_32_registers ? 8 : 4);
   static constexpr Tag<T> d{};
 
@@ -93,8 +94,8 @@ class Cholesky {
   template <bool MeetsDiagonal>
   void finish_columns(T* own, int64_t j) const {
     T* pivot_rows = row_at(j);
-    Vec<T> sums[width][vectors];
-    for (auto& column : sums) std::fill_n(column, vectors, hn::Zero(d));
+    Vec<T> accumulators[width][vectors];
+    for (auto& column : accumulators) std::fill_n(column, vectors, hn::Zero(d));
     const auto add_term = [&](Vec<T>(&column)[vectors], const T* left, T right) PLAIT_LANES {
       HWY_UNROLL(3)
       for (int v = 0; v < vectors; ++v)
@@ -103,17 +104,18 @@ class Cholesky {
     for (int64_t k = 0; k < j; ++k) {
       HWY_UNROLL(8)
       for (int c = 0; c < width; ++c)
-        add_term(sums[c], own + k * height, pivot_rows[k * height + c]);
+        add_term(accumulators[c], own + k * height, pivot_rows[k * height + c]);
     }
     HWY_UNROLL(8)
     for (int c = 0; c < width; ++c) {
       for (int64_t k = j; k < j + c; ++k)
-        add_term(sums[c], own + k * height, pivot_rows[k * height + c]);
+        add_term(accumulators[c], own + k * height, pivot_rows[k * height + c]);
       T* column = own + (j + c) * height;
       T& pivot = pivot_rows[(j + c) * height + c];
       HWY_UNROLL(3)
       for (int v = 0; v < vectors; ++v)
-        hn::Store(hn::Load(d, column + v * lanes<T>) - sums[c][v], d, column + v * lanes<T>);
+        hn::Store(hn::Load(d, column + v * lanes<T>) - accumulators[c][v], d,
+                  column + v * lanes<T>);
       const T root = MeetsDiagonal ? std::sqrt(pivot) : pivot;
       for (T* part = column; part < column + height; part += lanes<T>)
         hn::Store(hn::Load(d, part) / splat(root), d, part);
@@ -154,8 +156,8 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(cholesky_range);
 
-void cholesky_in_panels(const Factorization& what, const FactorizationOperands& operands,
-                        std::int64_t begin, std::int64_t end) {
+void blocked_cholesky(const Factorization& what, const FactorizationOperands& operands,
+                      std::int64_t begin, std::int64_t end) {
   HWY_DYNAMIC_DISPATCH(cholesky_range)(what, operands, begin, end);
 }
 

@@ -5,10 +5,10 @@
 namespace plait::detail::cpu {
 
 /// Past this many rows, panels leave the L2 cache, and LAPACK is as fast.
-inline constexpr std::int64_t largest_in_panels = 2048;
+inline constexpr std::int64_t largest_blocked_cholesky = 2048;
 
 /// `cholesky` of some real matrices of a stack. A failure shows in the diagonal.
-void cholesky_in_panels(const Factorization& what, const FactorizationOperands& operands,
-                        std::int64_t begin, std::int64_t end);
+void blocked_cholesky(const Factorization& what, const FactorizationOperands& operands,
+                      std::int64_t begin, std::int64_t end);
 
 }  // namespace plait::detail::cpu

@@ -1,3 +1,6 @@
+// Batched LU, Cholesky, Householder QR and triangular solves of small matrices, in the interleaved
+// (compact) layout: each lane of a vector holds a different matrix.
+
 #include "backends/cpu/linalg/simd_factor.hpp"
 
 #include <algorithm>
@@ -212,8 +215,8 @@ class Group {
   int n_;
   int64_t first_;
   int count_;
-  Lanes a_[largest_in_lanes * largest_in_lanes];
-  Lanes b_[largest_in_lanes * largest_in_lanes];
+  Lanes a_[largest_interleaved * largest_interleaved];
+  Lanes b_[largest_interleaved * largest_interleaved];
 };
 
 template <class T>
@@ -238,8 +241,8 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(factor_range);
 
-void factor_in_lanes(const Factorization& what, const FactorizationOperands& operands,
-                     std::int64_t begin, std::int64_t end) {
+void factor_interleaved(const Factorization& what, const FactorizationOperands& operands,
+                        std::int64_t begin, std::int64_t end) {
   HWY_DYNAMIC_DISPATCH(factor_range)(what, operands, begin, end);
 }
 

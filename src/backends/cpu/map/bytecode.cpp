@@ -1,3 +1,6 @@
+// Compiles a lowered program to bytecode: instruction selection, peephole optimizations, and then
+// linear-scan register allocation.
+
 #include "backends/cpu/map/bytecode.hpp"
 
 #include <algorithm>
@@ -9,8 +12,8 @@
 namespace plait::detail::cpu {
 namespace {
 
-Plan::Access access(int operand, int value, DType dtype, bool imaginary,
-                    TileKernel (*kernel)(DType)) {
+Bytecode::Access access(int operand, int value, DType dtype, bool imaginary,
+                        TileKernel (*kernel)(DType)) {
   const DType part = real_type(dtype);
   return {.operand = operand,
           .value = value,
@@ -21,10 +24,10 @@ Plan::Access access(int operand, int value, DType dtype, bool imaginary,
           .convert = kernel(part)};
 }
 
-/// Turns instructions into the plan's loads and steps.
+/// Turns instructions into the bytecode's loads and calls.
 class Translator {
  public:
-  Translator(const Code& code, Plan& plan) : code_(code), plan_(plan) {}
+  Translator(const Code& code, Bytecode& bytecode) : code_(code), bytecode_(bytecode) {}
 
   void add(const Instruction& instruction) {
     const auto& [op, dtype, args, immediate] = instruction;
@@ -37,12 +40,12 @@ class Translator {
     if (keeps_bits) {
       values_.push_back(values_[args[0]]);
     } else if (op == Op::round_to) {
-      const int stored = add_step(store_kernel(dtype), {values_[args[0]]});
-      values_.push_back(add_step(load_kernel(dtype), {stored}));
+      const int stored = add_call(store_kernel(dtype), {values_[args[0]]});
+      values_.push_back(add_call(load_kernel(dtype), {stored}));
     } else if (arity > 0) {
       std::vector<int> operands(arity);
       for (int i = 0; i < arity; ++i) operands[i] = values_[args[i]];
-      values_.push_back(add_step(find_kernel(op, operand, dtype), operands));
+      values_.push_back(add_call(find_kernel(op, operand, dtype), operands));
     } else {
       values_.push_back(add_source(instruction));
     }
@@ -61,72 +64,73 @@ class Translator {
     const bool is_uniform = source.op == Op::constant || source.op == Op::scalar;
     const int value = new_value(is_uniform);
     if (is_uniform) {
-      plan_.uniforms.push_back(
+      bytecode_.uniforms.push_back(
           {value, source.dtype.itemsize(), source.op == Op::scalar, source.immediate});
     } else if (source.op == Op::index) {
-      plan_.index_value = value;
+      bytecode_.index_value = value;
     } else {
-      plan_.loads.push_back(access(static_cast<int>(source.immediate), value,
-                                   code_.inputs[source.immediate], source.op == Op::input_imag,
-                                   load_kernel));
+      bytecode_.loads.push_back(access(static_cast<int>(source.immediate), value,
+                                       code_.inputs[source.immediate], source.op == Op::input_imag,
+                                       load_kernel));
     }
     return value;
   }
 
-  int add_step(TileKernel kernel, std::vector<int> operands) {
+  int add_call(TileKernel kernel, std::vector<int> operands) {
     const bool is_uniform =
         std::ranges::all_of(operands, [&](int value) { return is_uniform_[value]; });
     operands.resize(3, operands[0]);
     const int result = new_value(is_uniform);
-    (is_uniform ? plan_.uniform_steps : plan_.steps)
+    (is_uniform ? bytecode_.uniform_calls : bytecode_.calls)
         .push_back({kernel, result, {operands[0], operands[1], operands[2]}});
     return result;
   }
 
   const Code& code_;
-  Plan& plan_;
+  Bytecode& bytecode_;
   /// For each instruction.
   std::vector<int> values_;
   /// For each value.
   std::vector<bool> is_uniform_;
 };
 
-/// The steps' results that are not stored share registers. Every other value keeps its own.
-void assign_registers(Plan& plan, std::size_t value_count) {
+/// Intermediate results share registers, each of which is freed after its value's last use. Loaded,
+/// stored and uniform values keep registers of their own.
+void assign_registers(Bytecode& bytecode, std::size_t value_count) {
   constexpr int forever = -1;
   std::vector<int> last_use(value_count, forever);
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    last_use[plan.steps[i].result] = i;
-    for (const int value : plan.steps[i].operands) {
+  for (int i = 0; i < std::ssize(bytecode.calls); ++i) {
+    last_use[bytecode.calls[i].result] = i;
+    for (const int value : bytecode.calls[i].operands) {
       if (last_use[value] != forever) last_use[value] = i;
     }
   }
-  for (const Plan::Access& store : plan.stores) last_use[store.value] = forever;
-  plan.registers.resize(value_count);
+  for (const Bytecode::Access& store : bytecode.stores) last_use[store.value] = forever;
+  bytecode.registers.resize(value_count);
   for (std::size_t value = 0; value < value_count; ++value) {
-    if (last_use[value] == forever) plan.registers[value] = plan.register_count++;
+    if (last_use[value] == forever) bytecode.registers[value] = bytecode.register_count++;
   }
 
   std::vector<int> free;
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    if (last_use[plan.steps[i].result] != forever) {
-      if (free.empty()) free.push_back(plan.register_count++);
-      plan.registers[plan.steps[i].result] = free.back();
+  for (int i = 0; i < std::ssize(bytecode.calls); ++i) {
+    if (last_use[bytecode.calls[i].result] != forever) {
+      if (free.empty()) free.push_back(bytecode.register_count++);
+      bytecode.registers[bytecode.calls[i].result] = free.back();
       free.pop_back();
     }
-    for (const int value : plan.steps[i].operands) {
+    for (const int value : bytecode.calls[i].operands) {
       if (last_use[value] != i) continue;
-      free.push_back(plan.registers[value]);
+      free.push_back(bytecode.registers[value]);
       last_use[value] = forever;
     }
   }
 }
 
-std::vector<std::pair<int, int>> whole_tiles_of(const Plan& plan) {
+std::vector<std::pair<int, int>> whole_tiles_of(const Bytecode& bytecode) {
   std::map<int, int> sizes;
-  for (const Plan::Access& load : plan.loads) sizes[load.value] = load.value_size;
-  for (const Plan::Access& store : plan.stores) sizes[store.value] = store.value_size;
-  if (plan.index_value >= 0) sizes[plan.index_value] = sizeof(std::int64_t);
+  for (const Bytecode::Access& load : bytecode.loads) sizes[load.value] = load.value_size;
+  for (const Bytecode::Access& store : bytecode.stores) sizes[store.value] = store.value_size;
+  if (bytecode.index_value >= 0) sizes[bytecode.index_value] = sizeof(std::int64_t);
   return {sizes.begin(), sizes.end()};
 }
 
@@ -139,7 +143,7 @@ TileKernel find_kernel(Op op, DType operand, DType result) {
   fail<TypeError>(info(op).name, "the CPU has no kernel for ", operand);
 }
 
-Plan::Plan(const Program& program, OutputUse use) {
+Bytecode::Bytecode(const Program& program, OutputUse use) {
   const Code code = lower(program, use);
   Translator translator(code, *this);
   int widest = 4;
@@ -157,17 +161,17 @@ Plan::Plan(const Program& program, OutputUse use) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
-  take_shortcuts(*this);
+  run_peephole_optimizations(*this);
   for (Access& store : stores) {
-    store.has_own_step = std::ranges::find(steps, store.value, &Step::result) != steps.end() &&
+    store.has_own_call = std::ranges::find(calls, store.value, &Call::result) != calls.end() &&
                          &*std::ranges::find(stores, store.value, &Access::value) == &store;
   }
-  for (int i = 0; i < std::ssize(steps); ++i) {
+  for (int i = 0; i < std::ssize(calls); ++i) {
     for (Access& load : loads) {
-      if (std::ranges::count(steps[i].operands, load.value) > 0) load.last_step = i;
+      if (std::ranges::count(calls[i].operands, load.value) > 0) load.last_call = i;
     }
     for (Access& store : stores) {
-      if (steps[i].result == store.value) store.last_step = i;
+      if (calls[i].result == store.value) store.last_call = i;
     }
   }
   whole_tiles = whole_tiles_of(*this);

@@ -9,9 +9,9 @@
 
 namespace plait::detail::cpu {
 
-/// A lowered program as calls of tile kernels on a few *registers*: buffers that hold one tile of a
-/// value and stay in the L1 cache.
-struct Plan {
+/// A lowered program as register-based bytecode. Each instruction is a call of a tile kernel, and
+/// each *register* is a buffer that holds one tile of a value and stays in the L1 cache.
+struct Bytecode {
   static constexpr std::size_t register_bytes = 2048;
 
   /// An operand in memory, or one part of a complex one.
@@ -19,21 +19,22 @@ struct Plan {
     /// Its number among the inputs, or among the outputs.
     int operand;
     int value;
-    /// The bytes of what is accessed, and of a whole element.
+    /// The size in bytes of the accessed part, and of a whole element.
     int size;
     int element_size;
     /// Bytes from the element's start.
     int offset;
     /// The bytes of the value in its compute type.
     int value_size;
-    /// Between the storage type and the compute type, if they differ.
+    /// Converts between the storage type and the compute type. It is null if they are the same.
     TileKernel convert;
     /// Whether a load's value is stored as it is.
     bool is_stored = false;
-    /// Whether a step computes a store's value, for no earlier store. It may then write in place.
-    bool has_own_step = false;
-    /// The number of the last step that reads a load's value, or that computes a store's.
-    int last_step = -1;
+    /// Whether a call computes this store's value and no earlier store has the same value. The call
+    /// may then write straight into the output.
+    bool has_own_call = false;
+    /// The number of the last call that reads a load's value, or that computes a store's.
+    int last_call = -1;
   };
 
   /// A value that is the same for every element: a constant's bits, or a scalar's slot.
@@ -44,29 +45,29 @@ struct Plan {
     std::uint64_t immediate;
   };
 
-  struct Step {
+  struct Call {
     TileKernel kernel;
     int result;
     std::array<int, 3> operands;
   };
 
-  Plan(const Program& program, OutputUse use);
+  Bytecode(const Program& program, OutputUse use);
 
   std::vector<Uniform> uniforms;
-  /// Steps that depend only on uniforms, and so run once.
-  std::vector<Step> uniform_steps;
+  /// Calls that depend only on uniforms, and so run once.
+  std::vector<Call> uniform_calls;
   std::vector<Access> loads;
   /// The value that holds the element's index, or -1.
   int index_value = -1;
-  std::vector<Step> steps;
+  std::vector<Call> calls;
   std::vector<Access> stores;
-  /// The last step's kernel with stores that bypass the caches, or null.
-  TileKernel streaming_last_step = nullptr;
-  /// If all the work is one kernel from inputs to an output as they are stored, those inputs.
+  /// The last call's kernel with stores that bypass the caches, or null.
+  TileKernel streaming_last_call = nullptr;
+  /// If the whole program is one call that needs no conversion, the inputs that it reads.
   std::optional<std::array<int, 3>> direct_inputs;
 
-  /// The values that are loaded, stored or the index, each once, with their sizes. Only these
-  /// need a whole tile: the rest are uniform, or used up by the steps.
+  /// The values that are loaded, stored or the index, each listed once with its size. Only these
+  /// need a whole tile, since the others are uniform or are consumed by the calls.
   std::vector<std::pair<int, int>> whole_tiles;
   /// For each value, its register.
   std::vector<int> registers;
@@ -75,10 +76,10 @@ struct Plan {
   std::int64_t tile = 0;
 };
 
-/// The plan for one use, as an attachment of a program.
+/// The bytecode for one use of the outputs, in the form that `Program::attachment` caches.
 template <OutputUse use>
-struct PlanFor : Plan {
-  explicit PlanFor(const Program& program) : Plan(program, use) {}
+struct BytecodeFor : Bytecode {
+  explicit BytecodeFor(const Program& program) : Bytecode(program, use) {}
 };
 
 /// The kernel of an opcode in lowered code. Throws if there is none.

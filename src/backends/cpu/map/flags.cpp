@@ -1,4 +1,5 @@
-// Counts and locates set flags, 64 at a time.
+// Stream compaction in two passes: count the set flags of each tile, then write their coordinates.
+// Flags are packed 64 at a time into a bit mask, with SWAR (SIMD within a register).
 
 #include <bit>
 #include <cstring>

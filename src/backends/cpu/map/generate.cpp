@@ -1,4 +1,5 @@
-// Each thread jumps to its own part of an engine's sequence.
+// Parallel random numbers by block splitting: each thread jumps ahead to its own part of the
+// engine's sequence.
 
 #include "primitives/generate.hpp"
 
@@ -8,7 +9,7 @@
 namespace plait::detail::cpu {
 namespace {
 
-/// Long enough that a jump costs little beside it.
+/// A run of this length makes the cost of jumping ahead negligible.
 constexpr std::int64_t least_run = 1 << 15;
 
 template <auto next>

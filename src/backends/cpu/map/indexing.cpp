@@ -1,3 +1,6 @@
+// Gather and scatter. Where the indices are constant along the innermost axis, whole rows are
+// moved.
+
 #include "primitives/indexing.hpp"
 
 #include <hwy/cache_control.h>
@@ -27,8 +30,9 @@ class Walker {
   std::int64_t picked_step() const { return loop_.inner_stride(Selection::picked); }
   std::int64_t dense_step() const { return loop_.inner_stride(Selection::dense); }
 
-  /// Visits the positions from `begin` to `end`. Where the indices stand still along a run, that is
-  /// `row(picked offset, dense offset, length)`; elsewhere `element(picked offset, dense offset)`.
+  /// Visits the positions from `begin` to `end`. A run whose indices are constant goes to
+  /// `row(picked offset, dense offset, length)`, and any other element to `element(picked offset,
+  /// dense offset)`.
   template <class Row, class Element>
   void walk(std::int64_t begin, std::int64_t end, const Row& row, const Element& element) const {
     const auto steps = loop_.strides(loop_.rank() - 1);
@@ -145,7 +149,7 @@ void CpuBackend::gather(const Gather& gather, const Array& source, Arrays indice
   });
 }
 
-// One thread goes in order, so the last write wins and sums repeat exactly.
+// Scatters run in order on one thread, so the last write wins and sums are deterministic.
 void CpuBackend::scatter(const Scatter& scatter, const Array& values, Arrays indices,
                          const Array& target) {
   const Walker walker(scatter.selection, target, values, indices, scatter.function());

@@ -1,4 +1,5 @@
-// Walks the interpreter over a map's operands in an order that suits the caches.
+// Element-wise maps. The interpreter walks the operands in memory order, with cache blocking where
+// an input is transposed or the innermost axis is short.
 
 #include <hwy/cache_control.h>
 
@@ -13,15 +14,15 @@
 namespace plait::detail::cpu {
 namespace {
 
-/// Elements times steps that are worth waking a thread for.
+/// The least work, in elements times calls, that is worth waking a thread for.
 constexpr std::int64_t least_task_work = 1 << 16;
 /// Runs shorter than this spend more time starting than computing.
 constexpr std::int64_t short_run = 16;
-/// The elements of a matrix that the L1 cache holds twice.
-constexpr std::int64_t largest_turned_whole = 64 * 64;
+/// A matrix of this many elements fits in the L1 cache together with its transpose.
+constexpr std::int64_t largest_unblocked_transpose = 64 * 64;
 
-std::int64_t grain_of(const Plan& plan) {
-  return round_up(least_task_work / (2 + std::ssize(plan.steps)) + 1, plan.tile);
+std::int64_t grain_of(const Bytecode& bytecode) {
+  return round_up(least_task_work / (2 + std::ssize(bytecode.calls)) + 1, bytecode.tile);
 }
 
 TileKernel streaming_for(Arrays inputs, Arrays outputs) {
@@ -52,14 +53,14 @@ std::optional<int> axis_to_block(const Loop& loop, std::size_t input_count) {
   return std::nullopt;
 }
 
-/// The inputs of a block, of which the transposed ones are first copied to contiguous rows.
+/// The inputs of one block. Transposed inputs are first copied into contiguous rows.
 class BlockInputs {
  public:
   BlockInputs(Arrays inputs, const Loop& loop, int row_axis, const Shape& block)
       : inputs_(inputs),
         loop_(loop),
         arrays_(inputs.begin(), inputs.end()),
-        steps_(loop),
+        strides_(loop),
         staged_(inputs.size()) {
     // Not a power of two, so that the rows fall in different cache sets.
     const std::int64_t pitch = block[1] + 16;
@@ -70,16 +71,17 @@ class BlockInputs {
       if (!is_transposed || block[0] < short_run || input.dtype.itemsize() > 8) continue;
       staged_[i] = task_array(input.runtime(), {block[0], pitch}, input.dtype);
       arrays_[i] = &staged_[i];
-      steps_.stride(row_axis, i) = pitch;
-      steps_.stride(loop.rank() - 1, i) = 1;
+      strides_.stride(row_axis, i) = pitch;
+      strides_.stride(loop.rank() - 1, i) = 1;
     }
   }
 
   Arrays arrays() const { return arrays_; }
   /// The strides within a block.
-  const Loop& steps() const { return steps_; }
+  const Loop& strides() const { return strides_; }
 
-  /// Copies the block at `offsets`, and moves those to the copies.
+  /// Copies the transposed inputs' block at `offsets`, and changes their offsets to refer to the
+  /// copies.
   void stage(Loop::Offsets& offsets, std::int64_t rows, std::int64_t columns) const {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       if (arrays_[i] == inputs_[i]) continue;
@@ -94,7 +96,7 @@ class BlockInputs {
   Arrays inputs_;
   const Loop& loop_;
   std::vector<const Array*> arrays_;
-  Loop steps_;
+  Loop strides_;
   std::vector<Array> staged_;
 };
 
@@ -106,26 +108,26 @@ Loop around_matrices(const Loop& loop, int row_axis) {
   return loop.restricted(within, false);
 }
 
-void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outputs, Loop loop,
-                   int row_axis) {
+void run_in_blocks(const Bytecode& bytecode, const Map& map, Arrays inputs, Arrays outputs,
+                   Loop loop, int row_axis) {
   const int inner = loop.rank() - 1;
   const bool has_short_runs = loop.inner_size() < short_run;
   if (has_short_runs) loop.swap_axes(row_axis, inner);
   const std::int64_t rows = loop.sizes()[row_axis];
   const std::int64_t columns = loop.inner_size();
   const std::int64_t block_rows = std::min<std::int64_t>(rows, 128);
-  const std::int64_t block_columns = std::min(columns, has_short_runs ? plan.tile : 256);
+  const std::int64_t block_columns = std::min(columns, has_short_runs ? bytecode.tile : 256);
   const std::int64_t column_blocks = ceil_div(columns, block_columns);
   const std::int64_t blocks = ceil_div(rows, block_rows) * column_blocks;
   const Loop outer = around_matrices(loop, row_axis);
   const TileKernel streaming =
       has_short_runs || columns < 256 ? nullptr : streaming_for(inputs, outputs);
 
-  const std::int64_t grain = ceil_div(grain_of(plan), block_rows * block_columns);
+  const std::int64_t grain = ceil_div(grain_of(bytecode), block_rows * block_columns);
   parallel_ranges(outer.count() * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
     const BlockInputs sources(inputs, loop, row_axis, {block_rows, block_columns});
-    Interpreter interpreter(plan, map.scalars, sources.arrays(), outputs,
-                            sources.steps().strides(inner), block_columns);
+    Interpreter interpreter(bytecode, map.scalars, sources.arrays(), outputs,
+                            sources.strides().strides(inner), block_columns);
     for (std::int64_t block = begin; block < end; ++block) {
       const std::int64_t row = block % blocks / column_blocks * block_rows;
       const std::int64_t column = block % column_blocks * block_columns;
@@ -138,7 +140,7 @@ void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outpu
       sources.stage(offsets, height, width);
       for (std::int64_t i = 0; i < height; ++i) {
         interpreter.run(offsets.data(), width, streaming);
-        sources.steps().step(offsets, row_axis, 1);
+        sources.strides().step(offsets, row_axis, 1);
       }
     }
     if (streaming != nullptr) hwy::FlushStream();
@@ -146,26 +148,27 @@ void run_in_blocks(const Plan& plan, const Map& map, Arrays inputs, Arrays outpu
 }
 
 /// Whether the map only copies a stack of small matrices, exchanging the two innermost axes.
-bool turns_small_matrices(const Plan& plan, const Loop& loop) {
+bool transposes_small_matrices(const Bytecode& bytecode, const Loop& loop) {
   const int inner = loop.rank() - 1;
-  if (inner < 2 || loop.operands() != 2 || plan.loads.size() != 1 || plan.stores.size() != 1)
+  if (inner < 2 || loop.operands() != 2 || bytecode.loads.size() != 1 ||
+      bytecode.stores.size() != 1)
     return false;
-  const Plan::Access& load = plan.loads[0];
-  const Plan::Access& store = plan.stores[0];
+  const Bytecode::Access& load = bytecode.loads[0];
+  const Bytecode::Access& store = bytecode.stores[0];
   return load.value == store.value && load.convert == nullptr && store.convert == nullptr &&
          load.size == load.element_size && store.element_size == load.size && load.size <= 8 &&
          loop.stride(inner - 1, 0) == 1 && loop.inner_stride(1) == 1 &&
-         loop.sizes()[inner - 1] * loop.inner_size() <= largest_turned_whole;
+         loop.sizes()[inner - 1] * loop.inner_size() <= largest_unblocked_transpose;
 }
 
-void turn_small_matrices(const Array& input, const Array& output, const Loop& loop) {
+void transpose_small_matrices(const Array& input, const Array& output, const Loop& loop) {
   const int row_axis = loop.rank() - 2;
   const std::int64_t rows = loop.sizes()[row_axis];
   const std::int64_t columns = loop.inner_size();
   const int size = input.dtype.itemsize();
   const TransposeKernel transpose = transpose_kernel(size);
   const Loop outer = around_matrices(loop, row_axis);
-  const auto turn = [&](const Loop::Offsets& offsets, std::int64_t length) {
+  const auto transpose_run = [&](const Loop::Offsets& offsets, std::int64_t length) {
     for (std::int64_t i = 0; i < length; ++i) {
       const std::int64_t from = offsets[0] + i * outer.inner_stride(0);
       const std::int64_t to = offsets[1] + i * outer.inner_stride(1);
@@ -175,39 +178,40 @@ void turn_small_matrices(const Array& input, const Array& output, const Loop& lo
   };
   parallel_ranges(outer.count(), ceil_div(least_task_work, rows * columns),
                   [&](std::int64_t begin, std::int64_t end) {
-                    outer.for_each_run(begin, end, Loop::Offsets(2, 0), turn);
+                    outer.for_each_run(begin, end, Loop::Offsets(2, 0), transpose_run);
                   });
 }
 
 }  // namespace
 
 void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
-  const Plan& plan = map.program->attachment<PlanFor<OutputUse::stored>>();
+  const Bytecode& bytecode = map.program->attachment<BytecodeFor<OutputUse::stored>>();
   const std::int64_t count = element_count(map.shape);
 
   // A small contiguous map takes less time than describing its loop would.
   static constexpr std::array<std::int64_t, 8> unit_strides{1, 1, 1, 1, 1, 1, 1, 1};
   static constexpr std::array<std::int64_t, unit_strides.size()> at_start{};
-  if (count <= plan.tile && inputs.size() + outputs.size() < unit_strides.size() &&
+  if (count <= bytecode.tile && inputs.size() + outputs.size() < unit_strides.size() &&
       is_flat(inputs, count) && is_flat(outputs, count)) {
-    if (plan.direct_inputs) {
-      const auto [a, b, c] = *plan.direct_inputs;
-      return plan.steps[0].kernel(outputs[0]->data(), inputs[a]->data(), inputs[b]->data(),
-                                  inputs[c]->data(), count);
+    if (bytecode.direct_inputs) {
+      const auto [a, b, c] = *bytecode.direct_inputs;
+      return bytecode.calls[0].kernel(outputs[0]->data(), inputs[a]->data(), inputs[b]->data(),
+                                      inputs[c]->data(), count);
     }
-    return Interpreter(plan, map.scalars, inputs, outputs, unit_strides, count)
+    return Interpreter(bytecode, map.scalars, inputs, outputs, unit_strides, count)
         .run(at_start.data(), count);
   }
 
-  Loop loop = map.loop(inputs, outputs, plan.index_value >= 0);
+  Loop loop = map.loop(inputs, outputs, bytecode.index_value >= 0);
   loop.simplify(inputs.size());
-  if (turns_small_matrices(plan, loop)) return turn_small_matrices(*inputs[0], *outputs[0], loop);
+  if (transposes_small_matrices(bytecode, loop))
+    return transpose_small_matrices(*inputs[0], *outputs[0], loop);
   if (const std::optional<int> axis = axis_to_block(loop, inputs.size())) {
-    return run_in_blocks(plan, map, inputs, outputs, loop, *axis);
+    return run_in_blocks(bytecode, map, inputs, outputs, loop, *axis);
   }
   const TileKernel streaming = loop.inner_size() >= 256 ? streaming_for(inputs, outputs) : nullptr;
-  parallel_ranges(count, grain_of(plan), [&](std::int64_t begin, std::int64_t end) {
-    Interpreter interpreter(plan, map.scalars, inputs, outputs, loop.strides(loop.rank() - 1),
+  parallel_ranges(count, grain_of(bytecode), [&](std::int64_t begin, std::int64_t end) {
+    Interpreter interpreter(bytecode, map.scalars, inputs, outputs, loop.strides(loop.rank() - 1),
                             loop.inner_size());
     loop.for_each_run(begin, end, Loop::Offsets(loop.operands(), 0),
                       [&](const Loop::Offsets& offsets, std::int64_t length) {
@@ -218,14 +222,15 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
 }
 
 void CpuBackend::map_each(const MapEach& map, Arrays inputs, Arrays outputs) {
-  const Plan& plan = map.program->attachment<PlanFor<OutputUse::stored>>();
+  const Bytecode& bytecode = map.program->attachment<BytecodeFor<OutputUse::stored>>();
   const MapEach::Split split = map.split(inputs, outputs);
-  // The groups are laid end to end, each from a whole tile so that threads share no cache line.
+  // The groups are laid end to end. Each starts at a whole tile, so that threads share no cache
+  // line.
   std::vector<std::int64_t> starts{0};
   for (const MapEach::Group& group : split.flat)
-    starts.push_back(starts.back() + round_up(group.count(), plan.tile));
+    starts.push_back(starts.back() + round_up(group.count(), bytecode.tile));
 
-  parallel_ranges(starts.back(), grain_of(plan), [&](std::int64_t begin, std::int64_t end) {
+  parallel_ranges(starts.back(), grain_of(bytecode), [&](std::int64_t begin, std::int64_t end) {
     for (auto i = std::ranges::upper_bound(starts, begin) - starts.begin() - 1; starts[i] < end;
          ++i) {
       const MapEach::Group& group = split.flat[i];
@@ -233,7 +238,7 @@ void CpuBackend::map_each(const MapEach& map, Arrays inputs, Arrays outputs) {
       const std::int64_t length = std::min(end - starts[i], group.count()) - first;
       Loop::Offsets offsets = split.strides;
       for (std::int64_t& offset : offsets) offset *= first;
-      Interpreter(plan, map.scalars, group.inputs, group.outputs, split.strides, length)
+      Interpreter(bytecode, map.scalars, group.inputs, group.outputs, split.strides, length)
           .run(offsets.data(), length);
     }
   });

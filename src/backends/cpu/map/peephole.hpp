@@ -4,8 +4,8 @@
 
 namespace plait::detail::cpu {
 
-/// Rewrites the steps of a plan that has no registers yet, for fewer passes over each tile and the
-/// same results to the bit.
-void take_shortcuts(Plan& plan);
+/// Removes and fuses calls, so that fewer passes over each tile give the same bits. It must run
+/// before registers are allocated.
+void run_peephole_optimizations(Bytecode& bytecode);
 
 }  // namespace plait::detail::cpu

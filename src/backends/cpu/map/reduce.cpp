@@ -1,5 +1,6 @@
-// Reductions. Where they are split depends only on the shape, so results do not depend on the
-// threads.
+// Reductions with a fused element-wise prologue, by cascade summation: short chains of additions
+// are combined in a tree, which bounds the rounding error. Long reductions are split between
+// threads at positions that depend only on the shape, so results do not depend on the thread count.
 
 #include "primitives/reduce.hpp"
 
@@ -26,9 +27,9 @@ class Reduction {
  public:
   Reduction(const Reduce& reduce, Arrays inputs, const Array& output)
       : reduce_(reduce),
-        plan_(reduce.prologue.program->attachment<PlanFor<OutputUse::consumed>>()),
+        bytecode_(reduce.prologue.program->attachment<BytecodeFor<OutputUse::consumed>>()),
         inputs_(inputs),
-        loops_(reduce.loops(inputs, output, plan_.index_value >= 0)),
+        loops_(reduce.loops(inputs, output, bytecode_.index_value >= 0)),
         accumulator_(compute_type(output.dtype)),
         size_(accumulator_.itemsize()) {
     const std::int64_t width = loops_.kept.inner_size();
@@ -36,18 +37,18 @@ class Reduction {
     by_columns_ = loops_.along_memory ? run < short_reduce_run && width > run
                                       : width >= std::min(run, short_reduce_run);
     if (!by_columns_) {
-      part_length_ = 1 << 16;
+      split_length_ = 1 << 16;
     } else if (loops_.kept.count() * size_ >= 64 * accumulator_bytes) {
-      part_length_ = serial_terms * serial_terms * serial_terms;
+      split_length_ = serial_terms * serial_terms * serial_terms;
     } else {
-      part_length_ = serial_terms * serial_terms;  // Few columns leave only rows to share out.
+      split_length_ = serial_terms * serial_terms;  // Few columns leave only rows to share out.
     }
   }
 
   /// How many partial results each element has.
-  std::int64_t parts() const { return ceil_div(loops_.reduced.count(), part_length_); }
+  std::int64_t splits() const { return ceil_div(loops_.reduced.count(), split_length_); }
 
-  /// Fills [parts, elements of the output].
+  /// Fills [splits, elements of the output].
   void run(const Array& results) const {
     if (by_columns_) {
       reduce_columns(results);
@@ -59,37 +60,38 @@ class Reduction {
   }
 
  private:
-  /// Calls `visit(offsets, length)` for the runs of one part of the reduced loop.
+  /// Calls `visit(offsets, length)` for the runs of one split of the reduced loop.
   template <class Visit>
-  void for_each_run(std::int64_t part, const Loop::Offsets& origin, const Visit& visit) const {
-    const std::int64_t end = std::min(loops_.reduced.count(), (part + 1) * part_length_);
-    loops_.reduced.for_each_run(part * part_length_, end, origin, visit);
+  void for_each_run(std::int64_t split, const Loop::Offsets& origin, const Visit& visit) const {
+    const std::int64_t end = std::min(loops_.reduced.count(), (split + 1) * split_length_);
+    loops_.reduced.for_each_run(split * split_length_, end, origin, visit);
   }
 
   /// Stores `n` totals, at most a tile, from the position `offset` of the results.
   void store(const Array& results, std::int64_t offset, const std::byte* totals, std::int64_t n,
              TileKernel narrow) const {
-    alignas(64) std::byte narrowed[Plan::register_bytes];
+    alignas(64) std::byte narrowed[Bytecode::register_bytes];
     if (narrow != nullptr) narrow(narrowed, totals, nullptr, nullptr, n);
     const int size = results.dtype.itemsize();
     copy_strided(results.data() + offset * size, loops_.kept.inner_stride(inputs_.size()) * size,
                  narrow != nullptr ? narrowed : totals, size, n, size);
   }
 
-  /// Each element folds its own tiles, then their totals.
+  /// Reduces each output element on its own: first each tile of its terms, and then the tiles'
+  /// totals.
   void reduce_runs(const Array& results) const {
     const Loop& reduced = loops_.reduced;
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
     const TileKernel narrow = store_kernel(results.dtype);
     const std::int64_t elements = loops_.kept.count();
     const std::int64_t grain =
-        ceil_div(least_reduce_work, std::min(reduced.count(), part_length_) + 32);
-    parallel_ranges(parts() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
-      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+        ceil_div(least_reduce_work, std::min(reduced.count(), split_length_) + 32);
+    parallel_ranges(splits() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {},
                               reduced.strides(reduced.rank() - 1), reduced.inner_size());
-      alignas(64) std::byte totals[Plan::register_bytes];
+      alignas(64) std::byte totals[Bytecode::register_bytes];
       for (std::int64_t task = begin; task < end; ++task) {
-        const std::int64_t part = task / elements;
+        const std::int64_t split = task / elements;
         Loop::Offsets origin(reduced.operands(), 0);
         loops_.kept.advance(origin, task % elements);
         std::int64_t count = 0;
@@ -97,16 +99,16 @@ class Reduction {
           if (count > 1) fold(totals, totals, nullptr, nullptr, count);
           count = 1;
         };
-        for_each_run(part, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
-          for (std::int64_t start = 0; start < length; start += plan_.tile) {
-            if (count == plan_.tile) collapse();
-            const std::int64_t n = std::min(plan_.tile, length - start);
+        for_each_run(split, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
+          for (std::int64_t start = 0; start < length; start += bytecode_.tile) {
+            if (count == bytecode_.tile) collapse();
+            const std::int64_t n = std::min(bytecode_.tile, length - start);
             fold(totals + count++ * size_, interpreter.evaluate(offsets.data(), start, n), nullptr,
                  nullptr, n);
           }
         });
         collapse();
-        store(results, part * elements + origin[inputs_.size()], totals, 1, narrow);
+        store(results, split * elements + origin[inputs_.size()], totals, 1, narrow);
       }
     });
   }
@@ -117,10 +119,10 @@ class Reduction {
       const bool adjoins = loops_.kept.inner_stride(i) == reduced.inner_stride(i) * reduced.count();
       if (!adjoins && i != inputs_.size()) return false;
     }
-    return reduced.rank() == 1 && 2 * reduced.count() <= plan_.tile;
+    return reduced.rank() == 1 && 2 * reduced.count() <= bytecode_.tile;
   }
 
-  /// One tile holds the terms of several elements.
+  /// Reduces short runs that follow each other in memory, so that one tile serves several outputs.
   void reduce_adjoining_runs(const Array& results) const {
     const Loop& kept = loops_.kept;
     const std::int64_t run = loops_.reduced.count();
@@ -128,12 +130,12 @@ class Reduction {
     const TileKernel narrow = store_kernel(results.dtype);
     parallel_ranges(
         kept.count(), least_reduce_work / run, [&](std::int64_t begin, std::int64_t end) {
-          Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {},
+          Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {},
                                   loops_.reduced.strides(0), run * kept.inner_size());
           const auto visit = [&](const Loop::Offsets& offsets, std::int64_t length) {
-            alignas(64) std::byte totals[Plan::register_bytes];
-            for (std::int64_t first = 0; first < length; first += plan_.tile / run) {
-              const std::int64_t n = std::min(plan_.tile / run, length - first);
+            alignas(64) std::byte totals[Bytecode::register_bytes];
+            for (std::int64_t first = 0; first < length; first += bytecode_.tile / run) {
+              const std::int64_t n = std::min(bytecode_.tile / run, length - first);
               const auto* terms = static_cast<const std::byte*>(
                   interpreter.evaluate(offsets.data(), first * run, n * run));
               for (std::int64_t i = 0; i < n; ++i) {
@@ -147,39 +149,39 @@ class Reduction {
         });
   }
 
-  /// Neighbouring elements accumulate side by side, a row of terms at a time.
+  /// Reduces neighbouring output elements side by side, adding one row of terms at a time.
   void reduce_columns(const Array& results) const {
     const Loop& kept = loops_.kept;
     const int inner = kept.rank() - 1;
     const std::int64_t width = std::min(kept.inner_size(), accumulator_bytes / size_);
     const std::int64_t segments = ceil_div(kept.inner_size(), width);
-    const std::int64_t tasks_in_part = kept.count() / kept.inner_size() * segments;
+    const std::int64_t tasks_in_split = kept.count() / kept.inner_size() * segments;
     const std::int64_t grain =
-        ceil_div(least_reduce_work, std::min(loops_.reduced.count(), part_length_) * width);
+        ceil_div(least_reduce_work, std::min(loops_.reduced.count(), split_length_) * width);
     const TileKernel narrow = store_kernel(results.dtype);
-    parallel_ranges(parts() * tasks_in_part, grain, [&](std::int64_t begin, std::int64_t end) {
-      Interpreter interpreter(plan_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),
+    parallel_ranges(splits() * tasks_in_split, grain, [&](std::int64_t begin, std::int64_t end) {
+      Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),
                               width);
       alignas(64) Levels levels;
       for (std::int64_t task = begin; task < end; ++task) {
-        const std::int64_t part = task / tasks_in_part;
+        const std::int64_t split = task / tasks_in_split;
         const std::int64_t column = task % segments * width;
         const std::int64_t n = std::min(width, kept.inner_size() - column);
         Loop::Offsets origin(kept.operands(), 0);
-        kept.advance(origin, task % tasks_in_part / segments * kept.inner_size() + column);
-        const std::byte* totals = accumulate_rows(interpreter, part, origin, n, levels);
-        const std::int64_t first = part * kept.count() + origin[inputs_.size()];
-        for (std::int64_t i = 0; i < n; i += plan_.tile) {
+        kept.advance(origin, task % tasks_in_split / segments * kept.inner_size() + column);
+        const std::byte* totals = accumulate_rows(interpreter, split, origin, n, levels);
+        const std::int64_t first = split * kept.count() + origin[inputs_.size()];
+        for (std::int64_t i = 0; i < n; i += bytecode_.tile) {
           store(results, first + i * kept.inner_stride(inputs_.size()), totals + i * size_,
-                std::min(plan_.tile, n - i), narrow);
+                std::min(bytecode_.tile, n - i), narrow);
         }
       }
     });
   }
 
-  /// Combines one part's rows of `n` terms in a tree: a level moves up to the next when it is full.
+  /// Combines one split's rows of `n` terms in a tree. A level that is full is added to the next.
   /// Returns the totals, which lie in `levels`.
-  const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t part,
+  const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t split,
                                    const Loop::Offsets& origin, std::int64_t n,
                                    Levels& levels) const {
     const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
@@ -197,12 +199,12 @@ class Reduction {
       filled[level] = 0;
       ++filled[level + 1];
     };
-    for_each_run(part, origin, [&](Loop::Offsets offsets, std::int64_t length) {
+    for_each_run(split, origin, [&](Loop::Offsets offsets, std::int64_t length) {
       for (std::int64_t row = 0; row < length; ++row) {
         for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level)
           move_up(level);
-        for (std::int64_t start = 0; start < n; start += plan_.tile) {
-          const std::int64_t count = std::min(plan_.tile, n - start);
+        for (std::int64_t start = 0; start < n; start += bytecode_.tile) {
+          const std::int64_t count = std::min(bytecode_.tile, n - start);
           add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);
         }
         ++filled[0];
@@ -216,21 +218,21 @@ class Reduction {
   }
 
   const Reduce& reduce_;
-  const Plan& plan_;
+  const Bytecode& bytecode_;
   Arrays inputs_;
   Reduce::Loops loops_;
   DType accumulator_;
   std::int64_t size_;
   bool by_columns_;
-  std::int64_t part_length_;
+  std::int64_t split_length_;
 };
 
 }  // namespace
 
 void CpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& output) {
   const Reduction reduction(reduce, inputs, output);
-  if (reduction.parts() == 1) return reduction.run(output);
-  const Array partials = Array::allocate(*this, {reduction.parts(), output.count()},
+  if (reduction.splits() == 1) return reduction.run(output);
+  const Array partials = Array::allocate(*this, {reduction.splits(), output.count()},
                                          compute_type(output.dtype), reduce.function());
   reduction.run(partials);
   Reduce::combine_partials(*this, reduce.combine, partials, output, reduce.function());

@@ -1,3 +1,6 @@
+// Special functions that need loops, evaluated one element at a time from the source that the CUDA
+// back end also compiles.
+
 #include <math.h>  // NOLINT(modernize-deprecated-headers): routines name its functions as CUDA does.
 
 #include "backends/cpu/runtime/backend.hpp"

@@ -5,24 +5,24 @@
 
 namespace plait::detail::cpu {
 
-/// A stage of a row map that one loop runs in registers, where the interpreter would make a pass
-/// for each step. The results have the same bits.
-class Sweep {
+/// The fused row kernel. It runs a stage of a norm or a softmax as one loop in registers, where the
+/// interpreter would make a pass for each operation. The results have the same bits.
+class FusedRowKernel {
  public:
-  Sweep(const SweepForm& form, std::int64_t width, Lookahead& lookahead);
+  FusedRowKernel(const FusedRowForm& form, std::int64_t width, Prefetcher& prefetcher);
 
-  /// How often one row advances the lookahead.
-  std::int64_t steps_in_row() const { return ceil_div(width_, elements_in_advance); }
+  /// How often one row advances the prefetcher.
+  std::int64_t advances_per_row() const { return ceil_div(width_, elements_per_advance); }
 
   void run(std::int64_t rows);
 
  private:
-  float run_tile(const SweepOperands& operands, std::int64_t row, std::int64_t start) const;
+  float run_tile(const FusedRowOperands& operands, std::int64_t row, std::int64_t start) const;
 
-  SweepForm form_;
+  FusedRowForm form_;
   std::int64_t width_;
-  Lookahead& lookahead_;
-  SweepKernel kernel_;
+  Prefetcher& prefetcher_;
+  FusedRowLoop kernel_;
   TileKernel fold_;
   TileKernel streaming_copy_;
   SmallVector<float, 32> tile_totals_;

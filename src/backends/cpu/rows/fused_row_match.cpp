@@ -9,7 +9,7 @@ using Use = RowStages::Use;
 
 bool is_narrow(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 
-bool is_line(const RowSlot& slot) {
+bool is_float_row(const RowSlot& slot) {
   return slot.column_step == 1 && (slot.array->dtype == float32 || is_narrow(slot.array->dtype));
 }
 
@@ -26,42 +26,42 @@ class Matcher {
   Matcher(const RowStages::Stage& stage, std::span<const RowSlot> slots)
       : stage_(stage), code_(*stage.program), slots_(slots) {}
 
-  std::optional<SweepForm> run(bool (Matcher::*match)()) {
+  std::optional<FusedRowForm> run(bool (Matcher::*match)()) {
     const auto accepts = [&](const RowStages::Result& result) { return match_result(result); };
     if (!std::ranges::all_of(stage_.results, accepts) || !(this->*match)()) return std::nullopt;
     return form_;
   }
 
   bool match_forward() {
-    if (form_.weight_sums != nullptr || form_.bias_sums != nullptr) return false;
+    if (form_.weight_gradient != nullptr || form_.bias_gradient != nullptr) return false;
     if (term_ < 0) return match_scaled(stored_);
     if (factor_ >= 0) {
-      form_.kind = SweepKind::squares;
+      form_.kind = FusedRowKind::squares;
       if (factor_ != term_) return false;
     } else if (const Instruction* exponential = as(term_, Op::exp)) {
-      const bool is_total = form_.kind == SweepKind::total;
-      form_.kind = SweepKind::exponentials;
+      const bool is_total = form_.kind == FusedRowKind::total;
+      form_.kind = FusedRowKind::exponentials;
       return is_total && match_deviation(exponential->args[0]) && (stored_ < 0 || stored_ == term_);
     }
     return match_deviation(term_) && (stored_ < 0 || stored_ == sum_);
   }
 
   bool match_backward() {
-    if (form_.kind == SweepKind::peak) return false;
+    if (form_.kind == FusedRowKind::row_max) return false;
     int inner = stored_;
     if (const Instruction* sum = stored_ < 0 ? nullptr : as(stored_, Op::add)) {
-      form_.bias = line_of(sum->args[0]);
+      form_.bias = row_of(sum->args[0]);
       if (form_.bias != nullptr) inner = sum->args[1];
     }
     if (factor_ >= 0) {
-      form_.kind = SweepKind::moments;
+      form_.kind = FusedRowKind::moments;
       return match_weighted(term_) && match_deviation(factor_) &&
              (inner < 0 || match_direct(inner));
     }
     if (inner < 0 || (term_ >= 0 && term_ != inner)) return false;
-    form_.kind = SweepKind::gradient;
+    form_.kind = FusedRowKind::gradient;
     const Instruction* sum = as(inner, Op::add);
-    if (sum == nullptr) return match_indirect(inner) && form_.seed == nullptr;
+    if (sum == nullptr) return match_indirect(inner) && form_.cotangent == nullptr;
     return match_direct(sum->args[0]) && match_indirect(sum->args[1]);
   }
 
@@ -85,9 +85,9 @@ class Matcher {
     return instruction.op == Op::input ? &slots_[stage_.sources[instruction.immediate]] : nullptr;
   }
 
-  const RowSlot* line_of(int value) const {
+  const RowSlot* row_of(int value) const {
     const RowSlot* slot = source_of(value);
-    return slot != nullptr && is_line(*slot) ? slot : nullptr;
+    return slot != nullptr && is_float_row(*slot) ? slot : nullptr;
   }
 
   const RowSlot* number_of(int value) const {
@@ -103,19 +103,19 @@ class Matcher {
     const int factor = result.is_product ? code_.outputs[result.output + 1].value : -1;
     if (result.use == Use::store) {
       if (form_.stored != nullptr) {
-        return is_line(slot) && slot.array->dtype == form_.stored->array->dtype &&
-               before_narrowing(value) == stored_ && assign(form_.twin, &slot);
+        return is_float_row(slot) && slot.array->dtype == form_.stored->array->dtype &&
+               before_narrowing(value) == stored_ && assign(form_.duplicate, &slot);
       }
       stored_ = before_narrowing(value);
-      return is_line(slot) && assign(form_.stored, &slot);
+      return is_float_row(slot) && assign(form_.stored, &slot);
     }
     if (slot.array->dtype != float32) return false;
     if (result.use == Use::column_sum) {
-      if (!match_seed(value)) return false;
-      return factor < 0 ? assign(form_.bias_sums, &slot)
-                        : assign(form_.weight_sums, &slot) && match_normed(factor);
+      if (!match_cotangent(value)) return false;
+      return factor < 0 ? assign(form_.bias_gradient, &slot)
+                        : assign(form_.weight_gradient, &slot) && match_normed(factor);
     }
-    if (result.use == Use::row_max) form_.kind = SweepKind::peak;
+    if (result.use == Use::row_max) form_.kind = FusedRowKind::row_max;
     term_ = value;
     factor_ = factor;
     return assign(form_.reduced, &slot);
@@ -129,9 +129,8 @@ class Matcher {
       sum_ = difference->args[0];
     }
     const Instruction* sum = as(sum_, Op::add);
-    if (sum == nullptr) return assign(form_.first, line_of(sum_));
-    return assign(form_.first, line_of(sum->args[0])) &&
-           assign(form_.second, line_of(sum->args[1]));
+    if (sum == nullptr) return assign(form_.first, row_of(sum_));
+    return assign(form_.first, row_of(sum->args[0])) && assign(form_.second, row_of(sum->args[1]));
   }
 
   /// deviation * scale
@@ -142,24 +141,24 @@ class Matcher {
   }
 
   bool match_scaled(int value) {
-    form_.kind = SweepKind::scaled;
+    form_.kind = FusedRowKind::scaled;
     if (const Instruction* affine = as(value, Op::mul_add)) {
-      return assign(form_.weight, line_of(affine->args[1])) &&
-             assign(form_.bias, line_of(affine->args[2])) && match_normed(affine->args[0]);
+      return assign(form_.weight, row_of(affine->args[1])) &&
+             assign(form_.bias, row_of(affine->args[2])) && match_normed(affine->args[0]);
     }
     const Instruction* product = as(value, Op::multiply);
-    const bool has_weight = product != nullptr && assign(form_.weight, line_of(product->args[1]));
+    const bool has_weight = product != nullptr && assign(form_.weight, row_of(product->args[1]));
     return match_normed(has_weight ? product->args[0] : value);
   }
 
-  bool match_seed(int value) { return assign(form_.seed, line_of(value)); }
+  bool match_cotangent(int value) { return assign(form_.cotangent, row_of(value)); }
 
   bool match_weighted(int value) {
     if (weighted_ >= 0) return value == weighted_;
     weighted_ = value;
     const Instruction* product = as(value, Op::multiply);
-    if (product == nullptr) return match_seed(value);
-    return match_seed(product->args[0]) && assign(form_.weight, line_of(product->args[1]));
+    if (product == nullptr) return match_cotangent(value);
+    return match_cotangent(product->args[0]) && assign(form_.weight, row_of(product->args[1]));
   }
 
   /// weighted * scale
@@ -169,17 +168,17 @@ class Matcher {
            match_weighted(product->args[0]);
   }
 
-  /// slope * deviation
+  /// coefficient * deviation
   bool match_indirect(int value) {
     const Instruction* product = as(value, Op::multiply);
-    return product != nullptr && assign(form_.slope, number_of(product->args[0])) &&
+    return product != nullptr && assign(form_.coefficient, number_of(product->args[0])) &&
            match_deviation(product->args[1]);
   }
 
   const RowStages::Stage& stage_;
   const Code& code_;
   std::span<const RowSlot> slots_;
-  SweepForm form_;
+  FusedRowForm form_;
   // The numbers of values, or -1. What is reduced is the term, or its product with the factor.
   int stored_ = -1;
   int term_ = -1;
@@ -191,8 +190,8 @@ class Matcher {
 
 }  // namespace
 
-std::optional<SweepForm> SweepForm::of(const RowStages::Stage& stage,
-                                       std::span<const RowSlot> slots) {
+std::optional<FusedRowForm> FusedRowForm::of(const RowStages::Stage& stage,
+                                             std::span<const RowSlot> slots) {
   if (stage.is_per_row) return std::nullopt;
   const std::optional forward = Matcher(stage, slots).run(&Matcher::match_forward);
   return forward ? forward : Matcher(stage, slots).run(&Matcher::match_backward);

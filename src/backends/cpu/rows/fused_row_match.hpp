@@ -10,24 +10,25 @@ namespace plait::detail::cpu {
 
 /// A stage of a row map as one of `SweepKind`'s formulas: the slots of its operands, and null for
 /// those left out.
-struct SweepForm {
+struct FusedRowForm {
   /// Nothing if the stage has another form, or its operands lie otherwise.
-  static std::optional<SweepForm> of(const RowStages::Stage& stage, std::span<const RowSlot> slots);
+  static std::optional<FusedRowForm> of(const RowStages::Stage& stage,
+                                        std::span<const RowSlot> slots);
 
-  SweepKind kind = SweepKind::total;
+  FusedRowKind kind = FusedRowKind::total;
   const RowSlot* first = nullptr;
   const RowSlot* second = nullptr;
   const RowSlot* weight = nullptr;
   const RowSlot* bias = nullptr;
-  const RowSlot* seed = nullptr;
-  const RowSlot* weight_sums = nullptr;
-  const RowSlot* bias_sums = nullptr;
+  const RowSlot* cotangent = nullptr;
+  const RowSlot* weight_gradient = nullptr;
+  const RowSlot* bias_gradient = nullptr;
   const RowSlot* centre = nullptr;
   const RowSlot* scale = nullptr;
-  const RowSlot* slope = nullptr;
+  const RowSlot* coefficient = nullptr;
   const RowSlot* stored = nullptr;
   /// Gets the same elements as `stored`.
-  const RowSlot* twin = nullptr;
+  const RowSlot* duplicate = nullptr;
   const RowSlot* reduced = nullptr;
 };
 

@@ -1,4 +1,6 @@
-// Runs a row map's stages on a few rows at a time, which stay in cache from the first to the last.
+// Row maps, such as norms and softmaxes, with cache blocking: all stages run on a few rows before
+// the next rows are read. A stage runs in the fused row kernel if that knows its formula, and
+// otherwise in the interpreter.
 
 #include <hwy/cache_control.h>
 
@@ -31,7 +33,7 @@ constexpr std::int64_t most_rows_in_part = 64;
 constexpr std::size_t least_prefetched_bytes = 1 << 20;
 
 /// What all threads share. A column output is replaced by its partial sums, [parts, width].
-struct Job {
+struct RowProblem {
   const RowMap& map;
   const RowStages& split;
   RowMap::Loops loops;
@@ -40,17 +42,17 @@ struct Job {
   std::int64_t batch_rows;
 };
 
-/// Any stage, through the interpreter, on one thread.
-class StageRunner {
+/// Runs any stage through the interpreter, on one thread.
+class InterpretedStage {
  public:
-  StageRunner(const Job& job, const RowStages::Stage& stage, const std::vector<RowSlot>& slots,
-              Lookahead& lookahead)
+  InterpretedStage(const RowProblem& problem, const RowStages::Stage& stage,
+                   const std::vector<RowSlot>& slots, Prefetcher& prefetcher)
       : stage_(stage),
-        plan_(stage.program->attachment<PlanFor<OutputUse::stored>>()),
+        bytecode_(stage.program->attachment<BytecodeFor<OutputUse::stored>>()),
         slots_(slots),
-        lookahead_(lookahead),
-        width_(job.map.width()),
-        tiles_(ceil_div(width_, plan_.tile)) {
+        prefetcher_(prefetcher),
+        width_(problem.map.width()),
+        tiles_(ceil_div(width_, bytecode_.tile)) {
     for (const int slot : stage.sources) add_operand(slot);
     for (const auto& [use, slot, output, is_product] : stage.results) {
       TileKernel fold = nullptr;
@@ -70,15 +72,16 @@ class StageRunner {
     }
     tile_totals_.resize(stage.results.size() * tiles_);
     const Arrays arrays(arrays_);
-    interpreter_.emplace(plan_, job.map.scalars, arrays.first(stage.sources.size()),
+    interpreter_.emplace(bytecode_, problem.map.scalars, arrays.first(stage.sources.size()),
                          arrays.subspan(stage.sources.size()), strides_,
-                         stage.is_per_row ? job.batch_rows : width_, &lookahead);
+                         stage.is_per_row ? problem.batch_rows : width_, &prefetcher);
   }
 
-  /// How often one row advances the lookahead.
-  std::int64_t steps_in_row() const {
+  /// How often one row advances the prefetcher.
+  std::int64_t advances_per_row() const {
     const std::size_t reduced = stage_.results.size() + stage_.sources.size() - operands_.size();
-    return stage_.is_per_row ? 0 : tiles_ * static_cast<std::int64_t>(plan_.steps.size() + reduced);
+    return stage_.is_per_row ? 0
+                             : tiles_ * static_cast<std::int64_t>(bytecode_.calls.size() + reduced);
   }
 
   void run(std::int64_t rows) {
@@ -105,14 +108,14 @@ class StageRunner {
   void run_row(const std::int64_t* offsets, std::int64_t row) {
     const std::size_t first_reduced = operands_.size() - stage_.sources.size();
     for (std::int64_t tile = 0; tile < tiles_; ++tile) {
-      const std::int64_t start = tile * plan_.tile;
-      const std::int64_t n = std::min(plan_.tile, width_ - start);
+      const std::int64_t start = tile * bytecode_.tile;
+      const std::int64_t n = std::min(bytecode_.tile, width_ - start);
       interpreter_->evaluate_and_store(offsets, start, n, kernels_.data());
       for (std::size_t i = first_reduced; i < stage_.results.size(); ++i) {
         const auto [use, slot, output, is_product] = stage_.results[i];
         const void* terms = interpreter_->result(output);
         const void* factors = is_product ? interpreter_->result(output + 1) : nullptr;
-        lookahead_.advance();
+        prefetcher_.advance();
         if (use == Use::column_sum) {
           std::byte* sums = slots_[slot].at(0, start);
           kernels_[i](sums, terms, is_product ? factors : sums, sums, n);
@@ -134,16 +137,16 @@ class StageRunner {
   }
 
   const RowStages::Stage& stage_;
-  const Plan& plan_;
+  const Bytecode& bytecode_;
   const std::vector<RowSlot>& slots_;
-  Lookahead& lookahead_;
+  Prefetcher& prefetcher_;
   std::int64_t width_;
   std::int64_t tiles_;
   // The interpreter's operands: the sources, then the results that are stored.
   SmallVector<const RowSlot*, 16> operands_;
   SmallVector<const Array*, 16> arrays_;
   Loop::Offsets strides_;
-  /// For each result, how it is streamed, folded or added up.
+  /// For each result, the kernel that streams, reduces or accumulates it.
   SmallVector<TileKernel, 8> kernels_;
   /// For each result, what combines the totals of a row's tiles, or null.
   SmallVector<TileKernel, 8> folds_;
@@ -151,62 +154,65 @@ class StageRunner {
   std::optional<Interpreter> interpreter_;
 };
 
-/// All the stages on one thread, with its temporaries.
+/// Runs all the stages on one thread, and owns that thread's temporaries.
 class Worker {
  public:
-  explicit Worker(const Job& job) : job_(job) {
-    const auto& [rows, columns] = job.loops;
-    for (std::size_t i = 0; i < job.operands.size(); ++i) {
-      const Array& array = job.operands[i];
+  explicit Worker(const RowProblem& problem) : problem_(problem) {
+    const auto& [rows, columns] = problem.loops;
+    for (std::size_t i = 0; i < problem.operands.size(); ++i) {
+      const Array& array = problem.operands[i];
       slots_.push_back({&array, rows.inner_stride(i), columns.inner_stride(i),
-                        job.map.width() >= 256 && array.byte_count() >= least_streamed_bytes});
+                        problem.map.width() >= 256 && array.byte_count() >= least_streamed_bytes});
     }
-    for (const auto& [dtype, extent] : job.split.temporaries) {
+    for (const auto& [dtype, extent] : problem.split.temporaries) {
       const bool is_row = extent == Extent::row;
-      const std::int64_t pitch = is_row ? 1 : round_up(job.map.width(), 16);
+      const std::int64_t pitch = is_row ? 1 : round_up(problem.map.width(), 16);
       temporaries_.push_back(
-          task_array(job.operands[0].runtime(), {job.batch_rows * pitch}, dtype));
+          task_array(problem.operands[0].runtime(), {problem.batch_rows * pitch}, dtype));
       slots_.push_back({&temporaries_.back(), pitch, is_row ? 0 : 1});
     }
-    std::int64_t steps = 0;
-    for (const RowStages::Stage& stage : job.split.stages) {
-      if (const auto form = SweepForm::of(stage, slots_)) {
-        stages_.emplace_back(std::in_place_type<Sweep>, *form, job.map.width(), lookahead_);
+    std::int64_t advances = 0;
+    for (const RowStages::Stage& stage : problem.split.stages) {
+      if (const auto form = FusedRowForm::of(stage, slots_)) {
+        stages_.emplace_back(std::in_place_type<FusedRowKernel>, *form, problem.map.width(),
+                             prefetcher_);
       } else {
-        stages_.emplace_back(std::in_place_type<StageRunner>, job, stage, slots_, lookahead_);
+        stages_.emplace_back(std::in_place_type<InterpretedStage>, problem, stage, slots_,
+                             prefetcher_);
       }
-      steps += std::visit([](const auto& last) { return last.steps_in_row(); }, stages_.back());
+      advances +=
+          std::visit([](const auto& last) { return last.advances_per_row(); }, stages_.back());
     }
     std::int64_t bytes = 0;
-    for (std::size_t i = 0; i < job.map.rows->inputs.size(); ++i) {
+    for (std::size_t i = 0; i < problem.map.rows->inputs.size(); ++i) {
       const RowSlot& slot = slots_[i];
       const bool is_large = slot.array->byte_count() > least_prefetched_bytes;
       if (!is_large || slot.column_step != 1 || slot.row_step == 0) continue;
       prefetched_.push_back(&slot);
-      bytes += job.map.width() * slot.itemsize;
+      bytes += problem.map.width() * slot.itemsize;
     }
-    lines_in_step_ = ceil_div(bytes, cache_line * std::max<std::int64_t>(steps, 1));
+    lines_per_advance_ = ceil_div(bytes, cache_line * std::max<std::int64_t>(advances, 1));
   }
 
   /// Runs the rows from `begin` to `end`, which are one part of the column sums.
   void run(std::int64_t begin, std::int64_t end, std::int64_t part) {
-    const RowProgram& program = *job_.map.rows;
-    Loop::Offsets origin(job_.operands.size(), 0);
+    const RowProgram& program = *problem_.map.rows;
+    Loop::Offsets origin(problem_.operands.size(), 0);
     for (std::size_t i = 0; i < program.outputs.size(); ++i) {
       if (program.outputs[i] != Extent::column) continue;
       const std::size_t operand = program.inputs.size() + i;
-      const Array& partials = job_.operands[operand];
-      const std::size_t bytes = job_.map.width() * partials.dtype.itemsize();
-      origin[operand] = part * job_.map.width();
+      const Array& partials = problem_.operands[operand];
+      const std::size_t bytes = problem_.map.width() * partials.dtype.itemsize();
+      origin[operand] = part * problem_.map.width();
       std::memset(partials.data() + part * bytes, 0, bytes);
     }
-    job_.loops.rows.for_each_run(
+    problem_.loops.rows.for_each_run(
         begin, end, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
-          for (std::int64_t row = 0; row < length; row += job_.batch_rows) {
+          for (std::int64_t row = 0; row < length; row += problem_.batch_rows) {
             for (std::size_t i = 0; i < offsets.size(); ++i) {
               slots_[i].offset = offsets[i] + row * slots_[i].row_step;
             }
-            run_batch(std::min(job_.batch_rows, length - row));
+            run_batch(std::min(problem_.batch_rows, length - row));
           }
         });
   }
@@ -214,24 +220,24 @@ class Worker {
  private:
   void run_batch(std::int64_t rows) {
     // Only the first stage reads memory, so the next batch is fetched during all of them.
-    lookahead_.restart(lines_in_step_);
+    prefetcher_.restart(lines_per_advance_);
     for (const RowSlot* slot : prefetched_) {
-      const std::int64_t bytes = job_.map.width() * slot->itemsize;
-      const std::int64_t together = slot->row_step == job_.map.width() ? rows : 1;
+      const std::int64_t bytes = problem_.map.width() * slot->itemsize;
+      const std::int64_t together = slot->row_step == problem_.map.width() ? rows : 1;
       for (std::int64_t row = rows; row < 2 * rows; row += together) {
-        lookahead_.add(slot->at(row), together * bytes);
+        prefetcher_.add(slot->at(row), together * bytes);
       }
     }
     for (auto& stage : stages_) std::visit([&](auto& runner) { runner.run(rows); }, stage);
   }
 
-  const Job& job_;
+  const RowProblem& problem_;
   std::deque<Array> temporaries_;
   std::vector<RowSlot> slots_;
   std::vector<const RowSlot*> prefetched_;
-  Lookahead lookahead_;
-  std::int64_t lines_in_step_;
-  std::deque<std::variant<Sweep, StageRunner>> stages_;
+  Prefetcher prefetcher_;
+  std::int64_t lines_per_advance_;
+  std::deque<std::variant<FusedRowKernel, InterpretedStage>> stages_;
 };
 
 }  // namespace
@@ -239,26 +245,27 @@ class Worker {
 void CpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   const std::int64_t width = map.width();
   if (width < least_width || width > most_width) return Backend::map_rows(map, inputs, outputs);
-  Job job{
+  RowProblem problem{
       map, RowStages::of(*map.rows, RowStages::Style::merged), map.loops(inputs, outputs), {}, 0};
-  const std::int64_t rows = job.loops.rows.count();
-  job.batch_rows = std::clamp<std::int64_t>(batch_elements / width, 1, rows);
+  const std::int64_t rows = problem.loops.rows.count();
+  problem.batch_rows = std::clamp<std::int64_t>(batch_elements / width, 1, rows);
   // The parts depend only on the shape, so column sums do not depend on the threads.
   const std::int64_t part_rows = map.rows->has_column_sums()
                                      ? std::clamp<std::int64_t>(rows / 8, 4, most_rows_in_part)
-                                     : job.batch_rows;
+                                     : problem.batch_rows;
   const std::int64_t parts = ceil_div(rows, part_rows);
-  for (const Array* input : inputs) job.operands.push_back(*input);
+  for (const Array* input : inputs) problem.operands.push_back(*input);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    job.operands.push_back(map.rows->outputs[i] == Extent::column
-                               ? Array::allocate(*this, {parts, width},
-                                                 compute_type(outputs[i]->dtype), map.function())
-                               : *outputs[i]);
+    problem.operands.push_back(map.rows->outputs[i] == Extent::column
+                                   ? Array::allocate(*this, {parts, width},
+                                                     compute_type(outputs[i]->dtype),
+                                                     map.function())
+                                   : *outputs[i]);
   }
 
   const std::int64_t grain = ceil_div(least_task_elements, part_rows * width);
   parallel_ranges(parts, grain, [&](std::int64_t begin, std::int64_t end) {
-    Worker worker(job);
+    Worker worker(problem);
     const std::int64_t together = map.rows->has_column_sums() ? 1 : end - begin;
     for (std::int64_t part = begin; part < end; part += together) {
       worker.run(part * part_rows, std::min(rows, (part + together) * part_rows), part);
@@ -267,7 +274,7 @@ void CpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   });
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (map.rows->outputs[i] != Extent::column) continue;
-    Reduce::combine_partials(*this, Combine::add, job.operands[inputs.size() + i], *outputs[i],
+    Reduce::combine_partials(*this, Combine::add, problem.operands[inputs.size() + i], *outputs[i],
                              map.function());
   }
 }

@@ -4,7 +4,7 @@
 
 namespace plait::detail::cpu {
 
-/// Where the current batch of rows lies in a slot of `RowStages`. The steps count elements.
+/// Where the current batch of rows lies in a slot of `RowStages`. Steps are strides in elements.
 struct RowSlot {
   const Array* array;
   std::int64_t row_step;

@@ -1,4 +1,6 @@
-// Scans. A row is cut at fixed places, so results do not depend on the threads.
+// Prefix scans, as a single-pass chained scan: each part of a long row is reduced, waits for the
+// total of the parts before it, and is then scanned while it is still in cache. Rows are cut at
+// fixed positions, so results do not depend on the thread count.
 
 #include <atomic>
 #include <thread>
@@ -40,7 +42,7 @@ class Scanner {
     }
     // Tasks start in order, so the part before a task's own is always under way.
     std::vector<Handover> handovers(rows * parts);
-    parallel_for(rows * parts, [&](std::int64_t task) {
+    parallel_tasks(rows * parts, [&](std::int64_t task) {
       const std::int64_t start = task % parts * part_length;
       const std::int64_t at = task / parts * length + start;
       scan_part(input + at, output + at, std::min(part_length, length - start),

@@ -1,3 +1,6 @@
+// The fused row kernel's loops: one pass of RMSNorm, LayerNorm, their gradients or the three-pass
+// safe softmax.
+
 #include "backends/cpu/rows/simd_fused_row.hpp"
 
 #include "core/dtype.hpp"
@@ -14,33 +17,34 @@ namespace plait::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 using std::size_t;
-using Line = SweepOperands::Line;
+using Row = FusedRowOperands::Row;
 using V = Vec<float>;
 
-/// Calls `use` with the line's typed elements.
+/// Calls `use` with the row's typed elements.
 template <bool has_narrow_floats, class Use>
-HWY_INLINE auto with_elements(Line line, const Use& use) {
+HWY_INLINE auto with_elements(Row row, const Use& use) {
   if constexpr (has_narrow_floats) {
-    if (line.dtype == bfloat16) return use(reinterpret_cast<BFloat16*>(line.data));
-    if (line.dtype == float16) return use(reinterpret_cast<Float16*>(line.data));
+    if (row.dtype == bfloat16) return use(reinterpret_cast<BFloat16*>(row.data));
+    if (row.dtype == float16) return use(reinterpret_cast<Float16*>(row.data));
   }
-  return use(reinterpret_cast<float*>(line.data));
+  return use(reinterpret_cast<float*>(row.data));
 }
 
-template <SweepKind kind, bool has_narrow_floats>
-float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line results,
-            bool streams) {
-  // A copy, which no store can be taken to change.
-  const SweepOperands in = operands;
+template <FusedRowKind kind, bool has_narrow_floats>
+float row_loop(const FusedRowOperands& operands, std::int64_t start, size_t n, Row results,
+               bool streams) {
+  // The compiler can keep a copy in registers, since no store can alias it.
+  const FusedRowOperands in = operands;
   const V centre = splat(in.centre);
   const V scale = splat(in.scale);
-  const V slope = splat(in.slope);
-  // Arithmetic bounds the loops over narrow floats, so those ask beforehand.
-  for (size_t i = 0; has_narrow_floats && i < n; i += elements_in_advance) in.lookahead->advance();
+  const V coefficient = splat(in.coefficient);
+  // The loops over narrow floats are compute-bound, so they prefetch before they start.
+  for (size_t i = 0; has_narrow_floats && i < n; i += elements_per_advance)
+    in.prefetcher->advance();
   const auto term = [&](size_t i, size_t count) PLAIT_LANES {
-    if (!has_narrow_floats && i % elements_in_advance == 0) in.lookahead->advance();
-    const auto load = [&](Line line) PLAIT_LANES {
-      return with_elements<has_narrow_floats>(line, [&](const auto* elements) PLAIT_LANES {
+    if (!has_narrow_floats && i % elements_per_advance == 0) in.prefetcher->advance();
+    const auto load = [&](Row row) PLAIT_LANES {
+      return with_elements<has_narrow_floats>(row, [&](const auto* elements) PLAIT_LANES {
         return load_floats(elements + start + i, count);
       });
     };
@@ -58,40 +62,42 @@ float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line re
       return value;
     };
     const V sum = in.second.data == nullptr ? load(in.first) : load(in.first) + load(in.second);
-    if constexpr (kind == SweepKind::exponentials) {
+    if constexpr (kind == FusedRowKind::exponentials) {
       return store(exp(sum - centre));
-    } else if constexpr (kind == SweepKind::scaled) {
+    } else if constexpr (kind == FusedRowKind::scaled) {
       const V y = (sum - centre) * scale;
       if (in.weight.data == nullptr) return store(y);
       const V weight = load(in.weight);
       return store(in.bias.data == nullptr ? y * weight : hn::MulAdd(y, weight, load(in.bias)));
-    } else if constexpr (kind >= SweepKind::moments) {
+    } else if constexpr (kind >= FusedRowKind::moments) {
       const V deviation = sum - centre;
       const auto add_to = [&](float* sums, V addend) PLAIT_LANES {
-        float* place = sums + start + i;
-        store_lanes(addend + load_floats(place, count), Tag<float>(), place, count);
+        float* target = sums + start + i;
+        store_lanes(addend + load_floats(target, count), Tag<float>(), target, count);
       };
       const auto store_biased = [&](V value) PLAIT_LANES {
         store(in.bias.data == nullptr ? value : load(in.bias) + value);
         return value;
       };
-      if (in.seed.data == nullptr) return store_biased(slope * deviation);
-      const V seed = load(in.seed);
-      const V weighted = in.weight.data == nullptr ? seed : seed * load(in.weight);
-      if (in.weight_sums != nullptr) add_to(in.weight_sums, seed * (deviation * scale));
-      if (in.bias_sums != nullptr) add_to(in.bias_sums, seed);
-      if (kind == SweepKind::gradient) return store_biased(weighted * scale + slope * deviation);
+      if (in.cotangent.data == nullptr) return store_biased(coefficient * deviation);
+      const V cotangent = load(in.cotangent);
+      const V weighted = in.weight.data == nullptr ? cotangent : cotangent * load(in.weight);
+      if (in.weight_gradient != nullptr)
+        add_to(in.weight_gradient, cotangent * (deviation * scale));
+      if (in.bias_gradient != nullptr) add_to(in.bias_gradient, cotangent);
+      if (kind == FusedRowKind::gradient)
+        return store_biased(weighted * scale + coefficient * deviation);
       store_biased(weighted * scale);
       return weighted * deviation;
     } else {
       const V deviation = store(sum) - centre;
-      return kind == SweepKind::squares ? deviation * deviation : deviation;
+      return kind == FusedRowKind::squares ? deviation * deviation : deviation;
     }
   };
-  if constexpr (kind == SweepKind::scaled) {
+  if constexpr (kind == FusedRowKind::scaled) {
     for_each_vector<float>(n, term);
     return 0;
-  } else if constexpr (kind == SweepKind::peak) {
+  } else if constexpr (kind == FusedRowKind::row_max) {
     return fold_terms<Op::maximum>(n, -std::numeric_limits<float>::infinity(), term);
   } else {
     return fold_terms<Op::add>(n, 0.0F, term);
@@ -99,19 +105,19 @@ float sweep(const SweepOperands& operands, std::int64_t start, size_t n, Line re
 }
 
 template <bool narrow>
-SweepKernel sweep_of(SweepKind kind) {
-  using enum SweepKind;
-  constexpr std::array kernels{sweep<total, narrow>,   sweep<squares, narrow>,
-                               sweep<peak, narrow>,    sweep<exponentials, narrow>,
-                               sweep<scaled, narrow>,  sweep<moments, narrow>,
-                               sweep<gradient, narrow>};
+FusedRowLoop loop_of(FusedRowKind kind) {
+  using enum FusedRowKind;
+  constexpr std::array kernels{row_loop<total, narrow>,   row_loop<squares, narrow>,
+                               row_loop<row_max, narrow>, row_loop<exponentials, narrow>,
+                               row_loop<scaled, narrow>,  row_loop<moments, narrow>,
+                               row_loop<gradient, narrow>};
   return kernels[static_cast<size_t>(kind)];
 }
 
 }  // namespace
 
-SweepKernel find_sweep(SweepKind kind, bool has_narrow_floats) {
-  return has_narrow_floats ? sweep_of<true>(kind) : sweep_of<false>(kind);
+FusedRowLoop find_fused_row_loop(FusedRowKind kind, bool has_narrow_floats) {
+  return has_narrow_floats ? loop_of<true>(kind) : loop_of<false>(kind);
 }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
@@ -120,10 +126,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::detail::cpu {
 
-HWY_EXPORT(find_sweep);
+HWY_EXPORT(find_fused_row_loop);
 
-SweepKernel sweep_kernel(SweepKind kind, bool has_narrow_floats) {
-  return HWY_DYNAMIC_DISPATCH(find_sweep)(kind, has_narrow_floats);
+FusedRowLoop fused_row_loop(FusedRowKind kind, bool has_narrow_floats) {
+  return HWY_DYNAMIC_DISPATCH(find_fused_row_loop)(kind, has_narrow_floats);
 }
 
 }  // namespace plait::detail::cpu

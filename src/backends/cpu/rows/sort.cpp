@@ -1,4 +1,5 @@
-// Sorts with Highway's vectorized quicksort, which is not stable by itself.
+// Sorts with VQSort, Highway's vectorized quicksort. VQSort is not stable, so an argsort packs each
+// key with its position, and a sort of floats restores the order of zeros and NaNs afterwards.
 
 #include <hwy/contrib/sort/vqsort.h>
 
@@ -32,25 +33,25 @@ void for_each_row(const Array& rows, const Visit& visit) {
   parallel_ranges(count, splits ? count : ceil_div(least_task_work, length), visit_rows);
 }
 
-/// Cuts a row into ordered pieces by halving, and sorts those side by side.
+/// Partitions a row at medians with quickselect, and then sorts the pieces in parallel.
 template <class Entry>
 void sort_row(Entry* entries, std::int64_t length, int threads) {
   const auto cut = [&](std::int64_t piece, std::int64_t pieces) { return length * piece / pieces; };
   std::int64_t pieces = 1;
   for (; pieces < threads && length / pieces >= long_row; pieces *= 2) {
-    parallel_for(pieces, [&](std::int64_t i) {
+    parallel_tasks(pieces, [&](std::int64_t i) {
       const std::int64_t begin = cut(i, pieces);
       hwy::VQSelect(entries + begin, cut(i + 1, pieces) - begin, cut(2 * i + 1, 2 * pieces) - begin,
                     hwy::SortAscending());
     });
   }
-  parallel_for(pieces, [&](std::int64_t i) {
+  parallel_tasks(pieces, [&](std::int64_t i) {
     hwy::VQSort(entries + cut(i, pieces), cut(i + 1, pieces) - cut(i, pieces),
                 hwy::SortAscending());
   });
 }
 
-/// An unsigned integer that is ordered as x is sorted.
+/// Maps x to an unsigned integer with the same sort order.
 template <class T, class Key = hwy::MakeUnsigned<T>>
 Key key_of(T x) {
   constexpr Key top_bit = Key{1} << (8 * sizeof(T) - 1);
@@ -63,7 +64,7 @@ Key key_of(T x) {
   }
 }
 
-/// Entries of 64 bits, for keys that leave room for a position once the least is taken from them.
+/// Packs a key and a position into 64 bits. Subtracting the least key leaves room for the position.
 struct ShortEntries {
   std::uint64_t least;
   int position_bits;
@@ -121,7 +122,7 @@ void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input,
   sort_entries<T>(input, key, LongEntries(), wide.data<hwy::uint128_t>(), output);
 }
 
-/// Copies, with infinity in place of NaN.
+/// The program that copies an array and replaces NaN by infinity.
 template <class T>
 const Program& without_nan() {
   static const Program* program = [] {

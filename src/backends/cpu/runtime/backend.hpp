@@ -4,7 +4,7 @@
 
 namespace plait::detail::cpu {
 
-/// Its kernels are defined in the other files of this folder.
+/// The kernels are defined in the folders beside this one, by technique.
 class CpuBackend final : public Backend {
  public:
   CpuBackend() : Backend("cpu", 0) {}

@@ -17,7 +17,7 @@ inline std::vector<CacheLine> lines_for(std::size_t bytes) {
   return std::vector<CacheLine>(bytes / sizeof(CacheLine) + 1);
 }
 
-/// At least `bytes` that belong to this thread until its next call, aligned to a cache line.
+/// Returns at least `bytes`, aligned to a cache line, that this thread may use until its next call.
 inline std::byte* thread_scratch(std::size_t bytes) {
   thread_local std::vector<CacheLine> lines;
   if (lines.size() * sizeof(CacheLine) < bytes) lines = lines_for(bytes);

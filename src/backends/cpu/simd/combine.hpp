@@ -6,7 +6,7 @@
 
 namespace plait::detail::cpu {
 
-/// Two numbers of a compute type as one.
+/// Combines two numbers of a compute type as a reduction would.
 template <class T>
 T combined(Combine combine, T a, T b) {
   // Unsigned arithmetic wraps where signed would be undefined.

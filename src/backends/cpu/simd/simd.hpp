@@ -14,46 +14,48 @@ namespace plait::detail::cpu {
 /// The name of the instruction set in use.
 const char* simd_level();
 
-/// More lines can be on their way to L2 than to L1.
+/// Prefetches target L2 because it allows more outstanding misses than L1.
 inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 /// Computes `n` contiguous results from up to three contiguous operands. `out` may be an operand of
 /// the same element size.
 using TileKernel = void (*)(void* out, const void* a, const void* b, const void* c, std::size_t n);
 
-/// An exact opcode of lowered code whose last operand is of type `operand`, or null if it is none.
+/// The kernel of an exactly rounded opcode whose last operand has the type `operand`. Returns null
+/// for any other opcode.
 TileKernel arithmetic_kernel(Op op, DType operand);
-/// a * b + c with both roundings: two steps in one pass.
+/// Computes a * b + c in one pass, but rounds twice, unlike a fused multiply-add.
 TileKernel multiply_then_add_kernel(DType dtype);
-/// An elementary function of lowered code, or null if it is none.
+/// The kernel of an elementary function, such as exp. Returns null for any other opcode.
 TileKernel math_kernel(Op op, DType dtype);
 
-/// Between two different compute types.
+/// Converts between two different compute types.
 TileKernel convert_kernel(DType from, DType to);
-/// From a real storage type to its compute type, or null if that is the same.
+/// Converts a real storage type to its compute type. Returns null if they are the same.
 TileKernel load_kernel(DType storage);
-/// From the compute type to a real storage type, or null if that is the same.
+/// Converts to a real storage type from its compute type. Returns null if they are the same.
 TileKernel store_kernel(DType storage);
 
 /// Widens `n` FP8 codes, and multiplies them by `scale`.
 using ScaledLoadKernel = void (*)(float* out, const void* codes, float scale, std::size_t n);
 ScaledLoadKernel scaled_load_kernel(DType storage);
-/// Fills `bytes`, and the rest of their last cache line.
+/// Fills `bytes` with `word`, and may also fill the rest of the last cache line.
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes);
 /// An output this large is evicted before it is read, so caching it only costs a read of each line.
 inline constexpr std::size_t least_streamed_bytes = std::size_t{24} << 20;
-/// Copies `n` bytes past the caches. The thread must call `hwy::FlushStream` afterwards.
+/// Copies `n` bytes with non-temporal stores. The thread must call `hwy::FlushStream` afterwards.
 TileKernel streaming_copy_kernel();
-/// The same arithmetic, stored so at an address that starts a cache line; null if there is none.
-TileKernel streaming_twin_of(TileKernel kernel);
+/// The variant of `kernel` with non-temporal stores, or null if it has none. Its output must start
+/// a cache line.
+TileKernel streaming_variant_of(TileKernel kernel);
 
 /// Combines `n` > 0 elements into one, with `add`, `multiply`, `minimum` or `maximum`.
 TileKernel fold_kernel(Op op, DType dtype);
 
-/// Running results of the same opcodes over `a`, after the one value at `b`.
+/// An inclusive scan of `a` with one of the same opcodes, starting from the single value at `b`.
 TileKernel scan_kernel(Op op, DType dtype);
 
-/// A strided matrix; the steps count elements.
+/// A strided matrix. The steps are its strides, in elements.
 struct Matrix {
   std::byte* data;
   std::int64_t row_step;
@@ -63,7 +65,7 @@ struct Matrix {
 /// Copies a matrix with contiguous columns to one with contiguous rows.
 using TransposeKernel = void (*)(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns);
 
-/// For elements of up to 8 bytes.
+/// `size` is the size of an element, at most 8 bytes.
 TransposeKernel transpose_kernel(int size);
 
 /// Combines into c [m, n] the products of a [m, k] and b [k, n] under two opcodes that

@@ -1,4 +1,4 @@
-// The exact opcodes, and folds and scans of them.
+// Tile kernels for the exactly rounded opcodes, and the reductions and prefix scans built on them.
 
 #include <array>
 #include <limits>
@@ -42,7 +42,7 @@ void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::s
       });
 }
 
-/// Running results within a vector, by doubling the distance.
+/// A Hillis-Steele scan within one vector: each round doubles the distance between combined lanes.
 template <class T, Op op, std::size_t Distance = 1>
 HWY_INLINE Vec<T> scan_lanes(Vec<T> x) {
   if constexpr (Distance < lanes<T>) {
@@ -241,7 +241,7 @@ TileKernel arithmetic_kernel(Op op, DType operand) {
 TileKernel multiply_then_add_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_multiply_then_add)(dtype);
 }
-TileKernel streaming_twin_of(TileKernel kernel) {
+TileKernel streaming_variant_of(TileKernel kernel) {
   return HWY_DYNAMIC_DISPATCH(find_streaming_twin)(kernel);
 }
 TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }

@@ -1,4 +1,5 @@
-// The exponential of a vector. Highway includes this once for each target.
+// Vectorized exp, by Cody and Waite's range reduction and a polynomial. Highway includes this once
+// for each target.
 
 #if defined(PLAIT_SIMD_EXP_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_SIMD_EXP_INL

@@ -1,4 +1,5 @@
-// The elementary functions, within 4 ULP over their whole domain.
+// Vectorized elementary functions, within 4 ULP over their whole domain. They are built on
+// simd_exp-inl.hpp, minimax polynomials and Highway's math library.
 
 #include <array>
 #include <cmath>

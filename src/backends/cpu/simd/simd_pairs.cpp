@@ -1,3 +1,5 @@
+// The superinstructions that the peephole optimizations select.
+
 #include "backends/cpu/simd/simd_pairs.hpp"
 
 #include "core/dtype.hpp"
@@ -64,7 +66,7 @@ TileKernel divide_by_root() {
                            PLAIT_LANES { return a / (hn::Sqrt(b) + c); });
 }
 
-/// Its division overlaps its exponential.
+/// In one loop, the latency of the division overlaps the next exponential.
 template <class T>
 TileKernel sigmoid() {
   return vectorized<T>([](Vec<T> x)

@@ -1,14 +1,13 @@
 #pragma once
 
-// Loops that do several steps in one pass over `float32` or `float64` tiles, with all their
-// roundings.
+// The bytecode's superinstructions. Each does several operations in one pass over `float32` or
+// `float64` tiles, and keeps all their roundings.
 
 #include "backends/cpu/simd/simd.hpp"
 
 namespace plait::detail::cpu {
 
-/// -a * c, (a - b) * c or (a * b) * c, as `first` says. If `streamed`, it stores as a streaming
-/// twin does.
+/// -a * c, (a - b) * c or (a * b) * c, as `first` says. If `streamed`, its stores are non-temporal.
 TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed);
 /// exp(a - b).
 TileKernel exp_of_difference_kernel(DType dtype);

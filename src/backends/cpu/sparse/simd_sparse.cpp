@@ -1,4 +1,4 @@
-// A stretch of a sparse matrix times a dense one, or times a vector.
+// The vectorized loops of SpMM and SpMV over one stretch of the merge path.
 
 #include "backends/cpu/sparse/simd_sparse.hpp"
 
@@ -24,7 +24,8 @@ constexpr int most_vectors = 4;
 /// How many entries ahead a row of x is prefetched.
 constexpr int64_t rows_ahead = 16;
 
-/// The columns from `column` on, whose sums stay in registers. The last vector has `rest` of them.
+/// Computes `Vectors` vectors of columns from `column` on, with the accumulators in registers. The
+/// last vector has only `rest` columns.
 template <class T, class Index, int Vectors>
 void multiply_columns(const Stretch& stretch, int64_t column, int64_t rest) {
   constexpr int64_t line = 64 / sizeof(T);
@@ -39,18 +40,20 @@ void multiply_columns(const Stretch& stretch, int64_t column, int64_t rest) {
   int64_t entry = stretch.first_entry;
   for (int64_t row = 0; row <= stretch.rows; ++row) {
     const bool is_carry = row == stretch.rows;
-    Vec<T> sums[Vectors];
-    for (Vec<T>& sum : sums) sum = hn::Zero(d);
+    Vec<T> accumulators[Vectors];
+    for (Vec<T>& sum : accumulators) sum = hn::Zero(d);
     for (const int64_t end = is_carry ? last : ends[row]; entry < end; ++entry) {
       const T* later = x + indices[std::min(entry + rows_ahead, last - 1)] * width;
       for (int64_t i = 0; i < Vectors * lanes<T>; i += line) hwy::Prefetch(later + i);
       const T* terms = x + indices[entry] * width;
       const Vec<T> factor = splat(*value++);
       for (int v = 0; v < Vectors; ++v)
-        sums[v] = hn::MulAdd(factor, load_lanes(d, terms + v * lanes<T>, count(v)), sums[v]);
+        accumulators[v] =
+            hn::MulAdd(factor, load_lanes(d, terms + v * lanes<T>, count(v)), accumulators[v]);
     }
     T* y = is_carry ? static_cast<T*>(stretch.carry) : static_cast<T*>(stretch.y) + row * width;
-    for (int v = 0; v < Vectors; ++v) store_lanes(sums[v], d, y + column + v * lanes<T>, count(v));
+    for (int v = 0; v < Vectors; ++v)
+      store_lanes(accumulators[v], d, y + column + v * lanes<T>, count(v));
   }
 }
 
@@ -87,8 +90,8 @@ void multiply_ragged(const Stretch& stretch) {
   const auto* values = static_cast<const T*>(stretch.values);
   HWY_ALIGN T terms[Stretch::most_steps + lanes<T>];
   for_each_vector<T>(count, [&](std::size_t i, std::size_t n) PLAIT_LANES {
-    hwy::Prefetch(values + i + Stretch::lookahead);
-    hwy::Prefetch(indices + i + Stretch::lookahead);
+    hwy::Prefetch(values + i + Stretch::prefetch_distance);
+    hwy::Prefetch(indices + i + Stretch::prefetch_distance);
     const auto columns = load_lanes(hn::Rebind<std::int32_t, Tag<T>>(), indices + i, n);
     hn::Store(load_lanes(d, values + i, n) * gathered(static_cast<const T*>(stretch.x), columns), d,
               terms + i);

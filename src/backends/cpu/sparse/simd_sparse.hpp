@@ -6,23 +6,24 @@
 
 namespace plait::detail::cpu {
 
-/// One thread's part of a `SparseMatmul`. Its entries are numbered as in the whole matrix.
+/// One task's stretch of a `SparseMatmul`'s merge path. Entries are numbered as in the whole
+/// matrix.
 struct Stretch {
   static constexpr int most_steps = 8192;
   /// How many entries ahead values and indices are prefetched. The hardware alone lags behind.
-  static constexpr int lookahead = 512;
+  static constexpr int prefetch_distance = 512;
 
   std::int64_t first_entry;
   std::int64_t last_entry;
-  /// The rows that end in it, and where their entries do.
+  /// How many rows end in this stretch, and the CSR end offset of each.
   std::int64_t rows;
   const void* ends;
   const void* indices;
-  /// From that of the first entry on.
+  /// The values, starting with that of `first_entry`.
   const void* values;
   const void* x;
   std::int64_t width;
-  /// The first of those rows in the result, and a row for the entries after the last.
+  /// `y` is the first of those rows in the result. `carry` receives the partial row after the last.
   void* y;
   void* carry;
 };
@@ -31,9 +32,9 @@ using StretchKernel = void (*)(const Stretch&);
 
 /// The kernels for `float32` or `float64`.
 struct StretchKernels {
-  /// For a matrix, with vectors along its width.
+  /// SpMM, vectorized across the columns of x.
   StretchKernel wide;
-  /// For a vector, and `int32` indices, or else null. No branch depends on a short row's length.
+  /// SpMV in which no branch depends on a short row's length. It is null for `int64` indices.
   StretchKernel ragged;
 };
 

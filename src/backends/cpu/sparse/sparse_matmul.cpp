@@ -1,3 +1,6 @@
+// CSR times a dense vector or matrix (SpMV and SpMM), balanced by Merrill and Garland's merge path,
+// and the sampled dense product (SDDMM).
+
 #include "primitives/sparse_matmul.hpp"
 
 #include <hwy/cache_control.h>
@@ -51,7 +54,7 @@ template <class Term>
   return total;
 }
 
-/// One column at a time.
+/// The scalar kernel, which takes one column of x at a time.
 template <class T, class Index, bool IsVector>
 void multiply_stretch(const Stretch& stretch) {
   const int64_t first = stretch.first_entry;
@@ -66,8 +69,8 @@ void multiply_stretch(const Stretch& stretch) {
     const auto term = [=](int64_t i) { return times(values[i], x[indices[i] * width]); };
     int64_t begin = 0;
     for (int64_t row = 0; row < rows; ++row) {
-      hwy::Prefetch(values + begin + Stretch::lookahead);
-      hwy::Prefetch(indices + begin + Stretch::lookahead);
+      hwy::Prefetch(values + begin + Stretch::prefetch_distance);
+      hwy::Prefetch(indices + begin + Stretch::prefetch_distance);
       const int64_t end = ends[row] - first;
       y[row * width] = sum_of(begin, end, term);
       begin = end;
@@ -76,7 +79,8 @@ void multiply_stretch(const Stretch& stretch) {
   }
 }
 
-/// Whether its rows are long, or its first ones differ so that a loop's end cannot be predicted.
+/// Whether the stretch's rows are long, or so uneven that a scalar loop's exit would be
+/// mispredicted.
 template <class Index>
 bool is_ragged(const Stretch& stretch) {
   constexpr int64_t sample = 32;

@@ -1,4 +1,5 @@
-// Sums of sparse matrices by merging rows, and their products by Gustavson's method.
+// Sums of CSR matrices by merging rows, and SpGEMM by Gustavson's algorithm with a dense
+// accumulator. A symbolic pass counts each row's entries, and a numeric pass fills them.
 
 #include "primitives/sparse_pair.hpp"
 
@@ -28,7 +29,7 @@ struct Operand {
   const T* values;
 };
 
-// Both kinds of row give their length from `count`, and store themselves with `fill`.
+// In both classes below, `count` is the symbolic pass over a row and `fill` is the numeric pass.
 
 template <class T>
 class SumRows {
@@ -81,9 +82,9 @@ class SumRows {
 };
 
 template <class T>
-class ProductRows {
+class SpGemmRows {
  public:
-  ProductRows(const SparsePair& pair, Operand<T> a, Operand<T> b)
+  SpGemmRows(const SparsePair& pair, Operand<T> a, Operand<T> b)
       : a_(a), b_(b), last_rows_(pair.width, -1), sums_(pair.entries ? pair.width : 0) {}
 
   int64_t count(int32_t row) {
@@ -133,7 +134,7 @@ void run(const SparsePair& pair, Arrays inputs, Arrays outputs) {
   };
   const int64_t height = inputs[a_starts]->count() - 1;
   const int64_t entries = inputs[a_indices]->count() + inputs[b_indices]->count();
-  // A product's task first clears a whole row.
+  // Each SpGEMM task first clears a dense accumulator, which its share of the work must repay.
   const int64_t tasks = std::clamp<int64_t>(entries / std::max(least_task_entries, pair.width / 4),
                                             1, thread_count());
   const int64_t* places = pair.entries ? inputs[starts]->data<int64_t>() : nullptr;
@@ -141,10 +142,10 @@ void run(const SparsePair& pair, Arrays inputs, Arrays outputs) {
   auto* indices = pair.entries ? outputs[0]->data<int32_t>() : nullptr;
   T* values = pair.entries ? outputs[1]->data<T>() : nullptr;
   std::atomic<int64_t> taken{0};
-  parallel_for(tasks, [&](int64_t /*task*/) {
+  parallel_tasks(tasks, [&](int64_t /*task*/) {
     Rows<T> rows(pair, operand(a_starts, a_indices, a_values),
                  operand(b_starts, b_indices, b_values));
-    // Long stretches keep the threads' streams of memory apart.
+    // Long ranges of rows keep the threads' streams of memory apart.
     const int64_t step = std::max(block_rows, height / (256 * tasks));
     for (int64_t first = taken.fetch_add(step); first < height; first = taken.fetch_add(step)) {
       for (int64_t row = first; row < std::min(height, first + step); ++row) {
@@ -164,7 +165,7 @@ void CpuBackend::sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outpu
   visit_among<float, double>(
       pair.entries ? outputs[1]->dtype : float32, [&]<class T>(std::type_identity<T>) {
         const bool multiplies = pair.operation == SparsePair::Operation::matmul;
-        (multiplies ? run<ProductRows, T> : run<SumRows, T>)(pair, inputs, outputs);
+        (multiplies ? run<SpGemmRows, T> : run<SumRows, T>)(pair, inputs, outputs);
       });
 }
 

@@ -1,4 +1,5 @@
-// Substitutes row by row. Threads share the columns of the right-hand side.
+// The sparse triangular solve (SpTRSV), by forward or back substitution. Threads share the columns
+// of the right-hand side.
 
 #include "primitives/sparse_solve.hpp"
 
@@ -26,7 +27,7 @@ void substitute(bool is_lower, Arrays inputs, const Array& output, int64_t first
   for (int64_t row = is_lower ? 0 : n - 1; row >= 0 && row < n; row += step) {
     std::array<T, Count> sums;
     std::copy_n(b + row * width, Count, sums.begin());
-    // Towards the diagonal, so that the latest unknown is needed last.
+    // Entries are taken towards the diagonal, so that the latest unknown is needed last.
     int64_t at = is_lower ? starts[row] : starts[row + 1] - 1;
     for (int64_t left = starts[row + 1] - starts[row]; left > 0; --left, at += step) {
       for (int k = 0; k < Count; ++k) sums[k] -= values[at] * x[columns[at] * width + k];
@@ -43,7 +44,7 @@ void CpuBackend::sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays ou
   const int64_t whole = width / columns_in_pass;
   visit_among<float, double, std::complex<float>, std::complex<double>>(
       x.dtype, [&]<class T>(std::type_identity<T>) {
-        parallel_for(whole + width % columns_in_pass, [&](int64_t task) {
+        parallel_tasks(whole + width % columns_in_pass, [&](int64_t task) {
           if (task < whole) {
             substitute<T, columns_in_pass>(solve.is_lower, inputs, x, task * columns_in_pass);
           } else {
