@@ -1,7 +1,6 @@
 #include "backends/cpu/runtime/backend.hpp"
 
 #include <hwy/targets.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,29 +10,14 @@
 #include "backends/cpu/entry.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
 #include "backends/cpu/simd/simd.hpp"
+#include "platform/pages.hpp"
 
 namespace plait::detail::cpu {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
 /// Large buffers start at different offsets, or the streams of one loop would share cache sets.
 constexpr std::size_t stagger = 21 * cache_line;
 constexpr std::size_t stagger_room = 64 << 10;
-
-/// Maps memory at a huge page's boundary, so that the system can back it with huge pages.
-void* map_pages(std::size_t bytes) {
-  void* mapped =
-      mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapped) % huge_page;
-  std::byte* start = static_cast<std::byte*>(mapped) + skipped;
-  if (skipped > 0) munmap(mapped, skipped);
-  munmap(start + bytes, huge_page - skipped);
-#ifdef MADV_HUGEPAGE
-  madvise(start, bytes, MADV_HUGEPAGE);
-#endif
-  return start;
-}
 
 /// Honours `PLAIT_SIMD`, which names the best instruction set that kernels may use.
 void limit_simd_level() {
@@ -67,16 +51,16 @@ DeviceInfo CpuBackend::info() {
 }
 
 void* CpuBackend::allocate(std::size_t bytes) {
-  if (bytes < huge_page) return std::aligned_alloc(cache_line, bytes);
+  if (bytes < huge_page_bytes) return std::aligned_alloc(cache_line, bytes);
   static std::atomic<std::size_t> turn{0};
-  auto* pages = static_cast<std::byte*>(map_pages(bytes + stagger_room));
+  auto* pages = static_cast<std::byte*>(map_huge_pages(bytes + stagger_room));
   return pages == nullptr ? nullptr : pages + turn++ * stagger % stagger_room;
 }
 
 void CpuBackend::deallocate(void* buffer, std::size_t bytes) noexcept {
-  if (bytes >= huge_page) {
-    const std::size_t offset = reinterpret_cast<std::uintptr_t>(buffer) % huge_page;
-    munmap(static_cast<std::byte*>(buffer) - offset, bytes + stagger_room);
+  if (bytes >= huge_page_bytes) {
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(buffer) % huge_page_bytes;
+    unmap_huge_pages(static_cast<std::byte*>(buffer) - offset, bytes + stagger_room);
   } else {
     std::free(buffer);
   }
