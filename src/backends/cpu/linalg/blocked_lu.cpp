@@ -1,5 +1,9 @@
+// Right-looking blocked LU with partial pivoting and look-ahead: the next panel is factored while
+// the rest of the trailing matrix is updated. In LAPACK's own getrf, the other threads wait for it.
+
 #include "backends/cpu/linalg/blocked_lu.hpp"
 
+#include "backends/cpu/linalg/lapack.hpp"
 #include "platform/thread_pool.hpp"
 
 namespace plait::detail::cpu {
@@ -8,67 +12,88 @@ namespace {
 using std::int64_t;
 
 constexpr int64_t lu_panel = 96;
-/// Past this, LAPACK's wider panels gain more than its threads lose.
-constexpr int64_t largest = 2048;
+/// Past this size, LAPACK's wider panels gain more than its waiting threads lose.
+constexpr int64_t largest_blocked_lu = 2048;
+
+template <class T>
+class BlockedLu {
+ public:
+  BlockedLu(const Factorization& what, const FactorizationOperands& operands, int64_t entry)
+      : lapack_(what.function()),
+        m_(operands.rows),
+        n_(operands.columns),
+        a_(reinterpret_cast<T*>(operands.output(0, entry))),
+        pivots_(reinterpret_cast<int*>(operands.output(1, entry))),
+        status_(operands.status(entry)) {}
+
+  void run() const {
+    *status_ = 0;
+    factor_panel(0);
+    for (int64_t k = 0; k < pivot_count_; k += lu_panel) {
+      const int64_t next = k + panel_width(k);
+      parallel_tasks(ceil_div(n_ - next, lu_panel), [&](int64_t i) {
+        const int64_t column = next + i * lu_panel;
+        update(k, column, std::min(lu_panel, n_ - column));
+        if (i == 0 && next < pivot_count_) factor_panel(next);
+      });
+    }
+    // Each panel of L still needs the row exchanges of the panels after it.
+    parallel_tasks((pivot_count_ - 1) / lu_panel, [&](int64_t i) {
+      laswp_(lu_panel, at(0, i * lu_panel), m_, (i + 1) * lu_panel + 1, pivot_count_, pivots_, 1);
+    });
+  }
+
+ private:
+  /// The width of the panel that starts at column k.
+  int64_t panel_width(int64_t k) const { return std::min(lu_panel, pivot_count_ - k); }
+  T* at(int64_t row, int64_t column) const { return a_ + column * m_ + row; }
+
+  void factor_panel(int64_t k) const {
+    int info = 0;
+    getrf_(m_ - k, panel_width(k), at(k, k), m_, pivots_ + k, &info);
+    for (int64_t j = k; j < k + panel_width(k); ++j) pivots_[j] += static_cast<int>(k);
+    if (*status_ == 0 && info != 0) *status_ = static_cast<int>(k) + info;
+  }
+
+  /// Applies the panel at column k to `width` columns of the trailing matrix.
+  void update(int64_t k, int64_t column, int64_t width) const {
+    const T one = 1;
+    const T minus_one = -1;
+    const int64_t depth = panel_width(k);
+    const int64_t below = k + depth;
+    laswp_(width, at(0, column), m_, k + 1, below, pivots_, 1);
+    trsm_('L', 'L', 'N', 'U', depth, width, &one, at(k, k), m_, at(k, column), m_);
+    gemm_('N', 'N', m_ - below, width, depth, &minus_one, at(below, k), m_, at(k, column), m_, &one,
+          at(below, column), m_);
+  }
+
+  Lapack<T> lapack_;
+  decltype(lapack_.getrf()) getrf_ = lapack_.getrf();
+  decltype(lapack_.laswp()) laswp_ = lapack_.laswp();
+  decltype(lapack_.trsm()) trsm_ = lapack_.trsm();
+  decltype(lapack_.gemm()) gemm_ = lapack_.gemm();
+  int64_t m_;
+  int64_t n_;
+  int64_t pivot_count_ = std::min(m_, n_);
+  T* a_;
+  int* pivots_;
+  int* status_;
+};
 
 }  // namespace
 
-bool BlockedLu::suits(const Factorization& what, const FactorizationOperands& operands) {
+bool suits_blocked_lu(const Factorization& what, const FactorizationOperands& operands) {
   return what.method == Factorization::Method::lu && operands.count < thread_count() &&
          std::min(operands.rows, operands.columns) > lu_panel * thread_count() &&
-         std::max(operands.rows, operands.columns) <= largest;
+         std::max(operands.rows, operands.columns) <= largest_blocked_lu;
 }
 
-BlockedLu::BlockedLu(const Factorization& what, const FactorizationOperands& operands)
-    : FactorizationOperands(operands),
-      steps_(std::min(rows, columns)),
-      factor_(dtype, "getrf", what.function()),
-      exchange_(dtype, "laswp", what.function()),
-      divide_(dtype, "trsm", what.function()),
-      multiply_(dtype, "gemm", what.function()),
-      one_(1, dtype),
-      minus_one_(-1, dtype) {}
-
-void BlockedLu::run(int64_t entry) const {
-  const Factors factors{output(0, entry), reinterpret_cast<int*>(output(1, entry)), status(entry)};
-  *factors.status = 0;
-  factor_panel(factors, 0);
-  for (int64_t k = 0; k < steps_; k += lu_panel) {
-    const int64_t next = k + width_at(k);
-    // The next panel is factored while the others are updated.
-    parallel_tasks(ceil_div(columns - next, lu_panel), [&](int64_t i) {
-      const int64_t column = next + i * lu_panel;
-      eliminate(factors, k, column, std::min(lu_panel, columns - column));
-      if (i == 0 && next < steps_) factor_panel(factors, next);
-    });
-  }
-  parallel_tasks((steps_ - 1) / lu_panel, [&](int64_t i) {
-    exchange_({lu_panel, element(factors, 0, i * lu_panel), rows, (i + 1) * lu_panel + 1, steps_,
-               factors.pivots, 1});
+void blocked_lu(const Factorization& what, const FactorizationOperands& operands) {
+  const BlasThreads threads(1, what.function());
+  visit_lapack_type(operands.dtype, [&]<class T>(std::type_identity<T>) {
+    for (int64_t entry = 0; entry < operands.count; ++entry)
+      BlockedLu<T>(what, operands, entry).run();
   });
-}
-
-void BlockedLu::factor_panel(const Factors& factors, int64_t k) const {
-  int info = 0;
-  factor_({rows - k, width_at(k), element(factors, k, k), rows, factors.pivots + k, &info});
-  for (int64_t j = k; j < k + width_at(k); ++j) factors.pivots[j] += static_cast<int>(k);
-  if (*factors.status == 0 && info != 0) *factors.status = static_cast<int>(k) + info;
-}
-
-void BlockedLu::eliminate(const Factors& factors, int64_t k, int64_t column, int64_t width) const {
-  const int64_t depth = width_at(k);
-  const int64_t below = k + depth;
-  exchange_({width, element(factors, 0, column), rows, k + 1, below, factors.pivots, 1});
-  divide_({'L', 'L', 'N', 'U', depth, width, &one_, element(factors, k, k), rows,
-           element(factors, k, column), rows});
-  multiply_({'N', 'N', rows - below, width, depth, &minus_one_, element(factors, below, k), rows,
-             element(factors, k, column), rows, &one_, element(factors, below, column), rows});
-}
-
-int64_t BlockedLu::width_at(int64_t k) const { return std::min(lu_panel, steps_ - k); }
-
-std::byte* BlockedLu::element(const Factors& factors, int64_t row, int64_t column) const {
-  return factors.a + (column * rows + row) * dtype.itemsize();
 }
 
 }  // namespace plait::detail::cpu

@@ -1,8 +1,13 @@
+// Blocked Householder QR in the compact WY representation, with look-ahead: the next panel is
+// factored while the rest of the trailing matrix is updated. The panels of LAPACK's own geqrf are
+// too narrow for a fast GEMM, and its threads wait while one of them factors a panel.
+
 #include "backends/cpu/linalg/blocked_qr.hpp"
 
+#include <algorithm>
 #include <cstring>
 
-#include "plait/scalar.hpp"
+#include "backends/cpu/linalg/lapack.hpp"
 #include "platform/thread_pool.hpp"
 
 namespace plait::detail::cpu {
@@ -18,97 +23,117 @@ int64_t count_reflections(const Factorization& what, const FactorizationOperands
   return what.method == Method::expand_reflections ? operands.inputs[1]->shape.back() : 0;
 }
 
+template <class T>
+class BlockedQr : FactorizationOperands {
+ public:
+  BlockedQr(const Factorization& what, const FactorizationOperands& operands)
+      : FactorizationOperands(operands),
+        what_(what),
+        lapack_(what.function()),
+        reflections_(count_reflections(what, operands)),
+        task_columns_(blocked_qr_fills_pool(operands) ? qr_panel : columns),
+        triangles_(allocate({reflections_, qr_panel})),
+        work_(allocate({columns, qr_panel})) {}
+
+  void run(int64_t entry) const {
+    T* a = reinterpret_cast<T*>(output(0, entry));
+    if (what_.method == Method::reflect) {
+      reflect(a, reinterpret_cast<T*>(output(1, entry)));
+    } else {
+      expand(a, reinterpret_cast<const T*>(input(1, entry)));
+    }
+    *status(entry) = 0;
+  }
+
+ private:
+  Array allocate(const Shape& shape) const {
+    return Array::allocate(outputs[0]->runtime(), shape, dtype, what_.function());
+  }
+  /// The width of the panel that starts at column k.
+  int64_t panel_width(int64_t k) const { return std::min(qr_panel, reflections_ - k); }
+  T* at(T* matrix, int64_t row, int64_t column) const { return matrix + column * rows + row; }
+  /// The part of a scratch array that belongs to the columns from this one on.
+  static T* from_column(const Array& scratch, int64_t column) {
+    return scratch.data<T>() + column * qr_panel;
+  }
+
+  void reflect(T* a, T* tau) const {
+    const auto geqrt3 = lapack_.geqrt3();
+    const auto factor_panel = [&](int64_t k) {
+      int info = 0;
+      geqrt3(rows - k, panel_width(k), at(a, k, k), rows, from_column(triangles_, k), qr_panel,
+             &info);
+      for (int64_t j = 0; j < panel_width(k); ++j) tau[k + j] = from_column(triangles_, k + j)[j];
+    };
+    factor_panel(0);
+    for (int64_t k = 0; k < reflections_; k += qr_panel) {
+      const int64_t next = k + panel_width(k);
+      parallel_tasks(ceil_div(columns - next, task_columns_), [&](int64_t i) {
+        const int64_t begin = next + i * task_columns_;
+        apply(Lapack<T>::is_complex ? 'C' : 'T', a, k, a, begin,
+              std::min(columns, begin + task_columns_));
+        if (begin == next && next < reflections_) factor_panel(next);
+      });
+    }
+  }
+
+  void expand(T* a, const T* tau) const {
+    const auto larft = lapack_.larft();
+    const Array kept = allocate({reflections_, rows});
+    T* vectors = kept.data<T>();
+    parallel_tasks(ceil_div(reflections_, qr_panel), [&](int64_t i) {
+      const int64_t k = i * qr_panel;
+      std::copy_n(at(a, 0, k), panel_width(k) * rows, at(vectors, 0, k));
+      larft('F', 'C', rows - k, panel_width(k), at(vectors, k, k), rows, tau + k,
+            from_column(triangles_, k), qr_panel);
+    });
+    // The columns of Q are independent. The last ones need the most panels, so they start first.
+    const int64_t tasks = ceil_div(columns, task_columns_);
+    parallel_tasks(tasks, [&](int64_t i) {
+      const int64_t begin = (tasks - 1 - i) * task_columns_;
+      const int64_t end = std::min(columns, begin + task_columns_);
+      std::memset(static_cast<void*>(at(a, 0, begin)), 0, (end - begin) * rows * sizeof(T));
+      for (int64_t j = begin; j < end; ++j) *at(a, j, j) = 1;
+      for (int64_t k = (std::min(end, reflections_) - 1) / qr_panel * qr_panel; k >= 0;
+           k -= qr_panel)
+        apply('N', vectors, k, a, std::max(begin, k), end);
+    });
+  }
+
+  /// Applies the block reflector in the panel of `vectors` at column k to some columns of a.
+  void apply(char trans, T* vectors, int64_t k, T* a, int64_t begin, int64_t end) const {
+    larfb_('L', trans, 'F', 'C', rows - k, end - begin, panel_width(k), at(vectors, k, k), rows,
+           from_column(triangles_, k), qr_panel, at(a, k, begin), rows, from_column(work_, begin),
+           end - begin);
+  }
+
+  const Factorization& what_;
+  Lapack<T> lapack_;
+  decltype(lapack_.larfb()) larfb_ = lapack_.larfb();
+  int64_t reflections_;
+  /// How many columns one task updates.
+  int64_t task_columns_;
+  /// The product of a panel's reflections is I - V T Vᴴ. These are the panels' Ts, side by side.
+  Array triangles_;
+  Array work_;
+};
+
 }  // namespace
 
-bool BlockedQr::suits(const Factorization& what, const FactorizationOperands& operands) {
+bool suits_blocked_qr(const Factorization& what, const FactorizationOperands& operands) {
   return count_reflections(what, operands) >= 2 * qr_panel;
 }
 
-bool BlockedQr::fills_pool(const FactorizationOperands& operands) {
+bool blocked_qr_fills_pool(const FactorizationOperands& operands) {
   return operands.columns >= 2 * qr_panel * thread_count();
 }
 
-BlockedQr::BlockedQr(const Factorization& what, const FactorizationOperands& operands)
-    : FactorizationOperands(operands),
-      what_(what),
-      reflections_(count_reflections(what, operands)),
-      piece_(fills_pool(operands) ? qr_panel : columns),
-      triangles_(
-          Array::allocate(outputs[0]->runtime(), {reflections_, qr_panel}, dtype, what.function())),
-      work_(Array::allocate(outputs[0]->runtime(), {columns, qr_panel}, dtype, what.function())),
-      apply_(dtype, "larfb", what.function()) {}
-
-void BlockedQr::run(int64_t entry) {
-  if (what_.method == Method::reflect) {
-    reflect(output(0, entry), output(1, entry));
-  } else {
-    expand(output(0, entry), input(1, entry));
-  }
-  *status(entry) = 0;
-}
-
-void BlockedQr::reflect(std::byte* a, std::byte* scales) const {
-  const LapackRoutine factor(dtype, "geqrt3", what_.function());
-  const int64_t size = dtype.itemsize();
-  const auto factor_panel = [&](int64_t k) {
-    int info = 0;
-    factor({rows - k, width_at(k), element(a, k, k), rows, from_column(triangles_, k), qr_panel,
-            &info});
-    for (int64_t j = 0; j < width_at(k); ++j)
-      std::memcpy(scales + (k + j) * size, from_column(triangles_, k + j) + j * size, size);
-  };
-  factor_panel(0);
-  for (int64_t k = 0; k < reflections_; k += qr_panel) {
-    const int64_t next = k + width_at(k);
-    // The first piece holds the next panel, which is factored while the others are updated.
-    parallel_tasks(ceil_div(columns - next, piece_), [&](int64_t i) {
-      const int64_t begin = next + i * piece_;
-      apply(dtype.is_complex() ? 'C' : 'T', a, k, a, begin, std::min(columns, begin + piece_));
-      if (begin == next && next < reflections_) factor_panel(next);
-    });
-  }
-}
-
-void BlockedQr::expand(std::byte* a, const std::byte* scales) const {
-  const LapackRoutine combine(dtype, "larft", what_.function());
-  const int64_t size = dtype.itemsize();
-  const Array kept =
-      Array::allocate(outputs[0]->runtime(), {reflections_, rows}, dtype, what_.function());
-  std::byte* vectors = kept.data();
-  parallel_tasks(ceil_div(reflections_, qr_panel), [&](int64_t i) {
-    const int64_t k = i * qr_panel;
-    std::memcpy(element(vectors, 0, k), element(a, 0, k), width_at(k) * rows * size);
-    combine({'F', 'C', rows - k, width_at(k), element(vectors, k, k), rows, scales + k * size,
-             from_column(triangles_, k), qr_panel});
+void blocked_qr(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
+                int64_t end) {
+  visit_lapack_type(operands.dtype, [&]<class T>(std::type_identity<T>) {
+    const BlockedQr<T> qr(what, operands);
+    for (int64_t entry = begin; entry < end; ++entry) qr.run(entry);
   });
-  // Columns are independent from here on. The last meet the most panels, so they go first.
-  const int64_t pieces = ceil_div(columns, piece_);
-  parallel_tasks(pieces, [&](int64_t i) {
-    const int64_t begin = (pieces - 1 - i) * piece_;
-    const int64_t end = std::min(columns, begin + piece_);
-    std::memset(element(a, 0, begin), 0, (end - begin) * rows * size);
-    for (int64_t j = begin; j < end; ++j)
-      Scalar(1).store(dtype, element(a, j, j), what_.function());
-    for (int64_t k = (std::min(end, reflections_) - 1) / qr_panel * qr_panel; k >= 0; k -= qr_panel)
-      apply('N', vectors, k, a, std::max(begin, k), end);
-  });
-}
-
-void BlockedQr::apply(char transposition, std::byte* vectors, int64_t k, std::byte* a,
-                      int64_t begin, int64_t end) const {
-  apply_({'L', transposition, 'F', 'C', rows - k, end - begin, width_at(k), element(vectors, k, k),
-          rows, from_column(triangles_, k), qr_panel, element(a, k, begin), rows,
-          from_column(work_, begin), end - begin});
-}
-
-int64_t BlockedQr::width_at(int64_t k) const { return std::min(qr_panel, reflections_ - k); }
-
-std::byte* BlockedQr::element(std::byte* matrix, int64_t row, int64_t column) const {
-  return matrix + (column * rows + row) * dtype.itemsize();
-}
-
-std::byte* BlockedQr::from_column(const Array& scratch, int64_t column) const {
-  return scratch.data() + column * qr_panel * dtype.itemsize();
 }
 
 }  // namespace plait::detail::cpu

@@ -1,5 +1,6 @@
-// Factorizations on LAPACK. A stack is spread over the pool, and a few large matrices over LAPACK's
-// own threads, so only one of the two is busy at a time.
+// Dense factorizations. Small real matrices and real Cholesky use Plait's own kernels, and the rest
+// use LAPACK. A stack is spread over the pool, and a few large matrices over LAPACK's own threads,
+// so only one of the two sets of threads is busy at a time.
 
 #include <limits>
 #include <numeric>
@@ -10,7 +11,6 @@
 #include "backends/cpu/linalg/simd_cholesky.hpp"
 #include "backends/cpu/linalg/simd_factor.hpp"
 #include "backends/cpu/runtime/backend.hpp"
-#include "plait/scalar.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/factorization.hpp"
 
@@ -20,35 +20,37 @@ namespace {
 using Method = Factorization::Method;
 using std::int64_t;
 
-/// Some of a stack's matrices, which one thread works through.
-class Share : FactorizationOperands {
+/// Calls one LAPACK routine on each of a range of the stack's matrices.
+template <class T>
+class LapackBatch : FactorizationOperands {
  public:
-  Share(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
-        int64_t end)
-      : FactorizationOperands(operands), what_(what), begin_(begin), end_(end) {}
+  LapackBatch(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
+              int64_t end)
+      : FactorizationOperands(operands),
+        what_(what),
+        lapack_(what.function()),
+        begin_(begin),
+        end_(end) {}
 
   void run() {
     const int64_t m = rows;
     const int64_t n = columns;
     switch (what_.method) {
       case Method::lu:
-        return for_each("getrf",
-                        [&](const LapackRoutine& call) { call({m, n, a(), m, out(1), info()}); });
+        return for_each([&, getrf = lapack_.getrf()] { getrf(m, n, a(), m, out<int>(1), info()); });
       case Method::cholesky:
-        return for_each("potrf",
-                        [&](const LapackRoutine& call) { call({triangle(), n, a(), n, info()}); });
+        return for_each([&, potrf = lapack_.potrf()] { potrf(uplo(), n, a(), n, info()); });
       case Method::reflect:
-        return for_each_with_work("geqrf", [&](const LapackRoutine& call) {
-          call({m, n, a(), m, out(1), work_, work_size_, info()});
-        });
+        return for_each_with_work(
+            [&, geqrf = lapack_.geqrf()] { geqrf(m, n, a(), m, out(1), work_, lwork_, info()); });
       case Method::expand_reflections:
-        return for_each_with_work(is_complex_ ? "ungqr" : "orgqr", [&](const LapackRoutine& call) {
-          call({m, n, inputs[1]->shape.back(), a(), m, in(1), work_, work_size_, info()});
+        return for_each_with_work([&, orgqr = lapack_.orgqr()] {
+          orgqr(m, n, inputs[1]->shape.back(), a(), m, in(1), work_, lwork_, info());
         });
       case Method::solve_banded:
-        return for_each("gbsv", [&](const LapackRoutine& call) {
-          call({n, what_.size, m - 2 * what_.size - 1, outputs[1]->count() / count / n, a(), m,
-                out(2), out(1), n, info()});
+        return for_each([&, gbsv = lapack_.gbsv()] {
+          gbsv(n, what_.size, m - 2 * what_.size - 1, outputs[1]->count() / count / n, a(), m,
+               out<int>(2), out(1), n, info());
         });
         // clang-format off
       case Method::solve_triangular: return solve_triangular();
@@ -62,128 +64,149 @@ class Share : FactorizationOperands {
   }
 
  private:
-  std::byte* a() const { return out(0); }
-  std::byte* in(std::size_t which) const { return input(which, entry_); }
-  std::byte* out(std::size_t which) const { return output(which, entry_); }
-  int* info() const { return status(entry_); }
-  char triangle() const { return what_.is_lower ? 'L' : 'U'; }
-  char job() const { return what_.has_vectors ? 'V' : 'N'; }
-  FortranArgument if_complex(FortranArgument x) const { return x.only_if(is_complex_, x); }
-  FortranArgument if_real(FortranArgument x) const { return x.only_if(!is_complex_, x); }
+  using Real = Lapack<T>::Real;
+  static constexpr bool is_complex = Lapack<T>::is_complex;
 
-  std::byte* scratch(int64_t elements, DType type) {
+  T* a() const { return out(0); }
+  const T* in(std::size_t which) const { return reinterpret_cast<const T*>(input(which, entry_)); }
+  template <class Number = T>
+  Number* out(std::size_t which) const {
+    return reinterpret_cast<Number*>(output(which, entry_));
+  }
+  int* info() const { return status(entry_); }
+  char uplo() const { return what_.is_lower ? 'L' : 'U'; }
+  char jobz() const { return what_.has_vectors ? 'V' : 'N'; }
+
+  template <class Number = T>
+  Number* scratch(int64_t elements) {
     if (elements > std::numeric_limits<int>::max())
       fail<ValueError>(what_.function(), "the matrix is too large for LAPACK's 32-bit integers");
-    scratch_.push_back(Array::allocate(outputs[0]->runtime(), {elements}, type, what_.function()));
-    return scratch_.back().data();
+    const Array array =
+        Array::allocate(outputs[0]->runtime(), {elements}, dtype_of<Number>, what_.function());
+    scratch_.push_back(array);
+    return array.data<Number>();
   }
-  /// Room for real numbers that only a routine's complex version needs.
-  FortranArgument real_scratch(int64_t elements) {
-    return if_complex(is_complex_ ? scratch(elements, real_type(dtype)) : nullptr);
-  }
+  /// The real workspace, which only the complex form of a routine takes.
+  Real* real_scratch(int64_t elements) { return is_complex ? scratch<Real>(elements) : nullptr; }
 
   template <class Call>
-  void for_each(const char* name, const Call& call) {
-    const LapackRoutine routine(dtype, name, what_.function());
-    for (entry_ = begin_; entry_ < end_; ++entry_) call(routine);
+  void for_each(const Call& call) {
+    for (entry_ = begin_; entry_ < end_; ++entry_) call();
   }
 
-  /// First asks the routine how large `work_` should be.
+  /// First makes a workspace query, in which `lwork_` is -1, and allocates `work_` as it answers.
   template <class Call>
-  void for_each_with_work(const char* name, const Call& call) {
-    std::complex<double> answer;
+  void for_each_with_work(const Call& call) {
+    T answer{};
     work_ = &answer;
-    call(LapackRoutine(dtype, name, what_.function()));
-    // A float may have been rounded down.
-    work_size_ =
-        static_cast<int64_t>(Scalar::load(real_type(dtype), work_).to<double>() * 1.000001);
-    work_ = scratch(work_size_, dtype);
-    for_each(name, call);
+    call();
+    // A size that came back as a float may have been rounded down.
+    lwork_ = static_cast<int64_t>(std::real(answer) * 1.000001);
+    work_ = scratch(lwork_);
+    for_each(call);
   }
 
   void solve_triangular() {
     const int64_t n = columns;
-    const char diagonal = what_.has_unit_diagonal ? 'U' : 'N';
+    const char diag = what_.has_unit_diagonal ? 'U' : 'N';
     if (rows == 1) {
-      return for_each("trsv", [&](const LapackRoutine& call) {
-        call({triangle(), what_.is_transposed ? 'T' : 'N', diagonal, n, in(1), n, a(), 1});
+      return for_each([&, trsv = lapack_.trsv()] {
+        trsv(uplo(), what_.is_transposed ? 'T' : 'N', diag, n, in(1), n, a(), 1);
       });
     }
-    // A row-major B is Bᵀ, and Xᵀ Aᵀ = Bᵀ.
-    const FortranNumber one(1, dtype);
-    for_each("trsm", [&](const LapackRoutine& call) {
-      call({'R', triangle(), what_.is_transposed ? 'N' : 'T', diagonal, rows, n, &one, in(1), n,
-            a(), rows});
+    // LAPACK reads a row-major B as Bᵀ, so this solves Xᵀ Aᵀ = Bᵀ.
+    const T one = 1;
+    for_each([&, trsm = lapack_.trsm()] {
+      trsm('R', uplo(), what_.is_transposed ? 'N' : 'T', diag, rows, n, &one, in(1), n, a(), rows);
     });
   }
 
   void eigh() {
     const int64_t n = columns;
-    const int64_t reals = what_.has_vectors ? 1 + 5 * n + 2 * n * n : n;
-    const int64_t integers = 3 + 5 * n;
-    const FortranArgument real_work = real_scratch(reals);
-    const void* integer_work = scratch(integers, int32);
-    for_each_with_work(is_complex_ ? "heevd" : "syevd", [&](const LapackRoutine& call) {
-      call({job(), 'L', n, a(), n, out(1), work_, work_size_, real_work, if_complex(reals),
-            integer_work, integers, info()});
+    const int64_t lrwork = what_.has_vectors ? 1 + 5 * n + 2 * n * n : n;
+    const int64_t liwork = 3 + 5 * n;
+    Real* rwork = real_scratch(lrwork);
+    int* iwork = scratch<int>(liwork);
+    for_each_with_work([&, syevd = lapack_.syevd()] {
+      if constexpr (is_complex) {
+        syevd(jobz(), 'L', n, a(), n, out<Real>(1), work_, lwork_, rwork, lrwork, iwork, liwork,
+              info());
+      } else {
+        syevd(jobz(), 'L', n, a(), n, out(1), work_, lwork_, iwork, liwork, info());
+      }
     });
   }
 
   void svd() {
     const int64_t m = rows;
     const int64_t n = columns;
-    const char vectors = !what_.has_vectors ? 'N' : what_.size == m ? 'A' : 'S';
-    const FortranArgument real_work =
+    const char job = !what_.has_vectors ? 'N' : what_.size == m ? 'A' : 'S';
+    Real* rwork =
         real_scratch(what_.has_vectors ? n * std::max(5 * n + 7, 2 * m + 2 * n + 1) : 7 * n);
-    const void* integer_work = scratch(8 * n, int32);
-    for_each_with_work("gesdd", [&](const LapackRoutine& call) {
-      call({vectors, m, n, a(), m, out(1), out(2), m, out(3), n, work_, work_size_, real_work,
-            integer_work, info()});
+    int* iwork = scratch<int>(8 * n);
+    for_each_with_work([&, gesdd = lapack_.gesdd()] {
+      if constexpr (is_complex) {
+        gesdd(job, m, n, a(), m, out<Real>(1), out(2), m, out(3), n, work_, lwork_, rwork, iwork,
+              info());
+      } else {
+        gesdd(job, m, n, a(), m, out(1), out(2), m, out(3), n, work_, lwork_, iwork, info());
+      }
     });
   }
 
   void eig() {
     const int64_t n = columns;
-    const FortranArgument real_work = real_scratch(2 * n);
-    for_each_with_work("geev", [&](const LapackRoutine& call) {
-      call({'N', job(), n, a(), n, out(1), if_real(out(1) + n * dtype.itemsize()), unused, 1,
-            out(2), n, work_, work_size_, real_work, info()});
+    Real* rwork = real_scratch(2 * n);
+    for_each_with_work([&, geev = lapack_.geev()] {
+      if constexpr (is_complex) {
+        geev('N', jobz(), n, a(), n, out(1), nullptr, 1, out(2), n, work_, lwork_, rwork, info());
+      } else {
+        geev('N', jobz(), n, a(), n, out(1), out(1) + n, nullptr, 1, out(2), n, work_, lwork_,
+             info());
+      }
     });
   }
 
   void schur() {
     const int64_t n = columns;
-    const FortranArgument real_work = real_scratch(n);
-    const std::array values{scratch(n, dtype), scratch(n, dtype)};
-    int sorted = 0;
-    for_each_with_work("gees", [&](const LapackRoutine& call) {
-      call({'V', 'N', unused, n, a(), n, &sorted, values[0], if_real(values[1]), out(1), n, work_,
-            work_size_, real_work, unused, info()});
+    Real* rwork = real_scratch(n);
+    T* w = scratch(2 * n);
+    int sdim = 0;
+    for_each_with_work([&, gees = lapack_.gees()] {
+      if constexpr (is_complex) {
+        gees('V', 'N', nullptr, n, a(), n, &sdim, w, out(1), n, work_, lwork_, rwork, nullptr,
+             info());
+      } else {
+        gees('V', 'N', nullptr, n, a(), n, &sdim, w, w + n, out(1), n, work_, lwork_, nullptr,
+             info());
+      }
     });
   }
 
   void qz() {
     const int64_t n = columns;
-    const FortranArgument real_work = real_scratch(8 * n);
-    const std::array values{scratch(n, dtype), scratch(n, dtype), scratch(n, dtype)};
-    int sorted = 0;
-    for_each_with_work("gges", [&](const LapackRoutine& call) {
-      call({'V',        'V',       'N',    unused,  n,         a(),
-            n,          out(1),    n,      &sorted, values[0], if_real(values[1]),
-            values[2],  out(2),    n,      out(3),  n,         work_,
-            work_size_, real_work, unused, info()});
+    Real* rwork = real_scratch(8 * n);
+    T* alpha = scratch(2 * n);
+    T* beta = scratch(n);
+    int sdim = 0;
+    for_each_with_work([&, gges = lapack_.gges()] {
+      if constexpr (is_complex) {
+        gges('V', 'V', 'N', nullptr, n, a(), n, out(1), n, &sdim, alpha, beta, out(2), n, out(3), n,
+             work_, lwork_, rwork, nullptr, info());
+      } else {
+        gges('V', 'V', 'N', nullptr, n, a(), n, out(1), n, &sdim, alpha, alpha + n, beta, out(2), n,
+             out(3), n, work_, lwork_, nullptr, info());
+      }
     });
   }
 
-  static constexpr const void* unused = nullptr;
-
   const Factorization& what_;
-  bool is_complex_ = dtype.is_complex();
+  Lapack<T> lapack_;
   int64_t begin_;
   int64_t end_;
   int64_t entry_ = begin_;
-  void* work_ = nullptr;
-  int64_t work_size_ = -1;
+  T* work_ = nullptr;
+  int64_t lwork_ = -1;
   std::vector<Array> scratch_;
 };
 
@@ -228,19 +251,15 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
       blocked_cholesky(what, operands, begin, end);
     });
   }
-  if (BlockedLu::suits(what, operands)) {
-    const BlasThreads threads(1, what.function());
-    const BlockedLu lu(what, operands);
-    for (int64_t entry = 0; entry < operands.count; ++entry) lu.run(entry);
-    return;
-  }
-  const bool has_panels = BlockedQr::suits(what, operands);
-  const bool uses_pool = !is_few_and_large || (has_panels && BlockedQr::fills_pool(operands));
+  if (suits_blocked_lu(what, operands)) return blocked_lu(what, operands);
+  const bool is_blocked_qr = suits_blocked_qr(what, operands);
+  const bool uses_pool = !is_few_and_large || (is_blocked_qr && blocked_qr_fills_pool(operands));
   const BlasThreads threads(uses_pool ? 1 : thread_count(), what.function());
   parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
-    if (!has_panels) return Share(what, operands, begin, end).run();
-    BlockedQr qr(what, operands);
-    for (int64_t entry = begin; entry < end; ++entry) qr.run(entry);
+    if (is_blocked_qr) return blocked_qr(what, operands, begin, end);
+    visit_lapack_type(operands.dtype, [&]<class T>(std::type_identity<T>) {
+      LapackBatch<T>(what, operands, begin, end).run();
+    });
   });
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <mutex>
-#include <tuple>
 
 #include "platform/shared_library.hpp"
 #include "primitives/factorization.hpp"
@@ -33,26 +32,11 @@ struct ThreadSetting {
 
 }  // namespace
 
-LapackRoutine::LapackRoutine(DType dtype, const char* name, const char* function) {
+void* find_lapack_routine(DType dtype, const char* name, const char* function) {
   const std::string symbol = lapack_letter(dtype) + std::string(name) + '_';
-  address_ = find_symbol(symbol, function);
-  if (address_ == nullptr) fail<ValueError>(function, "the LAPACK library lacks ", symbol);
-}
-
-void LapackRoutine::operator()(std::initializer_list<FortranArgument> arguments) const {
-  // After the arguments comes the length of each letter. A callee ignores words past its own.
-  std::array<std::intptr_t, 24> words{};
-  words.fill(1);
-  auto* next = words.data();
-  for (const FortranArgument& x : arguments) {
-    using enum FortranArgument::Form;
-    if (x.form_ == number) *next++ = reinterpret_cast<std::intptr_t>(&x.number_);
-    if (x.form_ == letter) *next++ = reinterpret_cast<std::intptr_t>(&x.letter_);
-    if (x.form_ == address) *next++ = reinterpret_cast<std::intptr_t>(x.address_);
-  }
-  std::apply(
-      [&](auto... word) { reinterpret_cast<void (*)(decltype(word)...)>(address_)(word...); },
-      words);
+  void* address = find_symbol(symbol, function);
+  if (address == nullptr) fail<ValueError>(function, "the LAPACK library lacks ", symbol);
+  return address;
 }
 
 BlasThreads::BlasThreads(int count, const char* function) {

@@ -1,58 +1,182 @@
 #pragma once
 
-// LAPACK and BLAS, opened on first use so that neither the build nor other functions need them.
+// Typed calls of LAPACK and BLAS. The library is opened on first use, so neither the build nor any
+// other function needs it, and the prototypes are written here instead of taken from lapack.h.
 
-#include <array>
-#include <initializer_list>
+#include <complex>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
 
-#include "core/array.hpp"
-#include "plait/scalar.hpp"
+#include "core/dtype.hpp"
 
 namespace plait::detail::cpu {
+namespace fortran {
 
-/// One argument of a Fortran routine, which takes them all by address.
-class FortranArgument {
+/// An `INTEGER` input, which Fortran takes by address.
+struct Int {
+  Int(int number) : value(number) {}
+  Int(std::int64_t number) : value(static_cast<int>(number)) {}
+  Int(char) = delete;
+  int value;
+};
+
+/// A `CHARACTER` input. Fortran takes it by address, and its length after all other arguments.
+struct Char {
+  Char(std::same_as<char> auto letter) : value(letter) {}
+  char value;
+};
+
+inline const int* address_of(const Int& number) { return &number.value; }
+inline const char* address_of(const Char& letter) { return &letter.value; }
+template <class T>
+T* address_of(T* pointer) {
+  return pointer;
+}
+
+template <class Signature>
+class Subroutine;
+
+template <class... Parameters>
+class Subroutine<void(Parameters...)> {
  public:
-  FortranArgument(std::int64_t number) : form_(Form::number), number_(static_cast<int>(number)) {}
-  FortranArgument(int number) : form_(Form::number), number_(number) {}
-  FortranArgument(char letter) : form_(Form::letter), letter_(letter) {}
-  FortranArgument(const void* address) : form_(Form::address), address_(address) {}
+  explicit Subroutine(void* address) : address_(address) {}
 
-  /// An argument that only a routine's real or complex version has.
-  static FortranArgument only_if(bool is_there, FortranArgument argument) {
-    if (!is_there) argument.form_ = Form::absent;
-    return argument;
+  void operator()(Parameters... arguments) const {
+    constexpr std::size_t letters = (std::size_t{std::is_same_v<Parameters, Char>} + ...);
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      call(address_of(arguments)..., (static_cast<void>(I), std::size_t{1})...);
+    }(std::make_index_sequence<letters>());
   }
 
  private:
-  friend class LapackRoutine;
-  enum class Form : std::uint8_t { number, letter, address, absent };
+  /// The types of these arguments are exactly those of the routine's C prototype.
+  template <class... Arguments>
+  void call(Arguments... arguments) const {
+    reinterpret_cast<void (*)(Arguments...)>(address_)(arguments...);
+  }
 
-  Form form_;
-  char letter_ = 0;
-  int number_ = 0;
-  const void* address_ = nullptr;
-};
-
-/// A number in a routine's dtype.
-class alignas(double) FortranNumber {
- public:
-  FortranNumber(int number, DType dtype) { Scalar(number).store(dtype, bytes_.data(), "linalg"); }
-
- private:
-  std::array<std::byte, 2 * sizeof(double)> bytes_{};
-};
-
-class LapackRoutine {
- public:
-  /// `name` lacks the dtype's letter. Throws `ValueError`, naming `function`, without LAPACK.
-  LapackRoutine(DType dtype, const char* name, const char* function);
-
-  void operator()(std::initializer_list<FortranArgument> arguments) const;
-
- private:
   void* address_;
 };
+
+}  // namespace fortran
+
+/// The address of the routine whose name is `name` after the dtype's letter. Throws `ValueError`,
+/// naming `function`, if LAPACK or the routine is missing.
+void* find_lapack_routine(DType dtype, const char* name, const char* function);
+
+/// Looks up the routines for the element type T, with LAPACK's own names for their parameters.
+template <class T>
+class Lapack {
+  using Int = fortran::Int;
+  using Char = fortran::Char;
+
+  /// `Signature` is the routine's real form. `ComplexSignature` is needed only where that differs.
+  template <class Signature, class ComplexSignature = Signature>
+  auto find(const char* name) const {
+    return fortran::Subroutine<std::conditional_t<is_complex, ComplexSignature, Signature>>(
+        find_lapack_routine(dtype_of<T>, name, function_));
+  }
+
+ public:
+  using Real = decltype(std::real(T()));
+  static constexpr bool is_complex = !std::is_same_v<T, Real>;
+
+  explicit Lapack(const char* function) : function_(function) {}
+
+  auto gemm() const {
+    return find<void(Char transa, Char transb, Int m, Int n, Int k, const T* alpha, const T* a,
+                     Int lda, const T* b, Int ldb, const T* beta, T* c, Int ldc)>("gemm");
+  }
+  auto trsm() const {
+    return find<void(Char side, Char uplo, Char transa, Char diag, Int m, Int n, const T* alpha,
+                     const T* a, Int lda, T* b, Int ldb)>("trsm");
+  }
+  auto trsv() const {
+    return find<void(Char uplo, Char trans, Char diag, Int n, const T* a, Int lda, T* x, Int incx)>(
+        "trsv");
+  }
+  auto getrf() const {
+    return find<void(Int m, Int n, T * a, Int lda, int* ipiv, int* info)>("getrf");
+  }
+  auto laswp() const {
+    return find<void(Int n, T * a, Int lda, Int k1, Int k2, const int* ipiv, Int incx)>("laswp");
+  }
+  auto gbsv() const {
+    return find<void(Int n, Int kl, Int ku, Int nrhs, T * ab, Int ldab, int* ipiv, T* b, Int ldb,
+                     int* info)>("gbsv");
+  }
+  auto potrf() const { return find<void(Char uplo, Int n, T * a, Int lda, int* info)>("potrf"); }
+  auto geqrf() const {
+    return find<void(Int m, Int n, T * a, Int lda, T * tau, T * work, Int lwork, int* info)>(
+        "geqrf");
+  }
+  auto geqrt3() const {
+    return find<void(Int m, Int n, T * a, Int lda, T * t, Int ldt, int* info)>("geqrt3");
+  }
+  auto orgqr() const {
+    return find<void(Int m, Int n, Int k, T * a, Int lda, const T* tau, T* work, Int lwork,
+                     int* info)>(is_complex ? "ungqr" : "orgqr");
+  }
+  auto larft() const {
+    return find<void(Char direct, Char storev, Int n, Int k, const T* v, Int ldv, const T* tau,
+                     T* t, Int ldt)>("larft");
+  }
+  auto larfb() const {
+    return find<void(Char side, Char trans, Char direct, Char storev, Int m, Int n, Int k,
+                     const T* v, Int ldv, const T* t, Int ldt, T* c, Int ldc, T* work, Int ldwork)>(
+        "larfb");
+  }
+  auto syevd() const {
+    return find<void(Char jobz, Char uplo, Int n, T * a, Int lda, T * w, T * work, Int lwork,
+                     int* iwork, Int liwork, int* info),
+                void(Char jobz, Char uplo, Int n, T * a, Int lda, Real * w, T * work, Int lwork,
+                     Real * rwork, Int lrwork, int* iwork, Int liwork, int* info)>(
+        is_complex ? "heevd" : "syevd");
+  }
+  auto gesdd() const {
+    return find<void(Char jobz, Int m, Int n, T * a, Int lda, T * s, T * u, Int ldu, T * vt,
+                     Int ldvt, T * work, Int lwork, int* iwork, int* info),
+                void(Char jobz, Int m, Int n, T * a, Int lda, Real * s, T * u, Int ldu, T * vt,
+                     Int ldvt, T * work, Int lwork, Real * rwork, int* iwork, int* info)>("gesdd");
+  }
+  auto geev() const {
+    return find<void(Char jobvl, Char jobvr, Int n, T * a, Int lda, T * wr, T * wi, T * vl,
+                     Int ldvl, T * vr, Int ldvr, T * work, Int lwork, int* info),
+                void(Char jobvl, Char jobvr, Int n, T * a, Int lda, T * w, T * vl, Int ldvl, T * vr,
+                     Int ldvr, T * work, Int lwork, Real * rwork, int* info)>("geev");
+  }
+  auto gees() const {
+    using SelectReal = int(const T*, const T*);
+    using SelectComplex = int(const T*);
+    return find<void(Char jobvs, Char sort, SelectReal * select, Int n, T * a, Int lda, int* sdim,
+                     T* wr, T* wi, T* vs, Int ldvs, T* work, Int lwork, int* bwork, int* info),
+                void(Char jobvs, Char sort, SelectComplex * select, Int n, T * a, Int lda,
+                     int* sdim, T* w, T* vs, Int ldvs, T* work, Int lwork, Real* rwork, int* bwork,
+                     int* info)>("gees");
+  }
+  auto gges() const {
+    using SelectReal = int(const T*, const T*, const T*);
+    using SelectComplex = int(const T*, const T*);
+    return find<void(Char jobvsl, Char jobvsr, Char sort, SelectReal * selctg, Int n, T * a,
+                     Int lda, T * b, Int ldb, int* sdim, T* alphar, T* alphai, T* beta, T* vsl,
+                     Int ldvsl, T* vsr, Int ldvsr, T* work, Int lwork, int* bwork, int* info),
+                void(Char jobvsl, Char jobvsr, Char sort, SelectComplex * selctg, Int n, T * a,
+                     Int lda, T * b, Int ldb, int* sdim, T* alpha, T* beta, T* vsl, Int ldvsl,
+                     T* vsr, Int ldvsr, T* work, Int lwork, Real* rwork, int* bwork, int* info)>(
+        "gges");
+  }
+
+ private:
+  const char* function_;
+};
+
+/// Calls `visitor(std::type_identity<T>())` with the element type of one of LAPACK's four dtypes.
+template <class Visitor>
+void visit_lapack_type(DType dtype, const Visitor& visitor) {
+  visit_among<float, double, std::complex<float>, std::complex<double>>(dtype, visitor);
+}
 
 /// A scope in which OpenBLAS uses this many threads. That setting belongs to the whole process, so
 /// of overlapping scopes the first decides, and the last puts back what it found.
