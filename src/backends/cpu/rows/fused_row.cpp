@@ -36,7 +36,7 @@ FusedRowKernel::FusedRowKernel(const FusedRowForm& form, std::int64_t width, Pre
     : form_(form),
       width_(width),
       prefetcher_(prefetcher),
-      kernel_(fused_row_loop(form.kind, has_narrow_floats(form))),
+      kernel_(fused_row_loop(form.kind, has_narrow_floats(form), form.groupings)),
       fold_(fold_kernel(form.kind == FusedRowKind::row_max ? Op::maximum : Op::add, float32)),
       streaming_copy_(form.stored != nullptr && form.stored->is_streamed ? streaming_copy_kernel()
                                                                          : nullptr),
@@ -78,6 +78,7 @@ void FusedRowKernel::run(std::int64_t rows) {
                                     .centre = number_at(form_.centre, row, 0),
                                     .scale = number_at(form_.scale, row, 1),
                                     .coefficient = number_at(form_.coefficient, row, 0),
+                                    .groupings = form_.groupings,
                                     .prefetcher = &prefetcher_};
     for (std::int64_t i = 0; i < tiles; ++i) tile_totals_[i] = run_tile(operands, row, i * tile);
     if (form_.reduced == nullptr) continue;

@@ -14,6 +14,8 @@ class FusedRowKernel {
   /// How often one row advances the prefetcher.
   std::int64_t advances_per_row() const { return ceil_div(width_, elements_per_advance); }
 
+  FusedRowKind kind() const { return form_.kind; }
+
   void run(std::int64_t rows);
 
  private:

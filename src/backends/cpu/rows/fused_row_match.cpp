@@ -1,11 +1,37 @@
+// Recognizes the fused row kernel's formulas in a stage, by tree pattern matching modulo
+// commutativity.
+//
+// The stage's outputs are first taken apart into products of up to three factors. A backtracking
+// search then gives each factor a role that agrees with all the other products. The factors may be
+// written in any order and grouping, and the two operands of an addition in either order. A product
+// keeps its grouping, so that the loop rounds as the interpreter would.
+
 #include "backends/cpu/rows/fused_row_match.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace plait::detail::cpu {
 namespace {
 
 using Use = RowStages::Use;
+
+/// Stands for a value that is not there, such as the third factor of a product of two.
+constexpr int absent = -1;
+
+/// The values that a product multiplies, as (first * second) * third.
+using Factors = std::array<int, 3>;
+
+enum class Role : std::uint8_t { none, deviation, scale, coefficient, cotangent, weight };
+
+/// A product in the stage, and the roles that its factors must play, in any order.
+struct ProductPattern {
+  Factors factors;
+  std::array<Role, 3> roles;
+  /// Where the form records which of the roles is multiplied last, if there can be three.
+  Grouping Groupings::* grouping = nullptr;
+};
+using ProductPatterns = SmallVector<ProductPattern, 4>;
 
 bool is_narrow(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 
@@ -13,61 +39,47 @@ bool is_float_row(const RowSlot& slot) {
   return slot.column_step == 1 && (slot.array->dtype == float32 || is_narrow(slot.array->dtype));
 }
 
-/// Gives an operand its slot, unless there is none or the operand has another.
+/// Gives an operand its slot. Fails if the slot is null or the operand already has another.
 bool assign(const RowSlot*& operand, const RowSlot* slot) {
   if (operand == nullptr) operand = slot;
   return slot != nullptr && operand == slot;
 }
 
-/// Reads a stage's program from its outputs backwards, taking off one operation after another.
-/// It knows the order in which the formulas and `differentiate` write their operands.
+/// The operands of first + second - centre.
+struct Deviation {
+  bool operator==(const Deviation&) const = default;
+
+  const RowSlot* first = nullptr;
+  const RowSlot* second = nullptr;
+  const RowSlot* centre = nullptr;
+};
+
+/// What the search has decided so far.
+struct Bindings {
+  FusedRowForm form;
+  Deviation deviation;
+  /// Whether a product has been matched without a weight, so that no other may have one.
+  bool omits_weight = false;
+};
+
 class Matcher {
  public:
   Matcher(const RowStages::Stage& stage, std::span<const RowSlot> slots)
       : stage_(stage), code_(*stage.program), slots_(slots) {}
 
-  std::optional<FusedRowForm> run(bool (Matcher::*match)()) {
-    const auto accepts = [&](const RowStages::Result& result) { return match_result(result); };
-    if (!std::ranges::all_of(stage_.results, accepts) || !(this->*match)()) return std::nullopt;
-    return form_;
-  }
-
-  bool match_forward() {
-    if (form_.weight_gradient != nullptr || form_.bias_gradient != nullptr) return false;
-    if (term_ < 0) return match_scaled(stored_);
-    if (factor_ >= 0) {
-      form_.kind = FusedRowKind::squares;
-      if (factor_ != term_) return false;
-    } else if (const Instruction* exponential = as(term_, Op::exp)) {
-      const bool is_total = form_.kind == FusedRowKind::total;
-      form_.kind = FusedRowKind::exponentials;
-      return is_total && match_deviation(exponential->args[0]) && (stored_ < 0 || stored_ == term_);
-    }
-    return match_deviation(term_) && (stored_ < 0 || stored_ == sum_);
-  }
-
-  bool match_backward() {
-    if (form_.kind == FusedRowKind::row_max) return false;
-    int inner = stored_;
-    if (const Instruction* sum = stored_ < 0 ? nullptr : as(stored_, Op::add)) {
-      form_.bias = row_of(sum->args[0]);
-      if (form_.bias != nullptr) inner = sum->args[1];
-    }
-    if (factor_ >= 0) {
-      form_.kind = FusedRowKind::moments;
-      return match_weighted(term_) && match_deviation(factor_) &&
-             (inner < 0 || match_direct(inner));
-    }
-    if (inner < 0 || (term_ >= 0 && term_ != inner)) return false;
-    form_.kind = FusedRowKind::gradient;
-    const Instruction* sum = as(inner, Op::add);
-    if (sum == nullptr) return match_indirect(inner) && form_.cotangent == nullptr;
-    return match_direct(sum->args[0]) && match_indirect(sum->args[1]);
+  std::optional<FusedRowForm> run() {
+    const auto accepts = [&](const RowStages::Result& result) { return note_result(result); };
+    if (!std::ranges::all_of(stage_.results, accepts)) return std::nullopt;
+    const std::optional forward = match_forward();
+    return forward ? forward : match_backward();
   }
 
  private:
+  using enum Role;
+
   /// The instruction of a value if it is `op` in `float32`, or else null.
   const Instruction* as(int value, Op op) const {
+    if (value == absent) return nullptr;
     const Instruction& instruction = code_.instructions[value];
     return instruction.op == op && instruction.dtype == float32 ? &instruction : nullptr;
   }
@@ -80,6 +92,7 @@ class Matcher {
 
   /// The slot that a value is read from, perhaps widened, or null.
   const RowSlot* source_of(int value) const {
+    if (value == absent) return nullptr;
     if (const Instruction* widened = as(value, Op::convert)) value = widened->args[0];
     const Instruction& instruction = code_.instructions[value];
     return instruction.op == Op::input ? &slots_[stage_.sources[instruction.immediate]] : nullptr;
@@ -96,96 +109,199 @@ class Matcher {
     return is_number && slot->array->dtype == float32 ? slot : nullptr;
   }
 
-  /// Notes the values of the store and of the reduction, and matches a column sum.
-  bool match_result(const RowStages::Result& result) {
+  std::optional<Deviation> deviation_of(int value) const {
+    Deviation found;
+    if (const Instruction* difference = as(value, Op::subtract)) {
+      if (!assign(found.centre, number_of(difference->args[1]))) return std::nullopt;
+      value = difference->args[0];
+    }
+    const Instruction* sum = as(value, Op::add);
+    if (!assign(found.first, row_of(sum != nullptr ? sum->args[0] : value))) return std::nullopt;
+    if (sum == nullptr) return found;
+    if (!assign(found.second, row_of(sum->args[1]))) return std::nullopt;
+    // Sorting the addends makes both spellings of the sum compare equal.
+    if (found.second < found.first) std::swap(found.first, found.second);
+    return found;
+  }
+
+  /// The factors of a * b, either of which may itself be a product.
+  Factors factors_of(int a, int b) const {
+    if (as(a, Op::multiply) == nullptr && as(b, Op::multiply) != nullptr) std::swap(a, b);
+    const Instruction* inner = as(a, Op::multiply);
+    return inner != nullptr ? Factors{inner->args[0], inner->args[1], b} : Factors{a, absent, b};
+  }
+
+  Factors factors_of(int value) const {
+    const Instruction* product = as(value, Op::multiply);
+    return product != nullptr ? factors_of(product->args[0], product->args[1])
+                              : Factors{value, absent, absent};
+  }
+
+  /// Notes what the stage stores, reduces or adds to a column sum. Fails if no loop could do that.
+  bool note_result(const RowStages::Result& result) {
+    FusedRowForm& form = start_.form;
     const RowSlot& slot = slots_[result.slot];
     const int value = code_.outputs[result.output].value;
-    const int factor = result.is_product ? code_.outputs[result.output + 1].value : -1;
+    const int factor = result.is_product ? code_.outputs[result.output + 1].value : absent;
     if (result.use == Use::store) {
-      if (form_.stored != nullptr) {
-        return is_float_row(slot) && slot.array->dtype == form_.stored->array->dtype &&
-               before_narrowing(value) == stored_ && assign(form_.duplicate, &slot);
+      if (form.stored != nullptr) {
+        return is_float_row(slot) && slot.array->dtype == form.stored->array->dtype &&
+               before_narrowing(value) == stored_ && assign(form.duplicate, &slot);
       }
       stored_ = before_narrowing(value);
-      return is_float_row(slot) && assign(form_.stored, &slot);
+      return is_float_row(slot) && assign(form.stored, &slot);
     }
     if (slot.array->dtype != float32) return false;
-    if (result.use == Use::column_sum) {
-      if (!match_cotangent(value)) return false;
-      return factor < 0 ? assign(form_.bias_gradient, &slot)
-                        : assign(form_.weight_gradient, &slot) && match_normed(factor);
+    if (result.use != Use::column_sum) {
+      is_maximum_ = result.use == Use::row_max;
+      term_ = value;
+      factor_ = factor;
+      return assign(form.reduced, &slot);
     }
-    if (result.use == Use::row_max) form_.kind = FusedRowKind::row_max;
-    term_ = value;
-    factor_ = factor;
-    return assign(form_.reduced, &slot);
+    if (factor == absent)
+      return assign(form.cotangent, row_of(value)) && assign(form.bias_gradient, &slot);
+    column_sums_.push_back(
+        {factors_of(value, factor), {deviation, scale, cotangent}, &Groupings::weight_gradient});
+    return assign(form.weight_gradient, &slot);
   }
 
-  bool match_deviation(int value) {
-    if (deviation_ >= 0) return value == deviation_;
-    deviation_ = sum_ = value;
-    if (const Instruction* difference = as(value, Op::subtract)) {
-      if (!assign(form_.centre, number_of(difference->args[1]))) return false;
-      sum_ = difference->args[0];
+  bool bind(Bindings& bindings, Role role, int value) const {
+    FusedRowForm& form = bindings.form;
+    switch (role) {
+      case none:
+        return value == absent;
+      case scale:
+        return assign(form.scale, number_of(value));
+      case coefficient:
+        return assign(form.coefficient, number_of(value));
+      case cotangent:
+        return assign(form.cotangent, row_of(value));
+      case weight:
+        if (value != absent) return !bindings.omits_weight && assign(form.weight, row_of(value));
+        bindings.omits_weight = true;
+        return form.weight == nullptr;
+      default:
+        const std::optional found = deviation_of(value);
+        if (found && bindings.deviation.first == nullptr) bindings.deviation = *found;
+        return found == bindings.deviation;
     }
-    const Instruction* sum = as(sum_, Op::add);
-    if (sum == nullptr) return assign(form_.first, row_of(sum_));
-    return assign(form_.first, row_of(sum->args[0])) && assign(form_.second, row_of(sum->args[1]));
   }
 
-  /// deviation * scale
-  bool match_normed(int value) {
-    const Instruction* product = as(value, Op::multiply);
-    return product != nullptr && assign(form_.scale, number_of(product->args[1])) &&
-           match_deviation(product->args[0]);
-  }
-
-  bool match_scaled(int value) {
-    form_.kind = FusedRowKind::scaled;
-    if (const Instruction* affine = as(value, Op::mul_add)) {
-      return assign(form_.weight, row_of(affine->args[1])) &&
-             assign(form_.bias, row_of(affine->args[2])) && match_normed(affine->args[0]);
+  /// Searches for roles that suit all of the products, trying each order of each one's factors.
+  std::optional<FusedRowForm> solve(const Bindings& bindings,
+                                    std::span<const ProductPattern> products) const {
+    if (products.empty()) {
+      FusedRowForm form = bindings.form;
+      form.first = bindings.deviation.first;
+      form.second = bindings.deviation.second;
+      form.centre = bindings.deviation.centre;
+      return form;
     }
-    const Instruction* product = as(value, Op::multiply);
-    const bool has_weight = product != nullptr && assign(form_.weight, row_of(product->args[1]));
-    return match_normed(has_weight ? product->args[0] : value);
+    const auto& [factors, roles, grouping] = products.front();
+    // Factor i plays the role `order[i]`.
+    std::array<int, 3> order{0, 1, 2};
+    do {
+      Bindings tried = bindings;
+      const auto binds = [&](int i) { return bind(tried, roles[order[i]], factors[i]); };
+      if (!binds(0) || !binds(1) || !binds(2)) continue;
+      if (grouping != nullptr && factors[1] != absent) {
+        constexpr std::array by_last_role{Grouping::bc_a, Grouping::ac_b, Grouping::ab_c};
+        tried.form.groupings.*grouping = by_last_role[order[2]];
+      }
+      if (const std::optional form = solve(tried, products.subspan(1))) return form;
+    } while (std::ranges::next_permutation(order).found);
+    return std::nullopt;
   }
 
-  bool match_cotangent(int value) { return assign(form_.cotangent, row_of(value)); }
-
-  bool match_weighted(int value) {
-    if (weighted_ >= 0) return value == weighted_;
-    weighted_ = value;
-    const Instruction* product = as(value, Op::multiply);
-    if (product == nullptr) return match_cotangent(value);
-    return match_cotangent(product->args[0]) && assign(form_.weight, row_of(product->args[1]));
+  /// Matches the products, and the stage's column sums, as a formula of this kind.
+  std::optional<FusedRowForm> match(FusedRowKind kind, const ProductPatterns& products,
+                                    const RowSlot* bias = nullptr) const {
+    Bindings bindings = start_;
+    bindings.form.kind = kind;
+    bindings.form.bias = bias;
+    ProductPatterns all = products;
+    for (const ProductPattern& product : column_sums_) all.push_back(product);
+    return solve(bindings, all);
   }
 
-  /// weighted * scale
-  bool match_direct(int value) {
-    const Instruction* product = as(value, Op::multiply);
-    return product != nullptr && assign(form_.scale, number_of(product->args[1])) &&
-           match_weighted(product->args[0]);
+  std::optional<FusedRowForm> match_forward() const {
+    if (start_.form.weight_gradient != nullptr || start_.form.bias_gradient != nullptr)
+      return std::nullopt;
+    if (term_ == absent) return match_scaled();
+    const Instruction* exponential = factor_ == absent ? as(term_, Op::exp) : nullptr;
+    if (exponential != nullptr) {
+      if (is_maximum_ || (stored_ != absent && stored_ != term_)) return std::nullopt;
+      return match(FusedRowKind::exponentials,
+                   {{{exponential->args[0], absent, absent}, {deviation, none, none}}});
+    }
+    const std::optional form =
+        factor_ != absent ? match(FusedRowKind::squares,
+                                  {{{term_, factor_, absent}, {deviation, deviation, none}}})
+                          : match(is_maximum_ ? FusedRowKind::row_max : FusedRowKind::total,
+                                  {{{term_, absent, absent}, {deviation, none, none}}});
+    if (!form || stored_ == absent) return form;
+    return deviation_of(stored_) == Deviation{form->first, form->second} ? form : std::nullopt;
   }
 
-  /// coefficient * deviation
-  bool match_indirect(int value) {
-    const Instruction* product = as(value, Op::multiply);
-    return product != nullptr && assign(form_.coefficient, number_of(product->args[0])) &&
-           match_deviation(product->args[1]);
+  std::optional<FusedRowForm> match_scaled() const {
+    const Instruction* affine = as(stored_, Op::mul_add);
+    const Factors factors =
+        affine != nullptr ? factors_of(affine->args[0], affine->args[1]) : factors_of(stored_);
+    const RowSlot* bias = affine != nullptr ? row_of(affine->args[2]) : nullptr;
+    // The loop adds a bias only together with a weight.
+    if (affine != nullptr && (bias == nullptr || factors[1] == absent)) return std::nullopt;
+    return match(FusedRowKind::scaled, {{factors, {deviation, scale, weight}, &Groupings::scaled}},
+                 bias);
+  }
+
+  ProductPattern direct_term(int value) const {
+    return {factors_of(value), {cotangent, weight, scale}, &Groupings::direct};
+  }
+
+  ProductPattern indirect_term(int value) const {
+    return {factors_of(value), {coefficient, none, deviation}};
+  }
+
+  std::optional<FusedRowForm> match_backward() const {
+    if (is_maximum_) return std::nullopt;
+    const RowSlot* bias = nullptr;
+    int unbiased = stored_;
+    const Instruction* biased = as(stored_, Op::add);
+    for (int side = 0; biased != nullptr && side < 2 && bias == nullptr; ++side) {
+      bias = row_of(biased->args[side]);
+      if (bias != nullptr) unbiased = biased->args[1 - side];
+    }
+    if (factor_ != absent) {
+      ProductPatterns products{
+          {factors_of(term_, factor_), {cotangent, weight, deviation}, &Groupings::moment}};
+      if (unbiased != absent) products.push_back(direct_term(unbiased));
+      return match(FusedRowKind::moments, products, bias);
+    }
+    if (unbiased == absent || (term_ != absent && term_ != unbiased)) return std::nullopt;
+    const Instruction* sum = as(unbiased, Op::add);
+    if (sum == nullptr) {
+      const std::optional form = match(FusedRowKind::gradient, {indirect_term(unbiased)}, bias);
+      // With a cotangent, the loop would add the direct term too.
+      return form && form->cotangent == nullptr ? form : std::nullopt;
+    }
+    for (int side = 0; side < 2; ++side) {
+      const ProductPatterns terms{direct_term(sum->args[side]), indirect_term(sum->args[1 - side])};
+      if (const std::optional form = match(FusedRowKind::gradient, terms, bias)) return form;
+    }
+    return std::nullopt;
   }
 
   const RowStages::Stage& stage_;
   const Code& code_;
   std::span<const RowSlot> slots_;
-  FusedRowForm form_;
-  // The numbers of values, or -1. What is reduced is the term, or its product with the factor.
-  int stored_ = -1;
-  int term_ = -1;
-  int factor_ = -1;
-  int sum_ = -1;
-  int deviation_ = -1;
-  int weighted_ = -1;
+  /// What the stage's results decide before any search.
+  Bindings start_;
+  ProductPatterns column_sums_;
+  int stored_ = absent;
+  /// The row's reduction is of the term, or of its product with the factor.
+  int term_ = absent;
+  int factor_ = absent;
+  bool is_maximum_ = false;
 };
 
 }  // namespace
@@ -193,8 +309,7 @@ class Matcher {
 std::optional<FusedRowForm> FusedRowForm::of(const RowStages::Stage& stage,
                                              std::span<const RowSlot> slots) {
   if (stage.is_per_row) return std::nullopt;
-  const std::optional forward = Matcher(stage, slots).run(&Matcher::match_forward);
-  return forward ? forward : Matcher(stage, slots).run(&Matcher::match_backward);
+  return Matcher(stage, slots).run();
 }
 
 }  // namespace plait::detail::cpu

@@ -8,14 +8,15 @@
 
 namespace plait::detail::cpu {
 
-/// A stage of a row map as one of `SweepKind`'s formulas: the slots of its operands, and null for
-/// those left out.
+/// A stage of a row map as one of `FusedRowKind`'s formulas. It has the slot of each operand, or
+/// null for an operand that the stage leaves out.
 struct FusedRowForm {
-  /// Nothing if the stage has another form, or its operands lie otherwise.
+  /// Returns nothing if the stage has another formula, or operands that the loops cannot read.
   static std::optional<FusedRowForm> of(const RowStages::Stage& stage,
                                         std::span<const RowSlot> slots);
 
   FusedRowKind kind = FusedRowKind::total;
+  Groupings groupings;
   const RowSlot* first = nullptr;
   const RowSlot* second = nullptr;
   const RowSlot* weight = nullptr;
@@ -27,7 +28,7 @@ struct FusedRowForm {
   const RowSlot* scale = nullptr;
   const RowSlot* coefficient = nullptr;
   const RowSlot* stored = nullptr;
-  /// Gets the same elements as `stored`.
+  /// A second output that receives the same elements as `stored`.
   const RowSlot* duplicate = nullptr;
   const RowSlot* reduced = nullptr;
 };

@@ -2,6 +2,8 @@
 // the next rows are read. A stage runs in the fused row kernel if that knows its formula, and
 // otherwise in the interpreter.
 
+#include "backends/cpu/rows/map_rows.hpp"
+
 #include <hwy/cache_control.h>
 
 #include <deque>
@@ -32,14 +34,36 @@ constexpr std::int64_t least_task_elements = 1 << 14;
 constexpr std::int64_t most_rows_in_part = 64;
 constexpr std::size_t least_prefetched_bytes = 1 << 20;
 
+bool runs_in_batches(const RowMap& map) {
+  return map.width() >= least_width && map.width() <= most_width;
+}
+
 /// What all threads share. A column output is replaced by its partial sums, [parts, width].
 struct RowProblem {
+  RowProblem(const RowMap& row_map, Arrays inputs, Arrays outputs)
+      : map(row_map), loops(map.loops(inputs, outputs)) {
+    for (const Array* input : inputs) operands.push_back(*input);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Array& output = *outputs[i];
+      operands.push_back(map.rows->outputs[i] == Extent::column
+                             ? Array::allocate(output.runtime(), {parts, map.width()},
+                                               compute_type(output.dtype), map.function())
+                             : output);
+    }
+  }
+
   const RowMap& map;
-  const RowStages& split;
+  const RowStages& split = RowStages::of(*map.rows, RowStages::Style::merged);
   RowMap::Loops loops;
+  std::int64_t rows = loops.rows.count();
+  std::int64_t batch_rows = std::clamp<std::int64_t>(batch_elements / map.width(), 1, rows);
+  /// The parts depend only on the shape, so column sums do not depend on the thread count.
+  std::int64_t part_rows = map.rows->has_column_sums()
+                               ? std::clamp<std::int64_t>(rows / 8, 4, most_rows_in_part)
+                               : batch_rows;
+  std::int64_t parts = ceil_div(rows, part_rows);
   /// The inputs, then the outputs.
   std::vector<Array> operands;
-  std::int64_t batch_rows;
 };
 
 /// Runs any stage through the interpreter, on one thread.
@@ -217,6 +241,16 @@ class Worker {
         });
   }
 
+  std::vector<std::optional<FusedRowKind>> passes() const {
+    std::vector<std::optional<FusedRowKind>> kinds;
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      if (problem_.split.stages[i].is_per_row) continue;
+      const auto* fused = std::get_if<FusedRowKernel>(&stages_[i]);
+      kinds.push_back(fused != nullptr ? std::optional(fused->kind()) : std::nullopt);
+    }
+    return kinds;
+  }
+
  private:
   void run_batch(std::int64_t rows) {
     // Only the first stage reads memory, so the next batch is fetched during all of them.
@@ -242,33 +276,23 @@ class Worker {
 
 }  // namespace
 
-void CpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
-  const std::int64_t width = map.width();
-  if (width < least_width || width > most_width) return Backend::map_rows(map, inputs, outputs);
-  RowProblem problem{
-      map, RowStages::of(*map.rows, RowStages::Style::merged), map.loops(inputs, outputs), {}, 0};
-  const std::int64_t rows = problem.loops.rows.count();
-  problem.batch_rows = std::clamp<std::int64_t>(batch_elements / width, 1, rows);
-  // The parts depend only on the shape, so column sums do not depend on the threads.
-  const std::int64_t part_rows = map.rows->has_column_sums()
-                                     ? std::clamp<std::int64_t>(rows / 8, 4, most_rows_in_part)
-                                     : problem.batch_rows;
-  const std::int64_t parts = ceil_div(rows, part_rows);
-  for (const Array* input : inputs) problem.operands.push_back(*input);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    problem.operands.push_back(map.rows->outputs[i] == Extent::column
-                                   ? Array::allocate(*this, {parts, width},
-                                                     compute_type(outputs[i]->dtype),
-                                                     map.function())
-                                   : *outputs[i]);
-  }
+std::vector<std::optional<FusedRowKind>> fused_row_passes(const RowMap& map, Arrays inputs,
+                                                          Arrays outputs) {
+  if (!runs_in_batches(map)) return {};
+  const RowProblem problem(map, inputs, outputs);
+  return Worker(problem).passes();
+}
 
-  const std::int64_t grain = ceil_div(least_task_elements, part_rows * width);
-  parallel_ranges(parts, grain, [&](std::int64_t begin, std::int64_t end) {
+void CpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  if (!runs_in_batches(map)) return Backend::map_rows(map, inputs, outputs);
+  const RowProblem problem(map, inputs, outputs);
+  const std::int64_t part_rows = problem.part_rows;
+  const std::int64_t grain = ceil_div(least_task_elements, part_rows * map.width());
+  parallel_ranges(problem.parts, grain, [&](std::int64_t begin, std::int64_t end) {
     Worker worker(problem);
     const std::int64_t together = map.rows->has_column_sums() ? 1 : end - begin;
     for (std::int64_t part = begin; part < end; part += together) {
-      worker.run(part * part_rows, std::min(rows, (part + together) * part_rows), part);
+      worker.run(part * part_rows, std::min(problem.rows, (part + together) * part_rows), part);
     }
     hwy::FlushStream();
   });

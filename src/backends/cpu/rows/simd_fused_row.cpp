@@ -30,7 +30,68 @@ HWY_INLINE auto with_elements(Row row, const Use& use) {
   return use(reinterpret_cast<float*>(row.data));
 }
 
-template <FusedRowKind kind, bool has_narrow_floats>
+/// Returns the product of the two factors that `grouping` multiplies first, and the third factor.
+HWY_INLINE std::array<V, 2> grouped(Grouping grouping, V a, V b, V c) {
+  if (grouping == Grouping::ab_c) return {a * b, c};
+  return grouping == Grouping::ac_b ? std::array{a * c, b} : std::array{b * c, a};
+}
+
+HWY_INLINE V product(Grouping grouping, V a, V b, V c) {
+  const auto [pair, last] = grouped(grouping, a, b, c);
+  return pair * last;
+}
+
+/// Computes and stores one vector of a `scaled` pass.
+template <bool is_regrouped, class Load, class Store>
+HWY_INLINE V scaled_term(const FusedRowOperands& in, V deviation, V scale, const Load& load,
+                         const Store& store) {
+  V left = deviation * scale;
+  if (in.weight.data == nullptr) return store(left);
+  V right = load(in.weight);
+  if constexpr (is_regrouped) {
+    const auto [pair, last] = grouped(in.groupings.scaled, deviation, scale, right);
+    left = pair;
+    right = last;
+  }
+  return store(in.bias.data == nullptr ? left * right : hn::MulAdd(left, right, load(in.bias)));
+}
+
+/// Does one vector of a `moments` or `gradient` pass, and returns its terms of the row's sum.
+template <FusedRowKind kind, bool is_regrouped, class Load, class Store>
+HWY_INLINE V gradient_term(const FusedRowOperands& in, std::int64_t position, size_t count,
+                           V deviation, V scale, V coefficient, const Load& load,
+                           const Store& store) {
+  const auto add_to = [&](float* sums, V addend) PLAIT_LANES {
+    float* target = sums + position;
+    store_lanes(addend + load_floats(target, count), Tag<float>(), target, count);
+  };
+  const auto store_biased = [&](V value) PLAIT_LANES {
+    store(in.bias.data == nullptr ? value : load(in.bias) + value);
+    return value;
+  };
+  if (in.cotangent.data == nullptr) return store_biased(coefficient * deviation);
+  const V cotangent = load(in.cotangent);
+  // The usual loops must not have a value for a missing weight, which makes GCC's code slower.
+  const V weight = is_regrouped && in.weight.data != nullptr ? load(in.weight) : splat(1.0F);
+  const V weighted =
+      is_regrouped || in.weight.data == nullptr ? cotangent : cotangent * load(in.weight);
+  const auto weighted_by = [&](Grouping grouping, V factor) PLAIT_LANES {
+    return is_regrouped ? product(grouping, cotangent, weight, factor) : weighted * factor;
+  };
+  if (in.weight_gradient != nullptr) {
+    add_to(in.weight_gradient,
+           is_regrouped ? product(in.groupings.weight_gradient, deviation, scale, cotangent)
+                        : cotangent * (deviation * scale));
+  }
+  if (in.bias_gradient != nullptr) add_to(in.bias_gradient, cotangent);
+  if (kind == FusedRowKind::gradient)
+    return store_biased(weighted_by(in.groupings.direct, scale) + coefficient * deviation);
+  store_biased(weighted_by(in.groupings.direct, scale));
+  return weighted_by(in.groupings.moment, deviation);
+}
+
+/// Only with `is_regrouped` does the loop read `groupings`. Otherwise they are all the default.
+template <FusedRowKind kind, bool has_narrow_floats, bool is_regrouped = false>
 float row_loop(const FusedRowOperands& operands, std::int64_t start, size_t n, Row results,
                bool streams) {
   // The compiler can keep a copy in registers, since no store can alias it.
@@ -65,30 +126,10 @@ float row_loop(const FusedRowOperands& operands, std::int64_t start, size_t n, R
     if constexpr (kind == FusedRowKind::exponentials) {
       return store(exp(sum - centre));
     } else if constexpr (kind == FusedRowKind::scaled) {
-      const V y = (sum - centre) * scale;
-      if (in.weight.data == nullptr) return store(y);
-      const V weight = load(in.weight);
-      return store(in.bias.data == nullptr ? y * weight : hn::MulAdd(y, weight, load(in.bias)));
+      return scaled_term<is_regrouped>(in, sum - centre, scale, load, store);
     } else if constexpr (kind >= FusedRowKind::moments) {
-      const V deviation = sum - centre;
-      const auto add_to = [&](float* sums, V addend) PLAIT_LANES {
-        float* target = sums + start + i;
-        store_lanes(addend + load_floats(target, count), Tag<float>(), target, count);
-      };
-      const auto store_biased = [&](V value) PLAIT_LANES {
-        store(in.bias.data == nullptr ? value : load(in.bias) + value);
-        return value;
-      };
-      if (in.cotangent.data == nullptr) return store_biased(coefficient * deviation);
-      const V cotangent = load(in.cotangent);
-      const V weighted = in.weight.data == nullptr ? cotangent : cotangent * load(in.weight);
-      if (in.weight_gradient != nullptr)
-        add_to(in.weight_gradient, cotangent * (deviation * scale));
-      if (in.bias_gradient != nullptr) add_to(in.bias_gradient, cotangent);
-      if (kind == FusedRowKind::gradient)
-        return store_biased(weighted * scale + coefficient * deviation);
-      store_biased(weighted * scale);
-      return weighted * deviation;
+      return gradient_term<kind, is_regrouped>(in, start + i, count, sum - centre, scale,
+                                               coefficient, load, store);
     } else {
       const V deviation = store(sum) - centre;
       return kind == FusedRowKind::squares ? deviation * deviation : deviation;
@@ -116,7 +157,14 @@ FusedRowLoop loop_of(FusedRowKind kind) {
 
 }  // namespace
 
-FusedRowLoop find_fused_row_loop(FusedRowKind kind, bool has_narrow_floats) {
+FusedRowLoop find_fused_row_loop(FusedRowKind kind, bool has_narrow_floats, Groupings groupings) {
+  using enum FusedRowKind;
+  // To save compile time, the rarer groupings share loops that test groupings and dtypes as they
+  // run.
+  if (groupings != Groupings()) {
+    if (kind == scaled) return row_loop<scaled, true, true>;
+    return kind == moments ? row_loop<moments, true, true> : row_loop<gradient, true, true>;
+  }
   return has_narrow_floats ? loop_of<true>(kind) : loop_of<false>(kind);
 }
 
@@ -128,8 +176,8 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(find_fused_row_loop);
 
-FusedRowLoop fused_row_loop(FusedRowKind kind, bool has_narrow_floats) {
-  return HWY_DYNAMIC_DISPATCH(find_fused_row_loop)(kind, has_narrow_floats);
+FusedRowLoop fused_row_loop(FusedRowKind kind, bool has_narrow_floats, Groupings groupings) {
+  return HWY_DYNAMIC_DISPATCH(find_fused_row_loop)(kind, has_narrow_floats, groupings);
 }
 
 }  // namespace plait::detail::cpu
