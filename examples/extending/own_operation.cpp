@@ -16,8 +16,12 @@ void decay_on_cpu(const pl::KernelCall& call) {
   const auto* x = static_cast<const float*>(call.inputs[0].data);
   auto* y = static_cast<float*>(call.outputs[0].data);
   const std::int64_t length = call.inputs[0].shape[1];
-  for (std::int64_t i = 0; i < rows_of(call.inputs[0]) * length; ++i)
-    y[i] = x[i] + (i % length > 0 ? y[i - 1] / 2 : 0);
+  // Rows are independent, so Plait's threads share them, at least 16,384 elements at a time.
+  pl::parallel_for(rows_of(call.inputs[0]), 16384 / length + 1,
+                   [&](std::int64_t begin, std::int64_t end) {
+                     for (std::int64_t i = begin * length; i < end * length; ++i)
+                       y[i] = x[i] + (i % length > 0 ? y[i - 1] / 2 : 0);
+                   });
 }
 
 pl::Tensor decay(const pl::Tensor& x);

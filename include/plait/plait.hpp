@@ -20,6 +20,7 @@
 #include "plait/nn.hpp"
 #include "plait/operators.hpp"
 #include "plait/optim.hpp"
+#include "plait/parallel.hpp"
 #include "plait/polynomial.hpp"
 #include "plait/pooling.hpp"
 #include "plait/products.hpp"
