@@ -9,7 +9,9 @@
 namespace plait::detail::cpu {
 namespace {
 
-const Shape row_test_shape{5, 77};
+constexpr std::int64_t row_count = 5;
+/// This leaves a remainder for every vector width.
+constexpr std::int64_t row_width = 77;
 
 Tensor draw_rows(const Shape& shape, DType dtype) {
   return random::normal({.shape = shape}).astype(dtype);
@@ -55,10 +57,10 @@ void expect_passes(const Function& f, const Tensors& inputs, const std::string& 
 
 class FusedRows : public testing::TestWithParam<DType> {
  protected:
-  const Tensor x = draw_rows(row_test_shape, GetParam());
-  const Tensor y = draw_rows(row_test_shape, GetParam());
-  const Tensor weight = draw_rows({row_test_shape[1]}, float32);
-  const Tensor bias = draw_rows({row_test_shape[1]}, float32);
+  const Tensor x = draw_rows({row_count, row_width}, GetParam());
+  const Tensor y = draw_rows({row_count, row_width}, GetParam());
+  const Tensor weight = draw_rows({row_width}, float32);
+  const Tensor bias = draw_rows({row_width}, float32);
 };
 INSTANTIATE_TEST_SUITE_P(DTypes, FusedRows, testing::Values(float32, bfloat16),
                          [](const auto& run) { return text(run.param); });
@@ -95,7 +97,7 @@ TEST_P(FusedRows, RunSoftmax) {
 }
 
 TEST_P(FusedRows, RunCrossEntropy) {
-  const Tensor targets = arange(row_test_shape[0]);
+  const Tensor targets = arange(row_count);
   const auto loss = [&](const Tensors& in) { return Tensors{nn::cross_entropy(in[0], targets)}; };
   expect_passes(loss, {x}, "row_max exponentials", "interpreted");
 }
@@ -116,23 +118,22 @@ Tensor respelled_norm(const Tensors& in, bool is_layer_norm, Spelling spelling) 
   const Value total = is_layer_norm         ? inputs[0]
                       : spelling.is_swapped ? inputs[1] + inputs[0]
                                             : inputs[0] + inputs[1];
-  const Value deviation =
-      is_layer_norm ? total - spread(row_sum(total) / row_test_shape[1]) : total;
-  const Value scale = rsqrt(row_sum(deviation * deviation) / row_test_shape[1] + 0.25);
+  const Value deviation = is_layer_norm ? total - spread(row_sum(total) / row_width) : total;
+  const Value scale = rsqrt(row_sum(deviation * deviation) / row_width + 0.25);
   const std::array factors{deviation, spread(scale), inputs[is_layer_norm ? 1 : 2]};
   Value left = factors[spelling.order[0]] * factors[spelling.order[1]];
   Value right = factors[spelling.order[2]];
   if (spelling.is_swapped) std::swap(left, right);
   const Value normed = is_layer_norm ? mul_add(left, right, inputs[2]) : left * right;
   const Program& program = *Program::intern(builder.finish({cast(normed, in[0].dtype())}));
-  return map_rows({Map("norm", program, row_test_shape), inputs_of(in)})[0];
+  return map_rows({Map("norm", program, {row_count, row_width}), inputs_of(in)})[0];
 }
 
 /// The same elements with gaps between them, which only the interpreter reads.
 Tensor with_gaps(const Tensor& x) { return unstack(stack({x, x}, {.axis = -1}), {.axis = -1})[0]; }
 
 TEST_P(FusedRows, RunEveryOrderOfFactorsWithTheInterpretersBits) {
-  const Tensor cotangent = draw_rows(row_test_shape, GetParam());
+  const Tensor cotangent = draw_rows({row_count, row_width}, GetParam());
   for (const bool is_layer_norm : {false, true}) {
     const Tensors inputs = is_layer_norm ? Tensors{x, weight, bias} : Tensors{x, y, weight};
     Tensors gapped;
