@@ -53,6 +53,11 @@ if(NOT PLAIT_DEPENDENCIES STREQUAL "fetched")
   find_path(PLAIT_DLPACK_INCLUDE_DIR dlpack/dlpack.h)
 endif()
 find_package(Threads REQUIRED)
+# Every system has zlib, so it is never fetched.
+find_package(ZLIB QUIET)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "Plait needs zlib's headers. Install zlib1g-dev, zlib-devel or zlib.")
+endif()
 
 if(NOT hwy_FOUND)
   plait_fetch(highway google/highway 1.4.0 LICENSE)
@@ -67,10 +72,6 @@ if(NOT hwy_FOUND)
 endif()
 
 if(NOT libzip_FOUND)
-  find_package(ZLIB QUIET)
-  if(NOT ZLIB_FOUND)
-    message(FATAL_ERROR "Plait needs zlib's headers. Install zlib1g-dev, zlib-devel or zlib.")
-  endif()
   plait_fetch(libzip nih-at/libzip v1.11.4 LICENSE)
   plait_bundle(
     libzip ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA

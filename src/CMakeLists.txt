@@ -10,8 +10,8 @@ target_compile_features(plait PUBLIC cxx_std_20)
 target_include_directories(plait PRIVATE .)
 target_include_directories(plait SYSTEM PRIVATE ${PLAIT_DLPACK_INCLUDE_DIR})
 target_link_libraries(
-  plait PRIVATE hwy::hwy hwy::hwy_contrib libzip::zip Threads::Threads ${CMAKE_DL_LIBS}
-                $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  plait PRIVATE hwy::hwy hwy::hwy_contrib libzip::zip ZLIB::ZLIB Threads::Threads
+                ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 set_target_properties(plait PROPERTIES VERSION ${PROJECT_VERSION} DEFINE_SYMBOL "")
 if(BUILD_SHARED_LIBS AND NOT APPLE)
   target_link_options(plait PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)

@@ -2,41 +2,17 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "platform/errors.hpp"
-#include "platform/shared_library.hpp"
 
 namespace plait::detail {
 namespace {
 
-/// zlib, which libzip has already brought into the process. These few functions take only plain
-/// types, so building needs no header of it.
-struct Zlib : SharedLibrary {
-#ifdef __APPLE__
-  Zlib() : SharedLibrary("libz.1.dylib", "zlib") {}
-#else
-  Zlib() : SharedLibrary("libz.so.1", "zlib") {}
-#endif
-
-  enum Status : std::int8_t { ok = 0, system_error = -1, truncated = -5 };
-
-  template <class Function>
-  Function* find(const char* name) const {
-    return reinterpret_cast<Function*>(symbol(name));
-  }
-
-  void* (*open)(int, const char*) = find<void*(int, const char*)>("gzdopen");
-  int (*read)(void*, void*, unsigned) = find<int(void*, void*, unsigned)>("gzread");
-  int (*write)(void*, const void*, unsigned) = find<int(void*, const void*, unsigned)>("gzwrite");
-  const char* (*error)(void*, int*) = find<const char*(void*, int*)>("gzerror");
-  int (*close)(void*) = find<int(void*)>("gzclose");
-};
-
-/// Null, with `errno` set, on failure. The stream owns a copy of the descriptor.
+/// Returns null, with `errno` set, on failure. The stream owns a copy of the descriptor.
 GzipStream open_stream(int descriptor, const char* mode) {
-  const Zlib& zlib = library<Zlib>();
   const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  GzipStream stream(zlib.open(copy, mode), zlib.close);
+  GzipStream stream(gzdopen(copy, mode), gzclose);
   if (!stream && copy >= 0) ::close(copy);
   return stream;
 }
@@ -57,14 +33,13 @@ std::size_t InflatedInput::read_next(std::span<char> bytes) {
     position_ += bytes.size();
     return bytes.size();
   }
-  const Zlib& zlib = library<Zlib>();
-  const int count = zlib.read(stream_.get(), bytes.data(), bytes.size());
-  int status = Zlib::ok;
-  const std::string_view message = zlib.error(stream_.get(), &status);
-  if (status == Zlib::system_error) fail_with_errno("read");
-  if (status == Zlib::truncated) fail<ValueError>("load", path_, " is truncated");
-  // The message starts with the number of the descriptor.
-  if (status != Zlib::ok)
+  const int count = gzread(stream_.get(), bytes.data(), bytes.size());
+  int status = Z_OK;
+  const std::string_view message = gzerror(stream_.get(), &status);
+  if (status == Z_ERRNO) fail_with_errno("read");
+  if (status == Z_BUF_ERROR) fail<ValueError>("load", path_, " is truncated");
+  // zlib's message starts with the number of the descriptor, which means nothing to a user.
+  if (status != Z_OK)
     fail<ValueError>("load", path_, " is damaged: ", message.substr(message.find(' ') + 1));
   return count;
 }
@@ -78,13 +53,12 @@ DeflatedOutput::DeflatedOutput(const std::filesystem::path& path, bool compresse
 
 void DeflatedOutput::append(std::string_view characters) {
   if (!stream_) return write(characters);
-  if (library<Zlib>().write(stream_.get(), characters.data(), characters.size()) !=
-      std::ssize(characters))
+  if (gzwrite(stream_.get(), characters.data(), characters.size()) != std::ssize(characters))
     fail_with_errno("write");
 }
 
 void DeflatedOutput::finish() {
-  if (stream_ && library<Zlib>().close(stream_.release()) != Zlib::ok) fail_with_errno("write");
+  if (stream_ && gzclose(stream_.release()) != Z_OK) fail_with_errno("write");
   commit(/*durable=*/true);
 }
 

@@ -6,17 +6,20 @@
 
 #include "platform/files.hpp"
 
+struct gzFile_s;  // NOLINT(readability-identifier-naming): the name is zlib's.
+
 namespace plait::detail {
 
 /// zlib's state for one file.
-using GzipStream = std::unique_ptr<void, int (*)(void*)>;
+using GzipStream = std::unique_ptr<gzFile_s, int (*)(gzFile_s*)>;
 
-/// A file's content from its start on, inflated if its first bytes say that it is compressed.
+/// Reads a file from its start, and inflates it if its first bytes are gzip's magic number.
 class InflatedInput : private InputFile {
  public:
   explicit InflatedInput(const std::filesystem::path& path);
 
-  /// Fills `bytes`, or fewer at the end, and says how many. Throws `ValueError` for damage.
+  /// Fills `bytes`, or fewer at the end of the file, and returns how many it read. Throws
+  /// `ValueError` if the compressed data is damaged.
   std::size_t read_next(std::span<char> bytes);
 
  private:
