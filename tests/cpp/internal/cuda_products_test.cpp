@@ -1,8 +1,13 @@
-// Puts each form of the product kernels through NVRTC, for Hopper and for older GPUs.
+// Puts each form of the GEMM kernels through NVRTC, for Hopper and for older GPUs, and checks that
+// the tensor-core kernels can be called from another kernel.
 
 #include <gtest/gtest.h>
 
 #include <plait/plait.hpp>
+
+#include "backends/cuda/mma/wgmma_source.hpp"
+#include "backends/cuda/runtime/compiler.hpp"
+#include "ir/builder.hpp"
 
 namespace plait {
 namespace {
@@ -50,3 +55,64 @@ INSTANTIATE_TEST_SUITE_P(Gpus, CudaProducts, testing::Values("cuda:0", "cuda:1")
 
 }  // namespace
 }  // namespace plait
+
+namespace plait::detail::cuda {
+namespace {
+
+KernelSpec decoding_attention(DType element) {
+  KernelSpec kernel("backends/cuda/attention/forward.cuh", "AttentionForwardKernel");
+  kernel.with("Element", element).with("Result", element).with("Mask", bool_);
+  kernel.with("HEAD_DIM", 64).with("TILE_KEYS", 64).with("STAGES", 2);
+  for (const char* name :
+       {"WARPGROUPS", "Q_STAGES", "BLOCKS_PER_SM", "PACKS_GQA", "STORES_VECTORS"})
+    kernel.with(name, 1);
+  for (const char* name : {"IS_VARLEN", "HAS_MASK", "IS_PRESCALED"}) kernel.with(name, 0);
+  add_wgmma(kernel, true, element);
+  return kernel;
+}
+
+KernelSpec decoding_gemm(DType element) {
+  KernelSpec kernel("backends/cuda/gemm/gemm.cuh", "GemmKernel");
+  kernel.with("ElementA", element).with("ElementB", element).with("Accumulator", float32);
+  kernel.with("TILE_N", 16).with("STAGES", 3);
+  for (const char* name : {"SWAP_AB", "WARPGROUPS", "M_ATOMS", "N_SLICES", "BLOCKS_PER_SM",
+                           "CLUSTER_SIZE", "MULTICAST_AXIS"})
+    kernel.with(name, 1);
+  for (const char* name : {"A_IS_M_MAJOR", "B_IS_N_MAJOR", "PING_PONG", "GROUPING", "IS_SPARSE",
+                           "A_SWIZZLE_64B", "PROMOTES", "HAS_BLOCK_SCALES", "STORE_STAGES",
+                           "ZERO_ROW_STRIDES", "ZERO_COLUMN_STRIDES", "UNIT_COLUMN_STRIDES"})
+    kernel.with(name, 0);
+  add_wgmma(kernel, true, {element, element, 16});
+  Builder builder("test");
+  const Program* epilogue =
+      Program::intern(builder.finish({cast(builder.input(float32), element)}));
+  kernel.with_program("Epilogue", {epilogue, {.lanes = 8}, {Access::given, Access::packed}});
+  return kernel;
+}
+
+TEST(CudaTensorCoreKernels, TwoConfigurationsOfEachRunInsideOneKernel) {
+  const std::string source =
+      text(decoding_attention(float16).include(), decoding_gemm(float16).include(),
+           "namespace plait::kernels {\n", decoding_attention(float16).config("A"),
+           decoding_attention(bfloat16).config("B"), decoding_gemm(float16).config("C"),
+           decoding_gemm(bfloat16).config("D"), R"(
+struct All {
+  AttentionParams attention;
+  GemmKernel<C>::Params c;
+  GemmKernel<D>::Params d;
+};
+extern "C" __global__ void __launch_bounds__(GemmKernel<C>::THREADS)
+    kernel(const __grid_constant__ All all) {
+  extern __shared__ uint8 shared[];
+  const BlockIndex block{blockIdx.x / 4, 0, gridDim.x / 4};
+  if (blockIdx.x % 4 == 0) AttentionForwardKernel<A>::run(all.attention, block, shared);
+  if (blockIdx.x % 4 == 1) AttentionForwardKernel<B>::run(all.attention, block, shared);
+  if (blockIdx.x % 4 == 2) GemmKernel<C>::run(all.c, block, shared);
+  if (blockIdx.x % 4 == 3) GemmKernel<D>::run(all.d, block, shared);
+}
+})");
+  EXPECT_TRUE(compile(source, 90).starts_with("\177ELF"));
+}
+
+}  // namespace
+}  // namespace plait::detail::cuda

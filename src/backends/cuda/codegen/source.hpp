@@ -7,7 +7,6 @@
 #include <string>
 
 #include "backends/cuda/codegen/kernel_spec.hpp"
-#include "backends/cuda/mma/wgmma.hpp"
 #include "primitives/reduce.hpp"
 
 namespace plait::detail::cuda {
@@ -44,12 +43,6 @@ class Kernel {
   Kernel& with_total(Combine combine, DType total);
   /// A function of two values of a compute type.
   Kernel& with_function(const char* name, Op op, DType dtype);
-  /// `Element`, and `tiles.cuh` for it.
-  Kernel& with_tiles(DType element, bool has_wgmma);
-  /// The same, with Hopper's instruction in this one form.
-  Kernel& with_tiles(const Wgmma& form);
-  /// `Epilogue` of `epilogue.cuh`, for a program whose first input is `given`.
-  Kernel& with_epilogue(const MapVariant& epilogue);
   /// Another file of `kernels/`, which sees the definitions so far.
   Kernel& after(const std::string_view& text);
 
@@ -57,7 +50,7 @@ class Kernel {
   std::string source() const;
 
  private:
-  enum class Form : std::uint8_t { constant, type, identity, function, wgmmas, wgmma, text };
+  enum class Form : std::uint8_t { constant, type, identity, function, text };
   struct Definition {
     Form form;
     const char* name;

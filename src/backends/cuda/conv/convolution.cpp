@@ -1,25 +1,24 @@
-// Chooses among three ways to convolve: a gathered matrix product, a direct kernel, and a
-// reduction.
+// Chooses among three ways to convolve: an implicit GEMM, a direct kernel, and a reduction over
+// strided windows.
 
-#include "embedded/convolution.hpp"
-
-#include "backends/cuda/mma/tensor_map.hpp"
-#include "embedded/direct_convolution.hpp"
-#include "ir/builder.hpp"
 #include "primitives/convolution.hpp"
+#include "backends/cuda/conv/params.hpp"
+#include "backends/cuda/mma/tensor_map.hpp"
+#include "backends/cuda/mma/wgmma_source.hpp"
+#include "ir/builder.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
-/// With more output channels in a group, a product pays.
+/// With more output channels in a group, an implicit GEMM is faster.
 constexpr std::int64_t few_channels = 4;
 /// The direct kernel is unrolled over the taps of two axes.
 constexpr std::int64_t most_unrolled_taps = 128;
 
 using enum Convolution::Axis;
 
-/// The direct kernel's results in a thread: as many as its registers hold, with the fewest to
-/// spare.
+/// The outputs of one thread of the direct kernel. Registers limit them, and the rows are divided
+/// evenly so that few are wasted.
 int rows_in_thread(std::int64_t rows, std::int64_t inputs_of_row) {
   const std::int64_t most = inputs_of_row <= 5 ? 16 : 8;
   return static_cast<int>(ceil_div(rows, ceil_div(rows, most)));
@@ -35,46 +34,46 @@ class Convolver {
         weight_(weight),
         output_(output),
         function_(convolution.function()),
-        sum_(compute_type(x.dtype)) {}
+        accumulator_(compute_type(x.dtype)) {}
 
   void run_directly() const {
-    enum Operand : std::uint8_t { in_x, in_weight, in_output, place, row = place + 3, operands };
+    using enum kernels::DirectConvolutionProblem::Operand;
     const Array x = contiguous(x_);
     const Array weight = contiguous(weight_);
     const std::int64_t output_rows = output_.shape[space + 1];
     const int rows = rows_in_thread(output_rows, weight.shape[space + 1] * convolution_.stride[1]);
     Loop loop(output_.shape, operands);
-    loop.follow(in_output, output_);
-    loop.stride(batch, in_x) = x.strides[batch];
-    loop.stride(group, in_x) = x.strides[group];
-    loop.stride(group, in_weight) = weight.strides[0];
-    loop.stride(channel, in_weight) = weight.strides[1];
+    loop.follow(output_offset, output_);
+    loop.stride(batch, x_offset) = x.strides[batch];
+    loop.stride(group, x_offset) = x.strides[group];
+    loop.stride(group, weight_offset) = weight.strides[0];
+    loop.stride(channel, weight_offset) = weight.strides[1];
     for (int axis = 0; axis < 3; ++axis)
-      loop.stride(space + axis, place + axis) = convolution_.stride[axis];
-    loop.stride(space + 1, row) = 1;
+      loop.stride(space + axis, coordinate + axis) = convolution_.stride[axis];
+    loop.stride(space + 1, output_row) = 1;
     loop.resize(space + 1, ceil_div(output_rows, rows));
     for (int operand = 0; operand < operands; ++operand) loop.stride(space + 1, operand) *= rows;
     loop.merge_axes();
 
-    Arguments arguments = operands_of(x.data(), weight, output_);
-    for (const std::int64_t word : {x.shape[channel], weight.shape[space], convolution_.dilation[0],
-                                    convolution_.dilation[2], output_rows, output_.shape.back()}) {
-      arguments.add(word);
-    }
-    arguments.add_loop(loop);
-    Kernel kernel(embedded::direct_convolution);
+    const kernels::DirectConvolutionProblem problem{.tensors = tensors(x.data(), weight, output_),
+                                                    .channels = x.shape[channel],
+                                                    .filter_depth = weight.shape[space],
+                                                    .depth_dilation = convolution_.dilation[0],
+                                                    .width_dilation = convolution_.dilation[2],
+                                                    .output_rows = output_rows,
+                                                    .output_columns = output_.shape.back()};
+    KernelSpec kernel("backends/cuda/conv/direct.cuh", "DirectConvolutionKernel");
     kernel.with({.rank = loop.rank(), .is_wide = is_wide({&loop}, x.strides[group])});
-    kernel.with("Element", x.dtype)
-        .with("Sum", sum_)
-        .with("Result", output_.dtype)
-        .with("ROWS", rows);
-    kernel.with("TAP_ROWS", weight.shape[space + 1]).with("TAP_COLUMNS", weight.shape[space + 2]);
-    kernel.with("ROW_STRIDE", convolution_.stride[1])
-        .with("ROW_DILATION", convolution_.dilation[1]);
-    backend_.launch(kernel, {ceil_div(loop.count(), threads_in_block)}, arguments, function_);
+    kernel.with("Element", x.dtype).with("Accumulator", accumulator_).with("Result", output_.dtype);
+    kernel.with("FILTER_ROWS", weight.shape[space + 1])
+        .with("FILTER_COLUMNS", weight.shape[space + 2]);
+    kernel.with("ROWS", rows).with("ROW_STRIDE", convolution_.stride[1]);
+    kernel.with("ROW_DILATION", convolution_.dilation[1]);
+    backend_.launch(kernel, {ceil_div(loop.count(), threads_in_block)}, Arguments(problem, loop),
+                    function_);
   }
 
-  /// For long sums into few channels, as in the gradient of a depthwise weight.
+  /// This suits long sums into few channels, as in the gradient of a depthwise weight.
   void run_as_reduction() const {
     const Array padded = convolution_.padded(backend_, x_, weight_, x_.dtype);
     const Shape taps = sublist(weight_.shape, channel);
@@ -104,45 +103,49 @@ class Convolver {
         std::array{&inputs[0], &inputs[1]}, output_);
   }
 
-  void run_as_product() const {
+  void run_as_implicit_gemm() const {
+    using Problem = kernels::ImplicitGemmProblem;
     const Array x = with_channels_last(x_, {group, batch, space, space + 1, space + 2, channel});
     const Array weight = with_channels_last(weight_, {0, 1, space, space + 1, space + 2, channel});
-    const auto [pixels, chunks] = product_loops(x, weight);
+    const auto [pixels, chunks] = gemm_loops(x, weight);
     const std::int64_t channels = output_.shape[channel];
-    const int tile_channels = channels <= 64 || sum_ == float64 ? 64 : 128;
+    const int tile_n = channels <= 64 || accumulator_ == float64 ? 64 : 128;
     const std::int64_t blocks =
-        x.shape[0] * ceil_div(pixels.count(), 128) * ceil_div(channels, tile_channels);
-    // Few results with long sums, as in the gradient of a weight, are summed in parts.
-    const std::int64_t wanted_parts =
+        x.shape[0] * ceil_div(pixels.count(), Problem::tile_m) * ceil_div(channels, tile_n);
+    // Split-K occupies the GPU when there are few tiles and a long K, as in a weight's gradient.
+    const std::int64_t wanted_splits =
         std::min(2 * backend_.multiprocessors() / blocks, chunks.count() / 64);
-    const std::int64_t part =
-        round_up(ceil_div(chunks.count(), std::max<std::int64_t>(wanted_parts, 1)), 8);
-    const std::int64_t parts = ceil_div(chunks.count(), part);
+    const std::int64_t per_split =
+        round_up(ceil_div(chunks.count(), std::max<std::int64_t>(wanted_splits, 1)), 8);
+    const std::int64_t splits = ceil_div(chunks.count(), per_split);
     const Array target =
-        parts == 1 ? output_ : Array::allocate(backend_, {parts, output_.count()}, sum_, function_);
+        splits == 1 ? output_
+                    : Array::allocate(backend_, {splits, output_.count()}, accumulator_, function_);
 
     std::int64_t corner = 0;
     for (int axis = 0; axis < 3; ++axis) corner -= convolution_.padding[axis] * x.strides[2 + axis];
-    Arguments arguments = operands_of(x.data() + corner * x.dtype.itemsize(), weight, target);
-    for (const std::int64_t word :
-         {x.shape[0], channels, output_.strides[channel], x.strides[0], output_.count(), part}) {
-      arguments.add(word);
-    }
-    arguments.add_loop(pixels);
-    arguments.add_loop(chunks);
+    const Problem problem{
+        .tensors = tensors(x.data() + corner * x.dtype.itemsize(), weight, target),
+        .channels = channels,
+        .output_channel_stride = output_.strides[channel],
+        .x_group_stride = x.strides[0],
+        .split_stride = output_.count(),
+        .chunks_per_split = per_split};
     const bool is_flat = x_.shape[space] == 1 && weight_.shape[space] == 1 &&
                          output_.shape[space] == 1 && convolution_.padding[0] == 0;
-    Kernel kernel(embedded::convolution);
+    KernelSpec kernel("backends/cuda/conv/implicit_gemm.cuh", "ImplicitGemmKernel");
     kernel.with({.rank = is_flat ? 2 : 3,
                  .is_wide = is_wide({&pixels, &chunks},
                                     std::max(weight.strides[0], output_.strides[batch]))});
-    kernel.with("Sum", sum_).with("Result", target.dtype).with("CHANNELS", tile_channels);
-    backend_.launch(kernel.with_tiles(x.dtype, backend_.is_hopper()),
+    kernel.with("Element", x.dtype).with("Accumulator", accumulator_).with("Result", target.dtype);
+    kernel.with("TILE_N", tile_n);
+    add_wgmma(kernel, backend_.is_hopper(), x.dtype);
+    backend_.launch(kernel,
                     {.blocks_x = blocks,
-                     .blocks_y = parts,
-                     .shared_bytes = 3 * (128 + tile_channels) * 128 + 1024},
-                    arguments, function_);
-    if (parts > 1) Reduce::combine_partials(backend_, Combine::add, target, output_, function_);
+                     .blocks_y = splits,
+                     .shared_bytes = Problem::stages * (Problem::tile_m + tile_n) * 128 + 1024},
+                    Arguments(problem, pixels, chunks), function_);
+    if (splits > 1) Reduce::combine_partials(backend_, Combine::add, target, output_, function_);
   }
 
  private:
@@ -157,34 +160,33 @@ class Convolver {
     return contiguous(in_chunks(backend_, array.with_layout(array.permuted(order)), function_));
   }
 
-  /// `pixels` and `chunks` in `convolution.cuh`.
-  std::pair<Loop, Loop> product_loops(const Array& x, const Array& weight) const {
-    enum Operand : std::uint8_t { offset, place, in_output = place + 3, operands };
+  /// The loops `pixels` and `chunks` of `ImplicitGemmParams`.
+  std::pair<Loop, Loop> gemm_loops(const Array& x, const Array& weight) const {
+    using enum kernels::ImplicitGemmProblem::Operand;
     const int chunk = 16 / x.dtype.itemsize();
     Loop pixels(joined({output_.shape[batch]}, sublist(output_.shape, space)), operands);
     Loop chunks(joined(sublist(weight.shape, 2, 5), {weight.shape.back() / chunk}), operands);
-    pixels.stride(0, offset) = x.strides[1];
-    pixels.stride(0, in_output) = output_.strides[batch];
-    chunks.stride(3, offset) = chunk;
+    pixels.stride(0, x_offset) = x.strides[1];
+    pixels.stride(0, output_offset) = output_.strides[batch];
+    chunks.stride(3, x_offset) = chunk;
     for (int axis = 0; axis < 3; ++axis) {
-      pixels.stride(1 + axis, offset) = convolution_.stride[axis] * x.strides[2 + axis];
-      pixels.stride(1 + axis, place + axis) = convolution_.stride[axis];
-      pixels.stride(1 + axis, in_output) = output_.strides[space + axis];
-      chunks.stride(axis, offset) = convolution_.dilation[axis] * x.strides[2 + axis];
-      chunks.stride(axis, place + axis) = convolution_.dilation[axis];
+      pixels.stride(1 + axis, x_offset) = convolution_.stride[axis] * x.strides[2 + axis];
+      pixels.stride(1 + axis, coordinate + axis) = convolution_.stride[axis];
+      pixels.stride(1 + axis, output_offset) = output_.strides[space + axis];
+      chunks.stride(axis, x_offset) = convolution_.dilation[axis] * x.strides[2 + axis];
+      chunks.stride(axis, coordinate + axis) = convolution_.dilation[axis];
     }
     return {pixels, chunks};
   }
 
-  /// What both kernels' arguments start with.
-  Arguments operands_of(const void* x, const Array& weight, const Array& output) const {
-    Arguments arguments;
-    arguments.add_pointer(x);
-    arguments.add_pointer(weight.data());
-    arguments.add_pointer(output.data());
-    for (int axis = 0; axis < 3; ++axis) arguments.add(x_.shape[space + axis]);
-    for (const std::int64_t padding : convolution_.padding) arguments.add(padding);
-    return arguments;
+  kernels::ConvolutionTensors tensors(const void* x, const Array& weight,
+                                      const Array& output) const {
+    const auto& padding = convolution_.padding;
+    return {.x = x,
+            .weight = weight.data(),
+            .output = output.data(),
+            .sizes = {x_.shape[space], x_.shape[space + 1], x_.shape[space + 2]},
+            .padding = {padding[0], padding[1], padding[2]}};
   }
 
   CudaBackend& backend_;
@@ -193,7 +195,7 @@ class Convolver {
   const Array& weight_;
   const Array& output_;
   const char* function_;
-  DType sum_;
+  DType accumulator_;
 };
 
 }  // namespace
@@ -201,10 +203,10 @@ class Convolver {
 void CudaBackend::convolve(const Convolution& convolution, const Array& x, const Array& weight,
                            const Array& output) {
   const Convolver convolver(*this, convolution, x, weight, output);
-  if (output.shape[channel] > few_channels) return convolver.run_as_product();
+  if (output.shape[channel] > few_channels) return convolver.run_as_implicit_gemm();
   const std::int64_t taps = weight.shape[space + 1] * weight.shape[space + 2];
-  const std::int64_t terms = element_count(sublist(weight.shape, channel));
-  if (taps > most_unrolled_taps || terms > output.count()) return convolver.run_as_reduction();
+  const std::int64_t k = element_count(sublist(weight.shape, channel));
+  if (taps > most_unrolled_taps || k > output.count()) return convolver.run_as_reduction();
   convolver.run_directly();
 }
 

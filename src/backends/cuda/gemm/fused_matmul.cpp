@@ -1,32 +1,33 @@
-// Chooses who multiplies, and turns any batch into stacks of matrices.
+// Chooses among the GEMV, the GEMM and cuBLASLt, and reduces any batch axes to one for each launch.
 
 #include "primitives/fused_matmul.hpp"
 
-#include "backends/cuda/gemm/product.hpp"
+#include "backends/cuda/gemm/problem.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
-/// Kernels count lines and terms in 32 bits.
+/// Kernels count M, N and K in 32 bits.
 constexpr std::int64_t longest_axis = 1 << 30;
 
-/// Whether cuBLASLt and a pass over its sums are faster than tiles of Plait's own.
-bool suits_library(const CudaBackend& backend, const Product& product) {
-  if (product.metadata != nullptr || product.a.dtype.itemsize() == 1) return false;
-  if (product.a.dtype.itemsize() > 2) return true;
-  if (!backend.is_hopper()) return product.terms() > 2048;
-  // It divides long sums among multiprocessors that would idle.
+/// Whether cuBLASLt and a separate pass for the epilogue are faster than the fused GEMM.
+bool suits_cublaslt(const CudaBackend& backend, const GemmProblem& problem) {
+  if (problem.is_sparse() || problem.a.dtype.itemsize() == 1) return false;
+  if (problem.a.dtype.itemsize() > 2) return true;
+  if (!backend.is_hopper()) return problem.k() > 2048;
+  // cuBLASLt has split-K, which occupies the multiprocessors that a few tiles would leave idle.
   const std::int64_t tiles =
-      product.batches() * ceil_div(product.rows(), 64) * ceil_div(product.columns(), 64);
-  return product.terms() > 4096 && 2 * tiles < backend.multiprocessors();
+      problem.batches() * ceil_div(problem.rows(), 64) * ceil_div(problem.columns(), 64);
+  return problem.k() > 4096 && 2 * tiles < backend.multiprocessors();
 }
 
-/// The operands of a product, with their leading axes as loops around a batch of rows.
-class Stacks {
+/// A product's operands as matrices, and a loop over their batch axes. One launch covers the loop's
+/// innermost axis.
+class BatchedOperands {
   using Operand = FusedMatmul::Operand;
 
  public:
-  Stacks(const FusedMatmul& fused, Arrays inputs, Arrays outputs)
+  BatchedOperands(const FusedMatmul& fused, Arrays inputs, Arrays outputs)
       : fused_(fused),
         outer_(sublist(fused.epilogue.shape, 0, -2), inputs.size() + outputs.size()) {
     const Shape& shape = fused.epilogue.shape;
@@ -44,35 +45,36 @@ class Stacks {
 
   const Loop& outer() const { return outer_; }
 
-  /// The `count` products from these offsets on.
-  Product stack(const Loop::Offsets& offsets, std::int64_t count) const {
+  /// The batch of `count` products that starts at these offsets.
+  GemmProblem problem(const Loop::Offsets& offsets, std::int64_t count) const {
     const auto operand = [&](std::size_t i) {
       const Array& x = matrices_[i];
       return x.with_layout({joined({count}, x.shape), joined({outer_.inner_stride(i)}, x.strides),
                             x.offset + offsets[i]});
     };
-    Product product{{&fused_.epilogue}, operand(0), operand(1)};
+    GemmProblem problem{{&fused_.epilogue}, operand(0), operand(1)};
     for (std::size_t i = fused_.operands().size(); i < matrices_.size(); ++i)
-      product.epilogue.operands.push_back(operand(i));
-    product.metadata = metadata_;
+      problem.epilogue.operands.push_back(operand(i));
+    problem.metadata = metadata_;
     for (const Operand scales : {Operand::a_scales, Operand::b_scales}) {
       if (fused_.operands().has(scales))
-        product.scales.push_back(operand(fused_.operands().index(scales)));
+        problem.scales.push_back(operand(fused_.operands().index(scales)));
     }
-    const bool is_fp8 = product.a.dtype.itemsize() == 1 && product.a.dtype.is_floating();
-    product.promotes = !product.scales.empty() || (is_fp8 && !fused_.accumulates_fast);
-    return product;
+    const bool is_fp8 = problem.a.dtype.itemsize() == 1 && problem.a.dtype.is_floating();
+    problem.promotes = !problem.scales.empty() || (is_fp8 && !fused_.accumulates_fast);
+    return problem;
   }
 
  private:
-  /// b, and what belongs to it, has no rows of the product.
+  /// Whether an operand has the product's rows, as all do but b, its scales and its metadata.
   bool has_rows(std::size_t i) const {
     const auto operands = fused_.operands();
     return i == operands.index(Operand::a) || i >= operands.size() ||
            (operands.has(Operand::a_scales) && i == operands.index(Operand::a_scales));
   }
 
-  /// The innermost batch axis joins the rows if b stands still along it and all strides allow.
+  /// Folds the innermost batch axis into the rows, if b is broadcast along it and the strides
+  /// allow.
   void join_rows() {
     const std::int64_t rows = matrices_[0].shape[0];
     for (std::size_t i = 0; i < matrices_.size(); ++i) {
@@ -97,20 +99,21 @@ class Stacks {
 }  // namespace
 
 void CudaBackend::fused_matmul(const FusedMatmul& fused, Arrays inputs, Arrays outputs) {
-  const Stacks stacks(fused, inputs, outputs);
-  const Loop& outer = stacks.outer();
+  const BatchedOperands batched(fused, inputs, outputs);
+  const Loop& outer = batched.outer();
   const Loop::Offsets origin(outer.operands(), 0);
-  const Product first = stacks.stack(origin, outer.inner_size());
-  if (std::max({first.batches(), first.rows(), first.columns(), first.terms()}) > longest_axis) {
+  const GemmProblem first = batched.problem(origin, outer.inner_size());
+  if (std::max({first.batches(), first.rows(), first.columns(), first.k()}) > longest_axis) {
     fail<ValueError>(fused.function(), "cannot multiply ", inputs[0]->shape, " by ",
                      inputs[1]->shape, " on a GPU: a size is over 2^30");
   }
-  const bool by_rows = suits_rows(first, first.rows());
-  if (!by_rows && suits_library(*this, first)) return Backend::fused_matmul(fused, inputs, outputs);
+  const bool uses_gemv = suits_gemv(first, first.rows());
+  if (!uses_gemv && suits_cublaslt(*this, first))
+    return Backend::fused_matmul(fused, inputs, outputs);
   outer.for_each_run(0, outer.count(), origin,
                      [&](const Loop::Offsets& offsets, std::int64_t count) {
-                       const Product product = stacks.stack(offsets, count);
-                       by_rows ? multiply_rows(*this, product) : multiply_tiles(*this, product);
+                       const GemmProblem problem = batched.problem(offsets, count);
+                       uses_gemv ? launch_gemv(*this, problem) : launch_gemm(*this, problem);
                      });
 }
 

@@ -1,47 +1,50 @@
+// Chooses the GEMM's tile shape, schedule and epilogue from a few candidates, by a cost model.
+
 #include "backends/cuda/gemm/gemm_plan.hpp"
 
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/mma/launch_shape.hpp"
 #include "backends/cuda/mma/tensor_map.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
-/// For aligning the tiles, and for barriers.
-constexpr int spare_bytes = 1024 + 512;
+/// What the L2 cache keeps of an operand that every tile reads.
 constexpr std::int64_t cached_bytes = 12 << 20;
-constexpr int box_bytes = 64 * 128;
-/// For the operands of an epilogue that are read early.
+/// One buffer of `tma_epilogue.cuh`.
+constexpr int subtile_bytes = 64 * 128;
+/// The registers that the epilogue's prefetched inputs may take.
 constexpr int spare_registers = 48;
-/// With no more rows than this, reading b bounds a product.
+/// With no more rows than this, the time goes into reading b.
 constexpr std::int64_t few_rows = 64;
 
 struct Candidate {
   GemmPlan plan;
-  /// The share of the tensor cores' rate that it reaches.
+  /// Its mainloop's speed, relative to that of the usual large tile.
   double rate;
 };
 
-class Planner {
+class GemmPlanner {
  public:
-  Planner(const CudaBackend& backend, const Product& product)
+  GemmPlanner(const CudaBackend& backend, const GemmProblem& problem)
       : backend_(backend),
-        product_(product),
-        element_(product.a.dtype),
-        is_sparse_(product.metadata != nullptr),
+        problem_(problem),
+        element_(problem.a.dtype),
+        is_sparse_(problem.is_sparse()),
         has_wgmma_(backend.is_hopper() && element_.itemsize() <= 2),
-        // Groups vary, so they are taken to be somewhat larger than their mean.
-        rows_(product.grouping == Product::by_rows
-                  ? std::min(product.rows(), 5 * product.rows() / (4 * product.batches()) + 8)
-                  : product.rows()),
-        swaps_(is_sparse_ || (rows_ <= few_rows && product.grouping != Product::by_terms)),
-        lines_(swaps_ ? std::array{product.columns(), rows_}
-                      : std::array{rows_, product.columns()}) {}
+        // Groups vary in size, so the model takes them to be somewhat larger than their mean.
+        rows_(problem.grouping == Grouping::by_rows
+                  ? std::min(problem.rows(), 5 * problem.rows() / (4 * problem.batches()) + 8)
+                  : problem.rows()),
+        swap_ab_(is_sparse_ || (rows_ <= few_rows && problem.grouping != Grouping::by_k)),
+        extents_(swap_ab_ ? std::array{problem.columns(), rows_}
+                          : std::array{rows_, problem.columns()}) {}
 
   GemmPlan choose() const {
-    if (swaps_ && rows_ <= few_rows) return streaming();
-    GemmPlan best = completed({.columns = element_ == float64 ? 32 : 64, .residents = 2});
+    if (swap_ab_ && rows_ <= few_rows) return memory_bound();
+    GemmPlan best = completed({.tile_n = element_ == float64 ? 32 : 64, .blocks_per_sm = 2});
     double least = time(best, 0.36);
     for (const auto& [shape, rate] : candidates()) {
       const GemmPlan plan = completed(shape);
@@ -53,28 +56,39 @@ class Planner {
 
  private:
   SmallVector<Candidate, 4> candidates() const {
-    const Candidate small{{.columns = 128, .residents = 2}, 0.56};
-    const Candidate square{{.teams = 2, .columns = 128}, 0.77};
-    if (element_ == float64) return {{{.teams = 2}, 1}};
-    if (element_ == float32) return {{{.teams = 2, .blocks = 2}, 1}, {{.teams = 2}, 0.8}};
+    const Candidate small{{.tile_n = 128, .blocks_per_sm = 2}, 0.56};
+    const Candidate square{{.warpgroups = 2, .tile_n = 128}, 0.77};
+    if (element_ == float64) return {{{.warpgroups = 2}, 1}};
+    if (element_ == float32)
+      return {{{.warpgroups = 2, .m_atoms = 2}, 1}, {{.warpgroups = 2}, 0.8}};
     if (!has_wgmma_) return {square, small};
-    const int cluster = product_.grouping == Product::by_rows ? 1 : 2;
-    const Candidate tall{
-        {.teams = 2, .blocks = 2, .columns = 128, .cluster = cluster, .shared_side = 0}, 1};
-    if (product_.promotes && is_sparse_) return {tall, square, small};
-    const Candidate in_parts{{.teams = 2, .columns = 256, .parts = 2, .cluster = cluster}, 1.01};
-    if (product_.promotes) return {in_parts, tall, square, small};
-    // Shared memory bounds sparse products, and the largest tile asks the least of it.
-    const Candidate largest{
-        {.teams = 2, .blocks = 2, .columns = 192, .cluster = cluster, .halves = true}, 1.1};
+    const int cluster = problem_.grouping == Grouping::by_rows ? 1 : 2;
+    const Candidate tall{{.warpgroups = 2,
+                          .m_atoms = 2,
+                          .tile_n = 128,
+                          .cluster_size = cluster,
+                          .multicast_axis = kernels::axis_m},
+                         1};
+    if (problem_.promotes && is_sparse_) return {tall, square, small};
+    const Candidate sliced{{.warpgroups = 2, .tile_n = 256, .n_slices = 2, .cluster_size = cluster},
+                           1.01};
+    if (problem_.promotes) return {sliced, tall, square, small};
+    // Shared memory's bandwidth bounds sparse products, and the largest tile needs the least.
+    const Candidate largest{{.warpgroups = 2,
+                             .m_atoms = 2,
+                             .tile_n = 192,
+                             .cluster_size = cluster,
+                             .a_swizzle_64b = true},
+                            1.1};
     if (is_sparse_) return {largest, tall, square, small};
-    const Candidate wide{{.teams = 2, .columns = 256, .cluster = cluster}, 1};
-    // Taking turns reads a third more, which lines that straddle sectors of memory cannot afford.
-    if (straddles_sectors(product_.a) || straddles_sectors(product_.b))
+    const Candidate wide{{.warpgroups = 2, .tile_n = 256, .cluster_size = cluster}, 1};
+    // Ping-pong's smaller tile loads a third more, which costs too much if rows straddle sectors.
+    if (straddles_sectors(problem_.a) || straddles_sectors(problem_.b))
       return {wide, square, small};
     return {
         wide,
-        {{.teams = 2, .blocks = 2, .columns = 128, .take_turns = true, .cluster = cluster}, 0.84},
+        {{.warpgroups = 2, .m_atoms = 2, .tile_n = 128, .ping_pong = true, .cluster_size = cluster},
+         0.84},
         square,
         small};
   }
@@ -83,111 +97,120 @@ class Planner {
     return std::max(x.strides[1], x.strides[2]) * x.dtype.itemsize() % 32 != 0;
   }
 
-  /// Narrow tiles, enough of them at once to keep memory busy.
-  GemmPlan streaming() const {
-    GemmPlan plan{.columns = static_cast<int>(
+  /// For a few rows: narrow tiles, with enough of them in flight to saturate memory.
+  GemmPlan memory_bound() const {
+    GemmPlan plan{.tile_n = static_cast<int>(
                       std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(rows_, 16)))};
-    if (clusters(plan) > backend_.multiprocessors()) plan.residents = 2;
-    if (completed(plan).stages < 3) plan.residents = 1;
+    if (clusters(plan) > backend_.multiprocessors()) plan.blocks_per_sm = 2;
+    if (completed(plan).stages < 3) plan.blocks_per_sm = 1;
     return completed(plan);
   }
 
-  /// The tiles, counting those of a cluster as one.
+  /// The number of work tiles, counting a cluster's tiles as one.
   std::int64_t clusters(const GemmPlan& plan) const {
-    const std::array spans = plan.spans();
-    return product_.batches() * ceil_div(lines_[0], spans[0]) * ceil_div(lines_[1], spans[1]);
+    const std::array tile = plan.cluster_tile();
+    return problem_.batches() * ceil_div(extents_[0], tile[0]) * ceil_div(extents_[1], tile[1]);
   }
 
-  static bool suits_engine(const Array& x) {
+  static bool suits_tma(const Array& x) {
     return is_in_chunks(x) && x.strides[1] > 0 && x.strides[0] >= 0;
   }
 
-  /// Has the copy engine store the results if it can, and read an input too if there is `room`.
-  void plan_boxes(GemmPlan& plan, int room) const {
-    const auto inputs = product_.epilogue.inputs();
-    const auto outputs = product_.epilogue.outputs();
+  /// Chooses the TMA epilogue if the outputs allow it. TMA also loads one input, if all of a tile
+  /// of it fits in `room` bytes.
+  void plan_tma_epilogue(GemmPlan& plan, int room) const {
+    const auto inputs = problem_.epilogue.inputs();
+    const auto outputs = problem_.epilogue.outputs();
     const int size = outputs[0].dtype.itemsize();
     const auto is_like_result = [&](const Array& x) {
-      return x.dtype.itemsize() == size && suits_engine(x);
+      return x.dtype.itemsize() == size && suits_tma(x);
     };
-    if (!has_wgmma_ || product_.grouping == Product::by_rows || plan.columns < 64 ||
-        lines_[1] % 2 != 0 || (size != 2 && (size != 4 || swaps_)) || outputs.size() > 2 ||
+    if (!has_wgmma_ || problem_.grouping == Grouping::by_rows || plan.tile_n < 64 ||
+        extents_[1] % 2 != 0 || (size != 2 && (size != 4 || swap_ab_)) || outputs.size() > 2 ||
         !std::ranges::all_of(outputs, is_like_result)) {
       return;
     }
     const int width = 128 / size;
-    const int boxes = plan.blocks * plan.columns / width;
-    const auto staged = std::ranges::find_if(inputs, is_like_result);
-    if (staged != inputs.end() && size == 2 && outputs.size() == 1 &&
-        plan.teams * boxes * box_bytes <= room)
-      plan.staged = static_cast<int>(staged - inputs.begin()) + 1;
+    const int subtiles = plan.m_atoms * plan.tile_n / width;
+    const auto tma_input = std::ranges::find_if(inputs, is_like_result);
+    if (tma_input != inputs.end() && size == 2 && outputs.size() == 1 &&
+        plan.warpgroups * subtiles * subtile_bytes <= room)
+      plan.tma_input = static_cast<int>(tma_input - inputs.begin()) + 1;
+    // A thread's registers for the prefetched inputs of one subtile.
     int bytes = 4;
     for (auto input = inputs.begin(); input != inputs.end(); ++input) {
-      if (input->strides[swaps_ ? 1 : 2] == 0 || (plan.staged != 0 && input == staged)) continue;
-      bytes += width / (input->strides[swaps_ ? 2 : 1] == 0 ? 4 : 2) * input->dtype.itemsize();
+      if (input->strides[swap_ab_ ? 1 : 2] == 0 || (plan.tma_input != 0 && input == tma_input))
+        continue;
+      bytes += width / (input->strides[swap_ab_ ? 2 : 1] == 0 ? 4 : 2) * input->dtype.itemsize();
     }
-    // A long program needs the registers, and leaves time for reading.
-    const bool is_long = product_.epilogue.map->program->instructions.size() > 16;
-    plan.ahead = std::min({4 * spare_registers / bytes, boxes, is_long ? 2 : boxes});
-    plan.buffers = plan.staged != 0 ? boxes : std::min<int>(boxes * outputs.size(), 2);
-    if (plan.ahead == 0) plan.buffers = plan.staged = 0;
+    // A long program needs the registers, and itself hides the latency of the loads.
+    const bool is_long = problem_.epilogue.map->program->instructions.size() > 16;
+    plan.prefetch_depth = std::min({4 * spare_registers / bytes, subtiles, is_long ? 2 : subtiles});
+    plan.store_stages =
+        plan.tma_input != 0 ? subtiles : std::min<int>(subtiles * outputs.size(), 2);
+    if (plan.prefetch_depth == 0) plan.store_stages = plan.tma_input = 0;
   }
 
+  /// Fills in what follows from a tile's shape.
   GemmPlan completed(GemmPlan plan) const {
-    plan.swaps = swaps_;
+    plan.swap_ab = swap_ab_;
     plan.has_wgmma = has_wgmma_;
-    const auto [left, right] = plan.lines_in_tile();
-    const int stage_bytes = (plan.halves ? 64 : 128) * (left + right * (is_sparse_ ? 2 : 1));
-    // Each further block also takes 1 KB for the system.
-    const int room = (backend_.shared_bytes() + 1024) / plan.residents - 1024 - spare_bytes;
-    plan_boxes(plan, room - 3 * stage_bytes);
-    const int piece_lines = std::min(plan.columns, 32);
-    const int piece_sums = swaps_ ? piece_lines * (64 + 4) : 64 * (piece_lines + 4);
-    const int finishing_bytes =
-        plan.teams * (plan.buffers > 0 ? plan.buffers * box_bytes
-                                       : piece_sums * compute_type(element_).itemsize());
-    plan.stages = std::min((room - finishing_bytes) / stage_bytes, 16);
-    plan.shared_bytes = plan.stages * stage_bytes + finishing_bytes + spare_bytes;
-    // If L2 holds all of the right side, narrow bands write the result in order.
-    const bool is_cached = lines_[1] * product_.terms() * element_.itemsize() <= cached_bytes;
-    plan.band = static_cast<int>(ceil_div(is_cached ? 256 : 2048, plan.spans()[0]));
-    const std::int64_t at_once = backend_.multiprocessors() * plan.residents / plan.cluster;
-    plan.grid = std::min(at_once, clusters(plan)) * plan.cluster;
+    const auto [tile_m, tile_n] = plan.tile();
+    const int stage_bytes =
+        (plan.a_swizzle_64b ? 64 : 128) * (tile_m + tile_n * (is_sparse_ ? 2 : 1));
+    const int room = (backend_.shared_bytes() + system_shared_bytes) / plan.blocks_per_sm -
+                     system_shared_bytes - spare_shared_bytes;
+    plan_tma_epilogue(plan, room - 3 * stage_bytes);
+    const int subtile_n = std::min(plan.tile_n, 32);
+    const int subtile_elements = swap_ab_ ? subtile_n * (64 + 4) : 64 * (subtile_n + 4);
+    const int epilogue_bytes =
+        plan.warpgroups * (plan.has_tma_epilogue()
+                               ? plan.store_stages * subtile_bytes
+                               : subtile_elements * compute_type(element_).itemsize());
+    plan.stages = std::min((room - epilogue_bytes) / stage_bytes, 16);
+    plan.shared_bytes = plan.stages * stage_bytes + epilogue_bytes + spare_shared_bytes;
+    // If L2 holds all of B, short groups along M are better, since they write the result in order.
+    const bool is_cached = extents_[1] * problem_.k() * element_.itemsize() <= cached_bytes;
+    plan.raster_group = static_cast<int>(ceil_div(is_cached ? 256 : 2048, plan.cluster_tile()[0]));
+    const std::int64_t at_once =
+        backend_.multiprocessors() * plan.blocks_per_sm / plan.cluster_size;
+    plan.blocks = std::min(at_once, clusters(plan)) * plan.cluster_size;
     return plan;
   }
 
-  /// Of the busiest multiprocessor, in products of two numbers.
+  /// The time of the busiest multiprocessor, in units of one multiply-add.
   double time(const GemmPlan& plan, double rate) const {
-    const auto [left, right] = plan.lines_in_tile();
-    const std::int64_t tiles = ceil_div(clusters(plan) * plan.cluster, backend_.multiprocessors());
-    const std::int64_t terms =
-        product_.terms() / (product_.grouping == Product::by_terms ? product_.batches() : 1);
-    // Storing a result takes as long as this many terms, and each instruction a few more.
+    const auto [tile_m, tile_n] = plan.tile();
+    const std::int64_t tiles =
+        ceil_div(clusters(plan) * plan.cluster_size, backend_.multiprocessors());
+    const std::int64_t k =
+        problem_.k() / (problem_.grouping == Grouping::by_k ? problem_.batches() : 1);
+    // The epilogue's time as a length of K: a fixed part to store, and a part per instruction.
     const auto instructions =
-        static_cast<double>(product_.epilogue.map->program->instructions.size());
-    const double finishing = (70 + 24 * instructions) * (is_sparse_ ? 4 : 2) / element_.itemsize();
-    const double multiplying = static_cast<double>(terms) / rate;
+        static_cast<double>(problem_.epilogue.map->program->instructions.size());
+    const double epilogue = (70 + 24 * instructions) * (is_sparse_ ? 4 : 2) / element_.itemsize();
+    const double mainloop = static_cast<double>(k) / rate;
     const double hidden =
-        plan.take_turns || plan.residents > 1 ? 0.55 * std::min(finishing, multiplying) : 0;
-    return left * right *
-           (static_cast<double>(tiles) * (multiplying + finishing - hidden) + hidden);
+        plan.ping_pong || plan.blocks_per_sm > 1 ? 0.55 * std::min(epilogue, mainloop) : 0;
+    return tile_m * tile_n * (static_cast<double>(tiles) * (mainloop + epilogue - hidden) + hidden);
   }
 
   const CudaBackend& backend_;
-  const Product& product_;
+  const GemmProblem& problem_;
   DType element_;
   bool is_sparse_;
   bool has_wgmma_;
-  /// Of one batch entry.
+  /// The rows of one batch entry or group.
   std::int64_t rows_;
-  bool swaps_;
-  std::array<std::int64_t, 2> lines_;
+  bool swap_ab_;
+  /// M and N.
+  std::array<std::int64_t, 2> extents_;
 };
 
 }  // namespace
 
-GemmPlan GemmPlan::choose(const CudaBackend& backend, const Product& product) {
-  return Planner(backend, product).choose();
+GemmPlan GemmPlan::choose(const CudaBackend& backend, const GemmProblem& problem) {
+  return GemmPlanner(backend, problem).choose();
 }
 
 }  // namespace plait::detail::cuda

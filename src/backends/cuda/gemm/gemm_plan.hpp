@@ -1,45 +1,45 @@
 #pragma once
 
-#include "backends/cuda/gemm/product.hpp"
+#include "backends/cuda/gemm/problem.hpp"
 
 namespace plait::detail::cuda {
 
-/// How `gemm.cuh` divides a product. The fields are its constants.
+/// How `gemm.cuh` divides a problem. Most fields are constants that `gemm_traits.cuh` describes.
 struct GemmPlan {
-  /// The plan that should take the least time.
-  static GemmPlan choose(const CudaBackend& backend, const Product& product);
+  /// The plan that a cost model expects to take the least time.
+  static GemmPlan choose(const CudaBackend& backend, const GemmProblem& problem);
 
-  std::array<int, 2> lines_in_tile() const {
-    return {64 * blocks * (take_turns ? 1 : teams), columns};
+  /// The M and N of one block's tile.
+  std::array<int, 2> tile() const { return {64 * m_atoms * (ping_pong ? 1 : warpgroups), tile_n}; }
+
+  /// The M and N of a cluster's tiles together.
+  std::array<int, 2> cluster_tile() const {
+    std::array extents = tile();
+    extents[1 - multicast_axis] *= cluster_size;
+    return extents;
   }
 
-  /// The lines of a cluster's tiles together.
-  std::array<int, 2> spans() const {
-    std::array lines = lines_in_tile();
-    lines[1 - shared_side] *= cluster;
-    return lines;
-  }
+  bool has_tma_epilogue() const { return store_stages > 0; }
 
-  int teams = 1;
-  int blocks = 1;
-  int columns = 64;
-  int parts = 1;
-  bool take_turns = false;
-  int cluster = 1;
-  int shared_side = 1;
-  int residents = 1;
-  bool halves = false;
-  bool swaps = false;
+  int warpgroups = 1;
+  int m_atoms = 1;
+  int tile_n = 64;
+  int n_slices = 1;
+  bool ping_pong = false;
+  int cluster_size = 1;
+  int multicast_axis = kernels::axis_n;
+  int blocks_per_sm = 1;
+  bool a_swizzle_64b = false;
+  bool swap_ab = false;
   bool has_wgmma = false;
-  /// A team's buffers in `gemm_boxes.cuh`, or 0 for `gemm_pieces.cuh`.
-  int buffers = 0;
-  int staged = 0;
-  int ahead = 0;
+  int store_stages = 0;
+  int tma_input = 0;
+  int prefetch_depth = 0;
   int stages = 0;
   int shared_bytes = 0;
-  int band = 1;
-  /// The blocks that are launched.
-  std::int64_t grid = 0;
+  int raster_group = 1;
+  /// The size of the grid.
+  std::int64_t blocks = 0;
 };
 
 }  // namespace plait::detail::cuda

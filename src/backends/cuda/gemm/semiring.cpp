@@ -1,5 +1,6 @@
-#include "embedded/semiring.hpp"
+// Launches `semiring.cuh`.
 
+#include "backends/cuda/gemm/semiring_params.hpp"
 #include "backends/cuda/runtime/backend.hpp"
 #include "primitives/matmul.hpp"
 
@@ -7,26 +8,26 @@ namespace plait::detail::cuda {
 
 void CudaBackend::semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
                                   const Array& output) {
-  constexpr int rows = 128;
-  constexpr int columns = 64;
+  constexpr int tile_m = kernels::semiring_tile_m;
+  constexpr int tile_n = kernels::semiring_tile_n;
   const MatmulShape shape(a, b, output);
-  Arguments arguments;
-  arguments.add_pointer(a.data());
-  for (const std::int64_t word : {shape.m, shape.a_steps.row, shape.a_steps.column})
-    arguments.add(word);
-  arguments.add_pointer(b.data());
-  for (const std::int64_t word : {shape.n, shape.b_steps.column, shape.b_steps.row})
-    arguments.add(word);
-  arguments.add_pointer(output.data());
-  arguments.add(shape.k);
-  arguments.add_loop(shape.batch);
-  Kernel kernel(embedded::semiring);
+  const kernels::SemiringOperands operands{.a = {.data = a.data(),
+                                                 .extent = shape.m,
+                                                 .mn_stride = shape.a_steps.row,
+                                                 .k_stride = shape.a_steps.column},
+                                           .b = {.data = b.data(),
+                                                 .extent = shape.n,
+                                                 .mn_stride = shape.b_steps.column,
+                                                 .k_stride = shape.b_steps.row},
+                                           .output = output.data(),
+                                           .k = shape.k};
+  KernelSpec kernel("backends/cuda/gemm/semiring.cuh", "SemiringKernel");
   kernel.with("RANK", shape.batch.rank()).with_total(product.sum, a.dtype);
-  kernel.with_function("product", opcode_of(product.product), a.dtype).with_tiles(a.dtype, false);
+  kernel.with_function("product", opcode_of(product.product), a.dtype);
   launch(kernel,
-         {.blocks_x = shape.batch.count() * ceil_div(shape.m, rows) * ceil_div(shape.n, columns),
-          .shared_bytes = (rows + columns) * 128 + 1024},
-         arguments, product.function());
+         {.blocks_x = shape.batch.count() * ceil_div(shape.m, tile_m) * ceil_div(shape.n, tile_n),
+          .shared_bytes = (tile_m + tile_n) * 128 + 1024},
+         Arguments(operands, shape.batch), product.function());
 }
 
 }  // namespace plait::detail::cuda

@@ -4,9 +4,7 @@
 #include <bit>
 
 #include "backends/cuda/codegen/spelling.hpp"
-#include "embedded/epilogue.hpp"
 #include "embedded/prelude.hpp"
-#include "embedded/tiles.hpp"
 #include "ir/lower.hpp"
 
 namespace plait::detail::cuda {
@@ -222,25 +220,6 @@ Kernel& Kernel::after(const std::string_view& text) {
   return add(Form::text, "", reinterpret_cast<std::intptr_t>(&text));
 }
 
-Kernel& Kernel::with_tiles(DType element, bool has_wgmma) {
-  const bool uses_wgmma = has_wgmma && is_narrow_float(element);
-  with("Element", element).with("HAS_WGMMA", uses_wgmma);
-  if (uses_wgmma) add(Form::wgmmas, "wgmma", id_of(element));
-  return after(embedded::tiles);
-}
-
-Kernel& Kernel::with_tiles(const Wgmma& form) {
-  with("Element", form.left).with("HAS_WGMMA", true);
-  const std::int64_t shape = form.columns << 1 | (form.is_sparse ? 1 : 0);
-  return add(Form::wgmma, "wgmma", shape << 16 | id_of(form.right) << 8 | id_of(form.left))
-      .after(embedded::tiles);
-}
-
-Kernel& Kernel::with_epilogue(const MapVariant& epilogue) {
-  epilogue_ = epilogue;
-  return after(embedded::epilogue);
-}
-
 KernelKey Kernel::key() const {
   KernelKey key{reinterpret_cast<std::intptr_t>(text_)};
   for (const auto& [form, name, value] : definitions_) {
@@ -262,11 +241,6 @@ std::string Kernel::source() const {
       source += *reinterpret_cast<const std::string_view*>(value);
     } else if (const DType dtype = all_dtypes[value & 0xFF]; form == Form::type) {
       source += text("using ", name, " = ", type_name(dtype), ";\n");
-    } else if (form == Form::wgmmas) {
-      source += wgmma_source(dtype);
-    } else if (form == Form::wgmma) {
-      source += wgmma_source({dtype, all_dtypes[value >> 8 & 0xFF], static_cast<int>(value >> 17),
-                              (value >> 16 & 1) != 0});
     } else if (form == Form::identity) {
       source += identity_source(static_cast<Combine>(value >> 8), dtype);
     } else {

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "backends/cuda/gemm/epilogue.hpp"
+#include "backends/cuda/gemm/gemm_params.hpp"
+#include "backends/cuda/runtime/backend.hpp"
+
+namespace plait::detail::cuda {
+
+using kernels::Grouping;
+
+/// A batch of matrix products with an epilogue: the work of one launch of the GEMM or the GEMV.
+struct GemmProblem {
+  std::int64_t batches() const { return epilogue.shape()[0]; }
+  std::int64_t rows() const { return a.shape[1]; }
+  std::int64_t columns() const { return b.shape[2]; }
+  std::int64_t k() const { return a.shape[2]; }
+  bool is_sparse() const { return metadata != nullptr; }
+  const char* function() const { return epilogue.map->function(); }
+
+  GemmEpilogue epilogue;
+  /// [batch, rows, K] and [batch, K, columns], with K / 2 for b if it is sparse. A batch of 1 is
+  /// broadcast.
+  Array a, b;
+  /// The masks of a 2:4 sparse b.
+  const Array* metadata = nullptr;
+  /// None, or the block scales of a and of b, each with a batch axis.
+  std::vector<Array> scales{};
+  /// Whether FP8 sums must be promoted to `float32` after each K tile.
+  bool promotes = false;
+
+  Grouping grouping = Grouping::none;
+  /// For a grouped GEMM; see `GemmOperands`.
+  const kernels::GroupRange* groups = nullptr;
+  const int* original_rows = nullptr;
+};
+
+/// The expert whose matrix each row of a GEMV is multiplied by.
+struct ExpertIds {
+  const Array& ids;
+  std::int64_t experts;
+};
+
+/// Runs any problem on `gemm.cuh`.
+void launch_gemm(CudaBackend& backend, const GemmProblem& problem);
+
+/// Whether `launch_gemv` could run the problem if it had so many rows, and would be the faster.
+bool suits_gemv(const GemmProblem& problem, std::int64_t rows);
+/// Runs a problem of a few rows on `gemv.cuh`. With `routing`, a is [tokens, slots, K].
+void launch_gemv(CudaBackend& backend, const GemmProblem& problem,
+                 const ExpertIds* routing = nullptr);
+
+}  // namespace plait::detail::cuda

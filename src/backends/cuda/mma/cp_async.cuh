@@ -1,0 +1,36 @@
+// Ampere's asynchronous copies (cp.async) from global to shared memory.
+
+#pragma once
+
+#include "backends/cuda/codegen/prelude.cuh"
+
+namespace plait::kernels {
+
+// Starts to copy 16 bytes, or to write zeros if they do not exist.
+template <bool CachesInL1 = false>
+inline void cp_async(uint32 to, const void* from, bool exists) {
+  if (CachesInL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(exists * 16));
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(exists * 16));
+  }
+}
+
+inline void cp_async_commit() { asm volatile("cp.async.commit_group;"); }
+
+// Lets wgmma and TMA see this thread's writes to shared memory, after the next barrier.
+template <bool HasWgmma>
+inline void fence_async_proxy() {
+  if constexpr (HasWgmma) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Waits for all but this thread's latest `Pending` groups of copies, and fences them for wgmma.
+template <int Pending, bool HasWgmma>
+inline void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+  fence_async_proxy<HasWgmma>();
+}
+
+}  // namespace plait::kernels
