@@ -29,9 +29,6 @@ struct SparseMatmul final : PrimitiveBase<SparseMatmul> {
   bool operator==(const SparseMatmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
-
-  /// Whether each row's indices are known to ascend without repeats, and there is no `order`.
-  bool is_canonical = false;
 };
 
 /// The sizes of a `SparseMatmul` whose stretches have `tiles_in_stretch` tiles.

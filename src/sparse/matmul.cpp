@@ -90,11 +90,7 @@ Tensor Oriented::multiply(const Tensor& values, const Tensor& x) const {
   const Lines& lines = pattern->lines(axis);
   Inputs inputs{&values, &x, &lines.starts, &lines.indices, &lines.tile_rows};
   if (lines.order.defined()) inputs.push_back(&lines.order);
-  SparseMatmul product(function());
-  // Only cuSPARSE needs to know, and finding out takes a pass.
-  product.is_canonical =
-      axis == 0 && x.device().type() == "cuda" && !pattern->is_traced() && pattern->is_canonical();
-  return run_product(product, *this, multiply_rules, inputs);
+  return run_product(SparseMatmul(function()), *this, multiply_rules, inputs);
 }
 
 Tensor Oriented::sample(const Tensor& a, const Tensor& b) const {
