@@ -42,8 +42,8 @@ Accesses Bases::accesses(std::size_t inputs, std::size_t arrays, int lanes,
       result[i] = Access::even;
       result[i + 1] = Access::paired;
     } else if (is_input && !operands_[i].is_foreign && operands_[i].itemsize < 16) {
-      // The one element read beyond the view shares an aligned pair with one within it, and the
-      // cache's buffers hold whole pairs.
+      // The one element read beyond the view is safe: it shares an aligned pair with an element
+      // of the view, and Plait's own buffers hold whole pairs.
       if (is_even) result[i] = Access::even;
       if (is_aligned(i, 2 * lanes, 1, loop)) result[i] = Access::odd;
     }

@@ -7,7 +7,8 @@
 //
 // All threads of a block call `run` together, and `shared` is their dynamic shared memory. Since
 // `run` never reads `blockIdx` or `gridDim`, another kernel can call it for any block's work, with
-// a barrier between calls. `KernelSpec` generates the entry point that runs it alone.
+// a barrier between calls. The caller's block must have the shape that the kernel expects.
+// `KernelSpec` generates the entry point that runs one kernel alone.
 
 #pragma once
 

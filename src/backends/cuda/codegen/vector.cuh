@@ -45,7 +45,7 @@ inline void store_whole(const Vector<T, N>& from, void* to) {
   }
 }
 
-// Deals the lanes of one aligned vector out to two, whose types have the same size.
+// Deinterleaves one aligned vector into two, whose element types have the same size.
 template <class A, class B, int N, class Index>
 inline void load_pair(Vector<A, N>& evens, Vector<B, N>& odds, const void* base, Index offset) {
   using Both = Vector<A, 2 * N>;

@@ -7,9 +7,9 @@
 namespace plait::detail::cuda {
 namespace {
 
-/// Below this a kernel's time is its launch, so one plain variant serves and fewer are compiled.
+/// Below this size the launch takes most of the time, so one plain variant serves for all layouts.
 constexpr std::int64_t least_vectorized = 1 << 14;
-/// A program this long is bound by arithmetic, and copies of it only slow its compilation.
+/// A program this long is bound by arithmetic, and unrolling it only slows compilation.
 constexpr std::size_t long_program = 96;
 /// Along a shorter axis most of a tile would be empty.
 constexpr std::int64_t least_tiled = 16;
@@ -22,8 +22,8 @@ class MapLaunch {
   void run(const Loop& loop, const Bases& bases) const {
     if (loop.count() < least_vectorized) return launch(loop, bases, 1, 1);
     int lanes = bases.widest_lanes(loop, arrays_);
-    // A vector that is dealt out to two operands also keeps to 16 bytes, so that a warp's accesses
-    // stay side by side. Threads then take two.
+    // A vector that is deinterleaved into two operands is also limited to 16 bytes, so that a
+    // warp's accesses stay coalesced. Each thread then takes two vectors.
     const bool is_halved = lanes > 2 && has_wide_pairs(loop, bases, lanes);
     if (is_halved) lanes /= 2;
     while (!stores_vectors(loop, bases, lanes)) lanes /= 2;
@@ -62,7 +62,7 @@ class MapLaunch {
     return false;
   }
 
-  /// An outer axis along which an input that crosses the innermost is contiguous.
+  /// If an input is strided along the innermost axis, an outer axis along which it is contiguous.
   std::optional<int> transposed_axis(const Loop& loop) const {
     for (std::size_t input = 0; input < inputs_ && loop.inner_size() >= least_tiled; ++input) {
       for (int axis = 0; axis + 1 < loop.rank() && std::abs(loop.inner_stride(input)) > 1; ++axis) {

@@ -3,8 +3,8 @@
 //
 // Config has:
 //   Index, RANK, LANES, UNROLL  from `Walk`.
-//   TILE_COLUMNS                if not 0, blocks take tiles of the last two axes, this many vectors
-//   wide. Program                     from `KernelSpec::with_program`.
+//   TILE_COLUMNS                the vectors across a tile of the last two axes, or 0 for no tiles.
+//   Program                     from `KernelSpec::with_program`.
 
 #pragma once
 

@@ -4,8 +4,7 @@
 // Config has:
 //   UNROLL   the vectors that a thread takes.
 //   GROUPS   the rows of the table: a power of two.
-//   Program  `ProgramSource::computation`, with `read_inputs(in, mover)` and `write_outputs(out,
-//   mover)`.
+//   Program  `ProgramSource::computation`, with `read_inputs` and `write_outputs` for a `Mover`.
 
 #pragma once
 

@@ -37,7 +37,7 @@ Division divide(std::int64_t results, std::int64_t steps, bool along, bool is_ro
   const std::int64_t wanted_blocks = std::int64_t{multiprocessors} * 4;
   int group_size = threads_for(ceil_div(steps, 4), threads_in_block);
   if (!along) {
-    // Keep a warp's loads side by side, unless there are too few results for that.
+    // Keep a warp's loads coalesced, unless there are too few results for that.
     const int side_by_side =
         threads_for(results, results >= wanted_blocks * threads_in_block ? threads_in_block : 32);
     group_size = std::min(threads_for(steps, threads_in_block), threads_in_block / side_by_side);

@@ -7,10 +7,10 @@
 // Config has:
 //   Index, RANK, LANES, UNROLL  from the `Walk` of the reduced loop.
 //   KEPT_RANK                   the rank of the kept loop.
-//   ALONG                       whether x and the lanes run along the reduced loop, not the kept
-//   one. Total, identity, combine    from `KernelSpec::with_total`. Result                      the
-//   type that is stored. Program                     `ProgramSource::computation`, with one output
-//   of type `Total`.
+//   ALONG                       whether x and the lanes follow the reduced loop, not the kept one.
+//   Total, identity, combine    from `KernelSpec::with_total`.
+//   Result                      the type that is stored.
+//   Program                     `ProgramSource::computation`, with one output of type `Total`.
 
 #pragma once
 

@@ -74,7 +74,7 @@ struct SelectKernel : DefaultLaunchBounds {
     Element elements[UNROLL] = {};
 #pragma unroll
     for (int i = 0; i < UNROLL; ++i) {
-      // Past the end it repeats the last position, which keeps the loads free of branches.
+      // Past the end a thread repeats the last position, which keeps the loads free of branches.
       params.loop.advance(offsets[i], min(first + i * THREADS, Index(params.loop.count - 1)));
       is_valid[i] = true;
 #pragma unroll
