@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <mutex>
 #include <shared_mutex>
 #include <unordered_map>
@@ -13,11 +14,19 @@ namespace plait::detail::cuda {
 
 class Blas;
 
+/// Every launch hashes a key, so this avoids a chain of multiplications.
 struct KeyHash {
   std::size_t operator()(const KernelKey& key) const {
     std::size_t hash = 0;
-    for (const std::int64_t word : key) hash = hash * 1000003 + word;
+    for (const std::int64_t word : key) hash = std::rotl(hash, 7) + word;
     return hash;
+  }
+};
+
+/// Compares keys by `memcmp`, which is faster than the loop of their own `==`.
+struct KeyEqual {
+  bool operator()(const KernelKey& a, const KernelKey& b) const {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
   }
 };
 
@@ -178,7 +187,7 @@ class CudaBackend final : public Backend {
   /// The least recently used comes first.
   std::vector<Staging> stagings_;
   std::mutex mutex_;
-  std::unordered_map<KernelKey, CUfunction, KeyHash> kernels_;
+  std::unordered_map<KernelKey, CUfunction, KeyHash, KeyEqual> kernels_;
   std::vector<CUstream> idle_streams_;
   volatile kernels::IndexFault* fault_ = nullptr;
   CUdeviceptr fault_claim_ = 0;
