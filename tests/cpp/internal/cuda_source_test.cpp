@@ -82,6 +82,23 @@ TEST_F(CudaSources, Reductions) {
   }
 }
 
+TEST_F(CudaSources, EveryHeaderCompilesAloneAndTwice) {
+  ASSERT_FALSE(Headers::embedded().names.empty());
+  for (const char* name : Headers::embedded().names) {
+    const std::string include = text("#include \"", name, "\"\n");
+    EXPECT_NO_THROW(compile(include + include, 90)) << name;
+  }
+}
+
+TEST_F(CudaSources, AllHeadersCompileTogether) {
+  std::string source;
+  for (const std::string_view name : Headers::embedded().names) {
+    // `routine.cuh` includes the routines in a namespace of its own.
+    if (name.starts_with("backends/")) source += text("#include \"", name, "\"\n");
+  }
+  for (const int capability : {80, 90}) EXPECT_NO_THROW(compile(source, capability));
+}
+
 TEST_F(CudaSources, OneKernelCallsSeveralKernelsAndConfigurations) {
   Builder narrow("test");
   Builder wide("test");

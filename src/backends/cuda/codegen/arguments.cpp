@@ -80,10 +80,6 @@ int Bases::widest_lanes(const Loop& loop, std::size_t operands) const {
   return 16 / widest;
 }
 
-void Bases::add_to(Arguments& arguments, const Loop& loop, const ScalarBits& scalars) const {
-  arguments.append(ProgramOperands{*this, loop, scalars});
-}
-
 bool is_wide(std::initializer_list<const Loop*> loops, std::int64_t extra) {
   // Threads count some way past the end of a loop before they notice it.
   constexpr std::int64_t limit = (std::int64_t{1} << 31) - (1 << 16);

@@ -4,17 +4,10 @@
 #include <bit>
 
 #include "backends/cuda/codegen/kernel_spec.hpp"
-#include "backends/cuda/codegen/source.hpp"
 
 namespace plait::detail::cuda {
 
 class Bases;
-
-/// An array's address on the GPU, for a typed field of a parameter.
-template <class T>
-T* data_as(const Array& array) {
-  return reinterpret_cast<T*>(array.data());
-}
 
 /// What becomes `kernels::Operands`. The lanes run along the innermost axis of `loop`.
 struct ProgramOperands {
@@ -50,14 +43,6 @@ class Arguments {
   /// Adds the padding that ends a struct with over-aligned members. Call it after the last one.
   void pad_end() { words_.resize(round_up(std::ssize(words_), alignment_ / 8)); }
 
-  // For kernels that are still pasted together.
-  void add(std::int64_t word) { words_.push_back(word); }
-  void add_pointer(const volatile void* pointer) { add(reinterpret_cast<std::intptr_t>(pointer)); }
-  void add_loop(const Loop& loop) { append(loop); }
-  void pad_to(std::size_t bytes) {
-    while (words_.size() * 8 % bytes != 0) add(0);
-  }
-
   const void* data() const { return words_.data(); }
   std::size_t byte_count() const { return 8 * words_.size(); }
 
@@ -82,9 +67,6 @@ class Bases {
   Accesses accesses(std::size_t inputs, std::size_t arrays, int lanes, const Loop& loop) const;
   /// The most lanes that keep the widest operand that moves along the innermost axis to 16 bytes.
   int widest_lanes(const Loop& loop, std::size_t operands) const;
-
-  // For kernels that are still pasted together.
-  void add_to(Arguments& arguments, const Loop& loop, const ScalarBits& scalars) const;
 
   std::size_t size() const { return operands_.size(); }
   std::int64_t address(std::size_t operand) const { return operands_[operand].address; }

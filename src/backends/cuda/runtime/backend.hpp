@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "backends/cuda/codegen/arguments.hpp"
-#include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/codegen/kernel_spec.hpp"
 #include "backends/cuda/runtime/libraries.hpp"
 #include "primitives/backend.hpp"
 
@@ -135,21 +135,6 @@ class CudaBackend final : public Backend {
               const char* function);
   /// Where a kernel that runs for `function` reports an index that is out of range.
   kernels::Faults faults(const char* function);
-
-  // For kernels that are still pasted together.
-  template <class Variant>
-  void launch(const Variant& variant, LaunchShape shape, const Arguments& arguments,
-              const char* function) {
-    const Scope scope(*this);
-    const KernelKey key = variant.key();
-    CUfunction kernel = find_kernel(key);
-    launch_kernel(kernel != nullptr ? kernel : load_kernel(key, variant.source()), shape, arguments,
-                  function);
-  }
-
-  void add_fault_arguments(Arguments& arguments, const char* function) {
-    arguments.append(faults(function));
-  }
 
  private:
   /// Pinned host memory, and the end of the last copy from it.
