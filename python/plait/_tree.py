@@ -5,13 +5,14 @@ as the tensor of its values. Anything else is a constant.
 """
 
 import dataclasses
+import functools
 import numbers
 import types
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from plait._core import Tensor, broadcast_to, empty
+from plait._core import Device, Tensor, broadcast_to, empty
 from plait._core._sparse import SparseMatrix
 from plait._holders import attributes_of, store
 
@@ -53,11 +54,16 @@ class Reference(NamedTuple):
     number: int
 
 
+@functools.cache
+def _element_on(device: Device) -> Tensor:
+    """Made once, since a tensor that is made in a trace and kept would count as stored by it."""
+    return empty((), device=device)
+
+
 class _Pattern:
     def __init__(self, matrix: SparseMatrix) -> None:
         # In place of the values, which must not be kept alive.
-        nothing = empty((), device=matrix.device)
-        self.matrix = matrix.with_values(broadcast_to(nothing, matrix.nnz))
+        self.matrix = matrix.with_values(broadcast_to(_element_on(matrix.device), matrix.nnz))
 
     def __eq__(self, other: object) -> bool:
         return (

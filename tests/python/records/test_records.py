@@ -253,6 +253,7 @@ def test_compiled_equals_eager(record, device, rng):
             # A sum may take its terms in another order.
             ulps, scale = trial.bound(widened(host(eager)))
             assert_rounded_from(x, host(eager), 2 * ulps, scale)
+    assert "again" not in compiled.explain()
 
 
 @records(lambda r: r.elementwise and " " not in r.name)
