@@ -8,7 +8,7 @@ from typing import Any
 from plait import _core
 from plait._holders import MISSING
 from plait._reach import Reach
-from plait._traced import Traced, is_tracing, tracing, undo
+from plait._traced import Traced, is_tracing, tracing
 
 
 class Compiled[**P, R]:
@@ -70,7 +70,7 @@ def _refuse_changed_state(reach: Reach) -> None:
     names = [stream.name for stream in reach.streams if not stream.holds()]
     for holder, _, old in reach.changes():
         names += [
-            reach.slots[id(holder), key][0].name
+            reach.name_of(holder, key)
             for key, value in old.items()
             if (id(holder), key) in reach.read_slots and value is not None and value is not MISSING
         ]
@@ -88,7 +88,7 @@ def capture[R](f: Callable[[], R]) -> Graph[R]:
     function does, or if `f` rebinds state that it reads, and then none of the work is done.
     """
     results: list[R] = []
-    reach = Reach(frozenset(), getattr(f, "__module__", None))
+    reach = Reach((), getattr(f, "__module__", None))
     reach.add(f)
 
     def run() -> None:
@@ -99,6 +99,6 @@ def capture[R](f: Callable[[], R]) -> Graph[R]:
     try:
         graph = _core._capture(run)
     except BaseException:
-        undo(reach)
+        reach.undo()
         raise
     return Graph(graph, results[0])

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from plait._holders import MISSING, getter_for
@@ -21,8 +21,8 @@ def _is_same(now: Any, then: Any) -> bool:
 class Guard:
     """The values of a `Reach`, in flat lists that built-in iterators compare quickly."""
 
-    def __init__(self, reach: Reach, skipped: frozenset[tuple[int, Hashable]]) -> None:
-        watched = [entry for identity, entry in reach.slots.items() if identity not in skipped]
+    def __init__(self, reach: Reach) -> None:
+        watched = [entry for identity, entry in reach.slots.items() if identity not in reach.lifted]
         watched.sort(key=lambda entry: not isinstance(entry[0].holder, dict))
         self._slots = [slot for slot, _ in watched]
         entries = [slot for slot in self._slots if isinstance(slot.holder, dict)]

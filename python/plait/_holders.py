@@ -86,7 +86,7 @@ def store(holder: Any, key: Any, value: Any) -> None:
     if value is not MISSING:
         set_value(holder, key, value)
     else:
-        with contextlib.suppress(KeyError, AttributeError):
+        with contextlib.suppress(LookupError, AttributeError):
             delete(holder, key)
 
 
@@ -97,7 +97,10 @@ def changes_between(before: Contents, after: Contents) -> Contents:
 
 
 def apply_changes(holder: Any, changes: Contents) -> None:
-    if isinstance(holder, list | deque | set):
+    resizes = isinstance(holder, list | deque) and any(
+        value is MISSING or position >= len(holder) for position, value in changes.items()
+    )
+    if resizes or isinstance(holder, set):
         items = [x for x in (contents_of(holder) | changes).values() if x is not MISSING]
         holder.clear()
         (holder.update if isinstance(holder, set) else holder.extend)(items)

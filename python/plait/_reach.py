@@ -6,8 +6,10 @@ An object that is passed on or stored may meet any code, so it is followed throu
 that some reachable code reads from an unknown value.
 """
 
+import contextlib
 import contextvars
 import functools
+import io
 import random
 import sys
 import sysconfig
@@ -15,13 +17,14 @@ import threading
 import types
 import weakref
 from collections import Counter, UserDict, UserList, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plait._core import Tensor
 from plait._holders import (
     MISSING,
     Contents,
+    apply_changes,
     attributes_of,
     changes_between,
     contents_of,
@@ -71,6 +74,19 @@ class Slot(NamedTuple):
             return MISSING
 
 
+@contextlib.contextmanager
+def holding(slots: Sequence[Slot], values: Sequence[Any]) -> Iterator[None]:
+    """A scope in which the slots have these values."""
+    originals = [slot.read() for slot in slots]
+    try:
+        for slot, value in zip(slots, values, strict=True):
+            apply_changes(slot.holder, {slot.key: value})
+        yield
+    finally:
+        for slot, value in zip(slots, originals, strict=True):
+            apply_changes(slot.holder, {slot.key: value})
+
+
 class Probe(NamedTuple):
     """State inside an object, which `measure` turns into something that can be compared."""
 
@@ -95,9 +111,9 @@ def _stream_measure(node: Any) -> Callable[[], object] | None:
 
 
 class Reach:
-    """A snapshot of what some functions can reach. The slots in `skipped` are not entered."""
+    """A snapshot of what some functions can reach. The `lifted` slots are not entered."""
 
-    def __init__(self, skipped: frozenset[tuple[int, Hashable]], home: str | None) -> None:
+    def __init__(self, lifted: Sequence[Slot], home: str | None) -> None:
         self.slots: dict[tuple[int, Hashable], tuple[Slot, Any]] = {}
         self.read_slots: set[tuple[int, Hashable]] = set()
         # Containers whose length and order matter, and namespaces that must gain no attribute.
@@ -109,7 +125,8 @@ class Reach:
         # Lists that the code only appends to, with their lengths.
         self.logs: dict[int, tuple[list[Any], int]] = {}
         self._copies: dict[int, tuple[Any, Contents]] = {}
-        self._skipped, self._home = skipped, _package(home)
+        self.lifted = {slot.identity for slot in lifted}
+        self._home = _package(home)
         self._seen: dict[int, Any] = {}
         self._calls: set[tuple[int, int]] = set()
         self._loose_objects: list[tuple[Any, str, set[str]]] = []
@@ -117,6 +134,8 @@ class Reach:
         self._iterators: list[str] = []
         self._takes_next = False
         self._waiting: list[Callable[[], None]] = []
+        for slot in lifted:
+            self._watch(*slot, Use.STORE)
 
     def add(self, node: Any, receiver: Any = MISSING, name: str = "an argument") -> None:
         """Adds an object, or a function with what will be its first argument."""
@@ -154,6 +173,17 @@ class Reach:
                 found.append((holder, new, {key: before.get(key, MISSING) for key in new}))
         return found
 
+    def undo(self) -> None:
+        """Puts back what has changed, so that no placeholder takes a real tensor's place."""
+        for holder, _, old in self.changes():
+            apply_changes(holder, old)
+
+    def name_of(self, holder: object, key: Hashable) -> str:
+        """What the code calls a slot, or the container that has gained it."""
+        if (id(holder), key) in self.slots:
+            return self.slots[id(holder), key][0].name
+        return self.containers[id(holder)][1] if id(holder) in self.containers else str(key)
+
     def _later(self, step: Callable[..., None], *arguments: Any) -> None:
         self._waiting.append(functools.partial(step, *arguments))
 
@@ -168,7 +198,7 @@ class Reach:
         self.slots.setdefault(slot.identity, (slot, value))
         if use is not Use.STORE:
             self.read_slots.add(slot.identity)
-        if slot.identity in self._skipped:
+        if slot.identity in self.lifted:
             return MISSING
         if type(value) not in _ATOMS:
             self._seen.setdefault(id(value), None)
@@ -237,6 +267,8 @@ class Reach:
             if isinstance(node, Counter) or all(isinstance(x, int | float) for x in values):
                 return
         if not attributes or type(node) in _ATOMS:
+            # Code that names an iterator advances it, even if only with a loop.
+            self._takes_next |= isinstance(node, Iterator) and not isinstance(node, io.IOBase)
             self._loose_names.update(attributes)
             self._escape(node, name)
             return
@@ -376,8 +408,9 @@ class Reach:
         elif isinstance(node, contextvars.ContextVar):
             self.probes.append(Probe(lambda: id(node.get(None)), id(node.get(None)), name))
             return [node.get(None)]
-        elif isinstance(node, Iterator) and _is_opaque(type(node).__module__):
-            self._iterators.append(name)
+        elif isinstance(node, Iterator) and not isinstance(node, io.IOBase):
+            if _is_opaque(type(node).__module__):
+                self._iterators.append(name)
         elif isinstance(node, bytearray) or (
             _package(type(node).__module__) == "numpy"
             and getattr(node, "ndim", None) is not None

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from plait._core import Tensor, _Compiled, _Fused, _TraceTag
 from plait._guard import Guard
-from plait._holders import MISSING, apply_changes, changes_between, contents_of, store
-from plait._reach import Reach, Slot
-from plait._tree import Flattener, ResultFlattener, Structure, holds_tensors, unflatten
+from plait._holders import MISSING, Contents, apply_changes, changes_between, contents_of
+from plait._reach import Reach, Slot, holding
+from plait._tree import Flattener, ResultFlattener, Structure, holds_tensors, is_atom, unflatten
 
 _MOST_NESTINGS = 64
 _MOST_STATES = 16
@@ -74,33 +74,26 @@ def _leaving_no_garbage() -> Iterator[None]:
             gc.enable()
 
 
-def undo(reach: Reach) -> None:
-    """Puts back what has changed, so that no tensor without a value takes a real one's place."""
-    for holder, _, old in reach.changes():
-        apply_changes(holder, old)
-
-
 class _Outcome(NamedTuple):
     """What one trace returned and stored."""
 
-    # The result, the changes to containers among the arguments, the new values of lifted slots, and
-    # what it appended to each of `logs`.
+    # If there are no `holders` or `logs`, that of the result. Otherwise that of the result, the
+    # changes to each holder, and the items appended to each log.
     structure: Structure
+    # A number stands for that container among the arguments.
+    holders: list[Any]
     logs: list[list[Any]]
-    only_returns: bool
 
 
 class _Variant:
     """The traces of a function for one nesting of its arguments and one state."""
 
     def __init__(self, owner: "Traced", arguments: Structure, lifted: list[Slot]) -> None:
-        self.arguments, self._lifted = arguments, lifted
-        self._f, self._skipped = owner.f, frozenset(slot.identity for slot in lifted)
+        self.arguments, self._lifted, self._f = arguments, lifted, owner.f
         self.guards: list[Guard] = []
         # What the function changed that a replay cannot, and the slots that it stored tensors in.
         self.spoiled_by: str | None = None
         self.rebound: list[Slot] = []
-        self._unfinished = threading.local()
         self._outcomes: weakref.WeakKeyDictionary[_TraceTag, _Outcome] = weakref.WeakKeyDictionary()
         # Python's collector cannot see references from C++, so none may be part of a cycle. That is
         # why C++ holds the function weakly, and a tag in place of the outcome itself.
@@ -110,33 +103,25 @@ class _Variant:
         return all(map(Guard.holds, self.guards))
 
     def call(self, given: Flattener) -> Any:
-        try:
-            outputs, tag = self.flat(given.tensors)
-        except BaseException:
-            self._undo_unfinished()
-            raise
-        if self.spoiled_by is not None:
-            self._unfinished.reach = None
-        structure, logs, only_returns = self._outcomes[tag]
-        if only_returns:
-            return unflatten(structure, outputs, given.containers)
-        result, changes, stored, appended = unflatten(structure, outputs, given.containers)
-        for number, new in changes:
-            apply_changes(given.containers[number], dict(new))
-        for number, value in stored:
-            store(self._lifted[number].holder, self._lifted[number].key, value)
+        outputs, tag = self.flat(given.tensors)
+        structure, holders, logs = self._outcomes[tag]
+        returned = unflatten(structure, outputs, given.containers)
+        if not holders and not logs:
+            return returned
+        result, changes, appended = returned
+        for holder, new in zip(holders, changes, strict=True):
+            apply_changes(
+                given.containers[holder] if isinstance(holder, int) else holder, dict(new)
+            )
         for log, items in zip(logs, appended, strict=True):
             log.extend(items)
         return result
 
-    def _undo_unfinished(self) -> None:
-        if (reach := getattr(self._unfinished, "reach", None)) is not None:
-            self._unfinished.reach = None
-            undo(reach)
+    def _new_reach(self) -> Reach:
+        return Reach(self._lifted, getattr(self._f, "__module__", None))
 
-    def _snapshot(self, args: tuple[Any, ...], inputs: Any) -> Reach:
-        reach = Reach(self._skipped, getattr(self._f, "__module__", None))
-        found = Flattener()
+    def _snapshot(self, inputs: Any) -> Reach:
+        reach, found, args = self._new_reach(), Flattener(), inputs[0]
         found.describe(inputs)
         receiver = args[0] if args and any(args[0] is x for x in found.objects) else MISSING
         reach.add(self._f, receiver, "the function")
@@ -146,13 +131,12 @@ class _Variant:
                 reach.add(node)
         return reach
 
-    def _watch(self, f: Any) -> None:
-        reach = Reach(self._skipped, getattr(self._f, "__module__", None))
-        reach.add(f, name="a hook")
-        self.guards.append(Guard(reach, self._skipped))
+    def _watch(self, hook: Any) -> None:
+        reach = self._new_reach()
+        reach.add(hook, name="a hook")
+        self.guards.append(Guard(reach))
 
     def _trace(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], _TraceTag]:
-        self._undo_unfinished()  # C++ traces again if it finds that an argument is also captured.
         with _leaving_no_garbage():
             outputs, outcome = self._run(tensors)
         tag = _TraceTag()
@@ -161,56 +145,51 @@ class _Variant:
 
     def _run(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], _Outcome]:
         containers: list[Any] = []
-        inputs = unflatten(self.arguments, tensors, containers)
-        args, keywords, lifted = inputs
-        reach = self._unfinished.reach = self._snapshot(args, inputs)
-        if not self.guards:
-            self.guards.append(Guard(reach, self._skipped))
+        args, keywords, lifted = inputs = unflatten(self.arguments, tensors, containers)
         before = [contents_of(container) for container in containers]
-        with _holding(self._lifted, lifted) as stored, tracing(self._watch):
-            result = self._f(*args, **dict(keywords))
-
-        pairs = enumerate(zip(before, containers, strict=True))
-        differences = ((i, changes_between(old, contents_of(new))) for i, (old, new) in pairs)
-        changes = tuple((i, tuple(new.items())) for i, new in differences if new)
-        logs, appended = _take_appended(reach)
-        self._note_changes(reach)
-        only_returns = not (changes or stored or logs)
+        with holding(self._lifted, lifted):
+            reach = self._snapshot(inputs)
+            self.guards = self.guards or [Guard(reach)]
+            try:
+                with tracing(self._watch):
+                    result = self._f(*args, **dict(keywords))
+            except BaseException:
+                reach.undo()
+                raise
+            logs, appended = _take_appended(reach)
+            changes = self._take_changes(reach)
+        for number, container in enumerate(containers):
+            if new := changes_between(before[number], contents_of(container)):
+                changes.append((number, new))
+        if changes or logs:
+            result = result, tuple(tuple(new.items()) for _, new in changes), appended
         flattener = ResultFlattener(containers, reach.has)
-        structure = flattener.describe(
-            result if only_returns else (result, changes, tuple(stored), appended)
-        )
-        return flattener.tensors, _Outcome(structure, logs, only_returns)
+        structure = flattener.describe(result)
+        return flattener.tensors, _Outcome(structure, [holder for holder, _ in changes], logs)
 
-    def _note_changes(self, reach: Reach) -> None:
-        names = [stream.name for stream in (*reach.streams, *reach.probes) if not stream.holds()]
-        for holder, new, _ in reach.changes():
-            for key, value in new.items():
-                known = reach.slots.get((id(holder), key))
-                names.append(
-                    known[0].name if known else reach.containers.get(id(holder), (0, key))[1]
-                )
-                if holds_tensors(value) and (known or id(holder) in reach.namespaces):
+    def _take_changes(self, reach: Reach) -> list[tuple[Any, Contents]]:
+        """Undoes the function's changes to its state, and returns them for the call to make."""
+        names = [probe.name for probe in (*reach.streams, *reach.probes) if not probe.holds()]
+        changes = reach.changes()
+        flattener = ResultFlattener((), reach.has)
+        flattener.describe([list(new.values()) for _, new, _ in changes])
+        # A new optimizer or closure may hold the very tensors that are stored beside it, which
+        # copies would part from it. Those stay, and C++ gives them their values.
+        must_stay = any(not is_atom(node) for node in flattener.objects)
+        taken = []
+        for holder, new, old in changes:
+            for key in list(new):
+                if (id(holder), key) in reach.lifted:
+                    continue
+                names.append(reach.name_of(holder, key))
+                if holds_tensors(new[key]) and not isinstance(holder, set):
                     self.rebound.append(Slot(holder, key, names[-1]))
-        if names:
-            self.spoiled_by = names[0]
-        else:
-            self._unfinished.reach = None
-
-
-@contextlib.contextmanager
-def _holding(slots: list[Slot], values: Sequence[Any]) -> Iterator[list[tuple[int, Any]]]:
-    """Gives the slots these values for a while. Afterwards the list has what was stored instead."""
-    originals = [slot.read() for slot in slots]
-    stored: list[tuple[int, Any]] = []
-    for slot, value in zip(slots, values, strict=True):
-        store(slot.holder, slot.key, value)
-    try:
-        yield stored
-        stored += [(i, slot.read()) for i, slot in enumerate(slots) if slot.read() is not values[i]]
-    finally:
-        for slot, value in zip(slots, originals, strict=True):
-            store(slot.holder, slot.key, value)
+                if must_stay:
+                    del new[key], old[key]
+            apply_changes(holder, old)
+            taken.append((holder, new))
+        self.spoiled_by = next(iter(names), self.spoiled_by)
+        return taken
 
 
 def _take_appended(reach: Reach) -> tuple[list[list[Any]], tuple[tuple[Any, ...], ...]]:

@@ -5,6 +5,7 @@ as the tensor of its values. Anything else is a constant.
 """
 
 import dataclasses
+import enum
 import functools
 import numbers
 import types
@@ -12,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from plait._core import Device, Tensor, broadcast_to, empty
+from plait._core import Device, DType, Tensor, broadcast_to, empty
 from plait._core._sparse import SparseMatrix
 from plait._holders import attributes_of, store
 
@@ -90,6 +91,11 @@ def has_value_semantics(kind: type) -> bool:
     return kind.__hash__ is not None and (
         package in ("builtins", "numpy", "plait", "pathlib", "fractions", "decimal", "ml_dtypes")
     )
+
+
+def is_atom(node: object) -> bool:
+    """Whether it is a dtype, a device or the like, which can hold no tensor."""
+    return isinstance(node, DType | Device | enum.Enum | type | bytes | range | slice)
 
 
 class Flattener:

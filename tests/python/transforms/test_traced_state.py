@@ -4,6 +4,7 @@ import contextvars
 import copy
 import dataclasses
 import functools
+import itertools
 import random
 import threading
 import types
@@ -244,6 +245,44 @@ def test_tensors_that_the_function_stores_are_new_at_each_call(tensor):
     assert len(traces) == 2
 
 
+def test_arguments_that_the_function_stores(tensor):
+    def scenario(wrap):
+        model = types.SimpleNamespace(previous=tensor(0.0), window=[tensor(1.0) for _ in range(3)])
+
+        @wrap
+        def f(x, shrinks):
+            change, model.previous = x - model.previous, x
+            model.window.pop(0)
+            if not shrinks:
+                model.window.append(x)
+            return change + sum(model.window)
+
+        results = [f(tensor(float(i * i)), i in (4, 6)) for i in range(8)]
+        return [*results, model.previous, *model.window]
+
+    assert_as_eager(scenario)
+
+
+def test_an_optimizer_that_is_made_on_first_use(tensor):
+    def scenario(wrap):
+        model = types.SimpleNamespace(weight=None)
+
+        @wrap
+        def step(x):
+            if model.weight is None:
+                model.weight = pl.ones_like(x)
+                model.weight.requires_grad = True
+                model.optimizer = pl.optim.SGD([model.weight], lr=0.1, momentum=0.5)
+            model.optimizer.zero_grad()
+            (model.weight * x).sum().backward()
+            model.optimizer.step()
+            return model.weight.detach() * 1
+
+        return [step(tensor([1.0, 2.0])) for _ in range(4)]
+
+    assert_as_eager(scenario)
+
+
 def test_state_that_is_made_on_first_use(tensor):
     def scenario(wrap):
         model = types.SimpleNamespace(total=None)
@@ -266,6 +305,8 @@ def test_host_state_that_the_function_changes_and_reads():
         model = types.SimpleNamespace(t=0)
         rng, numpy_rng, items = random.Random(0), np.random.default_rng(0), iter(range(9))
 
+        others = itertools.count()
+
         def counts(x):
             model.t += 1
             return x * model.t
@@ -276,6 +317,7 @@ def test_host_state_that_the_function_changes_and_reads():
             lambda x: x * numpy_rng.random(),
             lambda x: x * next(items),
             lambda x: x * random.random(),
+            lambda x: x * sum(itertools.islice(others, 2)),
         ]
         random.seed(0)
         return [f(pl.ones(())) for f in map(wrap, draws) for _ in range(3)]
