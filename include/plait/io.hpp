@@ -5,6 +5,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "plait/sparse.hpp"
 
@@ -16,6 +18,8 @@ namespace io {
 
 /// Tensors by name.
 using NamedTensors = std::map<std::string, Tensor>;
+/// Tensors with their names, in the order of a file.
+using OrderedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 /// What a file holds: `.npy`, `.npz`, `.safetensors`, `.safetensors.index.json`, `.mtx` or
 /// `.mtx.gz`.
@@ -36,13 +40,18 @@ struct SaveOptions {
 
 /// Writes a tensor to `.npy`; a dense or sparse matrix to `.mtx` or `.mtx.gz`; or tensors by name
 /// to `.npz`, `.safetensors`, or `.safetensors.index.json` and shards beside it. A failed save
-/// leaves the old files whole.
+/// leaves the old files whole. No other checkpoint changes: a link is replaced, not followed, and
+/// shards that another index in the folder lists are kept.
 ///
 /// `max_shard_size` is in bytes, by default 5 GB; `metadata` goes into safetensors headers;
 /// `compress` deflates an `.npz`. Throws `TypeError` for a dtype that the format lacks,
-/// `ValueError` for an extension or option that does not suit, and `OSError`.
+/// `ValueError` for an extension or option that does not suit, and `OSError`, also for a
+/// read-only file.
 void save(const std::filesystem::path& path, const NamedTensors& data,
           const SaveOptions& options = {});
+/// As `save`, in the order given. Throws as that does, and `ValueError` for a repeated name.
+void save_ordered(const std::filesystem::path& path, const OrderedTensors& data,
+                  const SaveOptions& options = {});
 /// Writes a tensor to `.npy`, or a matrix to `.mtx` or `.mtx.gz`, where a vector becomes a column.
 /// Throws as the first `save` does.
 void save(const std::filesystem::path& path, const Tensor& data, const SaveOptions& options = {});
@@ -66,6 +75,8 @@ bool holds_sparse(const std::filesystem::path& path);
 /// Reads an `.npz` or `.safetensors` file, or the tensors that a `.safetensors.index.json` lists,
 /// onto `device`. Throws as `load_tensor` does.
 NamedTensors load_tensors(const std::filesystem::path& path, Device device = {});
+/// As `load_tensors`, in the order in which the file lists them.
+OrderedTensors load_ordered(const std::filesystem::path& path, Device device = {});
 
 }  // namespace io
 }  // namespace plait

@@ -45,7 +45,7 @@ std::size_t InflatedInput::read_next(std::span<char> bytes) {
 }
 
 DeflatedOutput::DeflatedOutput(const std::filesystem::path& path, bool compresses)
-    : AtomicOutputFile(path, "save") {
+    : AtomicOutputFile(path, "save", OnLink::replace) {
   if (!compresses) return;
   stream_ = open_stream(descriptor_, "wb");
   if (!stream_) fail_with_errno("write");

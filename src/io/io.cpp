@@ -1,5 +1,7 @@
 #include "plait/io.hpp"
 
+#include <set>
+
 #include "io/lines.hpp"
 #include "io/matrix_market.hpp"
 #include "io/npy.hpp"
@@ -20,7 +22,7 @@ Format find_format(const std::filesystem::path& path, const char* function) {
   if (name.ends_with(".npy")) return Format::npy;
   if (name.ends_with(".npz")) return Format::npz;
   if (name.ends_with(".safetensors")) return Format::safetensors;
-  if (name.ends_with(detail::index_suffix)) return Format::sharded_safetensors;
+  if (detail::shard_stem(name)) return Format::sharded_safetensors;
   if (name.ends_with(".mtx")) return Format::mtx;
   if (name.ends_with(".mtx.gz")) return Format::gzipped_mtx;
   fail<ValueError>(function, "the extension of ", path, " names no format; use .npy, .npz, ",
@@ -52,8 +54,17 @@ void check_options(const std::filesystem::path& path, Format format, const SaveO
 Format format_of(const std::filesystem::path& path) { return find_format(path, "load"); }
 
 void save(const std::filesystem::path& path, const NamedTensors& data, const SaveOptions& options) {
+  save_ordered(path, {data.begin(), data.end()}, options);
+}
+
+void save_ordered(const std::filesystem::path& path, const OrderedTensors& data,
+                  const SaveOptions& options) {
   const Format format = find_format(path, "save");
   check_options(path, format, options);
+  std::set<std::string_view> names;
+  for (const auto& [name, x] : data) {
+    if (!names.insert(name).second) fail<ValueError>("save", "two tensors are named \"", name, '"');
+  }
   switch (format) {
     case Format::npy:
     case Format::mtx:
@@ -111,6 +122,11 @@ bool holds_sparse(const std::filesystem::path& path) {
 }
 
 NamedTensors load_tensors(const std::filesystem::path& path, Device device) {
+  const OrderedTensors tensors = load_ordered(path, device);
+  return {tensors.begin(), tensors.end()};
+}
+
+OrderedTensors load_ordered(const std::filesystem::path& path, Device device) {
   switch (format_of(path)) {
     case Format::npz:
       return detail::load_npz(path, device);

@@ -89,7 +89,11 @@ class BlockParser {
       rows_.push_back(coordinate(cursor, "the row", header_.rows));
       columns_.push_back(coordinate(cursor, "the column", header_.columns));
     }
-    if (header_.is_pattern) return cursor.require_end("the column, but a pattern has no values");
+    if (header_.is_pattern) {
+      // Some collections leave the values in, which a pattern ignores.
+      for (int part = 0; part < 2 && cursor.has_word(); ++part) cursor.number<double>("the value");
+      return cursor.require_end("the value, but a line holds one entry");
+    }
     if (header_.dtype == int64) {
       read_word<int64_t>(cursor, "the integer");
     } else if (header_.dtype == uint64) {

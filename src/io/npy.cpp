@@ -52,7 +52,7 @@ Tensor load_npy(const std::filesystem::path& path, Device device) {
 
 void save_npy(const std::filesystem::path& path, const Tensor& x) {
   const std::string header = npy_header_of(x, "this tensor");
-  AtomicOutputFile file(path, "save");
+  AtomicOutputFile file(path, "save", OnLink::replace);
   file.write(header);
   write_elements(x, file);
   file.commit(/*durable=*/true);

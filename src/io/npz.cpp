@@ -2,6 +2,7 @@
 
 #include "io/npz.hpp"
 
+#include <set>
 #include <utility>
 
 #include "io/npy.hpp"
@@ -20,25 +21,26 @@ std::string tensor_name(const std::string& member) {
 
 }  // namespace
 
-io::NamedTensors load_npz(const std::filesystem::path& path, Device device) {
+io::OrderedTensors load_npz(const std::filesystem::path& path, Device device) {
   const ZipReader archive(path);
-  io::NamedTensors tensors;
+  std::set<std::string> names;
   // Every header is checked before the first tensor is allocated.
   for (const ZipMember& member : archive.members()) {
     read_npy_header(archive.open(member), member.size, member.description);
-    if (!tensors.emplace(tensor_name(member.name), Tensor()).second) {
+    if (!names.insert(tensor_name(member.name)).second) {
       fail<ValueError>("load", path, " holds \"", tensor_name(member.name), "\" twice");
     }
   }
+  io::OrderedTensors tensors;
   for (const ZipMember& member : archive.members()) {
     const ByteSource source = archive.open(member);
     const NpyHeader header = read_npy_header(source, member.size, member.description);
-    tensors.at(tensor_name(member.name)) = read_npy_elements(source, header, device);
+    tensors.emplace_back(tensor_name(member.name), read_npy_elements(source, header, device));
   }
   return tensors;
 }
 
-void save_npz(const std::filesystem::path& path, const io::NamedTensors& tensors, bool compress) {
+void save_npz(const std::filesystem::path& path, const io::OrderedTensors& tensors, bool compress) {
   std::vector<NewZipMember> members;
   for (const auto& [name, x] : tensors) {
     const std::string header = npy_header_of(x, text('"', name, '"'));
@@ -47,7 +49,7 @@ void save_npz(const std::filesystem::path& path, const io::NamedTensors& tensors
     };
     members.push_back({text(name, suffix), header.size() + x.nbytes(), std::move(next)});
   }
-  AtomicOutputFile file(path, "save");
+  AtomicOutputFile file(path, "save", OnLink::replace);
   write_zip(file, members, compress);
   file.commit(/*durable=*/true);
 }

@@ -4,7 +4,7 @@
 
 namespace plait::detail {
 
-io::NamedTensors load_npz(const std::filesystem::path& path, Device device);
-void save_npz(const std::filesystem::path& path, const io::NamedTensors& tensors, bool compress);
+io::OrderedTensors load_npz(const std::filesystem::path& path, Device device);
+void save_npz(const std::filesystem::path& path, const io::OrderedTensors& tensors, bool compress);
 
 }  // namespace plait::detail

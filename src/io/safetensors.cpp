@@ -3,6 +3,7 @@
 
 #include "io/safetensors.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "core/shape.hpp"
@@ -73,20 +74,51 @@ Entry read_entry(const InputFile& file, const std::string& name, const Json& des
   }
   const auto* code =
       std::ranges::find(safetensors_types, given->get<std::string>(), &SafetensorsType::name);
-  if (code == safetensors_types.end()) {
-    refuse(file, "tensor \"", name, "\" has the unsupported dtype ", given->dump());
+  const ForeignFloat* stored = ForeignFloat::find(given->get<std::string>());
+  if (code == safetensors_types.end() && stored == nullptr) {
+    fail<ValueError>("load", "tensor \"", name, "\" in ", file.path(),
+                     " has the unsupported dtype ", given->dump());
   }
+  const DType dtype = stored != nullptr ? stored->dtype : code->dtype;
 
   const Shape shape = read_sizes(file, name, description, "shape");
   check_shape(shape, text("load: tensor \"", name, "\" in ", file.path()).c_str());
   const Dims offsets = read_sizes(file, name, description, "data_offsets");
-  const std::int64_t bytes = element_count(shape) * code->dtype.itemsize();
+  const std::int64_t count = element_count(shape);
+  const int in_byte = stored != nullptr ? 8 / stored->bits : 1;
+  if (count % in_byte != 0) refuse(file, "tensor \"", name, "\" ends within a byte");
+  const std::int64_t bytes = stored != nullptr ? count / in_byte : count * dtype.itemsize();
   if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
-    refuse(file, "tensor \"", name, "\" is ", code->dtype, ' ', shape, ", which takes ", bytes,
+    refuse(file, "tensor \"", name, "\" is ", stored != nullptr ? stored->name : dtype.name(), ' ', shape, ", which takes ", bytes,
            " bytes, but its offsets are ", offsets);
   }
-  return {code->dtype, shape, static_cast<std::uint64_t>(offsets[0]),
-          static_cast<std::uint64_t>(offsets[1])};
+  return {dtype, shape, static_cast<std::uint64_t>(offsets[0]),
+          static_cast<std::uint64_t>(offsets[1]), stored};
+}
+
+/// It lists the tensors as they are given, whatever the order of their data.
+std::string header_of(const io::OrderedTensors& tensors, const io::OrderedTensors& as_stored,
+                      const Metadata& metadata) {
+  Json entries = Json::object();
+  std::int64_t offset = 0;
+  for (const auto& [name, x] : as_stored) {
+    entries[name] = {
+        {"dtype", std::ranges::find(safetensors_types, x.dtype(), &SafetensorsType::dtype)->name},
+        {"shape", std::vector(x.shape().begin(), x.shape().end())},
+        {"data_offsets", {offset, offset + x.nbytes()}}};
+    offset += x.nbytes();
+  }
+  std::string members;
+  const auto add = [&](const Json& name, const Json& value) {
+    members += (members.empty() ? "" : ",") + name.dump() + ':' + value.dump();
+  };
+  try {
+    if (!metadata.empty()) add(metadata_key, metadata);
+    for (const auto& [name, x] : tensors) add(name, entries[name]);
+  } catch (const Json::exception& error) {
+    fail<ValueError>("save", "a tensor's name or the metadata is not UTF-8: ", error.what());
+  }
+  return '{' + members + '}';
 }
 
 }  // namespace
@@ -95,19 +127,16 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path
   refuse_lfs_pointer(file_);
   const std::string header = read_header(file_);
   data_start_ = sizeof(std::uint64_t) + header.size();
-  const Json fields = parse_json_object(header, invalid(file_) + "its header");
-  for (const auto& [name, description] : fields.items()) {
+  const auto [fields, keys] = parse_json_object(header, invalid(file_) + "its header");
+  for (const std::string& name : keys) {
     if (name == metadata_key) continue;
-    entries_.emplace(name, read_entry(file_, name, description));
+    entries_.emplace(name, read_entry(file_, name, fields.at(name)));
     names_.push_back(name);
   }
-  std::ranges::sort(names_, {}, [&](const std::string& name) {
-    const Entry& entry = entries_.at(name);
-    return std::pair(entry.begin, entry.end);
-  });
 
   std::uint64_t covered = 0;
-  for (const std::string& name : names_) {
+  for (const std::size_t position : by_offset(names_)) {
+    const std::string& name = names_[position];
     const Entry& entry = entries_.at(name);
     if (entry.begin != covered) {
       refuse(file_, "tensor \"", name, "\" starts at byte ", entry.begin,
@@ -122,20 +151,33 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path
   }
 }
 
-Tensor SafetensorsFile::read(const std::string& name, Device device) const {
-  const Entry& entry = entries_.at(name);
-  return read_elements(bytes_from(file_, data_start_ + entry.begin), entry.shape, entry.dtype,
-                       device);
+std::vector<std::size_t> SafetensorsFile::by_offset(const std::vector<std::string>& names) const {
+  std::vector<std::size_t> positions(names.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::sort(positions, {}, [&](std::size_t position) {
+    const Entry& entry = entries_.at(names[position]);
+    return std::pair(entry.begin, entry.end);
+  });
+  return positions;
 }
 
-io::NamedTensors load_safetensors(const std::filesystem::path& path, Device device) {
-  const SafetensorsFile file(path);
-  io::NamedTensors tensors;
-  for (const std::string& name : file.names()) tensors.emplace(name, file.read(name, device));
+io::OrderedTensors SafetensorsFile::read(const std::vector<std::string>& names, Device device) const {
+  io::OrderedTensors tensors(names.size());
+  for (const std::size_t position : by_offset(names)) {
+    const Entry& entry = entries_.at(names[position]);
+    ByteSource source = bytes_from(file_, data_start_ + entry.begin);
+    if (entry.stored != nullptr) source = entry.stored->widened(std::move(source));
+    tensors[position] = {names[position], read_elements(source, entry.shape, entry.dtype, device)};
+  }
   return tensors;
 }
 
-void check_storable(const io::NamedTensors& tensors) {
+io::OrderedTensors load_safetensors(const std::filesystem::path& path, Device device) {
+  const SafetensorsFile file(path);
+  return file.read(file.names(), device);
+}
+
+void check_storable(const io::OrderedTensors& tensors) {
   for (const auto& [name, x] : tensors) {
     if (std::ranges::find(safetensors_types, x.dtype(), &SafetensorsType::dtype) ==
         safetensors_types.end()) {
@@ -146,35 +188,20 @@ void check_storable(const io::NamedTensors& tensors) {
   }
 }
 
-void save_safetensors(const std::filesystem::path& path, const io::NamedTensors& tensors,
+void save_safetensors(const std::filesystem::path& path, const io::OrderedTensors& tensors,
                       const Metadata& metadata) {
   check_storable(tensors);
   // The widest elements go first, which keeps every tensor aligned.
-  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
+  io::OrderedTensors ordered = tensors;
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const auto& item) { return item.second.dtype().itemsize(); });
 
-  Json fields = Json::object();
-  if (!metadata.empty()) fields[metadata_key] = metadata;
-  std::int64_t offset = 0;
-  for (const auto& [name, x] : ordered) {
-    fields[name] = {
-        {"dtype", std::ranges::find(safetensors_types, x.dtype(), &SafetensorsType::dtype)->name},
-        {"shape", std::vector(x.shape().begin(), x.shape().end())},
-        {"data_offsets", {offset, offset + x.nbytes()}}};
-    offset += x.nbytes();
-  }
-  std::string header;
-  try {
-    header = fields.dump();
-  } catch (const Json::exception& error) {
-    fail<ValueError>("save", "a tensor's name or the metadata is not UTF-8: ", error.what());
-  }
+  std::string header = header_of(tensors, ordered, metadata);
   header.resize(round_up(std::ssize(header), 8), ' ');
   const std::uint64_t length = header.size();
   if (length > longest_json) fail<ValueError>("save", "a header of ", length, " bytes is too long");
 
-  AtomicOutputFile file(path, "save");
+  AtomicOutputFile file(path, "save", OnLink::replace);
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(header);
   for (const auto& [name, x] : ordered) write_elements(x, file);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "io/json.hpp"
+#include "io/lines.hpp"
 #include "platform/errors.hpp"
 
 namespace plait::detail {
@@ -15,10 +16,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The names of the tensors in each shard, by the shard's name.
-using Index = std::map<std::string, std::set<std::string>>;
-using Shards = std::vector<io::NamedTensors>;
+using Shards = std::vector<io::OrderedTensors>;
 using Names = std::vector<std::string>;
+
+struct ShardIndex {
+  /// All the tensors, in order.
+  Names tensors;
+  /// Those in each shard, by the shard's name.
+  std::map<std::string, Names> shards;
+};
 
 /// Only the name is judged: in a download cache each shard is a link that leads out of the folder.
 bool stays_in_folder(const std::string& name) {
@@ -27,7 +33,7 @@ bool stays_in_folder(const std::string& name) {
          std::find(path.begin(), path.end(), "..") == path.end();
 }
 
-Index read_index(const fs::path& path) {
+ShardIndex read_index(const fs::path& path) {
   const InputFile file(path, "load");
   refuse_lfs_pointer(file);
   const std::string invalid = text(path, " is not a valid safetensors index: ");
@@ -35,23 +41,24 @@ Index read_index(const fs::path& path) {
     fail<ValueError>("load", invalid, "its ", file.size(), " bytes are over the limit of ",
                      longest_json);
   }
-  const Json fields = parse_json_object(file.read_text(0, file.size()), invalid + "it");
+  const auto [fields, names] = parse_json_object(file.read_text(0, file.size()), invalid + "it", "weight_map");
   const auto weight_map = fields.find("weight_map");
   if (weight_map == fields.end() || !weight_map->is_object()) {
     fail<ValueError>("load", invalid, "it has no object \"weight_map\"");
   }
-  Index index;
-  for (const auto& [name, shard] : weight_map->items()) {
+  ShardIndex index{names, {}};
+  for (const std::string& name : names) {
+    const Json& shard = weight_map->at(name);
     if (!shard.is_string() || !stays_in_folder(shard)) {
       fail<ValueError>("load", invalid, "the shard of \"", name, "\" is ", shard.dump(),
                        ", which is not the name of a file within the index's folder");
     }
-    index[shard].insert(name);
+    index.shards[shard].push_back(name);
   }
   return index;
 }
 
-Shards split(const io::NamedTensors& tensors, std::int64_t max_shard_size) {
+Shards split(const io::OrderedTensors& tensors, std::int64_t max_shard_size) {
   Shards shards;
   std::int64_t filled = 0;
   for (const auto& [name, x] : tensors) {
@@ -59,7 +66,7 @@ Shards split(const io::NamedTensors& tensors, std::int64_t max_shard_size) {
       shards.emplace_back();
       filled = 0;
     }
-    shards.back().emplace(name, x);
+    shards.back().emplace_back(name, x);
     filled += x.nbytes();
   }
   return shards;
@@ -75,37 +82,91 @@ Names shard_names(const std::string& stem, std::size_t count) {
 }
 
 std::string index_text(const Shards& shards, const Names& names) {
-  Json weight_map = Json::object();
+  std::string weight_map;
   std::int64_t total_size = 0;
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    for (const auto& [name, x] : shards[i]) {
-      weight_map[name] = names[i];
-      total_size += x.nbytes();
-    }
-  }
-  const Json fields{{"metadata", {{"total_size", total_size}}}, {"weight_map", weight_map}};
   try {
-    return fields.dump(2) + '\n';
+    for (std::size_t i = 0; i < shards.size(); ++i) {
+      for (const auto& [name, x] : shards[i]) {
+        weight_map += text(weight_map.empty() ? "" : ",", "\n    ", Json(name).dump(), ": ",
+                           Json(names[i]).dump());
+        total_size += x.nbytes();
+      }
+    }
   } catch (const Json::exception& error) {
     fail<ValueError>("save", "the name of a tensor or of the index is not UTF-8: ", error.what());
   }
+  return text("{\n  \"metadata\": {\n    \"total_size\": ", total_size,
+              "\n  },\n  \"weight_map\": {", weight_map, "\n  }\n}\n");
 }
 
-/// What the index being replaced lists, less files that are not named as its own shards: others
-/// may use those.
-Names old_shards(const fs::path& index, const std::string& stem) {
+/// The shards that a file lists. One that is missing, damaged or no index lists none.
+Names shards_listed_in(const fs::path& path) {
   Names names;
+  std::error_code absent;
+  if (!fs::is_regular_file(path, absent)) return names;
   try {
-    for (const auto& [name, tensors] : read_index(index)) {
-      if (name.starts_with(stem + '-') && name.ends_with(".safetensors") &&
-          name.find("-of-") != std::string::npos && name.find('/') == std::string::npos) {
-        names.push_back(name);
-      }
-    }
+    // This spares parsing a large file of another kind, such as a tokenizer.
+    const InputFile file(path, "save");
+    const std::string start = file.read_text(0, std::min<std::uint64_t>(file.size(), 1 << 20));
+    if (start.find("weight_map") == std::string::npos) return names;
+    for (const auto& [name, tensors] : read_index(path).shards) names.push_back(name);
   } catch (const Error&) {
-    return {};  // An index that is missing or damaged owns nothing.
+    return {};
   }
   return names;
+}
+
+/// The path with the links among its folders resolved, but not one that it names itself.
+fs::path entry_of(const fs::path& path) {
+  std::error_code unresolved;
+  return fs::weakly_canonical(fs::absolute(path).parent_path(), unresolved) / path.filename();
+}
+
+/// The entries that opening a path passes: itself, and those that its links lead to.
+std::set<fs::path> entries_behind(const fs::path& path) {
+  std::set<fs::path> entries;
+  std::error_code no_link;
+  for (fs::path entry = entry_of(path); entries.insert(entry).second;) {
+    const fs::path target = fs::read_symlink(entry, no_link);
+    if (!no_link) entry = entry_of(entry.parent_path() / target);
+  }
+  return entries;
+}
+
+/// What the other indices in the folder need, such as an earlier one that was renamed or copied.
+std::set<fs::path> needed_by_others(const fs::path& index) {
+  const fs::path own = entry_of(index);
+  std::set<fs::path> needed;
+  std::error_code unlisted;
+  for (const fs::path& other : fs::directory_iterator(own.parent_path(), unlisted)) {
+    const std::string name = lowercase(other.filename().string());
+    if (name.find(".json") == std::string::npos && name.find("index") == std::string::npos) continue;
+    if (entries_behind(other).contains(own)) continue;  // It will show the new index.
+    for (const std::string& shard : shards_listed_in(other))
+      needed.merge(entries_behind(own.parent_path() / shard));
+  }
+  return needed;
+}
+
+/// The shards that belong to the index being replaced, and to no other.
+Names own_shards(const fs::path& index) {
+  Names names = shards_listed_in(index);
+  if (names.empty()) return names;
+  const std::set<fs::path> needed = needed_by_others(index);
+  std::erase_if(names, [&](const std::string& name) {
+    // A file with another name, or in another folder, may be a checkpoint by itself.
+    return !name.ends_with(".safetensors") || name.find("-of-") == std::string::npos ||
+           name.find('/') != std::string::npos ||
+           needed.contains(entry_of(index.parent_path() / name));
+  });
+  return names;
+}
+
+bool is_any_taken(const fs::path& folder, const Names& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    std::error_code absent;
+    return fs::exists(fs::symlink_status(folder / name, absent));
+  });
 }
 
 /// A file that cannot be removed stays: no index lists it, so it does no harm.
@@ -117,15 +178,14 @@ void remove_files(const fs::path& folder, const Names& names) {
 /// Writes shards under names that are free, and then the index, which is what makes them count.
 void publish(const fs::path& index, const Shards& shards, const Names& names,
              const Metadata& metadata) {
-  AtomicOutputFile file(index, "save");
+  AtomicOutputFile file(index, "save", OnLink::replace);
   file.write(index_text(shards, names));
   std::error_code ignored;
-  const fs::file_status old = fs::status(index, ignored);
   try {
     for (std::size_t i = 0; i < shards.size(); ++i) {
       const fs::path path = index.parent_path() / names[i];
       save_safetensors(path, shards[i], metadata);
-      if (fs::is_regular_file(old)) fs::permissions(path, old.permissions(), ignored);
+      if (const auto kept = kept_permissions(index)) fs::permissions(path, *kept, ignored);
     }
     file.commit(/*durable=*/true);
   } catch (...) {
@@ -134,31 +194,44 @@ void publish(const fs::path& index, const Shards& shards, const Names& names,
   }
 }
 
-/// Moves published shards to other names, with the index valid at every moment. The save has
+/// Moves published shards to free names, with the index valid at every moment. The save has
 /// succeeded already, so if the system refuses, as one without hard links does, they keep theirs.
 void rename_shards(const fs::path& index, const Shards& shards, const Names& from,
                    const Names& to) {
   const fs::path folder = index.parent_path();
-  remove_files(folder, to);
+  Names linked;
   try {
     for (std::size_t i = 0; i < to.size(); ++i) {
       fs::create_hard_link(folder / from[i], folder / to[i]);
+      linked.push_back(to[i]);
     }
-    AtomicOutputFile file(index, "save");
+    AtomicOutputFile file(index, "save", OnLink::replace);
     file.write(index_text(shards, to));
     file.commit(/*durable=*/true);
   } catch (const std::runtime_error&) {
-    return remove_files(folder, to);
+    return remove_files(folder, linked);
   }
   remove_files(folder, from);
 }
 
 }  // namespace
 
-io::NamedTensors load_shards(const fs::path& index, Device device) {
-  const Index listed = read_index(index);
+std::optional<std::string> shard_stem(const std::string& filename) {
+  constexpr std::string_view format = ".safetensors";
+  constexpr std::string_view mark = ".index";
+  constexpr std::string_view extension = ".json";
+  const std::string name = lowercase(filename);
+  const std::size_t format_at = name.rfind(text(format, '.'));
+  const std::size_t mark_at = name.find(text(mark, '.'), format_at);
+  if (mark_at == std::string::npos || !name.ends_with(extension)) return std::nullopt;
+  std::string stem = filename.substr(0, filename.size() - extension.size());
+  return stem.erase(mark_at, mark.size()).erase(format_at, format.size());
+}
+
+io::OrderedTensors load_shards(const fs::path& index, Device device) {
+  const ShardIndex listed = read_index(index);
   const auto visit_shards = [&](const auto& visit) {
-    for (const auto& [shard, names] : listed) {
+    for (const auto& [shard, names] : listed.shards) {
       const fs::path path = index.parent_path() / shard;
       const SafetensorsFile file(path);
       for (const std::string& name : names) {
@@ -169,38 +242,35 @@ io::NamedTensors load_shards(const fs::path& index, Device device) {
     }
   };
   // Every shard is checked first. Each is opened twice, as there may be too many to keep open.
-  visit_shards([](const SafetensorsFile&, const auto&) {});
-  io::NamedTensors tensors;
-  visit_shards([&](const SafetensorsFile& file, const auto& names) {
-    for (const std::string& name : file.names()) {
-      if (names.contains(name)) tensors.emplace(name, file.read(name, device));
-    }
+  visit_shards([](const SafetensorsFile&, const Names&) {});
+  io::NamedTensors by_name;
+  visit_shards([&](const SafetensorsFile& file, const Names& names) {
+    for (auto& named : file.read(names, device)) by_name.insert(std::move(named));
   });
+  io::OrderedTensors tensors;
+  for (const std::string& name : listed.tensors) tensors.emplace_back(name, by_name.at(name));
   return tensors;
 }
 
-void save_shards(const fs::path& index, const io::NamedTensors& tensors, const Metadata& metadata,
+void save_shards(const fs::path& index, const io::OrderedTensors& tensors, const Metadata& metadata,
                  std::int64_t max_shard_size) {
   check_storable(tensors);
   const fs::path folder = index.parent_path();
-  const std::string filename = index.filename().string();
-  const std::string stem = filename.substr(0, filename.size() - index_suffix.size());
+  const std::string stem = shard_stem(index.filename().string()).value_or("");
   const Shards shards = split(tensors, max_shard_size);
   const Names usual = shard_names(stem, shards.size());
+  Names stale = own_shards(index);
+  for (const std::string& name : stale) refuse_read_only(folder / name, "save");
 
   // Replacing shards one by one could leave a mixture of two saves, which would load unnoticed.
-  const bool is_taken = std::ranges::any_of(usual, [&](const std::string& name) {
-    std::error_code absent;
-    return fs::exists(fs::symlink_status(folder / name, absent));
-  });
+  const bool is_taken = is_any_taken(folder, usual);
   const Names names =
       is_taken ? shard_names(text(stem, '-', std::hex, std::random_device()()), shards.size())
                : usual;
-  Names stale = old_shards(index, stem);
   std::erase_if(stale, [&](const auto& name) { return std::ranges::count(names, name) > 0; });
   publish(index, shards, names, metadata);
   remove_files(folder, stale);
-  if (is_taken) rename_shards(index, shards, names, usual);
+  if (is_taken && !is_any_taken(folder, usual)) rename_shards(index, shards, names, usual);
 }
 
 }  // namespace plait::detail

@@ -4,10 +4,12 @@
 
 namespace plait::detail {
 
-inline constexpr std::string_view index_suffix = ".safetensors.index.json";
+/// How the names of an index's shards start, or nothing if this is not the name of an index. That
+/// may have a variant, as `model.safetensors.index.fp16.json` does, whose stem is `model.fp16`.
+std::optional<std::string> shard_stem(const std::string& filename);
 
-io::NamedTensors load_shards(const std::filesystem::path& index, Device device);
-void save_shards(const std::filesystem::path& index, const io::NamedTensors& tensors,
+io::OrderedTensors load_shards(const std::filesystem::path& index, Device device);
+void save_shards(const std::filesystem::path& index, const io::OrderedTensors& tensors,
                  const Metadata& metadata, std::int64_t max_shard_size);
 
 }  // namespace plait::detail

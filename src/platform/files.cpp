@@ -7,11 +7,22 @@
 #include <cerrno>
 #include <random>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "platform/errors.hpp"
 
 namespace plait::detail {
+namespace {
+
+[[noreturn]] void fail_with_code(const char* function, const char* action,
+                                 const std::filesystem::path& path, int code) {
+  throw OSError(
+      text(function, ": cannot ", action, ' ', path, ": ", std::generic_category().message(code)),
+      code);
+}
+
+}  // namespace
 
 File::File(std::filesystem::path path, const char* function)
     : path_(std::move(path)), function_(function) {
@@ -26,10 +37,7 @@ File::~File() {
 }
 
 void File::fail_with_errno(const char* action) const {
-  const int code = errno;
-  throw OSError(
-      text(function_, ": cannot ", action, ' ', path_, ": ", std::generic_category().message(code)),
-      code);
+  fail_with_code(function_, action, path_, errno);
 }
 
 InputFile::InputFile(const std::filesystem::path& path, const char* function)
@@ -69,19 +77,44 @@ void refuse_lfs_pointer(const InputFile& file) {
   }
 }
 
-AtomicOutputFile::AtomicOutputFile(const std::filesystem::path& path, const char* function)
+void refuse_read_only(const std::filesystem::path& path, const char* function) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+  if ((status.st_mode & 0222) == 0) fail_with_code(function, "write", path, EACCES);
+  if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES)
+    fail_with_code(function, "write", path, EACCES);
+}
+
+std::optional<std::filesystem::perms> kept_permissions(const std::filesystem::path& path) {
+  using std::filesystem::perms;
+  std::error_code absent;
+  const std::filesystem::file_status status = std::filesystem::status(path, absent);
+  if (!is_regular_file(status)) return std::nullopt;
+  // A file that a link leads to may be read-only because it is shared, which the new one is not.
+  const perms added = is_symlink(path, absent) ? perms::owner_write : perms::none;
+  return (status.permissions() & perms::all) | added;
+}
+
+AtomicOutputFile::AtomicOutputFile(const std::filesystem::path& path, const char* function,
+                                   OnLink on_link)
     : File(path, function) {
-  // Replace the file that a link points to, not the link.
   std::error_code unresolved;
-  target_ = std::filesystem::canonical(path, unresolved);
-  if (unresolved) target_ = path;
+  if (on_link == OnLink::follow) target_ = std::filesystem::canonical(path, unresolved);
+  if (target_.empty()) target_ = path;
+  refuse_read_only(target_, function);
+  const std::optional<std::filesystem::perms> kept = kept_permissions(target_);
 
   std::random_device entropy;
   temporary_ = target_.parent_path() / text(".plait-", std::hex, entropy(), entropy(), ".tmp");
-  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  descriptor_ =
+      ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kept ? 0600 : 0666);
   if (descriptor_ < 0) fail_with_errno("write");
-  struct stat old{};
-  if (::stat(target_.c_str(), &old) == 0) ::fchmod(descriptor_, old.st_mode & 0777);
+  if (struct stat old{}; ::lstat(target_.c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
+    // Only root may give a file away, but a member of its group may keep that.
+    if (::fchown(descriptor_, old.st_uid, old.st_gid) != 0)
+      std::ignore = ::fchown(descriptor_, ::geteuid(), old.st_gid);
+  }
+  if (kept) ::fchmod(descriptor_, static_cast<mode_t>(*kept));
 }
 
 AtomicOutputFile::~AtomicOutputFile() {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -41,11 +42,22 @@ class InputFile : public File {
 /// Throws `ValueError` if this is the stand-in that a clone without Git LFS leaves for a file.
 void refuse_lfs_pointer(const InputFile& file);
 
+/// Throws `OSError` if this is a file that may not be written, which a rename would not notice. One
+/// that nobody may write is protected from root too.
+void refuse_read_only(const std::filesystem::path& path, const char* function);
+
+/// The permissions for a file that takes this one's place, if there is one.
+std::optional<std::filesystem::perms> kept_permissions(const std::filesystem::path& path);
+
+/// What a new file replaces if its path is a symbolic link: the file that it leads to, or the link.
+enum class OnLink : std::uint8_t { follow, replace };
+
 /// Writes beside its path, and takes that name only on `commit`: readers see the old file or the
 /// whole new one.
 class AtomicOutputFile : public File {
  public:
-  AtomicOutputFile(const std::filesystem::path& path, const char* function);
+  AtomicOutputFile(const std::filesystem::path& path, const char* function,
+                   OnLink on_link = OnLink::follow);
   ~AtomicOutputFile();
 
   void write(std::span<const std::byte> bytes);

@@ -34,6 +34,14 @@ TEST_P(Files, HoldSparseAndDenseMatrices) {
   EXPECT_THROW(pl::io::load_sparse(folder / "x.mtx"), pl::ValueError);
 }
 
+TEST_P(Files, KeepTheirOrder) {
+  const TemporaryFolder folder;
+  pl::io::save_ordered(folder / "m.npz", {{"w", tensor({1})}, {"b", tensor({2})}});
+  EXPECT_EQ(pl::io::load_ordered(folder / "m.npz").front().first, "w");
+  EXPECT_THROW(pl::io::save_ordered(folder / "m.npz", {{"w", tensor({1})}, {"w", tensor({2})}}),
+               pl::ValueError);
+}
+
 TEST_P(Files, HoldTensorsByName) {
   const TemporaryFolder folder;
   const pl::io::NamedTensors tensors{{"w", tensor({1.5, 2.5})}, {"b", tensor({7})}};

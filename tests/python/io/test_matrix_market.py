@@ -115,7 +115,7 @@ def test_files_as_people_save_them(content, path):
         (CLEAN.replace("1.5", "1.5 2"), 4, '"2" follows the value'),
         (CLEAN.replace(" 100", ""), 6, "value is missing"),
         (CLEAN.replace("real", "complex"), 4, "imaginary part is missing"),
-        (CLEAN.replace("real", "pattern"), 4, "a pattern has no values"),
+        (CLEAN.replace("real", "pattern").replace("1.5", "x"), 4, '"x" is not a number'),
         (CLEAN.replace("real", "integer"), 4, '"1.5" is not whole'),
         (CLEAN.replace("real", "integer").replace("1.5", str(2**63)), 4, "out of range"),
     ],
@@ -215,3 +215,9 @@ def test_what_the_formats_cannot_hold(path):
         with pytest.raises(ValueError, match=cause):
             call()
     assert snapshot(path.parent) == {}
+
+
+def test_a_pattern_ignores_the_values_that_it_carries(tmp_path):
+    path = tmp_path / "a.mtx"
+    path.write_text(CLEAN.replace("real", "pattern"))
+    assert pl.io.load(path).values.tolist() == scipy.io.mmread(path, spmatrix=False).data.tolist()

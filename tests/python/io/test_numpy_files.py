@@ -308,6 +308,7 @@ def test_a_failed_save_leaves_the_old_files_whole(npy, npz, device):
     pl.io.save(npz, {"x": pl.ones(2)})
     before = snapshot(npy.parent)
     large = pl.ones(10_000, device=device)
+    pl.synchronize(device)  # Mesa dies if it makes its cache of shaders under the limit.
     for path, data in [(npy, large), (npz, {"x": large})]:
         with pytest.raises(OSError, match="too large"), file_size_limit(1000):
             pl.io.save(path, data)

@@ -1,5 +1,9 @@
 import json
+import os
+import shutil
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
@@ -101,7 +105,8 @@ BROKEN = [
     (file_of({"x": entry(shape=[1] * 17, offsets=[0, 1])}, b"a"), "17 axes"),
     (file_of({"x": entry(shape=[3])}, b"ab"), "takes 3 bytes"),
     (file_of({"x": entry(shape=[-2])}, b"ab"), "no valid shape"),
-    (file_of({"x": entry("F4")}, b"ab"), 'unsupported dtype "F4"'),
+    (file_of({"x": entry("F3")}, b"ab"), 'unsupported dtype "F3"'),
+    (file_of({"x": entry("F4", [3])}, b"ab"), "within a byte"),
     (file_of({"x": 3}), "no dtype"),
     (file_of({"x": entry(), "y": entry(offsets=[1, 3])}, b"abc"), "starts at byte 1"),
     (file_of(b'{"x": {}, "x": {}}'), "twice"),
@@ -139,16 +144,20 @@ def test_a_failed_save_leaves_the_old_file_whole(path):
     assert pl.io.load(path)["x"].tolist() == [1, 1]
 
 
-def test_saving_keeps_a_link_and_the_files_permissions(path):
-    link = path.with_stem("link")
-    path.touch(0o600)
-    link.symlink_to(path)
-    pl.io.save(link, {"x": pl.ones(1)})
-    assert (link.is_symlink(), path.stat().st_mode & 0o777, list(pl.io.load(path))) == (
-        True,
-        0o600,
-        ["x"],
-    )
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("F8_E8M0", ml_dtypes.float8_e8m0fnu),
+        ("F8_E4M3FNUZ", ml_dtypes.float8_e4m3fnuz),
+        ("F8_E5M2FNUZ", ml_dtypes.float8_e5m2fnuz),
+        ("F4", ml_dtypes.float4_e2m1fn),
+    ],
+)
+def test_floats_that_plait_lacks_load_as_their_values(name, stored, path, device):
+    data = np.arange(256, dtype=np.uint8)
+    codes = np.stack([data % 16, data // 16], axis=1) if name == "F4" else data
+    path.write_bytes(file_of({"x": entry(name, codes.shape, (0, 256))}, data.tobytes()))
+    assert_equal(pl.io.load(path, device)["x"], codes.view(stored).astype(np.float32))
 
 
 def test_metadata_reaches_the_reference(path, index):
@@ -288,3 +297,52 @@ def test_a_broken_last_shard_is_named_before_anything_is_allocated(index):
     last.unlink()
     with pytest.raises(FileNotFoundError, match=last.name):
         pl.io.load(index)
+
+
+@pytest.mark.parametrize("name", ["m.safetensors.index.fp16.json", "m.safetensors.fp16.index.json"])
+def test_an_index_may_name_a_variant(name, tmp_path):
+    index = tmp_path / name
+    expected = write_checkpoint(index)
+    assert values_in(index) == expected
+    pl.io.save(index, {"x": pl.ones(1)})
+    assert snapshot(tmp_path).keys() == {name, "m.fp16-00001-of-00001.safetensors"}
+
+
+@pytest.mark.parametrize("keep", [Path.rename, shutil.copy, os.link])
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_saving_keeps_the_shards_of_another_index(keep, names, index):
+    expected, best = write_checkpoint(index), index.with_name("best.safetensors.index.json")
+    keep(index, best)
+    for value in range(2):
+        pl.io.save(index, {name: pl.full(1, value) for name in names}, max_shard_size=1)
+        assert values_in(index) == {name: [value] for name in names}
+    assert (values_in(best), len(snapshot(index.parent))) == (expected, 4 + len(names))
+    pl.io.save(best, {})
+    assert len(snapshot(index.parent)) == 2 + len(names)
+
+
+def test_saving_keeps_shards_whose_index_is_elsewhere(index):
+    write_checkpoint(index)
+    index.unlink()
+    before = snapshot(index.parent)
+    pl.io.save(index, {"a": pl.ones(1), "b": pl.ones(1)}, max_shard_size=1)
+    assert before.items() < snapshot(index.parent).items()
+
+
+def test_a_link_to_an_index_is_no_other_checkpoint_unless_it_is_saved_to(index):
+    write_checkpoint(index)
+    latest = index.with_name("latest.safetensors.index.json")
+    latest.symlink_to(index.name)
+    pl.io.save(index, {"x": pl.ones(1)})
+    assert (values_in(latest), len(snapshot(index.parent))) == ({"x": [1]}, 3)
+    pl.io.save(latest, {"y": pl.ones(1)})
+    assert (values_in(index), values_in(latest)) == ({"x": [1]}, {"y": [1]})
+
+
+def test_a_read_only_shard_protects_its_checkpoint(index):
+    write_checkpoint(index)
+    index.with_name("model-00002-of-00002.safetensors").chmod(0o444)
+    before = snapshot(index.parent)
+    with pytest.raises(PermissionError, match="00002"):
+        pl.io.save(index, {"x": pl.ones(1)})
+    assert snapshot(index.parent) == before
