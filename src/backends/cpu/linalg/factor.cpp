@@ -2,6 +2,7 @@
 // use LAPACK. A stack is spread over the pool, and a few large matrices over LAPACK's own threads,
 // so only one of the two sets of threads is busy at a time.
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -19,6 +20,38 @@ namespace {
 
 using Method = Factorization::Method;
 using std::int64_t;
+
+[[noreturn]] void refuse_size(const Factorization& what, int64_t rows, int64_t columns) {
+  fail<ValueError>(what.function(), "a matrix with sides of ", rows, " and ", columns,
+                   " is too large for LAPACK's 32-bit integers; ask for the values alone, find a ",
+                   "few vectors with sparse.linalg.eigsh or svds, or use a GPU");
+}
+
+/// The largest size that LAPACK computes for an m × n matrix. It does so in 32 bits, so for too
+/// large a matrix its query gives a small number, and the routine then writes beyond its workspace.
+double largest_lapack_size(const Factorization& what, double m, double n, bool is_complex) {
+  constexpr double block = 64;
+  if (what.method == Method::eigh && what.has_vectors) return 2 * n * n + 6 * n + 1;
+  if (what.method == Method::svd && what.has_vectors) {
+    // A tall matrix is first reduced to a square one, which takes room too.
+    const bool is_tall = m >= std::floor(n * 11 / 6);
+    const double panels = block * (static_cast<double>(what.size) + (is_tall ? 3 * n : m + n));
+    const double reals = is_complex ? n * std::max(5 * n + 7, 2 * m + 2 * n + 1) : 0;
+    return std::max(reals, (is_tall ? n * n : 0) + std::max(3 * n * n + 7 * n, panels));
+  }
+  const bool has_panels = what.method == Method::reflect || what.method >= Method::eigh ||
+                          what.method == Method::expand_reflections;
+  return std::max(m, has_panels ? 3 * block * n : n);
+}
+
+void check_size(const Factorization& what, const Array& matrices) {
+  if (what.method == Method::permutation) return;
+  const int64_t m = matrices.shape.back();
+  const int64_t n = matrices.shape[matrices.rank() - 2];
+  if (largest_lapack_size(what, static_cast<double>(m), static_cast<double>(n),
+                          matrices.dtype.is_complex()) > std::numeric_limits<int>::max())
+    refuse_size(what, m, n);
+}
 
 /// Calls one LAPACK routine on each of a range of the stack's matrices.
 template <class T>
@@ -79,8 +112,8 @@ class LapackBatch : FactorizationOperands {
 
   template <class Number = T>
   Number* scratch(int64_t elements) {
-    if (elements > std::numeric_limits<int>::max())
-      fail<ValueError>(what_.function(), "the matrix is too large for LAPACK's 32-bit integers");
+    if (elements < 0 || elements > std::numeric_limits<int>::max())
+      refuse_size(what_, rows, columns);
     const Array array =
         Array::allocate(outputs[0]->runtime(), {elements}, dtype_of<Number>, what_.function());
     scratch_.push_back(array);
@@ -218,8 +251,11 @@ void apply_pivots(const int* pivots, int64_t steps, int64_t* rows, int64_t count
 
 }  // namespace
 
-KernelSupport CpuBackend::supports(const Factorization& what, Arrays /*inputs*/) {
-  return {.has_kernel = what.method != Method::orthogonalize};
+KernelSupport CpuBackend::supports(const Factorization& what, Arrays inputs) {
+  if (what.method == Method::orthogonalize) return {.has_kernel = false};
+  // A composition would take years over such a matrix, so it is refused before anything is copied.
+  check_size(what, *inputs[0]);
+  return {.has_kernel = true};
 }
 
 void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {
