@@ -9,6 +9,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "callable.hpp"
+#include "gil.hpp"
 #include "plait/tensor.hpp"
 
 namespace nb = nanobind;
@@ -20,7 +22,7 @@ using std::int64_t;
 using std::optional;
 using TensorClass = nb::class_<Tensor>;
 /// Lets other threads run Python during a call.
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<GilRelease>;
 
 void bind_runtime(nb::module_& m);
 TensorClass bind_tensor(nb::module_& m);
@@ -46,6 +48,14 @@ void bind_random(nb::module_& parent);
 void bind_io(nb::module_& m);
 void bind_linalg(nb::module_& parent);
 void bind_sparse_linalg(nb::module_& parent);
+void bind_cycles(nb::module_& m);
+
+/// Whether this thread is inside a function that `grad`, `jvp` or their like differentiates.
+bool is_differentiating();
+/// Whether work on x would be recorded for a gradient now.
+bool records_gradient(const Tensor& x);
+/// Says that `function` would lose a tensor's gradient, and what to do.
+std::string would_lose_gradient(const std::string& function);
 
 /// The type slots of `Tensor`'s operators.
 PyType_Slot* operator_slots();
@@ -104,6 +114,11 @@ Tensor to_tensor(nb::handle object);
 using ParameterList = nb::typed<nb::iterable, Tensor>;
 /// Throws `TypeError`, naming `function`, for an item that is not a tensor.
 std::vector<Tensor> to_tensors(const ParameterList& parameters, const std::string& function);
+
+/// The second result of `vjp`.
+struct Pullback {
+  std::function<std::vector<Tensor>(const std::vector<Tensor>&)> function;
+};
 
 /// A scope that Python opens and closes.
 template <class Scope>

@@ -1,6 +1,7 @@
 // Python's numbers and sequences as Plait's.
 
 #include "binding.hpp"
+#include "plait/autograd.hpp"
 
 namespace plait::python {
 namespace {
@@ -81,7 +82,14 @@ optional<Dims> to_dims(nb::handle object) noexcept {
 
 Tensor to_tensor(nb::handle object) {
   if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
-  return nb::cast<Tensor>(nb::module_::import_("plait").attr("asarray")(object));
+  return nb::cast<Tensor>(call_python(nb::module_::import_("plait").attr("asarray"), object));
+}
+
+bool records_gradient(const Tensor& x) { return is_grad_enabled() && x.requires_grad(); }
+
+std::string would_lose_gradient(const std::string& function) {
+  return function + ": the tensor requires a gradient, which would be lost; compute with Plait's " +
+         "functions, or use detach() if no gradient is wanted";
 }
 
 std::vector<Tensor> to_tensors(const ParameterList& parameters, const std::string& function) {

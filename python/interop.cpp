@@ -56,11 +56,7 @@ optional<Tensor> from_lists(nb::handle object, optional<DType> dtype,
 
 Tensor from_address(std::uintptr_t address, const Shape& shape, const Strides& strides, DType dtype,
                     nb::handle owner) {
-  const auto release = [owner] {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire locked;
-    owner.dec_ref();
-  };
+  const auto release = [owner] { drop_reference(owner); };
   void* pointer = reinterpret_cast<void*>(address);
   Tensor x = from_memory(pointer, shape, {.dtype = dtype, .strides = strides, .deleter = release});
   owner.inc_ref();
@@ -105,16 +101,33 @@ Pair dlpack_device(const Tensor& x) {
   return {type == "cpu" ? kDLCPU : type == "cuda" ? kDLCUDA : kDLWebGPU, x.device().index()};
 }
 
+bool has_reversed_axis(const Tensor& x) {
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (x.strides()[axis] < 0 && x.shape(axis) > 1) return x.size() > 0;
+  }
+  return false;
+}
+
 nb::capsule export_capsule(Tensor x, optional<std::intptr_t> stream, optional<Pair> max_version,
                            optional<Pair> dl_device, optional<bool> copy) {
+  if (records_gradient(x)) throw nb::buffer_error(would_lose_gradient("__dlpack__").c_str());
   const bool moves = dl_device && *dl_device != dlpack_device(x);
   if (moves && (copy == false || (dl_device->first != kDLCPU && dl_device->first != kDLCUDA))) {
     throw nb::buffer_error("__dlpack__: the tensor cannot be shared on that device");
   }
+  if (!moves && dlpack_device(x).first == kDLWebGPU) {
+    throw nb::buffer_error(
+        "__dlpack__: this device's memory cannot be shared; ask for a copy with device=\"cpu\"");
+  }
+  // PyTorch ends the process if it is given a negative stride.
+  const bool is_reversed = has_reversed_axis(x);
+  if (is_reversed && copy == false)
+    throw nb::buffer_error("__dlpack__: a view with negative strides needs a copy");
+  const bool copies = moves || is_reversed || copy == true;
   if (moves) {
     x = x.to_device(dl_device->first == kDLCPU ? "cpu"
                                                : "cuda:" + std::to_string(dl_device->second));
-  } else if (copy == true) {
+  } else if (copies) {
     x = x.copy();
   }
   // The consumer's stream waits for ours. The protocol numbers the default stream 1, and none -1.
@@ -126,7 +139,9 @@ nb::capsule export_capsule(Tensor x, optional<std::intptr_t> stream, optional<Pa
     ready.wait(consumer);
   }
   DLManagedTensorVersioned* managed = to_dlpack(x);
-  if (moves || copy == true) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+  if (copies) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+  // Those that are still negative never count.
+  for (int64_t& stride : std::span(managed->dl_tensor.strides, x.ndim())) stride = std::abs(stride);
   if (max_version && max_version->first >= 1) return to_capsule(managed);
   return to_capsule(rewrap<DLManagedTensor>(managed));
 }
@@ -161,6 +176,7 @@ void bind_interop(nb::module_& m, TensorClass& tensor) {
   m.def("_from_lists", from_lists, "obj"_a.none(), "dtype"_a.none(), "device"_a.none());
   m.def("_from_address", from_address);
   m.def("_from_capsule", import_capsule);
+  m.def("_to_capsule", [](const Tensor& x) { return to_capsule(to_dlpack(x)); });
 
   tensor.def("__dlpack_device__", dlpack_device)
       .def("__dlpack__", export_capsule, nb::kw_only(), "stream"_a = nb::none(),
@@ -168,15 +184,16 @@ void bind_interop(nb::module_& m, TensorClass& tensor) {
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, optional<bool> copy) {
-            return nb::borrow<nb::any>(
-                nb::module_::import_("plait._interop").attr("to_numpy")(x, dtype, copy));
+            if (records_gradient(x)) throw TypeError(would_lose_gradient("numpy.asarray"));
+            return nb::borrow<nb::any>(call_python(
+                nb::module_::import_("plait._interop").attr("to_numpy"), x, dtype, copy));
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none());
   tensor.def(
       "__array_namespace__",
       [](const Tensor& /*x*/, const optional<std::string>& api_version) {
         return nb::borrow<nb::any>(
-            nb::module_::import_("plait._inspection").attr("namespace")(api_version));
+            call_python(nb::module_::import_("plait._inspection").attr("namespace"), api_version));
       },
       nb::kw_only(), "api_version"_a = nb::none());
   // This makes NumPy's operators defer to the tensor's, so the gradient is kept.

@@ -60,9 +60,10 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);  // Tensors in global variables outlive the module, as they may.
   nb::register_exception_translator(translate_error);
   plait::set_interrupt_check([] {
-    const nb::gil_scoped_acquire lock;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    const GilAcquire locked;
+    check_signals();
   });
+  wait_for_threads_at_fork_and_exit();
   m.attr("_version") = PLAIT_VERSION;
 
   bind_runtime(m);
@@ -89,6 +90,7 @@ NB_MODULE(_core, m) {
   bind_io(m);
   bind_linalg(m);
   bind_sparse_linalg(m);
+  bind_cycles(m);
   add_signatures(nb::getattr(m, "sum"), false);
   add_signatures(nb::getattr(tensor, "sum"), false);
   add_signatures(nb::getattr(nb::cast(plait::Tensor()), "sum"), true);

@@ -5,6 +5,7 @@
 
 #include "binding.hpp"
 #include "plait/products.hpp"
+#include "plait/reduction.hpp"
 
 namespace plait::python {
 namespace {
@@ -71,7 +72,7 @@ PyObject* guarded(const Body& body) noexcept {
 template <class Work>
 auto unlocked_if(bool is_long, const Work& work) {
   if (!is_long) return work();
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return work();
 }
 
@@ -149,9 +150,24 @@ PyObject* quotient_and_remainder(PyObject* left, PyObject* right) {
   return rest ? PyTuple_Pack(2, quotient.ptr(), rest.ptr()) : nullptr;
 }
 
+/// Whether y is one of x's elements, or of its rows or matrices if y has axes.
+Tensor has_part(const Operand& x, const Operand& y) {
+  if (y.tensor() == nullptr || y.tensor()->ndim() == 0) return equal(x, y).any();
+  const Shape& whole = x.tensor()->shape();
+  const Shape& part = y.tensor()->shape();
+  if (part.size() > whole.size() || !std::equal(part.begin(), part.end(), whole.end() - part.size()))
+    throw ValueError("in: the sought tensor must have the shape of the last axes of the other");
+  Dims axes;
+  while (axes.size() < part.size()) axes.push_back(-1 - std::ssize(axes));
+  return all(equal(x, y), {.axis = axes}).any();
+}
+
 int contains(PyObject* self, PyObject* sought) {
-  const nb::object found = nb::steal(binary_slot(
-      self, sought, [](const Operand& x, const Operand& y) { return equal(x, y).any(); }));
+  const nb::object found = nb::steal(guarded([&] {
+    if (!PyList_Check(sought) && !PyTuple_Check(sought)) return binary_slot(self, sought, has_part);
+    const Tensor part = to_tensor(sought).to_device(nb::cast<Tensor>(nb::handle(self)).device());
+    return binary_slot(self, nb::cast(part).ptr(), has_part);
+  }));
   return !found ? -1 : found.is(nb::not_implemented()) ? 0 : PyObject_IsTrue(found.ptr());
 }
 

@@ -8,7 +8,7 @@
 #include "binding.hpp"
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
-#include "plait/manipulation.hpp"
+#include "plait/ownership.hpp"
 #include "plait/runtime.hpp"
 
 namespace plait::python {
@@ -46,7 +46,7 @@ Index to_index(nb::handle key, const Tensor& x) {
 
 Tensor get_item(const Tensor& x, nb::handle key) {
   const Index index = to_index(key, x);
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return x[index];
 }
 
@@ -57,15 +57,15 @@ void set_item(const Tensor& x, nb::handle key, nb::handle given) {
   if (nb::isinstance<Tensor>(given)) {
     values = nb::cast<Tensor>(given);
   } else if (!number) {
-    values = nb::cast<Tensor>(nb::module_::import_("plait").attr("asarray")(
-        given, "dtype"_a = x.dtype(), "device"_a = x.device()));
+    values = nb::cast<Tensor>(
+        call_python(nb::module_::import_("plait._interop").attr("like"), given, x));
   }
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   x.set(index, number ? Operand(*number) : Operand(values));
 }
 
 std::vector<std::byte> read_bytes(const Tensor& x) {
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return x.tobytes();
 }
 
@@ -92,7 +92,7 @@ nb::any to_list(const Tensor& x) {
 nb::any item_of(const Tensor& x) {
   Scalar value;
   {
-    const nb::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     value = x.item();
   }
   return nb::borrow<nb::any>(from_scalar(value));
@@ -103,10 +103,35 @@ int64_t length_of(const Tensor& x) {
   return x.shape(0);
 }
 
+/// The rows at these positions, each of which is made when it is asked for.
+nb::typed<nb::iterator, Tensor> rows_of(const Tensor& x, int64_t start, int64_t stop, int step) {
+  const nb::dict builtins = nb::builtins();
+  return nb::iter(
+      builtins["map"](nb::cast(x).attr("__getitem__"), builtins["range"](start, stop, step)));
+}
+
+/// Outside a transform, a number is mostly made of a loss to log it. Inside, `math.sin(x)` would
+/// silently count as a constant.
+void refuse_if_differentiated(const Tensor& x, const char* function) {
+  if (is_differentiating() && records_gradient(x)) throw TypeError(would_lose_gradient(function));
+}
+
+template <class Number>
+Number to_number(const Tensor& x) {
+  refuse_if_differentiated(x, std::is_same_v<Number, double> ? "float" : "complex");
+  return x.item<Number>();
+}
+
+/// A copy of a leaf is a leaf of its own, and that of a computed tensor keeps its history.
+Tensor copy_of(const Tensor& x) {
+  return detail::is_leaf(x) ? x.detach().copy().set_requires_grad(true) : x.copy();
+}
+
 /// The dtype's name, the shape, the device's name, the bytes, and whether it requires a gradient.
 using Pickled = std::tuple<std::string, Shape, std::string, nb::bytes, bool>;
 
 Pickled pickle(const Tensor& x) {
+  refuse_if_differentiated(x, "pickle");
   return {std::string(x.dtype().name()), x.shape(), x.device().name(), to_bytes(x),
           x.requires_grad()};
 }
@@ -147,10 +172,9 @@ void bind_numbers(TensorClass& tensor) {
       .def("tolist", to_list, "The elements as nested lists of Python numbers.")
       .def("tobytes", to_bytes, docstring(tensor, "tobytes"))
       .def("__bool__", &Tensor::item<bool>, Unlocked())
-      .def("__float__", &Tensor::item<double>, Unlocked())
+      .def("__float__", to_number<double>, Unlocked())
       .def("__int__", [](const Tensor& x) { return nb::int_(nb::handle(item_of(x))); })
-      .def(
-          "__complex__", [](const Tensor& x) { return x.item<std::complex<double>>(); }, Unlocked())
+      .def("__complex__", to_number<std::complex<double>>, Unlocked())
       .def("__index__",
            [](const Tensor& x) {
              if (!x.dtype().is_integer() || x.ndim() != 0) {
@@ -175,11 +199,12 @@ TensorClass bind_tensor(nb::module_& m) {
   tensor.def("__getitem__", get_item, "key"_a.none())
       .def("__setitem__", set_item, "key"_a.none(), "values"_a)
       .def("__len__", length_of)
-      .def("__iter__",
-           [](const Tensor& x) {
-             length_of(x);
-             return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unstack(x))));
-           })
+      .def("__iter__", [](const Tensor& x) { return rows_of(x, 0, length_of(x), 1); })
+      .def("__reversed__", [](const Tensor& x) { return rows_of(x, length_of(x) - 1, -1, -1); })
+      .def("__copy__", copy_of, Unlocked())
+      .def(
+          "__deepcopy__", [](const Tensor& x, nb::handle /*memo*/) { return copy_of(x); }, "memo"_a,
+          Unlocked())
       // Tensors hash by identity, so that parameters can be the keys of a dict.
       .def("__hash__",
            [](nb::handle self) { return reinterpret_cast<std::uintptr_t>(self.ptr()) / 16; })

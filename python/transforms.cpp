@@ -4,7 +4,6 @@
 #include "plait/transforms.hpp"
 
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 
@@ -54,12 +53,27 @@ DerivativeRule to_rule(const optional<OptionalRule>& rule) {
   };
 }
 
+thread_local int open_transforms = 0;
+
+struct Differentiating {
+  Differentiating() { ++open_transforms; }
+  Differentiating(const Differentiating&) = delete;
+  Differentiating& operator=(const Differentiating&) = delete;
+  ~Differentiating() { --open_transforms; }
+};
+
 void bind_derivatives(nb::module_& m) {
-  def(m, "_vjp", [](const Function& f, const Tensors& primals) {
+  const auto def_transform = [&](const char* name, auto transform) {
+    m.def(name, transform, nb::call_guard<GilRelease, Differentiating>());
+  };
+  nb::class_<Pullback> pullback(m, "_Pullback");
+  def(pullback, "__call__",
+      [](const Pullback& self, const Tensors& cotangents) { return self.function(cotangents); });
+  def_transform("_vjp", [](const Function& f, const Tensors& primals) {
     VjpResult result = vjp(f, primals);
-    return std::pair(std::move(result.out), std::move(result.pullback));
+    return std::pair(std::move(result.out), Pullback{std::move(result.pullback)});
   });
-  def(m, "_jvp", [](const Function& f, const Tensors& primals, const Tensors& tangents) {
+  def_transform("_jvp", [](const Function& f, const Tensors& primals, const Tensors& tangents) {
     JvpResult result = jvp(f, primals, tangents);
     return std::pair(std::move(result.out), std::move(result.tangent));
   });
@@ -70,16 +84,18 @@ void bind_derivatives(nb::module_& m) {
       options.argnums.push_back(std::ssize(options.argnums));
     return options;
   };
-  def(m, "_grad", [=](const ScalarFunction& f, const Tensors& x) { return grad(f, all_of(x))(x); });
-  def(m, "_value_and_grad", [=](const ScalarFunction& f, const Tensors& x) {
+  def_transform("_grad",
+                [=](const ScalarFunction& f, const Tensors& x) { return grad(f, all_of(x))(x); });
+  def_transform("_value_and_grad", [=](const ScalarFunction& f, const Tensors& x) {
     ValueAndGrad result = value_and_grad(f, all_of(x))(x);
     return std::pair(std::move(result.value), std::move(result.grad));
   });
-  def(m, "_jacobian",
-      [=](const Function& f, const Tensors& x) { return jacobian(f, all_of(x))(x); });
-  def(m, "_hessian",
-      [=](const ScalarFunction& f, const Tensors& x) { return hessian(f, all_of(x))(x); });
-  def(m, "_hvp", hvp);
+  def_transform("_jacobian",
+                [=](const Function& f, const Tensors& x) { return jacobian(f, all_of(x))(x); });
+  def_transform("_hessian", [=](const ScalarFunction& f, const Tensors& x) {
+    return hessian(f, all_of(x))(x);
+  });
+  def_transform("_hvp", hvp);
   def(m, "_checkpoint", [](const Function& f, const Tensors& x) { return checkpoint(f)(x); });
   def(
       m, "_custom_gradient",
@@ -94,8 +110,8 @@ void bind_derivatives(nb::module_& m) {
 Hook register_watched_hook(const Tensor& x,
                            const nb::typed<nb::callable, optional<Tensor>(Tensor)>& hook) {
   auto watched = nb::cast<std::function<optional<Tensor>(const Tensor&)>>(
-      nb::module_::import_("plait._traced").attr("watched")(hook));
-  const nb::gil_scoped_release unlocked;
+      call_python(nb::module_::import_("plait._traced").attr("watched"), hook));
+  const GilRelease unlocked;
   return x.register_hook(std::move(watched));
 }
 
@@ -122,6 +138,8 @@ nb::class_<Traced> bind_traced(nb::module_& m, const char* name) {
 
 }  // namespace
 
+bool is_differentiating() { return open_transforms > 0; }
+
 void bind_transforms(nb::module_& m, TensorClass& tensor) {
   bind_scopes(m);
   bind_derivatives(m);
@@ -138,7 +156,11 @@ void bind_transforms(nb::module_& m, TensorClass& tensor) {
   nb::class_<Graph> graph(m, "_Graph");
   def(graph, "replay", &Graph::replay);
   def(graph, "explain", &Graph::explain);
-  def(m, "_capture", capture);
+  m.def("_capture", [](const nb::typed<nb::callable, void()>& f) {
+    const Callable callable(f);
+    const GilRelease unlocked;
+    return capture([&] { callable.call<void>(); });
+  });
 }
 
 }  // namespace plait::python

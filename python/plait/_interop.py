@@ -7,7 +7,8 @@ from plait import _core
 from plait._core import Device, DType, Tensor
 
 _DLPACK_VERSION = (1, 3)
-_DLPACK_CUDA = 2
+_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
+_DLPACK_READABLE = (_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED)
 _ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
@@ -43,9 +44,15 @@ def from_dlpack(
 ) -> Tensor:
     """A tensor that shares the memory of another library's array, ordered after its pending work.
 
-    Read-only memory is copied, or raises BufferError if `copy` is False.
+    Read-only memory is copied, or raises BufferError if `copy` is False. A tensor of Plait's own
+    is treated as by `asarray`, and so keeps its gradient.
     """
+    if isinstance(x, Tensor):
+        return _convert(x, None, device, copy)
     kind, index = x.__dlpack_device__()
+    if kind not in _DLPACK_READABLE and device is not None:
+        capsule = x.__dlpack__(max_version=_DLPACK_VERSION, dl_device=(_DLPACK_CPU, 0), copy=copy)
+        return _convert(_core._from_capsule(capsule, copy is False), None, device, copy)
     stream = None
     if kind == _DLPACK_CUDA:
         stream = _core.Stream.current(f"cuda:{index}").native_handle or 1  # 1 is the default one.
@@ -54,6 +61,20 @@ def from_dlpack(
     except TypeError:  # The producer is older than DLPack 1.0.
         capsule = x.__dlpack__(stream=stream)
     return _convert(_core._from_capsule(capsule, copy is False), None, device, copy)
+
+
+def like(values: object, x: Tensor) -> Tensor:
+    return asarray(values, dtype=x.dtype, device=x.device)
+
+
+class _Loan:
+    """A CPU tensor's memory as it lies. NumPy takes negative strides, unlike other consumers."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __dlpack__(self, **_: object) -> Any:
+        return _core._to_capsule(self._x)
 
 
 def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> Any:
@@ -66,9 +87,9 @@ def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> Any:
         import ml_dtypes
 
         bits = _core.bitcast(x, DType(f"uint{8 * x.dtype.itemsize}"))
-        array = np.from_dlpack(bits).view(getattr(ml_dtypes, x.dtype.name))
+        array = np.from_dlpack(_Loan(bits)).view(getattr(ml_dtypes, x.dtype.name))
     else:
-        array = np.from_dlpack(x)
+        array = np.from_dlpack(_Loan(x))
     return np.asarray(array, dtype=dtype, copy=copy)
 
 

@@ -7,6 +7,7 @@
 #include "core/reserve.hpp"
 #include "core/runtime.hpp"
 #include "platform/errors.hpp"
+#include "platform/fork.hpp"
 
 namespace plait::detail {
 namespace {
@@ -26,6 +27,8 @@ BufferCache::Buffer BufferCache::acquire(std::size_t bytes, void* stream, const 
   const auto size = static_cast<std::int64_t>(bytes);
   Lock lock(mutex_);
   if (latest_bin_ == nullptr || latest_bin_->bytes != bytes || latest_bin_->stream != stream) {
+    // A GPU's cache calls its driver under the lock, and a child cannot use it anyway.
+    if (latest_bin_ == nullptr && runtime_.is_host()) hold_across_fork(mutex_);
     latest_bin_ = &bins_.try_emplace({bytes, stream}, Bin{bytes, stream, {}}).first->second;
   }
   Bin& bin = *latest_bin_;

@@ -6,11 +6,11 @@
 #include <charconv>
 #include <iomanip>
 #include <mutex>
-#include <ranges>
 
 #include "backends/cpu/entry.hpp"
 #include "backends/cuda/entry.hpp"
 #include "backends/webgpu/entry.hpp"
+#include "platform/fork.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/backend.hpp"
 
@@ -20,14 +20,30 @@ namespace {
 struct Family {
   std::string_view type;
   /// The devices, or why there are none. The first call looks for them.
-  const detail::Discovery& (*discover)();
+  const detail::Discovery& (*search)();
+  /// Null for the CPU.
+  detail::GpuDriver* driver;
+
+  /// Throws `ValueError` in a forked child that cannot use the devices.
+  const detail::Discovery& discover() const {
+    if (driver != nullptr) driver->require_own();
+    const detail::Discovery& found = search();
+    if (driver != nullptr && !found.backends.empty()) driver->note_started();
+    return found;
+  }
+
+  /// The best one last.
+  std::vector<detail::Backend*> usable_gpus() const {
+    if (driver->is_inherited()) return {};
+    const auto& backends = discover().backends;
+    return {backends.rbegin(), backends.rend()};
+  }
 };
 
-constexpr std::array families{
-    Family{"cpu", detail::cpu::discover},
-    Family{"cuda", detail::cuda::discover},
-    Family{"webgpu", detail::webgpu::discover},
-};
+constexpr Family cuda_family{"cuda", detail::cuda::discover, &detail::cuda_driver};
+constexpr Family webgpu_family{"webgpu", detail::webgpu::discover, &detail::webgpu_driver};
+constexpr std::array families{Family{"cpu", detail::cpu::discover, nullptr}, cuda_family,
+                              webgpu_family};
 
 /// The back ends that users have added, with one device each.
 struct Registered {
@@ -85,14 +101,13 @@ std::vector<Device> devices(const DevicesOptions& options) {
     const std::scoped_lock lock(registered.mutex);
     for (detail::Backend* backend : registered.backends) present.push_back(backend->device());
   }
-  // Each search finds its best device first.
-  for (detail::Backend* backend : std::views::reverse(detail::webgpu::discover().backends)) {
+  for (detail::Backend* backend : webgpu_family.usable_gpus()) {
     if (options.software || !detail::webgpu::is_software(*backend)) {
       present.push_back(backend->device());
     }
   }
   // CUDA comes last because it is the faster way to a GPU that Vulkan also shows.
-  for (detail::Backend* backend : std::views::reverse(detail::cuda::discover().backends)) {
+  for (detail::Backend* backend : cuda_family.usable_gpus()) {
     present.push_back(backend->device());
   }
   return present;

@@ -44,6 +44,16 @@ Tensor Hooks::apply(std::size_t output, Tensor gradient) const {
   return gradient;
 }
 
+std::vector<Hooks::Call> Hooks::copy_calls() const {
+  std::unique_lock lock(mutex_);
+  const auto entries = entries_;
+  lock.unlock();
+  std::vector<Call> calls;
+  calls.reserve(entries.size());
+  for (const auto& [number, entry] : entries) calls.push_back(entry->call);
+  return calls;
+}
+
 }  // namespace detail
 
 Hook Tensor::register_hook(std::function<std::optional<Tensor>(const Tensor&)> hook) const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "dispatch/tensor.hpp"
 
@@ -20,6 +21,8 @@ class Hooks {
   std::uint64_t version() const { return version_; }
   /// An output's gradient after its hooks, in the order that they were added.
   Tensor apply(std::size_t output, Tensor gradient) const;
+  /// For `OwnershipWalk`, to which a copy of a function shows what it holds.
+  std::vector<Call> copy_calls() const;
 
  private:
   struct Entry {

@@ -4,6 +4,7 @@
 #include "dispatch/trace.hpp"
 #include "ops/blocks.hpp"
 #include "plait/creation.hpp"
+#include "platform/float_mode.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/movement.hpp"
 
@@ -58,6 +59,7 @@ Scalar Tensor::item() const {
   if (size() != 1) fail<ValueError>("item", "needs one element, but the shape is ", shape());
   std::complex<double> element;
   download(detail::readable(*this, "item"), &element);
+  const detail::StandardFloatMode mode;
   return Scalar::load(dtype(), &element);
 }
 
@@ -135,6 +137,7 @@ Tensor asarray(const NestedList& values, const TensorOptions& options) {
   const DType dtype = options.dtype ? *options.dtype : default_dtype(values.numbers());
   std::vector<std::byte> bytes(values.numbers().size() * dtype.itemsize());
   std::byte* element = bytes.data();
+  const detail::StandardFloatMode mode;
   for (const Scalar& number : values.numbers()) {
     number.store(dtype, element, "asarray");
     element += dtype.itemsize();

@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "platform/float_mode.hpp"
+
 namespace plait::detail {
 namespace {
 
@@ -52,6 +54,7 @@ class Job {
 
   /// Runs tasks until none is left to start.
   void work() noexcept {
+    const StandardFloatMode mode;
     try {
       for (std::int64_t i = next_++; i < tasks_; i = next_++) run_(context_, i);
     } catch (...) {

@@ -1,5 +1,7 @@
 #include "random/generator.hpp"
 
+#include <pthread.h>
+
 #include <map>
 #include <random>
 
@@ -15,6 +17,11 @@ namespace {
 
 constexpr std::array<std::string_view, 4> engine_names{"philox", "threefry", "pcg64", "xoshiro256"};
 
+std::uint64_t system_seed() {
+  std::random_device entropy;
+  return std::uint64_t{entropy()} << 32 | entropy();
+}
+
 /// The default generators, which all start from the latest seed.
 struct Defaults {
   static Defaults& instance() {
@@ -23,7 +30,8 @@ struct Defaults {
   }
 
   std::mutex mutex;
-  std::uint64_t seed = std::uint64_t{std::random_device()()} << 32 | std::random_device()();
+  std::uint64_t seed = system_seed();
+  bool is_seeded = false;
   std::map<std::string, random::Generator> by_device;
 };
 
@@ -50,10 +58,38 @@ EngineState seeded(Engine engine, std::uint64_t seed) {
   return state;
 }
 
+void lock_defaults() {
+  Defaults::instance().mutex.lock();
+  for (const auto& [name, generator] : Defaults::instance().by_device)
+    GeneratorState::of(generator).mutex.lock();
+}
+
+void unlock_defaults() {
+  for (const auto& [name, generator] : Defaults::instance().by_device)
+    GeneratorState::of(generator).mutex.unlock();
+  Defaults::instance().mutex.unlock();
+}
+
+/// Forked workers would otherwise all draw the same numbers, though nobody asked for that.
+void reseed_in_child() {
+  if (Defaults& defaults = Defaults::instance(); !defaults.is_seeded) {
+    defaults.seed = system_seed();
+    for (const auto& [name, generator] : defaults.by_device) {
+      GeneratorState& state = GeneratorState::of(generator);
+      if (!state.is_restarted) state.words = seeded(state.engine, defaults.seed);
+    }
+  }
+  unlock_defaults();
+}
+
+[[maybe_unused]] const int generator_fork_handlers =
+    pthread_atfork(lock_defaults, unlock_defaults, reseed_in_child);
+
 void restart(const random::Generator& generator, const EngineState& words) {
   const auto write = [state = GeneratorState::of(generator).shared_from_this(), words] {
     const std::scoped_lock lock(state->mutex);
     state->words = words;
+    state->is_restarted = true;
   };
   Trace::current() != nullptr ? Trace::current()->add_host_write(write) : write();
 }
@@ -208,6 +244,7 @@ void seed(std::uint64_t seed) {
   auto& defaults = detail::Defaults::instance();
   const std::scoped_lock lock(defaults.mutex);
   defaults.seed = seed;
+  defaults.is_seeded = true;
   for (const auto& [name, generator] : defaults.by_device) {
     detail::restart(generator, detail::seeded(Engine::philox, seed));
   }

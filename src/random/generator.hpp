@@ -25,6 +25,8 @@ struct GeneratorState : std::enable_shared_from_this<GeneratorState> {
   std::mutex mutex;
   /// For a counter-based engine: its key, in one word or two, then its counter's two halves.
   EngineState words{};
+  /// Whether the words were set since it was made.
+  bool is_restarted = false;
 };
 
 }  // namespace plait::detail

@@ -4,6 +4,7 @@
 #include "dispatch/dispatch.hpp"
 #include "dispatch/trace.hpp"
 #include "ops/kit/rules.hpp"
+#include "plait/ownership.hpp"
 #include "plait/transforms.hpp"
 #include "transforms/autograd_engine.hpp"
 
@@ -14,9 +15,13 @@ namespace {
 constexpr const char* checkpoint_name = "checkpoint";
 
 /// One call. Its inputs are the arguments, and then what else its results depend on.
-struct Recomputed final : RecordedStep<Recomputed> {
+struct Recomputed final : RecordedStep<Recomputed>, SharesFunctions {
   Recomputed(std::shared_ptr<const Function> body, std::size_t count)
       : RecordedStep(checkpoint_name), f(std::move(body)), argument_count(count) {}
+
+  void add_to(OwnershipWalk& walk) const override {
+    if (walk.owns(f)) walk.add_functions(*f);
+  }
 
   void check_journal() const {
     if (!log->is_outdated()) return;

@@ -1,5 +1,6 @@
 #include "dispatch/trace.hpp"
 #include "ops/kit/map_call.hpp"
+#include "plait/ownership.hpp"
 #include "plait/transforms.hpp"
 
 namespace plait {
@@ -14,9 +15,13 @@ struct Definition {
   DerivativeRule jvp;
 };
 
-struct CustomStep final : RecordedStep<CustomStep> {
+struct CustomStep final : RecordedStep<CustomStep>, SharesFunctions {
   explicit CustomStep(std::shared_ptr<const Definition> what)
       : RecordedStep(custom_gradient_name), definition(std::move(what)) {}
+
+  void add_to(OwnershipWalk& walk) const override {
+    if (walk.owns(definition)) walk.add_functions(*definition);
+  }
 
   std::shared_ptr<const Definition> definition;
 };

@@ -1,9 +1,14 @@
 import array
+import copy
 import gc
+import math
+import pickle
+import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
+import scipy.special
 
 import plait as pl
 from support import ALL, NARROW_FLOATS, assert_equal, numpy_dtype, processes
@@ -52,7 +57,7 @@ def test_numpy_shares_memory_both_ways(dtype):
     assert not np.shares_memory(np.array(x), source)
     assert not np.shares_memory(np.asarray(pl.asarray(source, copy=True)), source)
     if dtype not in NARROW_FLOATS:
-        assert np.shares_memory(np.from_dlpack(pl.from_dlpack(source)), source)
+        assert np.shares_memory(np.from_dlpack(pl.from_dlpack(source)[::-1]), source)
 
 
 def test_awkward_arrays_are_copied():
@@ -76,6 +81,107 @@ def test_numpy_operands_keep_the_gradient():
     x.requires_grad = True
     (np.array([2, 3]) * x).sum().backward()
     assert x.grad.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "convert", [np.asarray, np.sin, scipy.special.expit, np.from_dlpack, lambda x: np.array([x, x])]
+)
+def test_numpy_does_not_drop_a_gradient(convert):
+    x = pl.ones(2)
+    with pytest.raises((TypeError, BufferError), match="detach"):
+        pl.grad(lambda t: (t * convert(t)).sum())(x)
+    x.requires_grad = True
+    with pytest.raises((TypeError, BufferError), match="detach"):
+        convert(x)
+    with pl.no_grad():
+        np.testing.assert_array_equal(convert(x), convert(x.detach()))
+
+
+@pytest.mark.parametrize("convert", [float, complex, math.sin, pickle.dumps])
+def test_a_transform_refuses_numbers_that_would_count_as_constants(convert, tensor):
+    x = tensor(1.0, grad=True)
+    for transform in (pl.grad, pl.hessian, lambda f: lambda t: pl.jvp(f, t, t)):
+        with pytest.raises(TypeError, match="detach"):
+            transform(lambda t: t * convert(t))(x)
+    assert convert(x * 2)
+
+
+def test_a_loss_can_be_logged(tensor):
+    log = []
+
+    def loss(x):
+        log.extend([x.item(), x.tolist(), float(x.detach()), float(f"{x:.1f}"), int(x)])
+        return x * x
+
+    assert (pl.grad(loss)(tensor(2.0)).item(), log) == (4, [2] * 5)
+
+
+@pytest.mark.parametrize(
+    "same", [lambda x: pl.asarray([x, 0 * x]).sum(), copy.copy, copy.deepcopy, pl.from_dlpack]
+)
+def test_lists_and_copies_keep_the_gradient(same, tensor):
+    assert pl.grad(lambda x: same(x) * x)(tensor(3.0)).item() == 6
+
+
+def test_a_copy_of_a_leaf_is_a_leaf_of_its_own(tensor):
+    x = tensor(3.0, grad=True)
+    y = copy.deepcopy(x)
+    (y * y).backward()
+    assert (x.grad, y.grad.item(), y.shares_storage_with(x)) == (None, 6, False)
+
+
+def test_dlpack_never_lends_negative_strides():
+    x = pl.flip(pl.arange(3))
+    lent = np.from_dlpack(x)
+    assert (lent.tolist(), lent.strides) == ([2, 1, 0], (8,))
+    with pytest.raises(BufferError, match="negative"):
+        np.from_dlpack(x, copy=False)
+    assert min(np.from_dlpack(pl.flip(pl.ones((1, 3)), axis=0), copy=False).strides) > 0
+
+
+@pytest.mark.dlpack
+def test_pytorch_takes_a_flipped_tensor(torch, tensor):
+    assert torch.from_dlpack(pl.flip(tensor([1, 2, 3]))).tolist() == [3, 2, 1]
+
+
+class Foreign:
+    def __init__(self, inner):
+        self.__dlpack__, self.__dlpack_device__ = inner.__dlpack__, inner.__dlpack_device__
+
+
+@pytest.mark.parametrize("load", [pl.from_dlpack, np.from_dlpack])
+@pytest.mark.parametrize("wrap", [Foreign, lambda x: x])
+def test_dlpack_copies_to_the_cpu_from_any_device(load, wrap, tensor):
+    x = tensor([1, 2])
+    copied = load(wrap(x), device="cpu", copy=True)
+    x += 1
+    assert copied.tolist() == [1, 2]
+
+
+def test_dlpack_cannot_share_webgpus_memory(webgpu):
+    with pytest.raises(BufferError, match="cpu"):
+        np.from_dlpack(pl.ones(1, device=webgpu))
+
+
+@pytest.mark.parametrize(("rows", "first"), [(iter, 0), (reversed, 10**5 - 1)])
+def test_rows_are_made_one_at_a_time(rows, first, device):
+    x = pl.arange(10**5, device=device)
+    tracemalloc.start()
+    row = next(rows(x))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (row.item(), peak < 10**4) == (first, True)
+    assert [row.item() for row in rows(x[:3])] == list(rows(range(3)))
+    with pytest.raises(TypeError, match="no axes"):
+        rows(x[0])
+
+
+def test_in_looks_for_whole_rows(tensor):
+    x = tensor([[1, 2], [3, 4]])
+    assert ([3, 4] in x, x[0] in x, x in x, 4 in x) == (True,) * 4
+    assert ([1, 4] in x, tensor([2, 2]) in x) == (False, False)
+    with pytest.raises(ValueError, match="last axes"):
+        _ = [1] in x
 
 
 class OldProducer:

@@ -84,7 +84,11 @@ def gradient(f, x):
 
 
 def host(x):
-    return np.asarray(x.to_device("cpu"))
+    return np.asarray(x.detach().to_device("cpu"))
+
+
+def _array(values):
+    return host(values) if isinstance(values, pl.Tensor) else np.asarray(values)
 
 
 def widened(array):
@@ -97,14 +101,14 @@ def widened(array):
 
 def assert_equal(x, expected):
     actual = widened(host(x))
-    expected = widened(np.asarray(expected))
+    expected = widened(_array(expected))
     assert actual.shape == expected.shape
     np.testing.assert_array_equal(actual, expected)
 
 
 def assert_close(x, expected, rtol=1e-6, atol=0):
     actual = widened(host(x))
-    expected = widened(np.asarray(expected))
+    expected = widened(_array(expected))
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
 
@@ -114,7 +118,7 @@ def assert_rounded_from(x, exact, ulps, scale=None):
 
     The first bound is relative to each element, or to `scale` where terms may cancel.
     """
-    actual, exact = widened(host(x)), np.asarray(exact)
+    actual, exact = widened(host(x)), _array(exact)
     assert actual.shape == exact.shape
     if x.dtype not in INEXACT:
         return np.testing.assert_array_equal(actual, exact.astype(actual.dtype))

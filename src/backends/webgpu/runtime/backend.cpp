@@ -7,6 +7,7 @@
 #include "backends/webgpu/codegen/shader_launch.hpp"
 #include "backends/webgpu/entry.hpp"
 #include "core/scoped_value.hpp"
+#include "platform/fork.hpp"
 #include "primitives/indexing.hpp"
 
 namespace plait::detail::webgpu {
@@ -64,6 +65,7 @@ bool is_software(const Backend& backend) {
 }
 
 Queue& WebGpuBackend::queue() {
+  webgpu_driver.require_own();
   std::call_once(opening_, [&] {
     auto opened = std::make_unique<Queue>(adapter_);
     const Buffer* record = opened->allocate(64);
@@ -102,7 +104,7 @@ void* WebGpuBackend::allocate(std::size_t bytes) {
 }
 
 void WebGpuBackend::deallocate(void* buffer, std::size_t /*bytes*/) noexcept {
-  queue_.load()->deallocate(*static_cast<Buffer*>(buffer));
+  if (!webgpu_driver.is_inherited()) queue_.load()->deallocate(*static_cast<Buffer*>(buffer));
 }
 
 void WebGpuBackend::upload(const void* source, void* buffer, std::size_t offset,
@@ -138,7 +140,7 @@ void WebGpuBackend::download(void* buffer, std::size_t offset, std::size_t bytes
 
 void WebGpuBackend::wait_idle() {
   refuse_to_record();
-  if (Queue* opened = queue_) opened->wait();
+  if (queue_ != nullptr) queue().wait();
 }
 
 std::unique_ptr<Recording> WebGpuBackend::record_work(const std::function<void()>& work) {
@@ -161,6 +163,7 @@ const Array& WebGpuBackend::fault_record() {
 
 void WebGpuBackend::raise_deferred_error() {
   refuse_to_record();
+  webgpu_driver.require_own();
   const std::scoped_lock lock(fault_mutex_);
   if (!may_have_fault_.exchange(false)) return;
   void* record = fault_record_.storage->memory();
