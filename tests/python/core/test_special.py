@@ -7,7 +7,15 @@ import pytest
 import scipy.special
 
 import plait as pl
-from support import assert_close, assert_equal, has_dtype, host, require_dtype, widest
+from support import (
+    assert_close,
+    assert_equal,
+    assert_rounded_from,
+    has_dtype,
+    host,
+    require_dtype,
+    widest,
+)
 from support.harness import as_list
 from support.special_reference import FUNCTIONS, ROUTINES, plait_error
 
@@ -236,3 +244,20 @@ def test_routines_end_on_any_arguments(device, tensor):
         arguments = np.array(grid(*[extremes] * count)).T
         result = host(getattr(pl.special, name)(*map(tensor, arguments)))
         assert np.isnan(result[np.isnan(arguments).any(0)]).all()
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+def test_hypergeometric_series_that_cancel(dtype, tensor):
+    cases = {
+        "hyp1f1": [(-100, 3, 20), (-100.5, 3, 20), (-60, 1.5, 250), (103, 3, -40), (-300, 40, 90)],
+        "hyp2f1": [(-100, 101, 1, 0.25), (60.5, -120, 3, 0.75), (-80.5, 90, 2.5, 0.375)],
+    }
+    cases["hyp1f1"] += [(-54, 126.75, 77), (-210.25, 101, 17.75)]  # Tiny, but not 0.
+    if dtype == pl.float64:
+        cases["hyp1f1"] += [(284, -195.75, -105.5), (-248.25, 16.5, 447)]
+    cases["hyp2f1"] += [(-12, -5.625, -57.375, -33), (-12.625, -3.125, -95.25, 0.703125)]
+    for name, points in cases.items():
+        with mp.workdps(150):
+            expected = [float(getattr(mp, name)(*point)) for point in points]
+        result = getattr(pl.special, name)(*(tensor(x, dtype) for x in np.array(points).T))
+        assert_rounded_from(result, expected, 1000 if dtype == pl.float64 else 20)

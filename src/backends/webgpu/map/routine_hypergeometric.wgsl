@@ -50,20 +50,28 @@ struct Sum {
 
 fn summed(s: Series, x: Pair) -> Sum {
   var sum = Sum(pair(1.0), pair(0.0), 1.0, 0);
-  var term = pair(1.0);
+  // A tiny term may grow again, so it has an exponent of its own.
+  var digits = pair(1.0);
+  var twos = 0;
   let first_small = max(settled(s, x.x), 0.0);
   for (var n = 0.0; is_finite(sum.mass) && may_step(); n += 1.0) {
     let top = times(numerator(s, n), x);
     if (top.x == 0.0) { break; }
     let factor = over(top, times(moved(s.c, n), pair(n + 1.0)));
-    term = times(term, factor);
+    digits = times(digits, factor);
+    let growth = exponent_of(digits.x);
+    digits *= power_of_two(-growth);
+    twos += growth;
+    let term = digits * select(power_of_two(clamp(twos, -126, 127)), 0.0, twos < -126);
     let mass = sum.mass + abs(term.x);
     let shift = exponent_of(mass);
     let unit = power_of_two(-shift);
     sum = Sum(plus(sum.value, term) * unit, plus(sum.moment, times(term, pair(n + 1.0))) * unit,
               mass * unit, sum.exponent + shift);
-    term *= unit;
-    if ((n > first_small) & (abs(factor.x) < 1.0) & (abs(term.x) * n <= NEGLIGIBLE)) { break; }
+    twos -= shift;
+    if ((n > first_small) & (abs(factor.x) < 1.0) & (abs(term.x) * unit * n <= NEGLIGIBLE)) {
+      break;
+    }
   }
   return sum;
 }
@@ -113,18 +121,53 @@ fn continued(s: Series, sum: Sum, start: f32, end: Place) -> Scaled {
   return Scaled(value.x, exponent);
 }
 
+// A polynomial in which `s.a` is minus the degree, by the recurrence in that (DLMF 13.3.1,
+// 15.5.11), or NaN if two runs that round differently disagree.
+fn by_recurrence(s: Series, x: Pair) -> Scaled {
+  let lift = select(x, times(s.b, x), IS_GAUSS);
+  let lean = select(pair(0.0), x, IS_GAUSS);
+  var found = Scaled(nan(), 0);
+  for (var run = 0; run < 2; run++) {
+    let start = select(1.0, 0.7, run == 1);
+    var before = pair(0.0);
+    var value = pair(start);
+    var exponent = 0;
+    for (var n = 0.0; n < -s.a.x && may_step(); n += 1.0) {
+      let weight = plus(times(moved(-lean, 2.0), pair(n)), minus(s.c, lift));
+      let lag = times(times(moved(lean, -1.0), pair(n)), before);
+      let next = over(plus(times(weight, value), lag), moved(s.c, n));
+      let shift = exponent_of(abs(next.x) + abs(value.x));
+      before = value * power_of_two(-shift);
+      value = next * power_of_two(-shift);
+      exponent += shift;
+    }
+    let other = unscaled(Scaled(found.value, found.exponent - exponent));
+    found = Scaled(value.x / start, exponent);
+    if (is_finite(other) & (abs(found.value - other) <= 2e-5 * abs(found.value))) { return found; }
+  }
+  return Scaled(nan(), 0);
+}
+
 // The function, or NaN if pairs lose it. A second path shows whether the steps were stable.
 fn evaluated(s: Series, at: Place, is_polynomial: bool) -> Scaled {
   let may_continue = (at.x.x > 0.0) & (!IS_GAUSS | (at.rest.x > 0.0));
   var is_direct = is_polynomial | !IS_GAUSS | (at.x.x <= 0.9);
   var start = select(pair(0.5), at.x, is_direct);
   var earlier = Scaled(nan(), 0);
+  var last_resort = earlier;
   for (var attempt = 0; attempt < 24; attempt++) {
     let sum = summed(s, start);
     if (!is_finite(sum.mass)) { break; }
-    // Among modest terms, a sum that has vanished is a true zero.
-    if (is_direct & ((sum.mass <= 1e8 * abs(sum.value.x)) | (sum.exponent < 12))) {
+    if (is_direct & (sum.mass <= 1e8 * abs(sum.value.x))) {
       return Scaled(sum.value.x, sum.exponent);
+    }
+    // Among modest terms, a polynomial that vanishes by every method is a true zero.
+    if (is_direct & is_polynomial) {
+      if (sum.exponent < 12) { last_resort = Scaled(sum.value.x, sum.exponent); }
+      let is_first = !IS_GAUSS | (is_pair_pole(s.a) & (-s.a.x == degree_of(s.a, s.b)));
+      let ordered = Series(select(s.b, s.a, is_first), select(s.a, s.b, is_first), s.c);
+      let found = by_recurrence(ordered, at.x);
+      if (is_finite(found.value)) { return found; }
     }
     if (!may_continue) { break; }
     if (!is_direct & (sum.mass <= 1e4 * abs(sum.value.x))) {
@@ -140,7 +183,7 @@ fn evaluated(s: Series, at: Place, is_polynomial: bool) -> Scaled {
     is_direct = false;
     start = pair(start.x * 0.7);
   }
-  return Scaled(nan(), 0);
+  return last_resort;
 }
 
 // The product of the gamma functions of the first `above` of `count` numbers over those of the
@@ -199,7 +242,7 @@ fn hyp1f1(given: vec4<f32>) -> f32 {
   }
   if (is_turned & !is_finite(x)) { return 0.0; }
   let s = Series(top, pair(0.0), pair(b));
-  let found = evaluated(s, place_at(select(x, -x, is_turned)), false);
+  let found = evaluated(s, place_at(select(x, -x, is_turned)), is_pair_pole(top));
   return times_exp(found, select(0.0, x, is_turned));
 }
 
