@@ -1,9 +1,13 @@
 // Choosing among integers, orders and classes.
 
+#include <bit>
+
 #include "plait/indexing.hpp"
 #include "plait/reduction.hpp"
 #include "plait/sorting.hpp"
 #include "random/draw.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/scan.hpp"
 
 namespace plait::random {
 
@@ -29,6 +33,49 @@ Values gumbel_block(const Block& block, Value to) {
   // The finest uniforms make the largest noise, which is what lets a rare class win.
   for (Value& u : numbers) u = -log(-log1p(-u));
   return numbers;
+}
+
+/// The largest logit after adding Gumbel noise is a draw from their softmax.
+Tensor classes_by_noise(const Tensor& logits, const Tensor& peak, const Draw& request) {
+  static const Sampler gumbel = Sampler::of<gumbel_block>("categorical");
+  static const Formula perturbed("categorical", [](Value logit, Value largest, Value noise) {
+    return convert(logit, noise.dtype()) - largest + noise;
+  });
+  const Shape shape = joined(request.shape, {logits.shape(-1)});
+  const DType dtype = logits.dtype() == float64 ? float64 : float32;
+  const Tensor noise =
+      gumbel.draw_slabs(request.with(shape, dtype), 16 / dtype.itemsize(), {dtype});
+  return argmax(perturbed(logits, peak, noise), {.axis = -1});
+}
+
+Value integer_below(const Block& block, Value total) {
+  return integer_in_range(block, 0, total, total);
+}
+
+/// Draws by a binary search in the running totals of the weights. Those are integers, whose sums
+/// are exact on every device.
+Tensor classes_by_inversion(const Tensor& logits, const Tensor& peak, const Draw& request) {
+  static const Sampler sampler = Sampler::of<integer_below>("categorical");
+  static const Formula weight("categorical", [](Value logit, Value largest, Value scale) {
+    return cast(exp(widen(to_inexact(logit)) - largest) * scale, int64);
+  });
+  static const Formula probe("categorical", [](Value start, Value known, Value step, Value count) {
+    return start + minimum(known + step, count) - 1;
+  });
+  static const Formula advance("categorical", [](Value known, Value step, Value total, Value target) {
+    return where(total <= target, known + step, known);
+  });
+  const std::int64_t classes = logits.shape(-1);
+  const std::int64_t scale = std::int64_t{1} << (62 - std::bit_width<std::uint64_t>(classes));
+  const Tensor totals = cumulative_sum(weight(logits, peak, scale), {.axis = -1});
+  const Tensor targets = sampler.draw_each(request.with(request.shape, int64), {totals[{ellipsis, -1}]});
+  const Tensor starts = arange(0, totals.size(), classes, {.device = request.device})
+                            .reshape(sublist(totals.shape(), 0, -1));
+  Tensor known = zeros_like(targets);
+  for (std::uint64_t step = std::bit_floor<std::uint64_t>(classes); step > 0; step /= 2) {
+    known = advance(known, step, take(totals.flatten(), probe(starts, known, step, classes)), targets);
+  }
+  return known;
 }
 
 }  // namespace
@@ -64,11 +111,7 @@ Tensor permutation(const Tensor& x, const DrawOptions& options) {
 }
 
 Tensor categorical(const Tensor& logits, const DrawOptions& options) {
-  // The largest logit after adding Gumbel noise is a draw from their softmax.
-  static const Sampler gumbel = Sampler::of<gumbel_block>("categorical");
-  static const Formula perturbed("categorical", [](Value logit, Value peak, Value noise) {
-    return convert(logit, noise.dtype()) - peak + noise;
-  });
+  constexpr std::int64_t least_inverted_noise = 1 << 20;
   static const Formula finish("categorical", [](Value winner, Value peak, Value to) {
     return count_or_mark(where(isnan(peak) | isinf(peak), -1, winner), to.dtype());
   });
@@ -77,13 +120,12 @@ Tensor categorical(const Tensor& logits, const DrawOptions& options) {
   }
   const Draw request = resolve(options, {{logits, 1}}, Outcome::integers, "categorical");
   check_fits(logits.shape(-1) - 1, request.dtype, "categorical");
-  const Shape shape = joined(request.shape, {logits.shape(-1)});
-  check_shape(shape, "categorical");
-  const DType dtype = logits.dtype() == float64 ? float64 : float32;
-  const Tensor noise =
-      gumbel.draw_slabs(request.with(shape, dtype), 16 / dtype.itemsize(), {dtype});
-  const Tensor peak = max(logits.detach(), {.axis = -1, .keepdims = true});
-  const Tensor winners = argmax(perturbed(logits.detach(), peak, noise), {.axis = -1});
+  const Tensor given = logits.detach();
+  const Tensor peak = max(given, {.axis = -1, .keepdims = true});
+  // Noise takes a number for each class of each draw, which is waste where many draws share a row.
+  const std::int64_t draws = element_count(request.shape);
+  const bool inverts = draws > 4 * peak.size() && draws > least_inverted_noise / logits.shape(-1);
+  const Tensor winners = (inverts ? classes_by_inversion : classes_by_noise)(given, peak, request);
   return finish(winners, peak[{ellipsis, 0}], request.dtype);
 }
 

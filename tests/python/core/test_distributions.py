@@ -14,6 +14,7 @@ from support import (
     num_threads,
     widened,
 )
+from support.memory import peak_bytes
 
 # A right sampler fails a test at this level for one seed in ten thousand, and the seeds are fixed.
 LEVEL = 1e-4
@@ -467,3 +468,17 @@ def test_invalid_rows_are_marked(tensor):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_many_draws_from_few_rows_of_logits(draw, tensor, device):
+    logits = np.full((3, 5000), -np.inf, np.float32)
+    logits[0, [0, 17, 4999]] = 1000 + np.log([0.2, 0.3, 0.5])
+    logits[1] = 0
+    x = tensor(logits)
+    drawn = host(draw(pl.random.categorical, x, shape=(20_000, 3)))
+    classes, counts = np.unique(drawn[:, 0], return_counts=True)
+    assert classes.tolist() == [0, 17, 4999]
+    np.testing.assert_allclose(counts / 20_000, [0.2, 0.3, 0.5], atol=0.02)
+    np.testing.assert_allclose(np.bincount(drawn[:, 1] // 500) / 20_000, [0.1] * 10, atol=0.01)
+    assert (drawn[:, 2] == INVALID).all()
+    assert peak_bytes(device, lambda: pl.random.categorical(x[1], shape=10_000)) < 10**6
