@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Sequence, Sized
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plait import _core
 from plait._core import Tensor
 from plait._inspection import widest_float
 from plait._interop import asarray
+from plait._standard import isdtype
 
 
 def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
@@ -44,6 +45,23 @@ class HistogramResult(NamedTuple):
     bin_edges: Tensor
 
 
+def _edges_for(x: Tensor, numbers: Any) -> Tensor:
+    """The edges on x's device, in a dtype that moves none of them past an integer of x's."""
+    edges = asarray(numbers, dtype=_core.float64, device="cpu")
+    held = edges.astype(widest_float(x.device))
+    if isdtype(x.dtype, "integral"):
+        whole = _core.uint64 if x.dtype == _core.uint64 and (edges >= 0).all() else _core.int64
+        if (edges.astype(whole).astype(_core.float64) == edges).all():
+            return asarray(numbers, dtype=whole, device=x.device)
+        passes = (_core.ceil(held) != _core.ceil(edges)) | (_core.floor(held) != _core.floor(edges))
+        # An edge that misses an integer by its own rounding error is meant to be that integer.
+        if (passes & (abs(held - edges) > 1e-6)).any():
+            raise ValueError(
+                f"histogram: {x.device} cannot hold these edges as floats; make them whole numbers"
+            )
+    return held.to_device(x.device)
+
+
 def histogram(
     x: Tensor,
     bins: int | Tensor | Sequence[float] = 10,
@@ -58,10 +76,8 @@ def histogram(
     """
     if isinstance(bins, str):
         raise TypeError(f"histogram: bins is {bins!r} but must be a count or the edges")
-    if not isinstance(bins, Tensor):
-        bins = (
-            asarray(bins, dtype=widest_float(x.device), device=x.device)
-            if isinstance(bins, Sized)
-            else operator.index(bins)
-        )
-    return HistogramResult(*_core._histogram(x, bins, range, density, weights))
+    if isinstance(bins, Tensor) or not isinstance(bins, Sized):
+        given = bins if isinstance(bins, Tensor) else operator.index(bins)
+        return HistogramResult(*_core._histogram(x, given, range, density, weights))
+    counts, edges = _core._histogram(x, _edges_for(x, bins), range, density, weights)
+    return HistogramResult(counts, edges.astype(widest_float(x.device), copy=False))

@@ -41,12 +41,25 @@ Value share_of_extreme(D d, const Value& other_wins) {
 Value pow_derivative(D d) {
   // The guards keep 0 * infinity out of this derivative and the next.
   if (d.first) return d.incoming * d.y * pow(d.x, where((d.y == 0) & (d.x == 0), 0, d.y - 1));
-  return d.incoming * d.out * log(where((d.x == 0) & (real(d.y) >= 0), 1, d.x));
+  return d.incoming * d.out * log(where(((d.x == 0) & (real(d.y) >= 0)) | (isinf(d.x) & (d.out == 0)), 1, d.x));
 }
 
 Value atan2_derivative(D d) {
   const Value length = hypot(d.x, d.y);
-  return d.incoming * (d.first ? d.y : -d.x) / length / length;
+  return d.incoming * (where(isinf(length), 0, d.first ? d.y : -d.x) / length / length);
+}
+
+Value hypot_derivative(D d) {
+  const Value& own = d.first ? d.x : d.y;
+  // The ratio comes first, since it is at most 1 and cannot overflow.
+  const Value ratio = where(isinf(own), sign(own), own) / where((d.out == 0) | isinf(own), 1, d.out);
+  return d.incoming * ratio;
+}
+
+Value logaddexp_derivative(D d) {
+  // Equal infinities would subtract to NaN.
+  const Value gap = d.first ? d.x - d.y : d.y - d.x;
+  return d.incoming * sigmoid(where((d.x == d.y) & isinf(d.x), 0, gap));
 }
 
 template <Op op>
@@ -150,8 +163,7 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::rsqrt, "rsqrt", 1, inexact, "rsqrt($0)",
    [](D d) { return d.incoming * -0.5 * d.out * d.out * d.out; }, nullptr, [](A a) { return 1 / sqrt(a.x); }},
   {Op::cbrt, "cbrt", 1, floating, "cbrt($0)", [](D d) { return d.incoming / (3 * d.out * d.out); }},
-  {Op::hypot, "hypot", 2, floating, "hypot($0, $1)",
-   [](D d) { return d.incoming * (d.first ? d.x : d.y) / where(d.out == 0, 1, d.out); }},
+  {Op::hypot, "hypot", 2, floating, "hypot($0, $1)", hypot_derivative},
   {Op::exp, "exp", 1, inexact, "exp($0)", [](D d) { return d.incoming * d.out; }, nullptr, cx::exp},
   {Op::exp2, "exp2", 1, inexact, "exp2($0)",
    [](D d) { return d.incoming * d.out * ln2; }, nullptr, [](A a) { return exp(cx::scaled(a.x, ln2)); }},
@@ -162,8 +174,7 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
   {Op::log10, "log10", 1, inexact, "log10($0)",
    [](D d) { return d.incoming / (d.x * ln10); }, nullptr, [](A a) { return cx::scaled(log(a.x), 1 / ln10); }},
   {Op::log1p, "log1p", 1, inexact, "log1p($0)", [](D d) { return d.incoming / (d.x + 1); }, nullptr, cx::log1p},
-  {Op::logaddexp, "logaddexp", 2, floating, nullptr,
-   [](D d) { return d.incoming * sigmoid(d.first ? d.x - d.y : d.y - d.x); }, expansion::logaddexp},
+  {Op::logaddexp, "logaddexp", 2, floating, nullptr, logaddexp_derivative, expansion::logaddexp},
   {Op::sigmoid, "sigmoid", 1, floating, nullptr,
    [](D d) { return d.incoming * d.out * (1 - d.out); }, [](A a) { return 1 / (1 + exp(-a.x)); }},
   {Op::erf, "erf", 1, floating, "erf($0)", [](D d) { return d.incoming * (2 * inv_sqrtpi) * exp(-d.x * d.x); }},

@@ -1,5 +1,6 @@
 #include "ir/value.hpp"
 
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -32,6 +33,57 @@ Value direction(const Value& z) {
   return make_complex(real(z) / length, imag(z) / length);
 }
 
+/// Whether x is an integer that promotion with `other` would round, or refuse.
+bool outgrows(const Value& x, const Value& other) {
+  if (x.is_weak() || other.is_weak() || !x.dtype().is_integer()) return false;
+  if (!other.dtype().is_inexact()) {
+    return x.dtype() == uint64 && other.dtype().kind() == Kind::signed_integer;
+  }
+  return x.dtype().itemsize() >= compute_type(real_type(other.dtype())).itemsize();
+}
+
+/// How one number lies to another. None of these holds for NaN.
+struct Relation {
+  Value is_below;
+  Value is_equal;
+  Value is_above;
+};
+
+/// The exact relation of an integer to a number that it outgrows.
+Relation relate(const Value& integer, const Value& other) {
+  if (other.dtype().is_integer()) {
+    const Value is_unsigned = other >= 0;
+    const Value same = convert(other, uint64);
+    return {is_unsigned & (integer < same), is_unsigned & (integer == same),
+            ~is_unsigned | (integer > same)};
+  }
+  // Rounding keeps the order, so only a tie needs a second look, which is as integers.
+  const Value y = widen(real(other));
+  const Value rounded = convert(integer, y.dtype());
+  const Value back = convert(rounded, integer.dtype());
+  const bool is_signed = integer.dtype().kind() == Kind::signed_integer;
+  const double beyond = std::ldexp(1.0, 8 * integer.dtype().itemsize() - (is_signed ? 1 : 0));
+  const Value rounds_up = (integer < back) | (rounded >= beyond);
+  const Value rounds_down = integer > back;
+  const Value ties = other.dtype().is_complex() ? (rounded == y) & (imag(other) == 0) : rounded == y;
+  return {(rounded < y) | (ties & rounds_up), ties & ~(rounds_up | rounds_down),
+          (rounded > y) | (ties & rounds_down)};
+}
+
+/// The result of `op` if it is a comparison that promotion would spoil, or else no value.
+Value exact_comparison(Op op, const Values& args) {
+  const bool orders = op == Op::less || op == Op::less_equal;
+  if (!orders && op != Op::equal && op != Op::not_equal) return {};
+  const bool is_first = outgrows(args[0], args[1]);
+  if (!is_first && !outgrows(args[1], args[0])) return {};
+  const Value& other = args[is_first ? 1 : 0];
+  if (orders && other.dtype().is_complex()) return {};
+  const Relation relation = relate(args[is_first ? 0 : 1], other);
+  if (!orders) return op == Op::equal ? relation.is_equal : ~relation.is_equal;
+  const Value& is_less = is_first ? relation.is_below : relation.is_above;
+  return op == Op::less ? is_less : is_less | relation.is_equal;
+}
+
 }  // namespace
 
 DType common_type(std::initializer_list<Value> values) {
@@ -39,6 +91,7 @@ DType common_type(std::initializer_list<Value> values) {
 }
 
 Value compute(Op op, Values args) {
+  if (const Value exact = exact_comparison(op, args); exact.defined()) return exact;
   Builder& builder = Builder::of(args);
   const TypeRule rule = info(op).types;
   // The condition of `where` takes no part in promotion.

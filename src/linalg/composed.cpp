@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "linalg/kernels.hpp"
+#include "platform/interrupt.hpp"
 
 namespace plait::linalg {
 namespace {
@@ -39,6 +40,7 @@ Tensors compose_lu(Tensor a) {
   const Grid grid(a);
   Tensors pivots;
   for (int64_t k = 0; k < steps_of(a); ++k) {
+detail::check_for_interrupt();
     pivots.push_back(argmax(candidate(column(a, k), grid.i, k), {.axis = -2, .keepdims = true}));
     a = take_along_axis(a, source(grid.i, k, pivots.back()), {-2});
     a = eliminated(a, column(a, k), row(a, k), corner(a, k), grid.i, grid.j, k);
@@ -104,6 +106,7 @@ Tensors compose_reflections(Tensor a) {
   const AxisSet rows(-2, a.ndim(), "qr");
   Tensors scales;
   for (int64_t k = 0; k < steps_of(a); ++k) {
+detail::check_for_interrupt();
     const Tensor x = column(a, k);
     const Tensor largest = largest_magnitude(lower(x, grid.i, k));
     const Tensor below = square_below.bind(x, largest, grid.i, k).reduce(Combine::add, rows, true);
@@ -137,6 +140,7 @@ Tensor compose_substitution(const Tensor& a, Tensor b, Triangle triangle) {
   const Grid grid(a);
   const Tensor one = ones({}, {a.dtype(), a.device()});
   for (int64_t step = 0; step < n; ++step) {
+detail::check_for_interrupt();
     const int64_t k = triangle.is_lower ? step : n - 1 - step;
     b = reduced(b, row(b, k), column(a, k), triangle.has_unit_diagonal ? one : corner(a, k), grid.i,
                 k, triangle.is_lower ? 1 : -1);
@@ -195,8 +199,10 @@ Tensors compose_rotations(Tensor rows, int64_t width) {
                                 : std::bit_width<std::uint64_t>(count - 1) *
                                           (real_type(rows.dtype()) == float32 ? 3 : 5) +
                                       2;
-  for (int64_t round = 0; round < sweeps * (rows.shape(-2) - 1); ++round)
+  for (int64_t round = 0; round < sweeps * (rows.shape(-2) - 1); ++round) {
+    detail::check_for_interrupt();
     rows = take(rotated_pairs(rows, width), order, {-2});
+  }
   rows = first(rows, -2, count);
 
   const Tensor counted = first(rows, -1, width);

@@ -7,6 +7,7 @@
 #include "linalg/derivative.hpp"
 #include "plait/random.hpp"
 #include "plait/scan.hpp"
+#include "platform/interrupt.hpp"
 
 namespace plait::decompose {
 
@@ -34,6 +35,7 @@ void round_each(Tensors& tensors, DType given) {
 
 /// At most `rank` of the leading left singular vectors of an unfolding.
 Tensor leading_vectors(const Tensor& x, int mode, int64_t rank, const char* function) {
+  detail::check_for_interrupt();
   const Tensor u = singular(unfold(x, mode), Vectors::thin, function).U;
   return first(u, -1, std::min(rank, u.shape(-1)));
 }
@@ -53,6 +55,7 @@ void iterate(const Tensor& x, IterationOptions options, const char* function,
     fail<ValueError>(function, "cannot make ", options.iterations, " iterations");
   double error = std::numeric_limits<double>::infinity();
   for (int64_t i = 0; i < options.iterations; ++i) {
+detail::check_for_interrupt();
     improve();
     if (!(options.tol > 0)) continue;
     const auto scope = no_grad();
@@ -201,6 +204,7 @@ TensorTrain tensor_train(const Tensor& x, const TensorTrainOptions& options) {
   const Tensor length = options.tol > 0 ? vector_norm(rest.detach()) : Tensor();
   Tensors cores;
   for (int mode = 0; mode + 1 < x.ndim(); ++mode) {
+detail::check_for_interrupt();
     const int64_t before = rest.shape(0);
     const Tensor unfolded = rest.reshape({before * x.shape(mode), -1});
     const SvdResult factors = singular(unfolded, Vectors::thin, function);

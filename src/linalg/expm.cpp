@@ -1,6 +1,8 @@
 // The exponential by scaling and squaring, with a Padé approximant of degree 9.
+//
+// Halving for one large eigenvalue leaves the others so near to 1 that their digits would be lost.
+// So the diagonal is held less 1 for as long as it is nearer to that than to 0.
 
-#include "dispatch/trace.hpp"
 #include "linalg/derivative.hpp"
 
 namespace plait::linalg {
@@ -24,6 +26,7 @@ Tensor halvings(const Tensor& a) {
   return formula(size(a), size(fourth), size(matmul(fourth, second)));
 }
 
+/// The approximant less the identity.
 Tensor approximant(const Tensor& a, const char* function) {
   // The even terms, and the odd ones over a.
   static const Formula terms("expm", [](Value one, Value a2, Value a4, Value a6, Value a8) {
@@ -38,7 +41,7 @@ Tensor approximant(const Tensor& a, const char* function) {
       terms.bind(identity(a, a.shape(-1)), a2, a4, matmul(a4, a2), matmul(a4, a4)).run_all();
   const Tensor odd = matmul(a, parts[1]);
   const Tensor divisor = parts[0] - odd;
-  return system_of(LuFactors::of(divisor, function), function)(divisor, parts[0] + odd);
+  return system_of(LuFactors::of(divisor, function), function)(divisor, odd * 2);
 }
 
 }  // namespace
@@ -48,20 +51,31 @@ Tensor exponential(const Tensor& a, const char* function) {
     // Rounding to a power of two makes the division exact.
     return x / power_of_two(exp(count * std::log(2.0)) * 1.5);
   });
-  static const Formula next("expm", [](Value x, Value square, Value count, Value done) {
-    return where(count > done, square, x);
+  // `lacks` marks the elements that are held less 1.
+  static const Formula restored("expm", [](Value x, Value lacks) {
+    const Value is_due = lacks & (real(x) < -0.5);
+    return Values{where(is_due, x + 1, x), lacks ^ is_due};
+  });
+  // With D for the ones that x lacks, (D + x)² = D + x² + D x + x D.
+  static const Formula next("expm", [](Value x, Value square, Value row_lacks, Value column_lacks,
+                                       Value count, Value done) {
+    return where(count > done, square + (where(row_lacks, x, 0) + where(column_lacks, x, 0)), x);
   });
   if (a.size() == 0) return a.copy();
   require_finite(a, function);
   const Tensor counts = halvings(a.detach());
   require_each(counts <= most_squarings, function, "has too large a norm");
   Tensor result = approximant(halved(a, counts), function);
+  Tensor lacks = eye(a.shape(-1), {}, {.dtype = bool_, .device = a.device()});
   // Where reading the counts would wait or cannot be done, needless squares are thrown away.
-  const bool can_read = a.device().type() == "cpu" && detail::Trace::current() == nullptr;
-  const int squarings = can_read ? counts.max().item<int>() : most_squarings;
-  for (int done = 0; done < squarings; ++done)
-    result = next(result, matmul(result, result), counts, done);
-  return result;
+  const int squarings = detail::can_read_values(a) ? counts.max().item<int>() : most_squarings;
+  for (int done = 0; done < squarings; ++done) {
+    const Tensors held = restored.bind(result, lacks).run_all();
+    lacks = held[1];
+    result = next(held[0], matmul(held[0], held[0]), as_column(diagonal(lacks)),
+                  as_row(diagonal(lacks)), counts, done);
+  }
+  return result + lacks;
 }
 
 Tensor expm(const Tensor& a) {

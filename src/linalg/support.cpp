@@ -97,12 +97,6 @@ Grid::Grid(const Tensor& x) {
 
 Value is_finite(const Value& x) { return ~(isnan(x) | isinf(x)); }
 
-Value power_of_two(const Value& x) {
-  const Value bits = bitcast(x, detail::unsigned_type(x.dtype().itemsize()));
-  const int64_t exponent = x.dtype() == float32 ? 0x7F800000 : 0x7FF0000000000000;
-  return maximum(bitcast(bits & exponent, x.dtype()), finfo(x.dtype()).smallest_normal);
-}
-
 Tensor exact_unit(const Tensor& sizes) {
   static const Formula formula(
       "linalg", [](Value size) { return where(is_finite(size), power_of_two(size), 1); });

@@ -7,6 +7,7 @@
 #include "plait/linalg.hpp"
 #include "plait/operators.hpp"
 #include "plait/reduction.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait::linalg {
 
@@ -15,6 +16,7 @@ using detail::Combine;
 using detail::fail;
 using detail::Formula;
 using detail::joined;
+using detail::power_of_two;
 using detail::real_type;
 using detail::sublist;
 using detail::Value;
@@ -75,9 +77,6 @@ struct Grid {
 };
 
 Value is_finite(const Value& x);
-/// The largest power of two that is at most x, or the smallest normal number. Dividing by it is
-/// exact.
-Value power_of_two(const Value& x);
 /// `power_of_two` of each element, or 1 where that is not finite.
 Tensor exact_unit(const Tensor& sizes);
 /// The sums of the squared magnitudes along axes, which stay. Nothing guards against overflow.

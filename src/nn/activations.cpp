@@ -47,6 +47,8 @@ Tensor leaky_relu(const Tensor& x, LeakyReluOptions options) {
     return input * where(input > 0, 1, where(input <= 0, slope, stop_gradient(input)));
   });
   detail::require_floating(x, "x", "leaky_relu");
+  // A slope of 0 must not meet -∞.
+  if (options.negative_slope == 0) return relu(x);
   return formula(x, options.negative_slope);
 }
 

@@ -21,10 +21,13 @@ inline Value saturating(const Value& x) {
   return where(abs(y) > saturated, stop_gradient(y), y);
 }
 
-inline Value silu(const Value& x) { return x * sigmoid(saturating(x)); }
+/// x as the factor of a gate that is 0 far to the left, where -∞ times that would give NaN.
+inline Value floored(const Value& x) { return maximum(to_inexact(x), -saturated); }
+
+inline Value silu(const Value& x) { return floored(x) * sigmoid(saturating(x)); }
 
 inline Value gelu(const Value& x) {
-  return x * mul_add(erf(saturating(x) * (1 / std::numbers::sqrt2)), 0.5, 0.5);
+  return floored(x) * mul_add(erf(saturating(x) * (1 / std::numbers::sqrt2)), 0.5, 0.5);
 }
 
 inline constexpr double gelu_scale = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
@@ -36,13 +39,13 @@ inline Value gelu_tanh(const Value& x) {
   // Far past saturation. Without the limit the cube could overflow and make the gradient NaN.
   const Value size = minimum(where(y > 0, y, -y), 30);
   const Value e = exp(size * mul_add(size * size, gelu_scale * 0.044715, gelu_scale));
-  return x * (where(y > 0, 1, e) / (e + 1));
+  return where(y > 0, y, -size * e) / (e + 1);
 }
 
 /// The same in fewer steps, for formulas that are not differentiated.
 inline Value gelu_tanh_value(const Value& x) {
-  const Value y = to_inexact(x);
-  return x * (1 / (1 + exp(y * mul_add(y * y, gelu_scale * 0.044715, gelu_scale))));
+  const Value y = floored(x);
+  return y * (1 / (1 + exp(y * mul_add(y * y, gelu_scale * 0.044715, gelu_scale))));
 }
 
 using Function = Value (*)(const Value&);

@@ -24,12 +24,13 @@ struct Gate {
 };
 
 /// The usual gate, whose gradients take half the steps when they are written out. The derivative is
-/// bounded and comes first, so it needs no guard against overflow.
+/// bounded and comes first, so its products need no guard against overflow.
 Tensor gated_silu(const Tensor& gate, const Tensor& up) {
   static const Formula gradients("gated", [](Value x, Value y, Value cotangent) {
     const Value s = sigmoid(x);
-    const Value activated = x * s;
-    return Values{mul_add(activated, 1 - s, s) * y * cotangent, activated * cotangent};
+    const Value activated = activation::floored(x) * s;
+    const Value slope = mul_add(1 - s, minimum(activated, activation::saturated), s);
+    return Values{slope * y * cotangent, activated * cotangent};
   });
   const auto composition = [](const Tensors& inputs) {
     return Tensors{activation::formula_named<Gate>("silu")(inputs[0], inputs[1])};
@@ -48,7 +49,8 @@ MapCall bind_swiglu(const Tensor& gate, const Tensor& up, ClampedSwigluOptions o
     // As in `activation::saturating`: there the result is flat at 0.
     const Value g = minimum(where(x * alpha < -activation::saturated, stop_gradient(x), x), bound);
     const Value u = minimum(maximum(y, -bound), bound);
-    return g * sigmoid(g * alpha) * (u + 1);
+    // The floor keeps -∞ from meeting a sigmoid of 0.
+    return maximum(g, finfo(compute_type(g.dtype())).min) * sigmoid(g * alpha) * (u + 1);
   });
   return formula.bind(gate, up, options.alpha, options.limit);
 }

@@ -11,6 +11,7 @@
 #include "plait/nn.hpp"
 #include "primitives/backend.hpp"
 #include "transforms/fused.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait::nn {
 
@@ -143,7 +144,7 @@ Values table_entry(Value position, Value frequency, Value lost, Value scale, Val
   const Value f = convert(frequency, wide.dtype());
   Values entry{cos(p * f), sin(p * f)};
   if (wide.dtype() == float32) {
-    const Value rest = product_error(p, f) + p * lost;
+    const Value rest = product_error(p, f) + p * lost + rounded_away(position, float32) * f;
     entry = {entry[0] * cos(rest) - entry[1] * sin(rest),
              entry[1] * cos(rest) + entry[0] * sin(rest)};
   }

@@ -1,5 +1,9 @@
 #include "plait/elementwise.hpp"
 
+#include <cmath>
+#include <complex>
+#include <functional>
+
 #include "ops/blocks.hpp"
 #include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
@@ -15,6 +19,61 @@ namespace {
 
 Value is_nonzero(const Value& x) { return convert(x, bool_); }
 
+/// The relations of one number to another that a comparison accepts.
+struct Accepted {
+  bool below = false;
+  bool equal = false;
+  bool above = false;
+};
+
+/// Compares integers with a float number by rounding that number, on the host, the way that keeps
+/// every answer. No float that all devices have could hold both.
+Tensor compare_integers(const Tensor& x, std::complex<double> number, Accepted accepted) {
+  const auto everywhere = [&](bool answer) { return answer ? equal(x, x) : not_equal(x, x); };
+  const double y = number.real();
+  const bool is_equality = accepted.below == accepted.above;
+  const IntegerInfo limits = iinfo(x.dtype());
+  const bool is_signed = x.dtype().kind() == Kind::signed_integer;
+  const double beyond = std::ldexp(1.0, limits.bits - (is_signed ? 1 : 0));
+  if (std::isnan(y) || number.imag() != 0) return everywhere(is_equality && !accepted.equal);
+  if (y >= beyond) return everywhere(accepted.below);
+  if (y < (is_signed ? -beyond : 0)) return everywhere(accepted.above);
+
+  const double down = std::floor(y);
+  const Scalar whole = is_signed ? Scalar(static_cast<std::int64_t>(down))
+                                 : Scalar(static_cast<std::uint64_t>(down));
+  // What an element that equals `whole` gives.
+  const bool at_whole = down == y ? accepted.equal : accepted.below;
+  if (at_whole == accepted.below && is_equality) return everywhere(at_whole);
+  if (is_equality) return at_whole ? equal(x, whole) : not_equal(x, whole);
+  if (accepted.below) return at_whole ? less_equal(x, whole) : less(x, whole);
+  return at_whole ? greater_equal(x, whole) : greater(x, whole);
+}
+
+Tensor compare(const Formula& formula, const Operand& x1, const Operand& x2, Accepted accepted) {
+  const auto is_mixed = [&](const Operand& x, const Operand& number) {
+    if (x.tensor() == nullptr || number.tensor() != nullptr) return false;
+    const DType dtype = number.scalar().dtype();
+    const bool is_defined = !dtype.is_complex() || accepted.below == accepted.above;
+    return dtype.is_inexact() && is_defined && x.tensor()->dtype().is_integer();
+  };
+  using Complex = std::complex<double>;
+  if (is_mixed(x1, x2)) return compare_integers(*x1.tensor(), x2.scalar().to<Complex>(), accepted);
+  if (!is_mixed(x2, x1)) return formula(x1, x2);
+  std::swap(accepted.below, accepted.above);
+  return compare_integers(*x2.tensor(), x1.scalar().to<Complex>(), accepted);
+}
+
+/// x, or the bound where `passes(x, bound)` or that is NaN. Integers are never converted to floats.
+template <class Passes>
+Value bounded(const Value& x, const Value& bound, const Passes& passes) {
+  if (!x.dtype().is_integer() || bound.dtype().is_complex()) {
+    return cast(where(passes(x, bound) | isnan(bound), bound, x), x.dtype());
+  }
+  const Value whole = cast(bound, x.dtype());
+  return where(passes(x, bound.dtype().is_floating() ? whole : bound) | isnan(bound), whole, x);
+}
+
 }  // namespace
 
 // Each row is a public function and its body: an opcode or a formula.
@@ -27,6 +86,11 @@ Value is_nonzero(const Value& x) { return convert(x, bool_); }
   Tensor name(const Operand& x1, const Operand& x2) { \
     static const Formula formula(#name, __VA_ARGS__); \
     return formula(x1, x2);                           \
+  }
+#define PLAIT_COMPARISON(name, symbol)                                                \
+  Tensor name(const Operand& x1, const Operand& x2) {                                 \
+    static const Formula formula(#name, [](Value x, Value y) { return x symbol y; }); \
+    return compare(formula, x1, x2, {0 symbol 1, 1.0 symbol 1, 1 symbol 0});          \
   }
 #define PLAIT_IN_PLACE(name, op)                                                                  \
   const Tensor& name(const Tensor& x, const Operand& y) {                                         \
@@ -97,15 +161,16 @@ PLAIT_BINARY(hypot, Op::hypot)
 PLAIT_BINARY(logaddexp, Op::logaddexp)
 PLAIT_BINARY(copysign, Op::copysign)
 PLAIT_BINARY(nextafter, Op::nextafter)
-PLAIT_BINARY(equal, Op::equal)
-PLAIT_BINARY(not_equal, Op::not_equal)
-PLAIT_BINARY(less, Op::less)
-PLAIT_BINARY(less_equal, Op::less_equal)
-PLAIT_BINARY(greater, [](Value x, Value y) { return x > y; })
-PLAIT_BINARY(greater_equal, [](Value x, Value y) { return x >= y; })
 PLAIT_BINARY(logical_and, [](Value x, Value y) { return is_nonzero(x) & is_nonzero(y); })
 PLAIT_BINARY(logical_or, [](Value x, Value y) { return is_nonzero(x) | is_nonzero(y); })
 PLAIT_BINARY(logical_xor, [](Value x, Value y) { return is_nonzero(x) ^ is_nonzero(y); })
+
+PLAIT_COMPARISON(equal, ==)
+PLAIT_COMPARISON(not_equal, !=)
+PLAIT_COMPARISON(less, <)
+PLAIT_COMPARISON(less_equal, <=)
+PLAIT_COMPARISON(greater, >)
+PLAIT_COMPARISON(greater_equal, >=)
 
 PLAIT_IN_PLACE(operator+=, Op::add)
 PLAIT_IN_PLACE(operator-=, Op::subtract)
@@ -155,10 +220,10 @@ Tensor where(const Operand& condition, const Operand& x1, const Operand& x2) {
 Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
   // At a bound the gradient goes to x, not half to each as in `maximum`.
   static constexpr auto above = [](const Value& value, const Value& bound) {
-    return cast(where((value < bound) | isnan(bound), bound, value), value.dtype());
+    return bounded(value, bound, std::less());
   };
   static constexpr auto below = [](const Value& value, const Value& bound) {
-    return cast(where((value > bound) | isnan(bound), bound, value), value.dtype());
+    return bounded(value, bound, std::greater());
   };
   static const Formula lower("clip", above);
   static const Formula upper("clip", below);

@@ -9,6 +9,7 @@
 #include "plait/reduction.hpp"
 #include "primitives/backend.hpp"
 #include "random/log_gamma.hpp"
+#include "platform/interrupt.hpp"
 
 namespace plait::random {
 
@@ -72,6 +73,7 @@ Tensor square_root(const Tensor& x) {
   const Tensor variances = diagonal_row(rest);
   Tensors rows;
   while (std::ssize(rows) < x.shape(-1)) {
+check_for_interrupt();
     rows.push_back(next_factor_row(rest, variances, negligible));
     rest = without(rest, rows.back().mT(), rows.back());
   }

@@ -163,6 +163,27 @@ EigResult eigenpairs(const Operator& a, const EigsOptions& options, bool is_herm
   return {take(values, order), take(vectors.T(), order, {1})};
 }
 
+/// Aᴴ @ A, for A in this unit.
+Operator gram_of(const Operator& tall, double unit, const char* function) {
+  std::optional<Shape> shape;
+  if (tall.shape()) shape = Shape{(*tall.shape())[1], (*tall.shape())[1]};
+  const auto square = [tall, unit, back = tall.adjoint()](const Tensor& x) {
+    return unit == 1 ? back(tall(x)) : back(tall(x / unit) / unit);
+  };
+  return Operator(square, square, shape, tall.options()).named("A", function);
+}
+
+/// A power of two to divide a tall operator by, so that its square is of its own size, which keeps
+/// the derivatives in range too. It is 1 for an ordinary operator.
+double unit_of(const Operator& tall, const std::optional<Tensor>& v0, const char* function) {
+  const auto scope = no_grad();
+  const Tensor start = start_for(gram_of(tall, 1, function), v0, function);
+  const double size =
+      length_of(tall(arbitrary_vector(start.size(), {start.dtype(), start.device()})));
+  const bool is_extreme = std::isnormal(size) && std::abs(std::ilogb(size)) > 20;
+  return is_extreme ? std::ldexp(1.0, std::ilogb(size) / 2) : 1;
+}
+
 }  // namespace
 }  // namespace detail::solvers
 
@@ -183,20 +204,17 @@ SvdResult svds(const LinearOperator& a, const SvdsOptions& options) {
   const Operator given = Operator::of(a).named("A", function);
   const bool is_wide = given.shape() && (*given.shape())[0] < (*given.shape())[1];
   const Operator tall = is_wide ? given.adjoint() : given;
-  std::optional<Shape> shape;
-  if (tall.shape()) shape = Shape{(*tall.shape())[1], (*tall.shape())[1]};
-  const auto square = [tall, back = tall.adjoint()](const Tensor& x) { return back(tall(x)); };
+  const double unit = unit_of(tall, options.v0, function);
   const bool is_largest = dense::is_second(options.which, {"SM", "LM"}, function);
-  const auto [squares, ascending] =
-      eigenpairs(Operator(square, square, shape, tall.options()).named("A", function),
-                 {options.k,
-                  {},
-                  is_largest ? "LA" : "SA",
-                  options.v0,
-                  options.ncv,
-                  options.maxiter,
-                  options.tol},
-                 true, function);
+  const auto [squares, ascending] = eigenpairs(gram_of(tall, unit, function),
+                                               {options.k,
+                                                {},
+                                                is_largest ? "LA" : "SA",
+                                                options.v0,
+                                                options.ncv,
+                                                options.maxiter,
+                                                options.tol},
+                                               true, function);
 
   // Largest first, so that QR finds directions for the products of no length.
   const Tensor v = flip(ascending, {1});
@@ -206,7 +224,7 @@ SvdResult svds(const LinearOperator& a, const SvdsOptions& options) {
   const Tensor lengths = dense::real_part(dense::diagonal(r)).detach();
   // The lengths are more accurate, and the eigenvalues have a gradient even where they repeat.
   const Tensor roots = sqrt(maximum(flip(squares), finfo(squares.dtype()).smallest_normal));
-  const Tensor s = abs(lengths) + (roots - roots.detach());
+  const Tensor s = abs(lengths) + (roots - roots.detach()) * unit;
   const Tensor order = argsort(s);
   const Tensor left = take(where(lengths < 0, -q, q), order, {1});
   const Tensor right = take(v, order, {1});

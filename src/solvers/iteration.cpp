@@ -46,6 +46,7 @@ class Iteration {
         reason = Reason::maxiter;
       } else {
         reason = run_pass();
+        if (reason && rescale()) reason.reset();
       }
     }
     result_.reason = *reason;
@@ -61,6 +62,22 @@ class Iteration {
     result_.residual = 0;
   }
 
+  /// Whether a pass may have failed because the squares of A's products left the range. Later ones
+  /// then see A in a unit of its own size.
+  bool rescale() {
+    if (unit_ != 1 || m_) return false;
+    const double size = length_of(a_(r_ / result_.residual));
+    const int ordinary = std::ilogb(finfo(r_.dtype()).max) / 8;
+    if (!std::isnormal(size) || std::abs(std::ilogb(size)) < ordinary) return false;
+    unit_ = std::ldexp(1.0, std::ilogb(size));
+    const auto divided = [unit = unit_](const Operator& a) {
+      return [a, unit](const Tensor& x) { return a(x) / unit; };
+    };
+    scaled_ = Operator(divided(a_), divided(a_.adjoint())).named("A", problem_.method.function);
+    run_ = problem_.method.run;
+    return true;
+  }
+
   /// Why no pass can follow this one, if the residual has not fallen.
   std::optional<Reason> run_pass() {
     const double scale = result_.residual;
@@ -68,12 +85,12 @@ class Iteration {
     const auto count = [&](double length, const std::function<Tensor()>& correction) {
       check_for_interrupt();
       result_.history.push_back(length * scale);
-      if (callback_) callback_(plus_scaled(result_.x, scale, correction()));
+      if (callback_) callback_(plus_scaled(result_.x, scale / unit_, correction()));
       return ++result_.iterations < problem_.maxiter;
     };
     const double target = std::max(margin_ * tolerance_ / scale, eps);
-    Pass pass{problem_.method.function, a_, m_, target, 1 / eps, count};
-    const Tensor x = plus_scaled(result_.x, scale, run_(pass, r_ / scale));
+    Pass pass{problem_.method.function, scaled_ ? *scaled_ : a_, m_, target, 1 / eps, count};
+    const Tensor x = plus_scaled(result_.x, scale / unit_, run_(pass, r_ / scale));
     const Tensor r = b_ - a_(x);
     const double length = length_of(r);
     // An estimate that was too hopeful once is asked for more from now on.
@@ -98,6 +115,9 @@ class Iteration {
 
   const Problem& problem_;
   Operator a_;
+  /// A over `unit_`, if that is not 1.
+  std::optional<Operator> scaled_;
+  double unit_ = 1;
   std::optional<Operator> m_;
   std::function<Tensor(Pass&, Tensor)> run_;
   Callback callback_;

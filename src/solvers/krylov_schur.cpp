@@ -94,7 +94,7 @@ class KrylovSchur {
   }
 
   Eigenpairs run() {
-    for (int64_t restarts = 0; restarts < search_.maxiter; ++restarts) {
+    for (; restarts_ < search_.maxiter; ++restarts_) {
       expand();
       const Tensor square = dense::first(h_, 0, m_);
       const SortedSchur schur(is_real() ? real(square) : square, search_);
@@ -103,7 +103,7 @@ class KrylovSchur {
       if (m_ == n_) return eigenpairs(schur);
       const int64_t converged = count_converged(schur, wanted);
       if (converged < wanted || (!locked_.empty() && converged == wanted)) {
-        restart(schur, schur.whole_pairs(kept_count(wanted, restarts)), false);
+        restart(schur, schur.whole_pairs(kept_count(wanted)), false);
       } else if (has_improved(schur)) {
         locked_.assign(schur.scores.begin(), schur.scores.begin() + search_.k);
         restart(schur, wanted, true);
@@ -121,8 +121,8 @@ class KrylovSchur {
 
   /// More vectors than are wanted speed those up. With always as many, restarts would discard the
   /// same values over and over, and filter the rest of the spectrum poorly.
-  int64_t kept_count(int64_t wanted, int64_t restarts) const {
-    const double share = 0.8 * std::fmod(static_cast<double>(restarts) * std::numbers::phi, 1);
+  int64_t kept_count(int64_t wanted) const {
+    const double share = 0.8 * std::fmod(static_cast<double>(restarts_) * std::numbers::phi, 1);
     return wanted + 1 + static_cast<int64_t>(share * static_cast<double>(m_ - wanted - 3));
   }
 
@@ -156,8 +156,10 @@ class KrylovSchur {
     return wanted + 1;
   }
 
+  /// Each restart rounds H anew, so that more of them put a higher floor under the residuals.
   double accuracy(Complex value) const {
-    return std::max(search_.tol * std::abs(value), epsilon(*like_.dtype) * radius_);
+    const double drift = epsilon(float64) * static_cast<double>(restarts_);
+    return std::max(search_.tol * std::abs(value), std::max(epsilon(*like_.dtype), drift) * radius_);
   }
 
   bool has_improved(const SortedSchur& schur) const {
@@ -208,6 +210,7 @@ class KrylovSchur {
   int64_t m_;
   Basis basis_;
   Tensor h_;
+  int64_t restarts_ = 0;
   std::uint64_t seed_ = 0;
   /// The largest magnitude of an eigenvalue of H so far.
   double radius_ = 0;

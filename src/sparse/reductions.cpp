@@ -9,6 +9,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "sparse/matrix.hpp"
+#include "platform/interrupt.hpp"
 
 namespace plait::sparse {
 
@@ -81,7 +82,7 @@ Tensor SparseMatrix::diagonal(std::int64_t offset) const {
   if (length <= 0) return values_[slice(0, 0)].copy();
   const Tensor picked = pick(values_, coordinates_of(*this, 0), coordinates_of(*this, 1), offset);
   const Tensor slots = minimum(coordinates_of(*this, offset >= 0 ? 0 : 1), length - 1);
-  return add_into_slots(picked, slots, length, "diagonal");
+  return tally(slots, length, picked, "diagonal").astype(dtype(), {.copy = false});
 }
 
 Tensor SparseMatrix::sum(const SumOptions& options) const {
@@ -122,6 +123,7 @@ Equilibrated SparseMatrix::equilibrate(const EquilibrateOptions& options) const 
     return take(scales[0], coordinates[0]) * take(scales[1], coordinates[1]);
   };
   for (int i = 0; i < options.iterations; ++i) {
+check_for_interrupt();
     const Tensor scaled = magnitudes * factors();
     for (const int axis : {0, 1})
       scales[axis] = scales[axis] / sqrt(as_divisors(maxima_along(a, axis, scaled, function)));

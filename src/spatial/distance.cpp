@@ -9,6 +9,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/spatial.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait::spatial {
 
@@ -40,23 +41,9 @@ struct Pairs {
   double p;
 };
 
-/// The `int64` that is lost when x is converted to a float of `dtype`, if x is an integer.
-Value rounded_away(const Value& x, DType dtype) {
-  if (x.dtype().is_floating() || x.dtype().itemsize() < 4) return x.builder().constant(0, int64);
-  return convert(x, int64) - convert(convert(convert(x, dtype), x.dtype()), int64);
-}
-
-/// a - b as the weight's type. Integers are rounded only afterwards.
-Value difference(const Value& a, const Value& b, const Value& weight) {
-  const DType dtype = weight.dtype();
-  const Value rounded = convert(a, dtype) - convert(b, dtype);
-  if (a.dtype().is_floating() && b.dtype().is_floating()) return rounded;
-  return rounded + convert(rounded_away(a, dtype) - rounded_away(b, dtype), dtype);
-}
-
 /// |a - b|, or 0 for a coordinate without weight.
 Value gap(const Value& a, const Value& b, const Value& weight) {
-  return where(weight == 0, 0, abs(difference(a, b, weight)));
+  return where(weight == 0, 0, abs(difference(a, b, weight.dtype())));
 }
 
 /// x to a positive power, with a gradient of 0 at 0.
@@ -71,21 +58,15 @@ Value usable_scale(const Value& largest) {
 
 Tensor sqeuclidean(const Pairs& pairs) {
   static const Formula term("cdist", [](Value a, Value b, Value weight) {
-    const Value step = difference(a, b, weight);
+    const Value step = difference(a, b, weight.dtype());
     return step * step * weight;
   });
   return pairs.reduce(Combine::add, term);
 }
 
-Tensor euclidean(const Pairs& pairs) {
-  static const Formula root(
-      "cdist", [](Value total) { return where(total == 0, 0, sqrt(where(total == 0, 1, total))); });
-  return root(sqeuclidean(pairs));
-}
-
 Tensor cityblock(const Pairs& pairs) {
   static const Formula term("cdist", [](Value a, Value b, Value weight) {
-    return abs(difference(a, b, weight)) * weight;
+    return abs(difference(a, b, weight.dtype())) * weight;
   });
   return pairs.reduce(Combine::add, term);
 }
@@ -95,6 +76,35 @@ Tensor largest_gap(const Pairs& pairs) {
                             [](Value a, Value b, Value weight) { return gap(a, b, weight); });
   const auto scope = no_grad();
   return pairs.reduce(Combine::maximum, term);
+}
+
+/// Whether the coordinates are seen to be of such a size that no difference's square leaves the
+/// range.
+bool has_ordinary_coordinates(const Pairs& pairs) {
+  static const Formula is_ordinary("cdist", [](Value x, Value weight) {
+    const FloatInfo limits = finfo(weight.dtype());
+    const Value size = abs(convert(x, weight.dtype()));
+    return (size == 0) | ((size > 2 * std::sqrt(limits.smallest_normal) / limits.eps) &
+                          (size < std::sqrt(limits.max) * 0x1p-16));
+  });
+  const auto holds_for = [&](const Tensor& points) {
+    return is_ordinary(points, pairs.weights.dtype()).all().item<bool>();
+  };
+  return detail::can_read_values(pairs.first) && holds_for(pairs.first) && holds_for(pairs.second);
+}
+
+Tensor euclidean(const Pairs& pairs) {
+  static const Formula unit_of("cdist", detail::unit_for);
+  static const Formula term("cdist", [](Value a, Value b, Value weight, Value unit) {
+    const Value step = difference(a, b, weight.dtype()) / where(weight == 0, 1, unit);
+    return step * step * weight;
+  });
+  static const Formula root("cdist", [](Value total, Value unit) {
+    return where(total == 0, 0, sqrt(where(total == 0, 1, total)) * unit);
+  });
+  if (has_ordinary_coordinates(pairs)) return root(sqeuclidean(pairs), 1);
+  const Tensor units = unit_of(largest_gap(pairs));
+  return root(pairs.reduce(Combine::add, term, units), units);
 }
 
 // The gradient of a maximum stores its terms, so it is taken from the mean of the tied gaps.
@@ -149,8 +159,9 @@ Tensor correlation(const Pairs& pairs) {
   const auto less_mean = [&](const Tensor& points) {
     return points - weighted_sum(points, pairs.weights) / pairs.weights.sum();
   };
-  // The second pass removes the mean's rounding, which would give a constant point a direction.
-  const auto centred = [&](const Tensor& points) { return less_mean(less_mean(points)); };
+  const auto centred = [&](const Tensor& points) {
+    return less_mean(detail::RowOffsets(points, pairs.weights).values);
+  };
   return cosine({centred(pairs.first), centred(pairs.second), pairs.weights, 2});
 }
 

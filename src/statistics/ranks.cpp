@@ -8,6 +8,7 @@
 #include "plait/statistics.hpp"
 #include "primitives/backend.hpp"
 #include "statistics/checks.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait {
 
@@ -109,6 +110,48 @@ Value between(const Value& a, const Value& b, const Value& weight) {
   return where(isinf(gap) | isnan(gap), far, near);
 }
 
+/// As `between`, for integers, which are rounded no earlier than they must be.
+Value between_integers(const Value& a, const Value& b, const Value& weight) {
+  const DType dtype = weight.dtype();
+  const Value gap = difference(b, a, dtype);
+  const Value from_end =
+      where(weight < 0.5, convert(a, dtype) + gap * weight, convert(b, dtype) - gap * (1 - weight));
+  // With opposite signs, the sum cannot overflow and may be far smaller than either.
+  const Value from_middle = convert(a + b, dtype) * 0.5 + gap * (weight - 0.5);
+  return where((a < 0) & (b > 0) & (abs(weight - 0.5) < 0.25), from_middle, from_end);
+}
+
+/// Positions among sorted elements, as an even integer and a float, since `float32` alone would
+/// lose the digits of a far one.
+struct Positions {
+  Positions(const Tensor& q, std::int64_t length, const Method& method) {
+    static const Formula split("quantile", [](Value part, Value last, Value slope, Value start) {
+      const Value fixed = cast(part * 0x1p32, uint64);
+      const Value product = fixed * last;
+      const Value whole = (product >> 33) << 1;
+      const Value tail = part - convert(fixed, float32) * 0x1p-32;
+      const Value fraction = convert(product - (whole << 32), float32) * 0x1p-32 + tail * last;
+      return detail::Values{convert(whole, int64), fraction + (part * slope + start)};
+    });
+    const double excess = 1 - method.alpha - method.beta;
+    if (q.dtype() == float64) {
+      base = zeros({}, {int64, q.device()});
+      rest = q * (static_cast<double>(length) + excess) + (method.alpha - 1);
+    } else {
+      const Tensors parts = split.bind(q, length - 1, excess + 1, method.alpha - 1).run_all();
+      base = parts[0];
+      rest = parts[1];
+    }
+    rest = clip(snapped(rest, method.snap), -base, length - 1 - base);
+  }
+
+  Tensor below() const { return base + floor(rest).astype(int64); }
+  Tensor above() const { return base + ceil(rest).astype(int64); }
+
+  Tensor base;
+  Tensor rest;
+};
+
 /// `q` is from 0 to 1, in the widest float of its device, which is x's or the CPU.
 Tensor quantiles(const Tensor& x, const Tensor& q, const QuantileOptions& options,
                  const char* function) {
@@ -118,6 +161,7 @@ Tensor quantiles(const Tensor& x, const Tensor& q, const QuantileOptions& option
   static const Formula blended(
       "quantile", [](Value below, Value above, Value weight, Value largest) {
         const DType dtype = detail::inexact_type(below.dtype());
+        if (below.dtype().is_integer()) return cast(between_integers(below, above, weight), dtype);
         const auto wide = [&](const Value& y) { return convert(y, detail::compute_type(dtype)); };
         const Value blend = between(wide(below), wide(above), wide(weight));
         return cast(where(isnan(largest), wide(largest), blend), dtype);
@@ -130,9 +174,7 @@ Tensor quantiles(const Tensor& x, const Tensor& q, const QuantileOptions& option
     const DType dtype = method.interpolates() ? detail::inexact_type(x.dtype()) : x.dtype();
     return broadcast_to(samples.missing(dtype, function), shape).copy();
   }
-  const double slope = static_cast<double>(samples.length) + (1 - method.alpha - method.beta);
-  const Tensor position =
-      clip(snapped(q.flatten() * slope + (method.alpha - 1), method.snap), 0, samples.length - 1);
+  const Positions positions(q.flatten(), samples.length, method);
   const Tensor order = argsort(samples.rows);
   const auto moved = [&](const Tensor& y, DType dtype) {
     return y.astype(dtype, {.copy = false, .device = x.device()});
@@ -143,9 +185,9 @@ Tensor quantiles(const Tensor& x, const Tensor& q, const QuantileOptions& option
   const Tensor largest = take_along_axis(samples.rows, narrow(order, 1, -1, 1));
   const Tensor results =
       method.interpolates()
-          ? blended(ranked(position), ranked(ceil(position)),
-                    moved(position - floor(position), detail::widest_float(x.device())), largest)
-          : picked(ranked(position), largest);
+          ? blended(ranked(positions.below()), ranked(positions.above()),
+                    moved(positions.rest - floor(positions.rest), detail::widest_float(x.device())), largest)
+          : picked(ranked(positions.below()), largest);
   return results.T().contiguous().reshape(shape);
 }
 

@@ -7,6 +7,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/sorting.hpp"
+#include "ops/indexing/totals.hpp"
 
 namespace plait {
 
@@ -92,6 +93,8 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
   } else if (combine == Combine::multiply &&
              (wide.is_complex() || detail::is_tracked({&result, &terms}))) {
     result = scatter_products(result, places, terms, axis);
+  } else if (combine == Combine::add) {
+    result = scatter_sums(result, places, terms);
   } else {
     result = scatter(result, places, terms, combine);
   }
@@ -109,16 +112,18 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
   if (options.minlength < 0) {
     fail<ValueError>(function, "minlength is ", options.minlength, " but cannot be negative");
   }
-  const Tensor slots = x.dtype() == bool_ ? x.astype(int64) : detail::as_indices(x, function);
+  const auto slots_of = [](const Tensor& part) {
+    return part.dtype() == bool_ ? part.astype(int64) : detail::as_indices(part, function);
+  };
   std::int64_t size = options.minlength;
   if (x.size() > 0) {
-    const auto ends = stack({slots.min(), slots.max()}).to_vector<std::int64_t>();
+    const auto ends = slots_of(stack({x.min(), x.max()})).to_vector<std::int64_t>();
     if (ends[0] < 0) fail<ValueError>(function, "x holds ", ends[0], " but cannot be negative");
     detail::check_shape({ends[1]}, function);
     size = std::max(size, ends[1] + 1);
   }
   detail::check_shape({size}, function);
-  return detail::tally(slots, size, weights, function)
+  return detail::tally_by_pieces(x, slots_of, size, weights, function)
       .astype(weights ? detail::sum_type(weights->dtype(), {}) : int64, {.copy = false});
 }
 

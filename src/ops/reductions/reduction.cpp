@@ -3,10 +3,12 @@
 #include <limits>
 
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "ops/reductions/reduction.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
+#include "primitives/backend.hpp"
 
 namespace plait {
 
@@ -40,29 +42,101 @@ Tensor product_of_halves(const Tensor& x, const SumOptions& options, DType dtype
   return factors.astype(dtype).reshape(reduced_shape(x.shape(), set, options.keepdims));
 }
 
-/// The mean as `dtype`, rounded once.
-Tensor mean_as(const Tensor& x, AxisSet axes, bool keepdims, DType dtype) {
-  static const Formula term("mean", [](Value element) { return widen(to_inexact(element)); });
-  static const Formula divided(
-      "mean", [](Value total, Value count, Value to) { return cast(total / count, to.dtype()); });
-  return divided(term.bind(x).reduce(Combine::add, axes, keepdims), reduced_count(x.shape(), axes),
-                 dtype);
+/// The mean of integers, from their exact sum. Those of 64 bits are summed in two halves.
+Tensor mean_of_integers(const Tensor& x, const ReduceOptions& options, AxisSet axes) {
+  constexpr std::int64_t half = std::int64_t{1} << 32;
+  static const Formula upper("mean", [](Value element) { return element >> 32; });
+  static const Formula lower("mean",
+                             [](Value element) { return convert(element, uint64) & (half - 1); });
+  static const Formula joined("mean", [](Value high, Value low, Value count, Value wide) {
+    const Value top = high + convert(low >> 32, high.dtype());
+    const Value rest = convert(low & (half - 1), int64);
+    // A negative sum borrows, so that its two parts do not cancel.
+    const Value borrows = top < 0;
+    const Value total = convert(top + borrows, wide.dtype()) * half +
+                        convert(where(borrows, rest - half, rest), wide.dtype());
+    return cast(total / count, float32);
+  });
+  static const Formula divided("mean", [](Value total, Value count, Value wide) {
+    return cast(convert(total, wide.dtype()) / count, float32);
+  });
+  const std::int64_t count = reduced_count(x.shape(), axes);
+  const DType wide = detail::widest_float(x.device());
+  if (x.dtype().itemsize() < 8)
+    return divided(sum(x, {.axis = options.axis, .keepdims = options.keepdims}), count, wide);
+  return joined(upper.bind(x).reduce(Combine::add, axes, options.keepdims),
+                lower.bind(x).reduce(Combine::add, axes, options.keepdims), count, wide);
 }
 
-/// Applies a formula of the summed squared deviations, their divisor and the result's dtype.
-Tensor spread(const Formula& finish, const Tensor& x, const VarianceOptions& options,
-              const char* function) {
-  static const Formula squared_deviation("var", [](Value element, Value centre) {
-    const Value deviation = element - centre;
+/// The mean in floats, which overflows only if the result does.
+Tensor mean_of_floats(const Tensor& x, AxisSet axes, bool keepdims) {
+  constexpr double shrinkage = 0x1p-64;
+  static const Formula term("mean",
+                            [](Value element, Value to) { return convert(element, to.dtype()); });
+  static const Formula shrunk("mean",
+                              [](Value element) { return widen(to_inexact(element)) * shrinkage; });
+  static const Formula divided(
+      "mean", [](Value total, Value count, Value to) { return cast(total / count, to.dtype()); });
+  static const Formula either("mean", [](Value total, Value small, Value count, Value to) {
+    const Value overflows = isinf(total) | isnan(total);
+    return cast(
+        where(overflows, small / (convert(count, real(small).dtype()) * shrinkage), total / count),
+        to.dtype());
+  });
+  const DType dtype = detail::inexact_type(x.dtype());
+  const DType compute = detail::compute_type(dtype);
+  const std::int64_t count = reduced_count(x.shape(), axes);
+  const auto total_as = [&](DType wide) {
+    return term.bind(x, wide).reduce(Combine::add, axes, keepdims);
+  };
+  // A GPU's one pass is bound by memory in either type.
+  if (compute == float32 && x.device().type() == "cuda")
+    return divided(total_as(float64), count, dtype);
+  const Tensor total = total_as(compute);
+  const bool has_room = !x.dtype().is_inexact() || finfo(dtype).max * shrinkage < 1;
+  if (has_room || (detail::can_read_values(x) && isfinite(total).all().item<bool>())) {
+    return divided(total, count, dtype);
+  }
+  return either(total, shrunk.bind(x).reduce(Combine::add, axes, keepdims), count, dtype);
+}
+
+/// The sums of the squared deviations from the mean, in `unit` as `offset` takes it. The axes stay.
+Tensor squared_deviations(const Tensor& x, AxisSet axes, const detail::Argument& unit) {
+  static const Formula shifted("var", detail::offset);
+  static const Formula squared("var", [](Value element, Value origin, Value scale, Value centre) {
+    const Value deviation = offset(element, origin, scale) - centre;
     return real(deviation * conj(deviation));
   });
+  // Measured from one of their own, equal elements deviate by exactly 0.
+  const Tensor origin = first_along(x, axes);
+  const Tensor centre = shifted.bind(x, origin, unit).reduce(Combine::add, axes, true) /
+                        reduced_count(x.shape(), axes);
+  return squared.bind(x, origin, unit, centre).reduce(Combine::add, axes, true);
+}
+
+/// Applies a formula of the summed squared deviations, their unit, their divisor and the result's
+/// dtype.
+Tensor spread(const Formula& finish, const Tensor& x, const VarianceOptions& options,
+              const char* function) {
+  static const Formula is_in_range(
+      "var", [](Value total, Value least) { return (total > least) & ~isinf(total); });
   const AxisSet axes(options.axis, x.ndim(), function);
-  const DType dtype = detail::inexact_type(x.dtype());
-  const Tensor centre = mean_as(x, axes, true, detail::compute_type(dtype));
-  const double divisor = static_cast<double>(reduced_count(x.shape(), axes)) - options.correction;
-  return finish(squared_deviation.bind(x, centre).reduce(Combine::add, axes, options.keepdims),
-                divisor > 0 ? divisor : std::numeric_limits<double>::quiet_NaN(),
-                detail::real_type(dtype));
+  const DType dtype = detail::real_type(detail::inexact_type(x.dtype()));
+  const DType wide = detail::compute_type(dtype);
+  const auto count = static_cast<double>(reduced_count(x.shape(), axes));
+  const double divisor = count > options.correction ? count - options.correction
+                                                    : std::numeric_limits<double>::quiet_NaN();
+  const auto finished = [&](const Tensor& total, const detail::Argument& unit) {
+    return finish(total, unit, divisor, dtype)
+        .reshape(reduced_shape(x.shape(), axes, options.keepdims));
+  };
+  if (x.dtype().is_inexact() && detail::can_read_values(x)) {
+    const Tensor total = squared_deviations(x, axes, wide);
+    const double least = count * finfo(wide).smallest_normal / finfo(wide).eps;
+    if (is_in_range(total, least).all().item<bool>()) return finished(total, 1);
+  }
+  const Tensor units = units_along(x, axes, wide);
+  return finished(squared_deviations(x, axes, units), units);
 }
 
 Tensor extreme(const Formula& identity, Combine combine, const Tensor& x,
@@ -121,37 +195,45 @@ Tensor prod(const Tensor& x, const SumOptions& options) {
 }
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
-  return mean_as(x, AxisSet(options.axis, x.ndim(), "mean"), options.keepdims,
-                 detail::inexact_type(x.dtype()));
+  const AxisSet axes(options.axis, x.ndim(), "mean");
+  // More integers than this could overflow their exact sum.
+  if (!x.dtype().is_inexact() && reduced_count(x.shape(), axes) <= std::int64_t{1} << 32) {
+    return mean_of_integers(x, options, axes);
+  }
+  return mean_of_floats(x, axes, options.keepdims);
 }
 
 Tensor var(const Tensor& x, const VarianceOptions& options) {
-  static const Formula finish("var", [](Value total, Value divisor, Value to) {
-    return cast(total / divisor, to.dtype());
+  static const Formula finish("var", [](Value total, Value unit, Value divisor, Value to) {
+    return cast(total * unit / divisor * unit, to.dtype());
   });
   return spread(finish, x, options, "var");
 }
 
 Tensor std(const Tensor& x, const VarianceOptions& options) {
-  static const Formula finish("std", [](Value total, Value divisor, Value to) {
+  static const Formula finish("std", [](Value total, Value unit, Value divisor, Value to) {
     // Where all elements are equal the gradient is 0, not 0 / 0.
     const Value variance = total / divisor;
-    return cast(where(variance == 0, 0, sqrt(where(variance == 0, 1, variance))), to.dtype());
+    return cast(where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)) * unit),
+                to.dtype());
   });
   return spread(finish, x, options, "std");
 }
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
-  static constexpr auto finite_or_zero = [](const Value& largest) {
-    return where(isinf(largest), 0, largest);
-  };
   static const Formula widened("logsumexp",
                                [](Value element) { return widen(to_inexact(element)); });
   static const Formula term("logsumexp", [](Value element, Value largest) {
-    return exp(element - finite_or_zero(largest));
+    return exp(element - where(isinf(largest), 0, largest));
+  });
+  // Infinite maxima share the gradient as finite ones do. `nextafter` makes them finite, and has a
+  // slope of 1.
+  static const Formula tracked_term("logsumexp", [](Value element, Value largest) {
+    const Value finite = compute(detail::Op::nextafter, {widen(element), 0});
+    return exp(where(element == largest, finite - stop_gradient(finite), element - largest));
   });
   static const Formula finish("logsumexp", [](Value total, Value largest, Value to) {
-    return cast(log(total) + finite_or_zero(largest), to.dtype());
+    return cast(log(total) + largest, to.dtype());
   });
   const AxisSet axes(options.axis, x.ndim(), "logsumexp");
   const Shape shape = reduced_shape(x.shape(), axes, options.keepdims);
@@ -159,7 +241,10 @@ Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
   const Tensor largest = x.size() > 0
                              ? widened.bind(x.detach()).reduce(Combine::maximum, axes, true)
                              : zeros(reduced_shape(x.shape(), axes, true), {dtype, x.device()});
-  return finish(term.bind(x, largest).reduce(Combine::add, axes, options.keepdims),
+  const bool is_plain = !detail::is_tracked({&x}) || dtype.is_complex() ||
+                        (detail::can_read_values(x) && !isinf(largest).any().item<bool>());
+  const Formula& terms = is_plain ? term : tracked_term;
+  return finish(terms.bind(x, largest).reduce(Combine::add, axes, options.keepdims),
                 largest.reshape(shape), dtype);
 }
 

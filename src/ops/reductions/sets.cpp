@@ -57,6 +57,25 @@ struct Runs {
   Tensor opens;
 };
 
+/// Whether each of x1 is in x2, or in that part of the flattened x2 for which `counts` holds. Equal
+/// elements of both share a run, so an element is in x2 if its run has one from there.
+Tensor found_in(const Operand& x1, const Operand& x2, bool invert,
+                const std::optional<Tensor>& counts = {}) {
+  const auto as_tensor = [](const Operand& x, const Operand& other) {
+    if (x.tensor() != nullptr) return x.tensor()->detach();
+    const DType dtype =
+        detail::promote_with_scalar(detail::Argument(other).dtype, x.scalar().dtype());
+    return full({}, x.scalar(), {dtype, other.tensor() ? other.tensor()->device() : Device()});
+  };
+  const Tensor sought = as_tensor(x1, x2);
+  const Tensor run_numbers = Runs(concat({sought, as_tensor(x2, x1)}, {.axis = none})).inverse();
+  const Tensor offered = run_numbers[slice(sought.size())];
+  // The last place belongs to no run.
+  const Tensor is_found = full({run_numbers.size() + 1}, invert, {bool_, sought.device()});
+  is_found.set(counts ? where(*counts, offered, -1) : offered, !invert);
+  return is_found[run_numbers[slice(0, sought.size())]].reshape(sought.shape());
+}
+
 }  // namespace
 
 Tensor argwhere(const Tensor& x) { return locate_nonzero(x, "argwhere"); }
@@ -89,19 +108,24 @@ UniqueAllResult unique_all(const Tensor& x) {
   return {runs.flat[firsts], firsts, runs.inverse(), runs.counts(starts)};
 }
 
-// Equal elements of both share a run, so an element is in x2 if its run has one from there.
 Tensor isin(const Operand& x1, const Operand& x2, IsinOptions options) {
-  const auto as_tensor = [](const Operand& x, const Operand& other) {
-    if (x.tensor() != nullptr) return x.tensor()->detach();
-    const DType dtype =
-        detail::promote_with_scalar(detail::Argument(other).dtype, x.scalar().dtype());
-    return full({}, x.scalar(), {dtype, other.tensor() ? other.tensor()->device() : Device()});
+  const auto is_rounded_by = [](const Operand& x, const Operand& other) {
+    const DType dtype = detail::Argument(other).dtype;
+    if (x.tensor() == nullptr || !x.tensor()->dtype().is_integer()) return false;
+    return dtype.is_inexact() || (other.tensor() != nullptr && x.tensor()->dtype() == uint64 &&
+                                  dtype.kind() == Kind::signed_integer);
   };
-  const Tensor sought = as_tensor(x1, x2);
-  const Tensor run_numbers = Runs(concat({sought, as_tensor(x2, x1)}, {.axis = none})).inverse();
-  const Tensor is_found = full_like(run_numbers, options.invert, {.dtype = bool_});
-  is_found.set(run_numbers[slice(sought.size())], !options.invert);
-  return is_found[run_numbers[slice(0, sought.size())]].reshape(sought.shape());
+  const bool is_first = is_rounded_by(x1, x2);
+  if (!is_first && !is_rounded_by(x2, x1)) return found_in(x1, x2, options.invert);
+  if (x2.tensor() == nullptr) return equal(x1, x2) ^ options.invert;
+  if (x1.tensor() == nullptr) return equal(x1, x2).any() ^ options.invert;
+
+  // Only a number that the integers' dtype holds can equal one of them.
+  const Tensor& other = *(is_first ? x2 : x1).tensor();
+  const Tensor& integers = *(is_first ? x1 : x2).tensor();
+  const Tensor whole = real(other.detach()).astype(integers.dtype());
+  if (!is_first) return (found_in(whole, integers, false) & (whole == other)) ^ options.invert;
+  return found_in(integers, whole, options.invert, (whole == other).flatten());
 }
 
 }  // namespace plait

@@ -163,10 +163,22 @@ Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptio
 
   const auto scope = no_grad();
   const Tensor sorted = options.sorter ? take(x1, *options.sorter) : x1;
+  const bool is_right = options.side == "right";
+  const DType sought = detail::Argument(x2).dtype;
+  // Promotion could round an integer, which the comparisons never do.
+  const bool is_mixed = x2.tensor() != nullptr
+                            ? x1.dtype().kind() != sought.kind()
+                            : x1.dtype().is_integer() && sought.is_floating();
+  const auto passes = [&](const Tensor& element) {
+    if (sought.is_floating()) return ~(is_right ? element > x2 : element >= x2);
+    return is_right ? element <= x2 : element < x2;
+  };
   Tensor known = zeros(x2.tensor() ? x2.tensor()->shape() : Shape(), {int64, x1.device()});
   for (std::uint64_t step = std::bit_floor<std::uint64_t>(x1.size()); step > 0; step /= 2) {
     const Tensor probed = probe(known, step, x1.size());
-    known = advance(known, probed, take(sorted, probed), x2, options.side == "right");
+    const Tensor element = take(sorted, probed);
+    known = is_mixed ? where(passes(element), probed + 1, known)
+                     : advance(known, probed, element, x2, is_right);
   }
   return known;
 }

@@ -136,6 +136,9 @@ else:
         "while True: step(b)",
         "pl.sparse.linalg.jacobi(a, b, rtol=0, maxiter=10**15)",
         "pl.sparse.linalg.eigsh(a, 1, which='SA', maxiter=10**15)",
+        "pl.decompose.cp(pl.random.normal(shape=(8, 8, 8)), 2, iterations=10**15, tol=0)",
+        "pl.decompose.tucker(pl.random.normal(shape=(8, 8, 8)), 2, iterations=10**15, tol=0)",
+        "a.equilibrate(iterations=2**31 - 1)",
     ],
 )
 def test_ctrl_c_ends_long_work(work):

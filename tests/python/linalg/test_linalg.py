@@ -190,3 +190,14 @@ def test_from_several_threads_and_streams(device, rng):
     with ThreadPoolExecutor(3) as pool:
         for inverses in pool.map(invert, [1, 2, 9]):
             np.testing.assert_allclose(inverses[-1] @ a, np.eye(140), atol=1e-5)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pl.compile], ids=["eager", "compiled"])
+def test_expm_keeps_slow_modes_beside_fast_ones(transform, tensor):
+    stack = np.array(
+        [np.diag([-1e7, -1, -30]), [[-1e7, 1e7, 0], [0, -1, 1], [0, 0, 2]], np.diag([0, 1e-3, 1])]
+    )
+    expected = scipy.linalg.expm(stack)
+    assert_close(transform(linalg.expm)(tensor(stack, pl.float32)), expected, 2e-5, 1e-30)
+    slopes = transform(pl.grad(lambda a: linalg.expm(a)[1, 1]))(tensor(stack[0], pl.float32))
+    assert_close(slopes[1, 1], np.exp(-1), 2e-6)

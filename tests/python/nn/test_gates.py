@@ -265,7 +265,7 @@ def test_the_sigmoid_has_the_bits_of_its_steps(dtype, tensor, rng):
     x = tensor([*rng.normal(size=1001) * 30, np.inf, -np.inf, np.nan], dtype)
     steps = 1 / (1 + pl.exp(-x))
     assert_equal(pl.nn.sigmoid(x), host(steps))
-    assert_equal(pl.nn.silu(x), host(x * steps))
+    assert_equal(pl.nn.silu(x), host(pl.where(x == -np.inf, 0, x * steps)))
     # Neither of these may be taken for a sigmoid alone.
     assert_equal(pl.fuse(lambda y: pl.nn.sigmoid(y) * pl.exp(-y))(x), host(steps * pl.exp(-x)))
     assert_equal(pl.fuse(lambda y: 2 / (1 + pl.exp(-y)))(x), host(2 / (1 + pl.exp(-x))))

@@ -43,8 +43,13 @@ def floor_divide(x, y):
     return np.where(np.isinf(x) | np.isinf(y), np.floor(x / y), x // y)
 
 
+def floored(x):
+    """x as the factor of a gate, which has the limit 0 at -inf."""
+    return np.maximum(x, -1e3)
+
+
 def gelu_tanh(x):
-    return x * scipy.special.expit(2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))
+    return floored(x) * scipy.special.expit(2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))
 
 
 POSITIVE = {"low": 0.1, "high": 5}
@@ -136,8 +141,8 @@ RECORDS = [
     ),
     unary("nn.relu", lambda x: np.maximum(x, 0), REAL, same, 0),
     unary("nn.sigmoid", scipy.special.expit, ORDERED),
-    unary("nn.silu", lambda x: x * scipy.special.expit(x), FLOATS),
-    unary("nn.gelu", lambda x: x * scipy.special.ndtr(x), FLOATS, ulps=2, terms=2),
+    unary("nn.silu", lambda x: floored(x) * scipy.special.expit(x), FLOATS),
+    unary("nn.gelu", lambda x: floored(x) * scipy.special.ndtr(x), FLOATS, ulps=2, terms=2),
     Record(
         "nn.gelu tanh",
         gelu_tanh,

@@ -258,3 +258,16 @@ def test_a_function_must_return_a_tensor(result):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(on("cpu", poisson(3)), pl.ones(9))
+
+
+@pytest.mark.parametrize("scale", [1e25, 1e-25])
+@pytest.mark.parametrize(
+    "name", ["cg", "minres", "bicgstab", "cgs", "qmr", "gmres", "lgmres", "jacobi", "sor"]
+)
+def test_matrices_whose_squares_leave_the_range(name, scale, tensor):
+    dense = 4 * np.eye(20) - np.eye(20, k=1) - np.eye(20, k=-1)
+    x = np.arange(1.0, 21)
+    a = pl.sparse.from_dense(tensor(dense * scale, pl.float32))
+    result = getattr(pl.sparse.linalg, name)(a, tensor(dense @ x * scale, pl.float32))
+    assert result.converged, result.reason
+    np.testing.assert_allclose(result.x.tolist(), x, atol=5e-3)

@@ -164,3 +164,23 @@ def test_functions(rng):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(on("cpu", poisson(10)))
+
+
+@pytest.mark.float64
+@pytest.mark.parametrize("n", [500, 1000])
+def test_the_default_tolerance_is_reached_in_a_tight_cluster(n, device):
+    line = sp.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(n, n))
+    a = pl.sparse.from_scipy(line, device=device)
+    expected = -2 - 2 * np.cos(np.arange(1, 5) * np.pi / (n + 1))
+    assert_close(la.eigsh(a, 4)[0], expected, 1e-12)
+    assert_close(la.eigs(a, 4)[0], expected, 1e-12)
+    assert_close(la.svds(a, 4)[1], -expected[::-1], 1e-12)
+
+
+@pytest.mark.parametrize("scale", [1e25, 1e-25])
+def test_singular_values_whose_squares_leave_the_range(scale, tensor):
+    values = tensor(np.arange(1, 31) * scale, pl.float32, grad=True)
+    s = la.svds(pl.sparse.from_diagonal(values), 2)[1]
+    assert_close(s, [29 * scale, 30 * scale], 1e-5)
+    s.sum().backward()
+    assert_close(values.grad, [0] * 28 + [1, 1], atol=1e-4)
