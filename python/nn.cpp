@@ -80,7 +80,7 @@ void bind_sgd(nb::module_& m) {
       "__init__",
       [](SGD* self, const ParameterList& params, double lr, double momentum, double dampening,
          double weight_decay, bool nesterov, bool maximize) {
-        new (self) SGD(to_tensors(params, "optim"),
+        new (self) SGD(to_tensors(params, "SGD"),
                        {lr, momentum, dampening, weight_decay, nesterov, maximize});
       },
       "params"_a, "lr"_a = defaults.lr, "momentum"_a = defaults.momentum,
@@ -97,7 +97,7 @@ void bind_adamw(nb::module_& m) {
       "__init__",
       [](AdamW* self, const ParameterList& params, double lr, std::pair<double, double> betas,
          double eps, double weight_decay) {
-        new (self) AdamW(to_tensors(params, "optim"), {lr, betas, eps, weight_decay});
+        new (self) AdamW(to_tensors(params, "AdamW"), {lr, betas, eps, weight_decay});
       },
       "params"_a, "lr"_a = defaults.lr, "betas"_a = defaults.betas, "eps"_a = defaults.eps,
       "weight_decay"_a = defaults.weight_decay, docstring(adamw, "AdamW"));
@@ -116,7 +116,7 @@ void bind_optimizers(nb::module_ m) {
   m.def(
       "clip_grad_norm",
       [](const ParameterList& params, double max_norm) {
-        const std::vector<Tensor> tensors = to_tensors(params, "optim");
+        const std::vector<Tensor> tensors = to_tensors(params, "clip_grad_norm");
         const nb::gil_scoped_release unlocked;
         return optim::clip_grad_norm(tensors, max_norm);
       },

@@ -18,6 +18,10 @@ namespace optim {
 
 /// What the optimizers share. A step updates many parameters in each kernel and never waits for the
 /// device. State is kept in at least `float32`.
+///
+/// A parameter i of a narrower float has `float32` master values, `"i.master"`, which take the
+/// updates and which it is the rounding of. An element that is given another value between steps
+/// goes on from that value.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -34,7 +38,8 @@ class Optimizer {
 
   /// The live state, under names that start with the parameter's number, such as `"0.step"`.
   std::map<std::string, Tensor> state_dict() const;
-  /// Copies a state in. Throws `ValueError`, changing nothing, unless its names and shapes match.
+  /// Copies a state in. Throws `ValueError`, changing nothing, unless its names and shapes match. A
+  /// master that it lacks starts from the parameter, and one that no parameter needs is ignored.
   void load_state_dict(const std::map<std::string, Tensor>& state);
 
  protected:
@@ -62,8 +67,9 @@ struct SGDOptions {
 /// `"i.momentum_buffer"`, which its first gradient enters undamped.
 class SGD final : public Optimizer {
  public:
-  /// Throws `ValueError` for an option out of range, `nesterov` with dampening or without momentum,
-  /// or a parameter given twice, and `TypeError` for one that is not floating.
+  /// Parameters may be frozen. Throws `ValueError` for an option out of range, `nesterov` with
+  /// dampening or without momentum, no parameters, or one that is given twice or computed from a
+  /// tensor that requires a gradient, and `TypeError` for one that is not floating.
   explicit SGD(const std::vector<Tensor>& params, const SGDOptions& options = {});
 
   void step() override;
@@ -81,11 +87,11 @@ struct AdamWOptions {
 };
 
 /// Adam with decoupled weight decay. The state of parameter i is `"i.step"`, `"i.exp_avg"` and
-/// `"i.exp_avg_sq"`.
+/// `"i.exp_avg_sq"`. A gradient beyond ±2^63, or ±2^511 in `float64`, counts as that bound, so that
+/// its square is finite.
 class AdamW final : public Optimizer {
  public:
-  /// Throws `ValueError` for an option out of range or a parameter given twice, and `TypeError` for
-  /// one that is not floating.
+  /// Throws `ValueError` for an option out of range, and for the parameters as `SGD` does.
   explicit AdamW(const std::vector<Tensor>& params, const AdamWOptions& options = {});
 
   void step() override;
@@ -95,7 +101,8 @@ class AdamW final : public Optimizer {
 };
 
 /// Scales the parameters' gradients in place so that their joint 2-norm is at most `max_norm`, and
-/// returns the norm that they had. Throws `ValueError` for a negative `max_norm`.
+/// returns the norm that they had. Throws `ValueError` for a negative `max_norm`, or a parameter
+/// that is computed from a tensor that requires a gradient.
 Tensor clip_grad_norm(const std::vector<Tensor>& params, double max_norm);
 
 }  // namespace optim

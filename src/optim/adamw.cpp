@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/kit/map_batch.hpp"
+#include "optim/master.hpp"
 #include "optim/state.hpp"
 #include "plait/optim.hpp"
 
@@ -28,14 +29,17 @@ void AdamW::step() {
         return Values{step + 1, root * rate / expm1(steps * log_beta1), root * eps};
       });
   static const Formula update(
-      "AdamW", [](Value parameter, Value gradient, Value mean, Value square, Value signed_step,
+      "AdamW", [](Value parameter, Value master, Value gradient, Value mean, Value square, Value signed_step,
                   Value eps, Value rate1, Value rate2, Value decay) {
-        const Value g = widen(gradient);
+        // A step hardly depends on the size of a gradient that dwarfs the others, so one whose
+        // square would overflow is clamped.
+        const double limit = mean.dtype() == float32 ? 0x1p63 : 0x1p511;
+        const Value g = maximum(minimum(widen(gradient), limit), -limit);
         const Value new_mean = mul_add(g - mean, rate1, mean);
         const Value new_square = mul_add(g * g - square, rate2, square);
         const Value direction = new_mean / (sqrt(new_square) + eps);
-        const Value moved = mul_add(direction, signed_step, widen(parameter) * decay);
-        return Values{cast(moved, parameter.dtype()), new_mean, new_square};
+        const Value moved = mul_add(direction, signed_step, precise_value(parameter, master) * decay);
+        return updated(parameter, moved, {new_mean, new_square});
       });
 
   const auto scope = no_grad();
@@ -44,10 +48,10 @@ void AdamW::step() {
   MapBatch batch;
   for (const auto& [slot, gradient] : state().begin_step(
            corrections, {state().live_rate(), options_.eps, std::log(beta1), std::log(beta2)})) {
-    const auto& [parameter, moments, counters] = *slot;
-    batch.add(update.bind(parameter, gradient, moments[0], moments[1], counters[1], counters[2],
+    const auto& [parameter, master, moments, counters] = *slot;
+    batch.add(update.bind(parameter, slot->master_or_none(), gradient, moments[0], moments[1], counters[1], counters[2],
                           1 - beta1, 1 - beta2, decay.in(moments[0].dtype(), parameter.device())),
-              std::array{parameter, moments[0], moments[1]});
+              slot->written());
   }
   batch.run();
 }

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/kit/map_batch.hpp"
+#include "optim/master.hpp"
 #include "optim/state.hpp"
 #include "plait/optim.hpp"
 
@@ -16,24 +17,27 @@ std::vector<const char*> moments_for(const SGDOptions& options) {
 }
 
 /// The gradient to descend. `sign` is -1 to maximize.
-Value effective_gradient(const Value& parameter, const Value& gradient, const Value& sign,
+Value effective_gradient(const Value& start, const Value& gradient, const Value& sign,
                          const Value& decay) {
   // Without decay, an infinite parameter must not become NaN.
-  const Value rate = convert(decay, widen(parameter).dtype());
-  return mul_add(widen(gradient), sign, where(rate == 0, 0, parameter * rate));
+  const Value rate = convert(decay, start.dtype());
+  return mul_add(widen(gradient), sign, where(rate == 0, 0, start * rate));
 }
 
-Value descend(const Value& parameter, const Value& direction, const Value& rate) {
-  return cast(widen(parameter) - direction * rate, parameter.dtype());
+Values without_momentum(Value parameter, Value master, Value gradient, Value sign, Value decay,
+                        Value rate) {
+  const Value start = precise_value(parameter, master);
+  return updated(parameter, start - effective_gradient(start, gradient, sign, decay) * rate);
 }
 
 template <bool IsNesterov>
-Values with_momentum(Value parameter, Value gradient, Value sign, Value decay, Value rate,
-                     Value buffer, Value weight, Value momentum) {
-  const Value g = effective_gradient(parameter, gradient, sign, decay);
+Values with_momentum(Value parameter, Value master, Value gradient, Value sign, Value decay,
+                     Value rate, Value buffer, Value weight, Value momentum) {
+  const Value start = precise_value(parameter, master);
+  const Value g = effective_gradient(start, gradient, sign, decay);
   const Value velocity = mul_add(buffer, momentum, g * weight);
-  return {descend(parameter, IsNesterov ? mul_add(velocity, momentum, g) : velocity, rate),
-          velocity};
+  const Value direction = IsNesterov ? mul_add(velocity, momentum, g) : velocity;
+  return updated(parameter, start - direction * rate, {velocity});
 }
 
 }  // namespace
@@ -54,10 +58,7 @@ void SGD::step() {
   static const Formula weights("SGD", [](Value step, Value wide, Value damped) {
     return Values{step + 1, where(step == 0, 1, convert(damped, wide.dtype()))};
   });
-  static const Formula plain(
-      "SGD", [](Value parameter, Value gradient, Value sign, Value decay, Value rate) {
-        return descend(parameter, effective_gradient(parameter, gradient, sign, decay), rate);
-      });
+  static const Formula plain("SGD", without_momentum);
   static const Formula classical("SGD", with_momentum<false>);
   static const Formula nesterov("SGD", with_momentum<true>);
 
@@ -66,17 +67,17 @@ void SGD::step() {
   const HostNumber live_rate = state().live_rate();
   MapBatch batch;
   for (const auto& [slot, gradient] : state().begin_step(weights, {1 - options_.dampening})) {
-    const auto& [parameter, moments, counters] = *slot;
+    const auto& [parameter, master, moments, counters] = *slot;
     const Parameter rate = live_rate.in(compute_type(parameter.dtype()), parameter.device());
     if (moments.empty()) {
-      batch.add(plain.bind(parameter, gradient, sign, options_.weight_decay, rate),
-                {&parameter, 1});
+      batch.add(plain.bind(parameter, slot->master_or_none(), gradient, sign, options_.weight_decay, rate),
+                slot->written());
       continue;
     }
     batch.add((options_.nesterov ? nesterov : classical)
-                  .bind(parameter, gradient, sign, options_.weight_decay, rate, moments[0],
+                  .bind(parameter, slot->master_or_none(), gradient, sign, options_.weight_decay, rate, moments[0],
                         counters[1], options_.momentum),
-              std::array{parameter, moments[0]});
+              slot->written());
   }
   batch.run();
 }

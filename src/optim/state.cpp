@@ -15,9 +15,29 @@ void require_within(double value, double limit, const char* name, const char* fu
   }
 }
 
+void require_leaves(const Tensors& parameters, const char* function) {
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].requires_grad() || impl_of(parameters[i]).is_leaf) continue;
+    fail<ValueError>(function, "parameter ", i, " is computed from another tensor, so it never gets ",
+                     "a grad; pass that one, or detach this one and set its requires_grad");
+  }
+}
+
+Tensors OptimizerState::Slot::written() const {
+  Tensors tensors;
+  tensors.reserve(moments.size() + 2);
+  tensors.push_back(parameter);
+  tensors.insert(tensors.end(), moments.begin(), moments.end());
+  if (master) tensors.push_back(*master);
+  return tensors;
+}
+
 OptimizerState::OptimizerState(const char* optimizer, const Tensors& parameters,
                                std::vector<const char*> names)
     : function(optimizer), moment_names(std::move(names)) {
+  if (parameters.empty())
+    fail<ValueError>(function, "there are no parameters; an iterator may have been used up");
+  require_leaves(parameters, function);
   std::set<const TensorImpl*> seen;
   for (const Tensor& parameter : parameters) {
     if (!parameter.dtype().is_floating()) {
@@ -30,7 +50,9 @@ OptimizerState::OptimizerState(const char* optimizer, const Tensors& parameters,
     Tensors moments(moment_names.size());
     for (Tensor& moment : moments)
       moment = zeros_like(parameter, {.dtype = compute_type(parameter.dtype())});
-    slots.push_back({parameter, std::move(moments), {}});
+    std::optional<Tensor> master;
+    if (is_narrow_float(parameter.dtype())) master = parameter.detach().astype(float32);
+    slots.push_back({parameter, std::move(master), std::move(moments), {}});
   }
   if (!moment_names.empty()) open_ledgers();
 }
@@ -93,7 +115,9 @@ HostNumber OptimizerState::live_rate(double scale, double shift) const {
 
 std::map<std::string, Tensor> OptimizerState::named() const {
   std::map<std::string, Tensor> state;
-  for (std::size_t i = 0; i < slots.size() && !moment_names.empty(); ++i) {
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (const std::optional<Tensor>& master = slots[i].master) state.emplace(master_name(i), *master);
+    if (moment_names.empty()) continue;
     state.emplace(text(i, ".step"), slots[i].counters[0]);
     for (std::size_t j = 0; j < moment_names.size(); ++j)
       state.emplace(text(i, '.', moment_names[j]), slots[i].moments[j]);

@@ -165,7 +165,7 @@ def test_each_of_many_parameters_follows_its_own_steps(kind, reference, options,
     for i, (p, start, history) in enumerate(zip(parameters, starts, histories, strict=True)):
         tolerance = TOLERANCES[p.dtype]
         assert_close(p, reference(start, history, **options), tolerance, tolerance)
-        assert not state or state[f"{i}.step"].item() == len(history)
+        assert "0.step" not in state or state[f"{i}.step"].item() == len(history)
 
 
 @pytest.mark.parametrize("dtype", [pl.float64, pl.float32, pl.bfloat16, pl.float8_e4m3fn], ids=str)
@@ -224,3 +224,124 @@ def test_clipping_scales_many_gradients(tensor, rng):
         assert_close(
             parameter.grad, g * 2 / norm, 2**-8 if parameter.dtype == pl.bfloat16 else 1e-6
         )
+
+
+OPTIMIZERS = {
+    "AdamW": pl.optim.AdamW,
+    "SGD": partial(pl.optim.SGD, weight_decay=0.01),
+    "momentum": partial(pl.optim.SGD, lr=1e-4, momentum=0.9),
+}
+each_optimizer = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
+
+
+def trainer(make, parameter, wrap=lambda f: f):
+    """The optimizer, and a function that takes steps with a gradient of 1."""
+    optimizer = make([parameter])
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        parameter.sum().backward()
+        optimizer.step()
+
+    def train(count):
+        for _ in range(count):
+            step()
+
+    return optimizer, train
+
+
+@each_optimizer
+@pytest.mark.parametrize("wrap", [lambda f: f, pl.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("dtype", [pl.bfloat16, pl.float16, pl.float8_e4m3fn], ids=str)
+def test_a_narrow_parameter_follows_float32_and_takes_writes(dtype, wrap, make, tensor):
+    narrow, wide = tensor([1, 4], dtype, grad=True), tensor([1, 4], pl.float32, grad=True)
+    loops = [trainer(make, x, wrap)[1] for x in (narrow, wide)]
+    for count in (300, 100):
+        for i, parameter in enumerate([narrow, wide]):
+            with pl.no_grad():
+                parameter[0] = count // 100
+            loops[i](count)
+        assert_equal(narrow.detach(), host(wide.detach().astype(dtype)))
+    assert narrow[1].item() < 4
+
+
+@each_optimizer
+def test_narrow_training_resumes_exactly(make, tensor, tmp_path):
+    first, second = (tensor(x, pl.bfloat16, grad=True) for x in ([1, 4], [0, 0]))
+    (optimizer, train), (resumed, resume) = trainer(make, first), trainer(make, second)
+    train(7)
+    pl.io.save(tmp_path / "state.safetensors", optimizer.state_dict())
+    resumed.load_state_dict(pl.io.load(tmp_path / "state.safetensors"))
+    second.detach()[...] = first.detach()
+    train(30)
+    resume(30)
+    assert_equal(resumed.state_dict()["0.master"], host(optimizer.state_dict()["0.master"]))
+
+
+@each_optimizer
+def test_a_state_loads_with_or_without_masters(make, tensor):
+    parameter = tensor([1, 4], pl.bfloat16, grad=True)
+    optimizer, train = trainer(make, parameter)
+    train(1)
+    state = optimizer.state_dict()
+    make([tensor([1, 4], pl.float32, grad=True)]).load_state_dict(state)
+    master = state.pop("0.master")
+    assert master[1].item() < 4
+    optimizer.load_state_dict(state)
+    assert_equal(master, [1, 4])
+
+
+@each_optimizer
+def test_parameters_that_can_never_be_updated_are_refused(make, tensor):
+    w = tensor([[1.0], [2.0]], grad=True)
+    for parameters in ([w.astype(pl.bfloat16)], list(w)):
+        with pytest.raises(ValueError, match="parameter 0 is computed"):
+            make(parameters)
+        with pytest.raises(ValueError, match="parameter 0 is computed"):
+            pl.optim.clip_grad_norm(parameters, 1)
+    with pytest.raises(ValueError, match="no parameters"):
+        make([])
+
+    frozen = tensor([1.0])
+    _, train = trainer(make, frozen)
+    frozen.requires_grad = True
+    train(1)
+    assert frozen.item() < 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "huge"), [(pl.float32, 1e20), (pl.float32, 3e38), (pl.float64, 1e300)], ids=str
+)
+def test_adamw_survives_a_huge_gradient(dtype, huge, tensor):
+    parameter = tensor([1, 1], dtype, grad=True)
+    optimizer = pl.optim.AdamW([parameter])
+    run(optimizer, parameter, [[huge, np.nan], [1, 1], [1, 1]], tensor)
+    assert_close(parameter.detach(), [0.99778, np.nan], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "power"),
+    [
+        *((pl.float32, power) for power in (64, 125, -100)),
+        (pl.bfloat16, 100),
+        (pl.complex64, 64),
+        *((pl.float64, power) for power in (1000, -900)),
+    ],
+    ids=str,
+)
+def test_clipping_survives_overflow_and_underflow(dtype, power, tensor):
+    size, limit = 2.0**power, min(1, 2.0**power)
+    parameters = [tensor([0], dtype, grad=True) for _ in range(2)]
+    for parameter, factor in zip(parameters, (3, 4), strict=True):
+        parameter.grad = tensor([factor * size], dtype)
+    assert_close(pl.optim.clip_grad_norm(parameters, limit), 5 * size)
+    clipped = pl.concat([p.grad for p in parameters])
+    assert_close(clipped, [0.6 * limit, 0.8 * limit], 2**-8 if dtype == pl.bfloat16 else 1e-6)
+
+
+def test_clipping_survives_a_norm_that_is_too_large_to_return(tensor):
+    parameter = tensor([0] * 4, pl.float32, grad=True)
+    parameter.grad = tensor([3e38] * 4, pl.float32)
+    assert pl.optim.clip_grad_norm([parameter], 1).item() == np.inf
+    assert_close(parameter.grad, [0.5] * 4)
