@@ -86,6 +86,7 @@ void bind_data_parallel(nb::module_& m) {
       "params"_a, "comm"_a, nb::kw_only(), "bucket_bytes"_a = DataParallelOptions().bucket_bytes,
       docstring(parallel, "DataParallel"));
   def(parallel, "synchronize", &DataParallel::synchronize);
+  def(parallel, "remove", &DataParallel::remove);
 
   using Pause = Open<DataParallel::NoSync>;
   nb::class_<Pause>(m, "_NoSync")

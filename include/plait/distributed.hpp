@@ -157,7 +157,8 @@ struct DataParallelOptions {
   std::int64_t bucket_bytes = std::int64_t{25} << 20;
 };
 
-/// Keeps the ranks' copies of a model alike, for as long as it or a copy of it exists.
+/// Keeps the ranks' copies of a model alike. The averaging stays with the parameters, whether or not
+/// this object is kept, until `remove`, or until a new one takes them all among the same ranks.
 ///
 /// Each `backward` that reaches a parameter leaves in every `grad()` the mean of the ranks', with
 /// what they had accumulated. Buckets are reduced from the last parameter to the first, while the
@@ -177,9 +178,9 @@ class DataParallel {
     std::int64_t number_;
   };
 
-  /// Gives every rank the values of rank 0. Those that are leaves and require gradients by now are
-  /// averaged. Throws `ValueError` for a parameter that is computed or given twice, or if the
-  /// ranks' lists differ.
+  /// Gives every rank the values of rank 0. Throws `ValueError` for a parameter that is computed or
+  /// given twice, or if the ranks' lists differ. Thawing a parameter that is frozen now takes a new
+  /// `DataParallel`, without which `backward` throws `ValueError`.
   DataParallel(const std::vector<Tensor>& params, const Communicator& comm,
                const DataParallelOptions& options = {});
 
@@ -187,6 +188,8 @@ class DataParallel {
   NoSync no_sync() const { return NoSync(*this); }
   /// Averages the gradients now. A rank that skips a backward pass calls this in its place.
   void synchronize() const;
+  /// Ends the averaging in `backward`.
+  void remove() const;
 
  private:
   std::shared_ptr<detail::cluster::Replica> replica_;

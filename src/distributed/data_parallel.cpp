@@ -1,3 +1,4 @@
+#include <mutex>
 #include <ranges>
 #include <set>
 #include <unordered_map>
@@ -19,12 +20,27 @@ constexpr std::int64_t alignment = 64;
 
 std::atomic<std::int64_t> replica_count{0};
 
+/// A parameter, which is not kept alive, since its hook keeps the replica alive.
+struct Member {
+  explicit Member(const Tensor& x)
+      : tensor(TensorAccess::handle(x)), leaf(impl_of(x).history.node), shape(x.shape()) {}
+
+  /// Undefined once the parameter is gone.
+  Tensor lock() const { return TensorAccess::wrap(tensor.lock()); }
+
+  std::weak_ptr<TensorImpl> tensor;
+  /// This keeps the node's address from being used again.
+  std::weak_ptr<Node> leaf;
+  Shape shape;
+};
+
 /// Parameters whose gradients are reduced together, as one vector: each one's elements, and at the
 /// end for each a 1 if this rank has a gradient.
 struct Bucket {
   /// The part of the vector for a parameter's gradient.
   Tensor part(const Tensor& vector, std::size_t i) const {
-    return narrow(vector, 0, offsets[i], parameters[i].size()).reshape(parameters[i].shape());
+    const Shape& shape = parameters[i].shape;
+    return narrow(vector, 0, offsets[i], element_count(shape)).reshape(shape);
   }
   Tensor flags(const Tensor& vector) const {
     return narrow(vector, 0, length, std::ssize(parameters));
@@ -32,7 +48,7 @@ struct Bucket {
 
   DType dtype;
   Device device;
-  Tensors parameters{};
+  std::vector<Member> parameters{};
   std::vector<std::int64_t> offsets{};
   /// Without the flags.
   std::int64_t length = 0;
@@ -48,7 +64,7 @@ std::vector<Bucket> buckets_of(const Tensors& parameters, std::int64_t bucket_by
         buckets.back().length * dtype.itemsize() >= bucket_bytes)
       buckets.push_back({dtype, x.device()});
     Bucket& bucket = buckets.back();
-    bucket.parameters.push_back(x);
+    bucket.parameters.emplace_back(x);
     bucket.offsets.push_back(bucket.length);
     bucket.length += round_up(x.size(), alignment);
   }
@@ -65,7 +81,8 @@ Tensor pack(const Bucket& bucket, int ranks) {
   MapBatch batch;
   for (std::size_t i = 0; i < bucket.parameters.size(); ++i) {
     const Tensor part = bucket.part(vector, i);
-    if (const std::optional<Tensor> gradient = bucket.parameters[i].grad()) {
+    const Tensor x = bucket.parameters[i].lock();
+    if (const std::optional<Tensor> gradient = x.defined() ? x.grad() : std::nullopt) {
       batch.add(share.bind(*gradient, ranks), {&part, 1});
     } else {
       part.assign(0);
@@ -80,8 +97,8 @@ void unpack(const Bucket& bucket, const Tensor& vector) {
   // Only a rank that lacks a gradient needs the flags, so only it waits for the device.
   std::vector<bool> is_used;
   for (std::size_t i = 0; i < bucket.parameters.size(); ++i) {
-    const Tensor& x = bucket.parameters[i];
-    if (!x.requires_grad()) continue;
+    const Tensor x = bucket.parameters[i].lock();
+    if (!x.defined() || !x.requires_grad()) continue;
     if (!x.grad() && Trace::current() == nullptr) {
       if (is_used.empty()) is_used = bucket.flags(vector).to_vector<bool>();
       if (!is_used[i]) continue;
@@ -110,19 +127,40 @@ void check_parameters(const Tensors& parameters, Group& group) {
 
 }  // namespace
 
-/// What a `DataParallel` refers to.
+/// What a `DataParallel` and the hooks on its parameters refer to.
 class Replica {
  public:
   Replica(std::shared_ptr<Group> among, const Tensors& parameters, std::int64_t bucket_bytes)
       : group(std::move(among)), buckets(buckets_of(parameters, bucket_bytes)) {
     for (std::size_t i = 0; i < buckets.size(); ++i) {
-      for (const Tensor& x : buckets[i].parameters) bucket_of[impl_of(x).history.node.get()] = i;
+      for (const Member& x : buckets[i].parameters) bucket_of[x.leaf.lock().get()] = i;
+    }
+    for (const Tensor& x : parameters) {
+      if (!x.requires_grad()) frozen.emplace_back(x);
     }
   }
-  Replica(const Replica&) = delete;
-  Replica& operator=(const Replica&) = delete;
-  ~Replica() {
+
+  void remove_hooks() const {
     for (const Hook& hook : hooks) hook.remove();
+  }
+
+  /// Whether `other` averages all that this one does, among the same ranks.
+  bool is_covered_by(const Replica& other) const {
+    const auto covers = [&](const Member& x) {
+      const Tensor alive = x.lock();
+      return !alive.defined() || !alive.requires_grad() ||
+             other.bucket_of.contains(impl_of(alive).history.node.get());
+    };
+    return group == other.group && std::ranges::all_of(buckets, [&](const Bucket& bucket) {
+             return std::ranges::all_of(bucket.parameters, covers);
+           });
+  }
+
+  bool has_thawed() const {
+    return std::ranges::any_of(frozen, [](const Member& member) {
+      const Tensor x = member.lock();
+      return x.defined() && x.requires_grad();
+    });
   }
 
   bool is_paused() const { return std::ranges::count(BackwardScope::modes(), number) > 0; }
@@ -131,6 +169,8 @@ class Replica {
   std::shared_ptr<Group> group;
   std::vector<Bucket> buckets;
   std::unordered_map<const Node*, std::size_t> bucket_of;
+  /// The parameters that are in no bucket.
+  std::vector<Member> frozen;
   std::vector<Hook> hooks;
 };
 
@@ -174,15 +214,34 @@ class Averaging final : public BackwardListener {
 };
 
 void join_backward(const std::shared_ptr<const Replica>& replica) {
-  if (!replica || replica->is_paused()) return;
+  if (replica->is_paused()) return;
   BackwardScope::listen(replica.get(), [&] {
     if (is_grad_enabled()) {
       fail<ValueError>(data_parallel_name,
                        "averaged gradients cannot keep their graph; use create_graph ",
                        "inside no_sync, or use grad");
     }
+    if (replica->has_thawed()) {
+      fail<ValueError>(data_parallel_name, "a parameter that was frozen now requires a gradient, ",
+                       "which would not be averaged; make a new DataParallel");
+    }
     return std::make_unique<Averaging>(replica);
   });
+}
+
+/// Ends the earlier replicas that would only repeat this one's work, or ignore its `no_sync`.
+void replace_earlier(const std::shared_ptr<const Replica>& replica) {
+  static std::mutex mutex;
+  static auto& known = *new std::vector<std::weak_ptr<const Replica>>();
+  std::unique_lock lock(mutex);
+  std::erase_if(known, [](const auto& weak) { return weak.expired(); });
+  const auto earlier = known;
+  known.push_back(replica);
+  lock.unlock();
+  for (const auto& weak : earlier) {
+    if (const auto other = weak.lock(); other && other->is_covered_by(*replica))
+      other->remove_hooks();
+  }
 }
 
 }  // namespace
@@ -207,12 +266,15 @@ DataParallel::DataParallel(const std::vector<Tensor>& params, const Communicator
   for (const Tensor& x : params) {
     x.assign(communicate(comm.group_, {data_parallel_name, Pattern::broadcast}, x));
     if (!x.requires_grad()) continue;
-    replica_->hooks.push_back(x.register_hook([weak = std::weak_ptr(replica_)](const Tensor&) {
-      join_backward(weak.lock());
+    replica_->hooks.push_back(x.register_hook([replica = replica_](const Tensor&) {
+      join_backward(replica);
       return std::nullopt;
     }));
   }
+  replace_earlier(replica_);
 }
+
+void DataParallel::remove() const { replica_->remove_hooks(); }
 
 void DataParallel::synchronize() const {
   const auto scope = no_grad();

@@ -353,10 +353,32 @@ def data_parallel_edges(job):
             ValueError, match=r"rank 0 has 1 parameters of 1 .* rank 1 has 1 .* of 2"
         ):
             pl.distributed.DataParallel([job.tensor(np.ones(job.rank + 1))], job.comm)
-    del parallel
+    parallel.remove()
     weight.grad = None
     (weight * job.rank).sum().backward()
     assert_equal(weight.grad, [job.rank] * 2)
+
+
+@check
+def data_parallel_stays_with_the_parameters(job):
+    def gradient_of(x):
+        x.grad = None
+        (x * job.rank).sum().backward()
+        return x.grad
+
+    live = pl.memory_stats(job.device).live_bytes
+    weight, frozen = job.tensor([1, 2], grad=True), job.tensor([3.0])
+    pl.distributed.DataParallel([weight, frozen, job.tensor([4], grad=True)], job.comm)
+    assert_close(gradient_of(weight), [(job.size - 1) / 2] * 2)
+    frozen.requires_grad = True
+    if job.size > 1:
+        with pytest.raises(ValueError, match="make a new DataParallel"):
+            gradient_of(weight)
+    with pl.distributed.DataParallel([weight, frozen], job.comm).no_sync():
+        assert_equal(gradient_of(weight), [job.rank] * 2)
+    assert_close(gradient_of(frozen), [(job.size - 1) / 2])
+    del weight, frozen
+    assert pl.memory_stats(job.device).live_bytes <= live
 
 
 def trace_of(work):
@@ -373,7 +395,7 @@ def overlap(job):
     if job.size == 1:
         return
     model = Model(job, seed=0)
-    parallel = pl.distributed.DataParallel(model.layers, job.comm, bucket_bytes=1)  # noqa: F841
+    pl.distributed.DataParallel(model.layers, job.comm, bucket_bytes=1)
     x = job.tensor(np.ones((5, 7)))
     for step in (lambda f: f, pl.compile):
         events = trace_of(step(lambda: model.loss(x, job.rank).backward()))
