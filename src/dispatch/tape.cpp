@@ -6,6 +6,7 @@
 #include "dispatch/hooks.hpp"
 #include "dispatch/trace.hpp"
 #include "primitives/movement.hpp"
+#include "dispatch/foreign_writes.hpp"
 
 namespace plait {
 namespace {
@@ -20,6 +21,18 @@ GradMode::~GradMode() { grad_enabled = previous_; }
 bool is_grad_enabled() { return grad_enabled; }
 
 namespace detail {
+namespace {
+
+/// Calls `use` on each array that a node still holds.
+void for_each_saved(const auto& inputs, const auto& outputs, void (*use)(const Array&)) {
+  for (const auto* list : {&inputs, &outputs}) {
+    for (const auto& saved : *list) {
+      if (saved.array.storage) use(saved.array);
+    }
+  }
+}
+
+}  // namespace
 
 Tensors Rules::vjp(const Node& node, const Tensors& /*cotangents*/, const Flags& /*wanted*/) const {
   fail<ValueError>(node.primitive().function(), "has no reverse-mode derivative");
@@ -53,12 +66,21 @@ Node::Node(const Primitive& primitive, const Rules& rules, const Inputs& inputs,
       if (!saved.kept) saved.array.storage = nullptr;
     }
   }
+  // No other library runs within a replay, and a compiled backward pass is a node of its own.
+  if (Trace::current() != nullptr) return;
+  try {
+    for_each_saved(inputs_, outputs_, watch);
+  } catch (...) {
+    for_each_saved(inputs_, outputs_, unwatch);
+    throw;
+  }
 }
 
 // A long chain would overflow the stack if each node destroyed the next, so the outermost
 // destructor on a thread does them all in turn.
 Node::~Node() {
   thread_local std::vector<Edge>* pending = nullptr;
+  for_each_saved(inputs_, outputs_, unwatch);
   primitive_.reset();  // It may hold inputs, whose nodes must not end with it, recursively.
   if (pending != nullptr) {
     try {
@@ -125,8 +147,10 @@ Tensor Node::output(std::size_t i) const {
 }
 
 Tensor Node::restore(const Saved& saved, const Edge& history) const {
-  const std::scoped_lock lock(mutex_);
-  const Array& array = saved.array;
+  std::unique_lock lock(mutex_);
+  Tensor x = tensor_of(saved.array);
+  lock.unlock();
+  const Array& array = array_of(x);
   if (array.storage == nullptr) {
     fail<ValueError>(primitive_->function(),
                      "its gradient needs a tensor that an earlier backward pass freed; pass "
@@ -136,7 +160,7 @@ Tensor Node::restore(const Saved& saved, const Edge& history) const {
     fail<ValueError>(primitive_->function(), "its gradient needs a ", array.dtype, ' ', array.shape,
                      " tensor that has been overwritten since; write to a copy");
   }
-  Tensor x = tensor_of(array);
+  require_unchanged(&saved.array, array);
   if (grad_enabled) set_history(x, history);
   return x;
 }
@@ -145,6 +169,7 @@ void Node::release() {
   std::vector<std::shared_ptr<Storage>> freed;  // Dropped after the lock.
   const std::scoped_lock lock(mutex_);
   is_released_ = true;
+  for_each_saved(inputs_, outputs_, unwatch);
   for (auto* list : {&inputs_, &outputs_}) {
     for (Saved& saved : *list) {
       if (saved.array.storage) freed.push_back(std::move(saved.array.storage));
