@@ -1,8 +1,9 @@
 #include "ir/program.hpp"
 
 #include <algorithm>
-#include <map>
+#include <compare>
 #include <mutex>
+#include <set>
 
 #include "ir/builder.hpp"
 #include "platform/errors.hpp"
@@ -10,19 +11,30 @@
 namespace plait::detail {
 namespace {
 
-std::vector<std::int64_t> fingerprint(const Code& code) {
-  std::vector<std::int64_t> words{std::ssize(code.inputs), std::ssize(code.outputs),
-                                  code.scalar_count};
-  for (const DType dtype : code.inputs) words.push_back(static_cast<int>(dtype.id()));
-  for (const auto& [dtype, value, imaginary] : code.outputs) {
-    words.insert(words.end(), {static_cast<int>(dtype.id()), value, imaginary});
+/// Orders programs by their code, so that the table of them needs no second copy of it.
+struct ByCode {
+  using is_transparent = void;
+
+  bool operator()(const Code* a, const Code* b) const { return compare(*a, *b) < 0; }
+
+  static std::strong_ordering compare(const Code& a, const Code& b) {
+    const auto by = [](const auto& x, const auto& y, const auto& key) {
+      if (x.size() != y.size()) return x.size() <=> y.size();
+      return std::lexicographical_compare_three_way(
+          x.begin(), x.end(), y.begin(), y.end(),
+          [&](const auto& p, const auto& q) { return key(p) <=> key(q); });
+    };
+    const auto of_instruction = [](const Instruction& x) { return x.key(); };
+    const auto of_output = [](const Code::Output& x) {
+      return std::tuple(x.dtype.id(), x.value, x.imaginary);
+    };
+    if (const auto order = by(a.instructions, b.instructions, of_instruction); order != 0)
+      return order;
+    if (const auto order = by(a.outputs, b.outputs, of_output); order != 0) return order;
+    if (a.scalar_count != b.scalar_count) return a.scalar_count <=> b.scalar_count;
+    return by(a.inputs, b.inputs, [](DType x) { return x.id(); });
   }
-  for (const auto& [op, dtype, args, immediate] : code.instructions) {
-    words.insert(words.end(), {static_cast<int>(op), static_cast<int>(dtype.id()), args[0], args[1],
-                               args[2], static_cast<std::int64_t>(immediate)});
-  }
-  return words;
-}
+};
 
 }  // namespace
 
@@ -37,12 +49,13 @@ bool Code::is_identity() const {
 
 const Program* Program::intern(Code code) {
   static std::mutex mutex;
-  static auto& programs = *new std::map<std::vector<std::int64_t>, const Program*>();
-  std::vector<std::int64_t> key = fingerprint(code);
+  static auto& programs = *new std::set<const Program*, ByCode>();
   const std::scoped_lock lock(mutex);
-  const Program*& program = programs[std::move(key)];
-  if (program == nullptr) program = new Program(std::move(code));
-  return program;
+  if (const auto known = programs.find(&code); known != programs.end()) return *known;
+  code.instructions.shrink_to_fit();
+  std::unique_ptr<const Program> made(new Program(std::move(code)));
+  programs.insert(made.get());
+  return made.release();
 }
 
 std::size_t Program::next_attachment_slot() {

@@ -5,33 +5,62 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
+#include <unordered_map>
 
 #include "backends/cpu/simd/simd_pairs.hpp"
 
 namespace plait::detail::cpu {
 namespace {
 
-bool is_stored(const Bytecode& bytecode, int value) {
-  return std::ranges::count(bytecode.stores, value, &Bytecode::Access::value) > 0;
-}
+/// Each value's definition and number of uses, found once so that a pass takes linear time. Fusing
+/// moves uses and never adds any, so the counts stay safe throughout a pass.
+class DefUse {
+ public:
+  explicit DefUse(Bytecode& bytecode) {
+    for (Bytecode::Call& call : bytecode.calls) {
+      of(call.result).definition = &call;
+      count(call, 1);
+    }
+    for (const Bytecode::Access& store : bytecode.stores) of(store.value).is_stored = true;
+  }
 
-std::ptrdiff_t count_readers(const Bytecode& bytecode, int value) {
-  return std::ranges::count_if(bytecode.calls, [&](const Bytecode::Call& call) {
-    return std::ranges::count(call.operands, value) > 0;
-  });
-}
+  /// Adds `change` to the uses of each distinct operand of the call.
+  void count(const Bytecode::Call& call, int change) {
+    const auto [a, b, c] = call.operands;
+    of(a).readers += change;
+    if (b != a) of(b).readers += change;
+    if (c != a && c != b) of(c).readers += change;
+  }
 
-/// Whether the value is needed by more than one call, or is stored.
-bool is_shared(const Bytecode& bytecode, int value) {
-  return is_stored(bytecode, value) || count_readers(bytecode, value) > 1;
-}
+  bool is_needed(int value) { return of(value).is_stored || of(value).readers > 0; }
+  /// Whether the value is needed by more than one call, or is stored.
+  bool is_shared(int value) { return of(value).is_stored || of(value).readers > 1; }
 
-/// The call that computes the value, if it has this kernel and the value is not shared.
-Bytecode::Call* private_call(Bytecode& bytecode, int value, TileKernel kernel) {
-  const auto call = std::ranges::find(bytecode.calls, value, &Bytecode::Call::result);
-  return call != bytecode.calls.end() && call->kernel == kernel && !is_shared(bytecode, value)
-             ? &*call
-             : nullptr;
+  /// The call that computes the value, if it has this kernel and the value is not shared.
+  Bytecode::Call* private_call(int value, TileKernel kernel) {
+    Bytecode::Call* call = of(value).definition;
+    return call != nullptr && call->kernel == kernel && !is_shared(value) ? call : nullptr;
+  }
+
+ private:
+  struct Facts {
+    Bytecode::Call* definition = nullptr;
+    int readers = 0;
+    bool is_stored = false;
+  };
+
+  Facts& of(std::size_t value) {
+    if (value >= facts_.size()) facts_.resize(value + 1);
+    return facts_[value];
+  }
+
+  std::vector<Facts> facts_;
+};
+
+/// A pass marks a call for removal by clearing its kernel.
+void remove_marked_calls(Bytecode& bytecode) {
+  std::erase_if(bytecode.calls, [](const Bytecode::Call& call) { return call.kernel == nullptr; });
 }
 
 bool is_one(const Bytecode& bytecode, int value, DType dtype) {
@@ -45,27 +74,33 @@ bool is_one(const Bytecode& bytecode, int value, DType dtype) {
 /// gradient.
 void fold_redundant_selects(Bytecode& bytecode, DType dtype) {
   const TileKernel where = arithmetic_kernel(Op::where, dtype);
-  for (const Bytecode::Call& call : bytecode.calls) {
-    const int chosen = call.operands[1];
-    if (call.kernel != where || chosen != call.operands[2] ||
-        std::ranges::count(bytecode.loads, chosen, &Bytecode::Access::value) == 0) {
-      continue;
+  std::unordered_map<int, int> replacements;
+  for (Bytecode::Call& call : bytecode.calls) {
+    for (int& operand : call.operands) {
+      if (const auto found = replacements.find(operand); found != replacements.end())
+        operand = found->second;
     }
-    for (Bytecode::Call& reader : bytecode.calls)
-      std::ranges::replace(reader.operands, call.result, chosen);
+    const int chosen = call.operands[1];
+    if (call.kernel == where && chosen == call.operands[2] &&
+        std::ranges::count(bytecode.loads, chosen, &Bytecode::Access::value) > 0) {
+      replacements.emplace(call.result, chosen);
+    }
   }
 }
 
 void eliminate_dead_calls(Bytecode& bytecode) {
-  for (std::ptrdiff_t i = std::ssize(bytecode.calls) - 1; i >= 0; --i) {
-    const int result = bytecode.calls[i].result;
-    if (!is_stored(bytecode, result) && count_readers(bytecode, result) == 0)
-      bytecode.calls.erase(bytecode.calls.begin() + i);
+  DefUse uses(bytecode);
+  for (Bytecode::Call& call : std::views::reverse(bytecode.calls)) {
+    if (uses.is_needed(call.result)) continue;
+    uses.count(call, -1);
+    call.kernel = nullptr;
   }
+  remove_marked_calls(bytecode);
 }
 
 /// Whether the four calls are a sigmoid whose inner values nothing else needs.
-bool is_sigmoid(const Bytecode& bytecode, std::span<const Bytecode::Call, 4> calls, DType dtype) {
+bool is_sigmoid(const Bytecode& bytecode, DefUse& uses, std::span<const Bytecode::Call, 4> calls,
+                DType dtype) {
   constexpr std::array ops{Op::negative, Op::exp, Op::add, Op::divide};
   for (std::size_t i = 0; i < ops.size(); ++i) {
     if (calls[i].kernel != find_kernel(ops[i], dtype, dtype)) return false;
@@ -75,39 +110,43 @@ bool is_sigmoid(const Bytecode& bytecode, std::span<const Bytecode::Call, 4> cal
     const bool follows = ops[i] == Op::exp
                              ? operands[0] == inner
                              : is_one(bytecode, operands[0], dtype) && operands[1] == inner;
-    if (!follows || is_shared(bytecode, inner)) return false;
+    if (!follows || uses.is_shared(inner)) return false;
   }
   return true;
 }
 
 void fuse_sigmoids(Bytecode& bytecode, DType dtype) {
+  DefUse uses(bytecode);
   for (auto first = bytecode.calls.begin(); bytecode.calls.end() - first >= 4; ++first) {
-    if (!is_sigmoid(bytecode, std::span<const Bytecode::Call, 4>(first, 4), dtype)) continue;
+    if (!is_sigmoid(bytecode, uses, std::span<const Bytecode::Call, 4>(first, 4), dtype)) continue;
     *first = {sigmoid_kernel(dtype), first[3].result, first->operands};
-    bytecode.calls.erase(first + 1, first + 4);
+    for (Bytecode::Call& rest : std::span(first + 1, 3)) rest.kernel = nullptr;
   }
+  remove_marked_calls(bytecode);
 }
 
 /// Replaces `second(first(a, b), c)` by `both(a, b, c)` wherever nothing else needs the inner
 /// result, which saves a pass over a tile. `second` must be commutative.
 void fuse_calls(Bytecode& bytecode, TileKernel first, TileKernel second, TileKernel both) {
+  DefUse uses(bytecode);
   for (Bytecode::Call& call : bytecode.calls) {
     for (int side = 0; side < 2 && call.kernel == second && call.operands[0] != call.operands[1];
          ++side) {
-      Bytecode::Call* inner = private_call(bytecode, call.operands[side], first);
+      Bytecode::Call* inner = uses.private_call(call.operands[side], first);
       if (inner == nullptr) continue;
       call.operands = {inner->operands[0], inner->operands[1], call.operands[1 - side]};
       call.kernel = both;
       inner->kernel = nullptr;
     }
   }
-  std::erase_if(bytecode.calls, [](const Bytecode::Call& call) { return call.kernel == nullptr; });
+  remove_marked_calls(bytecode);
 }
 
 /// Fuses the calls of exp(a - b), of a moving average and of a / (sqrt(b) + c).
 void fuse_patterns(Bytecode& bytecode, DType dtype) {
+  DefUse uses(bytecode);
   const auto operands_of = [&](int value, Op op) {
-    const Bytecode::Call* call = private_call(bytecode, value, find_kernel(op, dtype, dtype));
+    const Bytecode::Call* call = uses.private_call(value, find_kernel(op, dtype, dtype));
     return call != nullptr ? std::optional(call->operands) : std::nullopt;
   };
   for (Bytecode::Call& call : bytecode.calls) {
@@ -171,6 +210,7 @@ void run_peephole_optimizations(Bytecode& bytecode) {
   eliminate_dead_calls(bytecode);
   for (const DType dtype : {float32, float64}) fuse_sigmoids(bytecode, dtype);
   fuse_pairs(bytecode);
+  bytecode.calls.shrink_to_fit();
   bytecode.direct_inputs = direct_inputs_of(bytecode);
 }
 
