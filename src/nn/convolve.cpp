@@ -7,6 +7,7 @@
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -34,14 +35,17 @@ const struct ConvolutionRules final : Rules {
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     Convolution convolution = node.primitive<Convolution>();
-    convolution.dtype = node.input_spec(0).dtype;
-    const Tensor cotangent = cotangents[0].astype(convolution.dtype, {.copy = false});
+    const Tensor cotangent = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
     Tensors result(2);
-    if (wanted[0])
+    if (wanted[0]) {
+      convolution.dtype = gradient_spec(node, 0).dtype;
       result[0] = convolve_transposed(convolution, cotangent, node.input(1),
                                       space_of(node.input_spec(0).shape));
-    if (wanted[1])
+    }
+    if (wanted[1]) {
+      convolution.dtype = gradient_spec(node, 1).dtype;
       result[1] = weight_gradient(convolution, node.input(0), cotangent, node.input_spec(1).shape);
+    }
     return result;
   }
 

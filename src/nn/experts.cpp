@@ -10,6 +10,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "plait/operators.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -53,15 +54,16 @@ const struct ExpertMatmulRules final : ExpertRules {
     const std::int64_t experts = node.input_spec(1).shape[0];
     Tensors result(wanted.size());
     if (wanted[0]) result[0] = multiply(cotangent, node.input(1).mT(), ids);
-    if (wanted[1])
-      result[1] = sum_outer_products(node.input(0), cotangent, ids, experts, cotangent.dtype());
+    if (wanted[1]) {
+      result[1] = sum_outer_products(node.input(0), cotangent, ids, experts, gradient_spec(node, 1).dtype);
+    }
     if (wanted.size() > bias && wanted[bias]) {
       // Unlike a scatter, this adds in the order of the rows.
       const Tensor unit =
           broadcast_to(ones({}, {cotangent.dtype(), cotangent.device()}), joined(ids.shape(), {1}));
       const Tensor sums =
           sum_outer_products(unit, cotangent, ids, experts, compute_type(cotangent.dtype()));
-      result[bias] = sums.mT().astype(node.input_spec(bias).dtype, {.copy = false});
+      result[bias] = sums.mT().astype(gradient_spec(node, bias).dtype, {.copy = false});
     }
     return result;
   }

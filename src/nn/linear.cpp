@@ -7,6 +7,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "sparse/product.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -115,7 +116,7 @@ class LinearEpilogue final : public Rules {
     Tensor by_z = cotangent;
     Tensor by_bias;
     if (has_z(node) && wants_bias && !cotangents[1].defined()) {
-      const Array& spec = node.input_spec(*bias);
+      const Array spec = gradient_spec(node, *bias);
       const Tensors both = map_rows(gradient_and_terms_.bind(node.output(1), cotangent, spec.dtype),
                                     {.summed = {false, true}});
       by_z = both[0];
@@ -125,7 +126,7 @@ class LinearEpilogue final : public Rules {
     }
     Tensors gradients = sum_rules(node).vjp(node, {by_z}, wanted);
     if (wants_bias) {
-      gradients[*bias] = by_bias.defined() ? by_bias : summed_for(node.input_spec(*bias), by_z);
+      gradients[*bias] = by_bias.defined() ? by_bias : summed_for(gradient_spec(node, *bias), by_z);
     }
     if (residual && wanted[*residual] && cotangent.defined()) {
       gradients[*residual] = summed_for(node.input_spec(*residual), cotangent);

@@ -57,7 +57,7 @@ Tensor classes_of(const Tensor& logits) {
 Tensors composed_losses(const Tensors& in) {
   static const Formula loss(
       "cross_entropy", [](Value x, Value position, Value target, Value counts) {
-        const Value logit = widen(x);
+        const Value logit = where(spread(counts), widen(x), 0);
         const Value shift = row_max(logit);
         return loss_of(shift, row_sum(exp(logit - spread(shift))),
                        row_sum(where(position == spread(target), logit, 0)), counts);
@@ -82,18 +82,23 @@ Tensors losses_and_totals(const Tensors& in) {
 
 Tensors loss_gradient(const Tensors& in, const Tensors& out, const Tensors& cotangents,
                       const detail::Flags& /*wanted*/) {
-  static const Formula gradient(
-      "cross_entropy", [](Value x, Value position, Value target, Value counts, Value shift,
-                          Value total, Value given) {
-        const Value cotangent = where(counts, given, 0);
-        const Value share = exp(widen(x) - spread(shift)) * spread(cotangent / total);
-        const Value is_target = position == spread(convert(target, position.dtype()));
-        return cast(share - where(is_target, spread(cotangent), 0), x.dtype());
-      });
+  // An ignored row may hold anything, so multiplying it by zero would not do. Its target is 0, and
+  // the mask makes every position that, so one choice serves targets and ignored rows.
+  static const Formula gradient("cross_entropy", [](Value x, Value position, Value target,
+                                                    Value counts, Value loss, Value shift,
+                                                    Value total, Value given) {
+    const Value mask = -convert(counts, position.dtype());
+    const Value is_picked = (position & spread(mask)) == spread(convert(target, position.dtype()));
+    // The probability of the target is exp(-loss).
+    const Value of_target = where(counts, total * expm1(-loss), 0);
+    const Value term = where(is_picked, spread(of_target), exp(widen(x) - spread(shift)));
+    return cast(term * spread(where(counts, given / total, 0)), x.dtype());
+  });
   const Tensor classes = classes_of(in[0]);
-  Tensors gradients = map_rows(
-      gradient.bind(in[0], classes, in[1], in[2], out[1], out[2], cotangents[0]),
-      {.per_row = {&in[1], &in[2], &out[1], &out[2], cotangents.data()}, .positions = &classes});
+  Tensors gradients =
+      map_rows(gradient.bind(in[0], classes, in[1], in[2], out[0], out[1], out[2], cotangents[0]),
+               {.per_row = {&in[1], &in[2], out.data(), &out[1], &out[2], cotangents.data()},
+                .positions = &classes});
   gradients.resize(in.size());
   return gradients;
 }

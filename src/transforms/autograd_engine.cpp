@@ -4,8 +4,12 @@
 #include <utility>
 
 #include "dispatch/hooks.hpp"
+#include "dispatch/trace.hpp"
+#include "ops/indexing/write.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
 #include "plait/operators.hpp"
+#include "platform/interrupt.hpp"
 #include "primitives/movement.hpp"
 #include "transforms/backward_scope.hpp"
 #include "transforms/gradient_sum.hpp"
@@ -38,11 +42,24 @@ void accumulate_in_leaf(Node& leaf, const Tensor& gradient) {
   BackwardScope::note_leaf(leaf);
 }
 
-void check_derivative(const Tensor& derivative, const Array& spec, const Node& node) {
-  if (derivative.shape() != spec.shape || derivative.dtype() != spec.dtype) {
+/// A rule may leave a gradient unrounded, but not a tangent.
+void check_derivative(const Tensor& derivative, const Array& spec, const Node& node,
+                      bool is_gradient) {
+  const bool is_unrounded = is_gradient && derivative.dtype() == compute_type(spec.dtype);
+  if (derivative.shape() != spec.shape || (derivative.dtype() != spec.dtype && !is_unrounded)) {
     fail<Error>(node.primitive().function(), "its derivative rule gave ", derivative.dtype(), ' ',
                 derivative.shape(), " for ", spec.dtype, ' ', spec.shape);
   }
+}
+
+/// Tracing does no work that could take long, and a pullback keeps what its tracing throws.
+void heed_interrupt() {
+  if (Trace::current() == nullptr) check_for_interrupt();
+}
+
+/// Whether a sum can take the region as a part.
+bool is_plain_region(const Layout& region) {
+  return region.count() > 0 && !region.may_overlap_itself();
 }
 
 }  // namespace
@@ -145,23 +162,33 @@ class Subgraph::ReversePass {
         pending_(graph.nodes_.size()),
         uses_(graph.count_uses()) {}
 
-  GradientSum& sum_for(const Edge& edge) {
-    std::vector<GradientSum>& sums = pending_[graph_.position_of(edge)];
+  GradientSum& sum_for(const Edge& edge, const Array& spec) {
+    return sum_at(graph_.position_of(edge), edge, spec);
+  }
+
+  GradientSum& sum_at(std::ptrdiff_t at, const Edge& edge, const Array& spec) {
+    std::vector<GradientSum>& sums = pending_[at];
     sums.resize(edge.node->output_count());
+    sums[edge.output].describe(spec);
     return sums[edge.output];
   }
 
   /// The whole gradients of a node's outputs, or none at all.
   Tensors take(std::ptrdiff_t at) {
     Node& node = *graph_.nodes_[at];
+    // Only views and casts take a gradient that is not rounded, and they have one output.
+    const bool rounds =
+        node.is_leaf() || graph_.is_source(&node) ||
+        gradient_type(&node, node.output_spec(0).dtype) == node.output_spec(0).dtype;
     Tensors gradients;
-    for (GradientSum& sum : std::exchange(pending_[at], {})) gradients.push_back(sum.take());
-    // An older source gets only part of its gradient here. The outer pass, which asked for it,
-    // calls its hooks.
-    const std::shared_ptr<Hooks> hooks =
-        node.sequence() < graph_.since_ ? nullptr : node.hooks(false);
+    for (GradientSum& sum : std::exchange(pending_[at], {})) gradients.push_back(sum.take(rounds));
+    const std::shared_ptr<Hooks> hooks = hooks_of(node);
     for (std::size_t i = 0; hooks && i < gradients.size(); ++i) {
-      if (gradients[i].defined()) gradients[i] = hooks->apply(i, std::move(gradients[i]));
+      if (!gradients[i].defined()) continue;
+      const Tensor shown =
+          rounds ? gradients[i] : gradients[i].astype(node.output_spec(i).dtype, {.copy = false});
+      const Tensor result = hooks->apply(i, shown);
+      if (&impl_of(result) != &impl_of(shown)) gradients[i] = result;
     }
     return gradients;
   }
@@ -174,31 +201,43 @@ class Subgraph::ReversePass {
       return;
     }
     Flags wanted;
-    for (const Edge& edge : node.edges()) wanted.push_back(graph_.position_of(edge) >= 0);
-    Tensors gradients = pull_back(node, take(at), wanted);
+    Dims positions;
+    for (const Edge& edge : node.edges()) {
+      positions.push_back(graph_.position_of(edge));
+      wanted.push_back(positions.back() >= 0);
+    }
+    Tensors gradients;
+    if (!pull_back_in_place(at, wanted, gradients))
+      gradients = pull_back(node, take(at), wanted, positions);
     if (release) node.release();
 
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (!wanted[i]) continue;
       const Edge& edge = node.edges()[i];
+      const std::ptrdiff_t next = positions[i];
       if (gradients[i].defined()) {
-        check_derivative(gradients[i], node.input_spec(i), node);
-        sum_for(edge).add(std::move(gradients[i]));
+        check_derivative(gradients[i], node.input_spec(i), node, true);
+        sum_at(next, edge, node.input_spec(i)).add(std::move(gradients[i]));
       }
       // A leaf gets its gradient as soon as that is complete, so that its listeners can start
       // early.
-      const std::ptrdiff_t next = graph_.position_of(edge);
       if (--uses_[next] == 0 && edge.node->is_leaf()) visit(next, release);
     }
   }
 
  private:
+  /// An older source gets only part of its gradient here. The outer pass, which asked for it, calls
+  /// its hooks.
+  std::shared_ptr<Hooks> hooks_of(Node& node) const {
+    return node.sequence() < graph_.since_ ? nullptr : node.hooks(false);
+  }
+
   /// The inputs whose gradients end the pass, with no other term to be added to them.
-  Flags kept_inputs(const Node& node) const {
+  Flags kept_inputs(const Dims& positions) const {
     Flags kept;
-    for (const Edge& edge : node.edges()) {
-      const std::ptrdiff_t at = graph_.position_of(edge);
-      const bool is_end = at >= 0 && (edge.node->is_leaf() || graph_.is_source(edge.node.get()));
+    for (const std::ptrdiff_t at : positions) {
+      const bool is_end =
+          at >= 0 && (graph_.nodes_[at]->is_leaf() || graph_.is_source(graph_.nodes_[at]));
       kept.push_back(is_end && uses_[at] == 1 && pending_[at].empty());
     }
     return kept;
@@ -218,16 +257,49 @@ class Subgraph::ReversePass {
     return totals;
   }
 
-  Tensors pull_back(const Node& node, Tensors cotangents, const Flags& wanted) {
+  Tensors pull_back(const Node& node, const Tensors& cotangents, const Flags& wanted,
+                    const Dims& positions) const {
     if (cotangents.empty()) return Tensors(wanted.size());
     if (is_separable_ && cotangents.size() > 1) return pull_back_each(node, cotangents, wanted);
-    const auto* view = node.primitive().as<View>();
-    const bool is_part = view != nullptr && !is_grad_enabled() && view->region.count() > 0 &&
-                         view->region.count() < node.input_spec(0).count() &&
-                         !view->region.may_overlap_itself();
-    if (!is_part) return node.rules().vjp_to_keep(node, cotangents, wanted, kept_inputs(node));
-    sum_for(node.edges()[0]).add_part(node.input_spec(0), view->region, std::move(cotangents[0]));
-    return Tensors(1);
+    return node.rules().vjp_to_keep(node, cotangents, wanted, kept_inputs(positions));
+  }
+
+  /// Serves a slice, a gather or a write to either at the cost of the elements that it touches,
+  /// where its rule would make a whole tensor. Returns false to leave the node to that rule.
+  bool pull_back_in_place(std::ptrdiff_t at, const Flags& wanted, Tensors& gradients) {
+    Node& node = *graph_.nodes_[at];
+    if (pending_[at].empty() || is_grad_enabled() || !wanted[0]) return false;
+    // Most nodes are maps, and a cast that fails is slow.
+    if (node.primitive().as<Map>() != nullptr) return false;
+    const Array& input = node.input_spec(0);
+    gradients.resize(wanted.size());
+    const auto of_input = [&]() -> GradientSum& { return sum_for(node.edges()[0], input); };
+    GradientSum& own = pending_[at][0];
+    if (const auto* view = node.primitive().as<View>()) {
+      if (!is_plain_region(view->region)) return false;
+      if (hooks_of(node) || !own.has_only_small_parts() ||
+          !own.move_parts_to(of_input(), view->region)) {
+        if (view->region.count() == input.count()) return false;
+        of_input().add_part(view->region, std::move(take(at)[0]));
+      }
+    } else if (node.primitive().as<Gather>() != nullptr) {
+      if (input.dtype.is_complex() || node.output_spec(0).count() == 0) return false;
+      of_input().add_part(Layout::row_major(input.shape), std::move(take(at)[0]),
+                          recorded_selection(node));
+    } else if (const auto* write = node.primitive().as<Overwrite>()) {
+      const Layout& region = write->region;
+      if (!is_plain_region(region) || region.count() == input.count() || hooks_of(node))
+        return false;
+      gradients[1] = own.split_off(region, of_input());
+    } else if (const auto* scatter = node.primitive().as<Scatter>()) {
+      if (scatter->combine || hooks_of(node)) return false;
+      gradients[1] =
+          own.split_off(Layout::row_major(input.shape), of_input(), recorded_selection(node));
+    } else {
+      return false;
+    }
+    pending_[at].clear();
+    return true;
   }
 
   const Subgraph& graph_;
@@ -254,9 +326,12 @@ bool Subgraph::has_multiple_outputs() const {
 Tensors Subgraph::run(ReversePass& pass, const Tensors& cotangents, bool release) const {
   for (std::size_t i = 0; i < results_.size(); ++i) {
     if (position_of(results_[i]) >= 0 && cotangents[i].defined())
-      pass.sum_for(results_[i]).add(cotangents[i]);
+      pass.sum_for(results_[i], array_of(cotangents[i])).add(cotangents[i]);
   }
-  for (std::ptrdiff_t at = std::ssize(nodes_) - 1; at >= 0; --at) pass.visit(at, release);
+  for (std::ptrdiff_t at = std::ssize(nodes_) - 1; at >= 0; --at) {
+    heed_interrupt();
+    pass.visit(at, release);
+  }
 
   std::unordered_map<std::ptrdiff_t, Tensors> taken;
   Tensors gradients;
@@ -288,6 +363,7 @@ Tensors Subgraph::forward(const Tensors& tangents) const {
   for (std::size_t at = 0; at < nodes_.size(); ++at) {
     const Node& node = *nodes_[at];
     if (is_source(&node)) continue;
+    heed_interrupt();
     Tensors incoming;
     for (const Edge& edge : node.edges()) {
       incoming.push_back(tangent_of(edge));
@@ -296,7 +372,7 @@ Tensors Subgraph::forward(const Tensors& tangents) const {
     }
     if (any_defined(incoming)) known[at] = node.rules().jvp(node, incoming);
     for (std::size_t i = 0; i < known[at].size(); ++i) {
-      if (known[at][i].defined()) check_derivative(known[at][i], node.output_spec(i), node);
+      if (known[at][i].defined()) check_derivative(known[at][i], node.output_spec(i), node, false);
     }
   }
 

@@ -1,9 +1,11 @@
 #include "transforms/gradient_sum.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/relayout.hpp"
 #include "dispatch/dispatch.hpp"
+#include "ops/indexing/write.hpp"
 #include "plait/operators.hpp"
 
 namespace plait::detail {
@@ -50,30 +52,83 @@ Layout ordered_like(Layout model) {
   return model;
 }
 
+Tensor sum_as(const Tensor& x, const Tensor& y, DType dtype) {
+  static const Formula sum(
+      "add", [](Value a, Value b, Value to) { return cast(widen(a) + widen(b), to.dtype()); });
+  return x.dtype() == dtype && y.dtype() == dtype ? x + y : sum(x, y, dtype);
+}
+
 }  // namespace
 
 void GradientSum::add(Tensor term) {
-  owns_total_ = total_.defined() && !is_grad_enabled();
-  total_ = total_.defined() ? total_ + term : std::move(term);
+  if (!total_.defined()) {
+    total_ = std::move(term);
+    owns_total_ = false;
+    return;
+  }
+  add_latest();
+  latest_ = std::move(term);
+  if (!is_narrow_float(whole_->dtype)) add_latest();
 }
 
-void GradientSum::add_part(const Layout& whole, const Layout& region, Tensor term) {
-  whole_ = whole;
-  parts_.push_back({region, std::move(term)});
-  elements_in_parts_ += region.count();
-  if (elements_in_parts_ >= whole.count()) add_up_parts();
+void GradientSum::add_latest() {
+  if (!latest_.defined()) return;
+  total_ = sum_as(total_, std::exchange(latest_, {}), compute_type(whole_->dtype));
+  owns_total_ = !is_grad_enabled();
 }
 
-Tensor GradientSum::take() {
-  if (!parts_.empty()) add_up_parts();
-  return std::exchange(total_, {});
+void GradientSum::add_part(const Layout& region, Tensor term,
+                           std::optional<IndexedSelection> selection) {
+  elements_in_parts_ += term.size();
+  parts_.push_back({region, std::move(term), std::move(selection)});
+  if (elements_in_parts_ > whole_->count()) add_up_parts(false);
 }
 
-bool GradientSum::parts_tile_the_whole() const {
-  if (elements_in_parts_ != whole_.count() || parts_.size() > most_tiles) return false;
+bool GradientSum::move_parts_to(GradientSum& base, const Layout& region) {
+  std::vector<Layout> places;
+  for (const Part& part : parts_) {
+    const auto place = relocated(part.region, Layout::row_major(whole_->shape), region);
+    if (!place) return false;
+    places.push_back(*place);
+  }
+  auto next = places.begin();
+  for (Part& part : std::exchange(parts_, {}))
+    base.add_part(*next++, std::move(part.term), std::move(part.selection));
+  return true;
+}
+
+Tensor GradientSum::split_off(const Layout& region, GradientSum& before,
+                              const std::optional<IndexedSelection>& selection) {
+  add_up_parts(false, &region);
+  const Tensor place = place_of(region);
+  Tensor own = selection ? gather(place, *selection) : place.copy();
+  if (selection) {
+    scatter_in_place(place, *selection, broadcast_zeros(own.shape(), own.dtype(), own.device()));
+  } else {
+    place.assign(0);
+  }
+  const bool is_first = !before.total_.defined();
+  before.add(std::exchange(total_, {}));
+  if (is_first) before.owns_total_ = true;
+  return own;
+}
+
+Tensor GradientSum::take(bool rounds) {
+  if (!parts_.empty()) add_up_parts(rounds);
+  const Tensor total = std::exchange(total_, {});
+  if (latest_.defined())
+    return sum_as(total, std::exchange(latest_, {}),
+                  rounds ? whole_->dtype : compute_type(whole_->dtype));
+  return rounds && total.defined() ? total.astype(whole_->dtype, {.copy = false}) : total;
+}
+
+bool GradientSum::parts_are_disjoint() const {
+  const auto selects = [](const Part& part) { return part.selection.has_value(); };
+  if (parts_.size() > most_tiles || std::ranges::any_of(parts_, selects)) return false;
+  if (parts_.size() <= 1) return true;
   std::vector<Box> boxes;
   for (const Part& part : parts_) {
-    const std::optional<Box> box = box_of(part.region, whole_.shape);
+    const std::optional<Box> box = box_of(part.region, whole_->shape);
     if (!box || std::ranges::any_of(boxes, [&](const Box& b) { return b.meets(*box); }))
       return false;
     boxes.push_back(*box);
@@ -81,33 +136,53 @@ bool GradientSum::parts_tile_the_whole() const {
   return true;
 }
 
-void GradientSum::add_up_parts() {
-  const Layout row_major = Layout::row_major(whole_.shape);
+Tensor GradientSum::place_of(const Layout& region) const {
+  const Array& total = array_of(total_);
+  return tensor_of(total.with_layout(*relocated(region, Layout::row_major(whole_->shape), total)));
+}
+
+void GradientSum::add_up_parts(bool rounds, const Layout* region) {
+  add_latest();
+  const Layout row_major = Layout::row_major(whole_->shape);
   const auto places_all = [&](const Layout& layout) {
-    return std::ranges::all_of(parts_, [&](const Part& part) {
-      return relocated(part.region, row_major, layout).has_value();
-    });
+    const auto places = [&](const Layout& x) {
+      return relocated(x, row_major, layout).has_value();
+    };
+    return std::ranges::all_of(parts_, places, &Part::region) &&
+           (region == nullptr || places(*region));
   };
-  const bool only_stores = !total_.defined() && (parts_.size() == 1 || parts_tile_the_whole());
-  if (!owns_total_ || !places_all(array_of(total_))) {
+  const bool are_disjoint = parts_are_disjoint();
+  const bool only_stores = !total_.defined() && are_disjoint;
+  // A narrow total will do if each element is rounded at most once, and that is due now.
+  const auto is_narrow = [&](const Tensor& x) { return x.dtype() == whole_->dtype; };
+  const bool stays_narrow = (only_stores || parts_.empty() || (rounds && are_disjoint)) &&
+                            (!total_.defined() || is_narrow(total_)) &&
+                            std::ranges::all_of(parts_, is_narrow, &Part::term);
+  const DType dtype = stays_narrow ? whole_->dtype : compute_type(whole_->dtype);
+
+  if (!total_.defined() || !owns_total_ || total_.dtype() != dtype ||
+      !places_all(array_of(total_))) {
     // In the tensor's own order, undoing the views that it came from takes no further copy.
-    const Layout preferred = ordered_like(whole_);
-    const Tensor& model = parts_[0].term;
-    const Tensor memory = allocate(whole_.shape, model.dtype(), model.device(), "backward");
+    const Layout preferred = ordered_like(whole_->layout());
+    const Device device = (total_.defined() ? total_ : parts_[0].term).device();
+    const Tensor memory = allocate(whole_->shape, dtype, device, "backward");
     const Tensor start =
         tensor_of(array_of(memory).with_layout(places_all(preferred) ? preferred : row_major));
     if (total_.defined()) {
       start.assign(total_);
-    } else if (!only_stores || elements_in_parts_ < whole_.count()) {
+    } else if (!only_stores || elements_in_parts_ < whole_->count()) {
       start.assign(0);
     }
     total_ = start;
     owns_total_ = true;
   }
-  const Array& total = array_of(total_);
-  for (const auto& [region, term] : std::exchange(parts_, {})) {
-    const Tensor place = tensor_of(total.with_layout(*relocated(region, row_major, total)));
-    only_stores ? place.assign(term) : place += term;
+  for (const auto& [where, term, selection] : std::exchange(parts_, {})) {
+    const Tensor place = place_of(where);
+    if (selection) {
+      add_to_selection(place, *selection, term.astype(dtype, {.copy = false}));
+    } else {
+      only_stores ? place.assign(term) : place += term;
+    }
   }
   elements_in_parts_ = 0;
 }

@@ -5,7 +5,9 @@
 #include <limits>
 
 #include "ops/indexing/repeats.hpp"
+#include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/reductions/reduction.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
@@ -39,7 +41,7 @@ struct SelectionRules : Rules {
 
 const struct GatherRules final : SelectionRules<Gather, 1> {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
-    const Tensor& gradient = cotangents[0];
+    const Tensor gradient = cotangents[0].astype(gradient_spec(node, 0).dtype, {.copy = false});
     const Tensor zeros =
         broadcast_zeros(node.input_spec(0).shape, gradient.dtype(), gradient.device());
     Tensors result(wanted.size());
@@ -65,6 +67,26 @@ const struct ScatterAddRules final : SelectionRules<Scatter, 2> {
     return {scatter(filled[0], selection_of(node), filled[1], Combine::add)};
   }
 } scatter_add_rules;
+
+/// For values of which only one has a gradient, among those for one element.
+const struct ReplaceRules final : SelectionRules<Scatter, 2> {
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    Tensors result(wanted.size());
+    if (wanted[0]) result[0] = cleared(node, cotangents[0]);
+    if (wanted[1]) result[1] = gather(cotangents[0], selection_of(node));
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    const Tensors filled = or_zeros(node, {tangents[0], tangents[1]});
+    return {scatter(cleared(node, filled[0]), selection_of(node), filled[1], Combine::add)};
+  }
+
+  static Tensor cleared(const Node& node, const Tensor& x) {
+    const Tensor zeros = broadcast_zeros(node.input_spec(1).shape, x.dtype(), x.device());
+    return scatter(x, selection_of(node), zeros, std::nullopt);
+  }
+} replace_rules;
 
 class ScatterExtremeRules final : public SelectionRules<Scatter, 2> {
  public:
@@ -134,6 +156,27 @@ Tensor replace_differentiably(const Tensor& x, const IndexedSelection& places,
   const Tensor winner = scatter(full(x.shape(), -1, on_device), places, order, Combine::maximum);
   const Tensor flat = values.flatten();
   return where(winner >= 0, gather(flat, select_on_axis(flat, winner, 0, places.function)), x);
+}
+
+/// Scatters into x itself, whose memory no operand shares.
+void scatter_into(const Tensor& x, const IndexedSelection& where, const Tensor& values,
+                  std::optional<Combine> combine) {
+  dispatch_into(Scatter(where.function, where.selection, combine),
+                with_indices({&x, &values}, where.indices), {&x, 1});
+}
+
+/// The values, with each that a later one overwrites replaced by that one, without its gradient.
+Tensor with_repeats_agreeing(const Shape& shape, const IndexedSelection& places,
+                             const Tensor& values) {
+  const Tensor order = arange(values.size(), {.device = values.device()}).reshape(values.shape());
+  // Only the selected elements of this are ever touched.
+  const Tensor latest = allocate(shape, int64, values.device(), places.function);
+  scatter_into(latest, places, order, std::nullopt);
+  scatter_into(latest, places, order, Combine::maximum);
+  const Tensor winner = gather(latest, places);
+  const Tensor flat = values.detach().flatten();
+  return where(winner == order, values,
+               gather(flat, select_on_axis(flat, winner, 0, places.function)));
 }
 
 /// Long chains of additions would lose the digits of `float32`, so terms take turns at copies of
@@ -244,6 +287,31 @@ void require_all(const Tensor& holds, const char* message) {
   // The index into this one element is 1 if the check fails.
   const Tensor fails = logical_not(holds.all()).astype(int64).reshape({1});
   gather(fails, select_on_axis(fails, fails, 0, message));
+}
+
+IndexedSelection recorded_selection(const Node& node) {
+  return node.primitive().as<Gather>() != nullptr ? GatherRules::selection_of(node)
+                                                  : ReplaceRules::selection_of(node);
+}
+
+void replace_selection(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
+  // The caller may go on to change its indices.
+  IndexedSelection places = where;
+  for (Tensor& index : places.indices) index = index.copy();
+  const Tensor written = with_repeats_agreeing(x.shape(), places, values);
+  const Edge old_history = history_of(x, where.function);
+  scatter_into(x, places, written, std::nullopt);
+  const Tensor before = x.detach();
+  set_history(before, old_history);
+  record(Scatter(where.function, where.selection, std::nullopt), replace_rules,
+         with_indices({&before, &written}, places.indices), {&x, 1});
+}
+
+void add_to_selection(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
+  const Tensor terms = must_order_updates(x, values)
+                           ? with_repeats_combined(x.shape(), where, values, Combine::add)
+                           : values;
+  scatter_into(x, where, terms, Combine::add);
 }
 
 void scatter_in_place(const Tensor& x, const IndexedSelection& where, const Tensor& values) {

@@ -189,7 +189,7 @@ const Tensor& Tensor::set(const Index& index, const Operand& values) const {
   const detail::IndexedSelection where = subscript.selection();
   const Tensor typed = detail::as_values_for(target, values, where.selection.shape, function);
   if (detail::is_tracked_write(target, typed)) {
-    target.assign(scatter(target, where, typed, std::nullopt));
+    write_selection_tracked(target, where, typed);
   } else {
     scatter_in_place(target, where, typed);
   }

@@ -52,6 +52,17 @@ bool is_tracked_write(const Tensor& x, const Operand& values) {
   return x.dtype().is_inexact() && is_tracked({&x, values.tensor() ? values.tensor() : &x});
 }
 
+void write_selection_tracked(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
+  const TensorImpl& impl = impl_of(x);
+  const Tensor owner = impl.base ? TensorAccess::wrap(impl.base) : x;
+  const bool is_small_part = values.size() > 0 && 2 * values.size() < x.size();
+  if (is_small_part && !impl_of(owner).is_leaf && impl.array.layout() == array_of(owner).layout()) {
+    replace_selection(owner, where, values);
+  } else {
+    x.assign(scatter(x, where, values, std::nullopt));
+  }
+}
+
 Tensor as_values_for(const Tensor& x, const Operand& values, const Shape& shape,
                      const char* function) {
   const Tensor typed = values.tensor()

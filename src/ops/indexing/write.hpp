@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/indexing/selection.hpp"
 #include "ops/kit/formula.hpp"
 
 namespace plait::detail {
@@ -17,5 +18,19 @@ Value in_place_result(const Value& result, DType dtype);
 
 /// Writes `formula(x, y)`, which has x's dtype, to x.
 const Tensor& update(const Tensor& x, const Formula& formula, const Operand& y);
+
+/// Adds `values` to the selected elements of x itself, without recording. Both have one real
+/// compute type, and share no memory.
+void add_to_selection(const Tensor& x, const IndexedSelection& where, const Tensor& values);
+
+/// Replaces the selected elements of x itself and records that, at the cost of those elements. x is
+/// no view and no leaf.
+void replace_selection(const Tensor& x, const IndexedSelection& where, const Tensor& values);
+
+/// Replaces the selected elements of x itself, where `is_tracked_write`.
+void write_selection_tracked(const Tensor& x, const IndexedSelection& where, const Tensor& values);
+
+/// What a recorded `Gather` or `Scatter` selected.
+IndexedSelection recorded_selection(const Node& node);
 
 }  // namespace plait::detail

@@ -6,6 +6,7 @@
 #include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -74,10 +75,13 @@ Tensors map_vjp(const Map& map, const Node& node, const Tensors& cotangents, con
 
   // A broadcast input's gradient is summed as it is computed; the rest share one kernel.
   Flags stored = wanted;
+  Flags unrounded(wanted.size(), false);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     const Array& input = node.input_spec(i);
-    if (!wanted[i] || input.count() == element_count(map.shape) || input.dtype.is_complex())
-      continue;
+    if (!wanted[i]) continue;
+    const DType dtype = gradient_type(node.edges()[i].node.get(), input.dtype);
+    unrounded[i] = dtype != input.dtype;
+    if (input.count() == element_count(map.shape) || dtype.is_complex()) continue;
     stored[i] = false;
     Flags only(wanted.size(), false);
     only[i] = true;
@@ -85,9 +89,9 @@ Tensors map_vjp(const Map& map, const Node& node, const Tensors& cotangents, con
                                cotangents);
     if (terms.is_zero()) continue;
     const AxisSet axes = broadcast_axes(input.shape, map.shape);
-    gradients[i] = terms.call().reduce(Combine::add, axes, true, input.dtype).reshape(input.shape);
+    gradients[i] = terms.call().reduce(Combine::add, axes, true, dtype).reshape(input.shape);
   }
-  DerivativeCall(reverse_derivative(*map.program, given, stored), map, node, cotangents)
+  DerivativeCall(reverse_derivative(*map.program, given, stored, unrounded), map, node, cotangents)
       .run(gradients);
 
   for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -111,6 +115,11 @@ const struct MapRules final : Rules {
   void save(Node& node) const override { save_for_derivatives(node.primitive<Map>(), node); }
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    if (!wanted.empty() && wanted[0] && is_float_cast(node)) {
+      const Tensor& cotangent = cotangents[0];
+      if (cotangent.dtype() == node.input_spec(0).dtype) return {cotangent};
+      return {cotangent.astype(gradient_spec(node, 0).dtype, {.copy = false})};
+    }
     return map_vjp(node.primitive<Map>(), node, cotangents, wanted);
   }
 

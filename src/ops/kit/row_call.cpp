@@ -4,6 +4,7 @@
 
 #include "ops/kit/rules.hpp"
 #include "primitives/row_map.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -90,7 +91,8 @@ const struct RowMapRules final : Rules {
       const Extent extent = map.rows->inputs[i];
       const Array& input = node.input_spec(i);
       summed.push_back(extent == Extent::element && is_shared_row(map, input.shape));
-      unrounded.push_back(!summed[i] && input.count() != element_count(map.shape_of(extent)));
+      unrounded.push_back(summed[i] ? gradient_spec(node, i).dtype != input.dtype
+                                    : input.count() != element_count(map.shape_of(extent)));
     }
     const Derivative* derivative = reverse_derivative(*map.rows->program, defined_flags(cotangents),
                                                       wanted, unrounded, map.read_back);
@@ -100,10 +102,10 @@ const struct RowMapRules final : Rules {
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (!wanted[i]) continue;
       const Array& input = node.input_spec(i);
-      gradients[i] =
-          gradients[i].defined()
-              ? sum_to_shape(gradients[i], input.shape).astype(input.dtype, {.copy = false})
-              : broadcast_zeros(input.shape, input.dtype, device);
+      const DType dtype = unrounded[i] ? gradient_spec(node, i).dtype : input.dtype;
+      gradients[i] = gradients[i].defined()
+                         ? sum_to_shape(gradients[i], input.shape).astype(dtype, {.copy = false})
+                         : broadcast_zeros(input.shape, input.dtype, device);
     }
     return gradients;
   }

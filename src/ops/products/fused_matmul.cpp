@@ -3,6 +3,7 @@
 #include "ops/products/fused_matmul.hpp"
 
 #include "ops/products/matmul.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -16,11 +17,11 @@ const struct DenseSumRules final : Rules {
     Tensors result(wanted.size());
     if (wanted[0]) {
       result[0] = operand_gradient(cotangent, as_factor(node, node.input(1)).mT(),
-                                   node.input_spec(0), function);
+                                   gradient_spec(node, 0), function);
     }
     if (wanted[1]) {
       result[1] = operand_gradient(as_factor(node, node.input(0)).mT(), cotangent,
-                                   node.input_spec(1), function);
+                                   gradient_spec(node, 1), function);
     }
     return result;
   }

@@ -8,6 +8,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/products.hpp"
 #include "primitives/matmul.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait {
 namespace detail {
@@ -27,9 +28,9 @@ const struct MatmulRules final : Rules {
     const Tensor cotangent = cotangents[0].astype(node.input_spec(0).dtype, {.copy = false});
     Tensors result(2);
     if (wanted[0])
-      result[0] = operand_gradient(cotangent, node.input(1).mT(), node.input_spec(0), function);
+      result[0] = operand_gradient(cotangent, node.input(1).mT(), gradient_spec(node, 0), function);
     if (wanted[1])
-      result[1] = operand_gradient(node.input(0).mT(), cotangent, node.input_spec(1), function);
+      result[1] = operand_gradient(node.input(0).mT(), cotangent, gradient_spec(node, 1), function);
     return result;
   }
 
@@ -77,7 +78,7 @@ Tensor operand_gradient(Tensor a, Tensor b, const Array& operand, const char* fu
   }
   const Shape batch = broadcast_shapes(sublist(a.shape(), 0, -2), sublist(b.shape(), 0, -2));
   const bool is_summed = element_count(batch) != element_count(sublist(operand.shape, 0, -2));
-  const Rounding rounding = is_summed ? Rounding::none : Rounding::to_operands;
+  const Rounding rounding = is_summed || operand.dtype != a.dtype() ? Rounding::none : Rounding::to_operands;
   const Tensor product = is_column_major(operand)
                              ? multiply_matrices(b.mT(), a.mT(), rounding, function).mT()
                              : multiply_matrices(a, b, rounding, function);

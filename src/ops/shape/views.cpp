@@ -9,6 +9,7 @@
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "primitives/movement.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -44,7 +45,11 @@ Tensor spread(Tensor gradient, Layout region, const Shape& shape) {
 
 const struct ViewRules final : Rules {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& /*wanted*/) const override {
-    return {spread(cotangents[0], node.primitive<View>().region, node.input_spec(0).shape)};
+    const Layout& region = node.primitive<View>().region;
+    Tensor gradient = cotangents[0];
+    if (is_narrow_float(gradient.dtype()) && region.may_overlap_itself())
+      gradient = gradient.astype(gradient_spec(node, 0).dtype, {.copy = false});
+    return {spread(gradient, region, node.input_spec(0).shape)};
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
