@@ -21,7 +21,7 @@ void hold_across_fork(Mutex& mutex) {
 /// A driver, which serves only the process that started it.
 class GpuDriver {
  public:
-  explicit constexpr GpuDriver(const char* name) : name_(name) {}
+  explicit constexpr GpuDriver(const char* name) noexcept : name_(name) {}
 
   void note_started() { is_started_ = true; }
   void note_fork() { is_inherited_ = is_started_; }
