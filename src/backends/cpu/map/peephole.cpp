@@ -157,7 +157,11 @@ void fuse_patterns(Bytecode& bytecode, DType dtype) {
       call = {exp_of_difference_kernel(dtype), call.result, *difference};
     } else if (call.kernel == arithmetic_kernel(Op::mul_add, dtype) && difference &&
                (*difference)[1] == c) {
-      call = {moving_average_kernel(dtype), call.result, {(*difference)[0], c, b}};
+      const auto product = operands_of((*difference)[0], Op::multiply);
+      call =
+          product && (*product)[0] == (*product)[1]
+              ? Bytecode::Call{moving_square_kernel(dtype), call.result, {(*product)[0], c, b}}
+              : Bytecode::Call{moving_average_kernel(dtype), call.result, {(*difference)[0], c, b}};
     } else if (call.kernel == arithmetic_kernel(Op::divide, dtype) && sum) {
       if (const auto root = operands_of((*sum)[0], Op::sqrt))
         call = {divide_by_root_kernel(dtype), call.result, {a, (*root)[0], (*sum)[1]}};
@@ -170,6 +174,8 @@ void fuse_patterns(Bytecode& bytecode, DType dtype) {
 void fuse_pairs(Bytecode& bytecode) {
   for (const DType dtype : {float32, float64}) {
     fuse_patterns(bytecode, dtype);
+    fuse_calls(bytecode, arithmetic_kernel(Op::minimum, dtype),
+               arithmetic_kernel(Op::maximum, dtype), clamp_kernel(dtype));
     const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
     fuse_calls(bytecode, multiply, arithmetic_kernel(Op::add, dtype),
                multiply_then_add_kernel(dtype));

@@ -61,6 +61,19 @@ TileKernel moving_average() {
 }
 
 template <class T>
+TileKernel moving_square() {
+  return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c)
+                           PLAIT_LANES { return hn::MulAdd(a * a - b, c, b); });
+}
+
+template <class T>
+TileKernel clamp() {
+  return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c) PLAIT_LANES {
+    return combine<Op::maximum>(combine<Op::minimum>(a, b), c);
+  });
+}
+
+template <class T>
 TileKernel divide_by_root() {
   return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c)
                            PLAIT_LANES { return a / (hn::Sqrt(b) + c); });
@@ -79,6 +92,10 @@ TileKernel find_exp_of_difference(DType dtype) {
 TileKernel find_moving_average(DType dtype) {
   return dtype == float32 ? moving_average<float>() : moving_average<double>();
 }
+TileKernel find_moving_square(DType dtype) {
+  return dtype == float32 ? moving_square<float>() : moving_square<double>();
+}
+TileKernel find_clamp(DType dtype) { return dtype == float32 ? clamp<float>() : clamp<double>(); }
 TileKernel find_divide_by_root(DType dtype) {
   return dtype == float32 ? divide_by_root<float>() : divide_by_root<double>();
 }
@@ -96,6 +113,8 @@ namespace plait::detail::cpu {
 HWY_EXPORT(find_then_multiply);
 HWY_EXPORT(find_exp_of_difference);
 HWY_EXPORT(find_moving_average);
+HWY_EXPORT(find_moving_square);
+HWY_EXPORT(find_clamp);
 HWY_EXPORT(find_divide_by_root);
 HWY_EXPORT(find_sigmoid);
 HWY_EXPORT(find_dot);
@@ -109,6 +128,10 @@ TileKernel exp_of_difference_kernel(DType dtype) {
 TileKernel moving_average_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_moving_average)(dtype);
 }
+TileKernel moving_square_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_moving_square)(dtype);
+}
+TileKernel clamp_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_clamp)(dtype); }
 TileKernel divide_by_root_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_divide_by_root)(dtype);
 }

@@ -13,6 +13,10 @@ TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed);
 TileKernel exp_of_difference_kernel(DType dtype);
 /// mul_add(a - b, c, b).
 TileKernel moving_average_kernel(DType dtype);
+/// mul_add(a * a - b, c, b).
+TileKernel moving_square_kernel(DType dtype);
+/// maximum(minimum(a, b), c).
+TileKernel clamp_kernel(DType dtype);
 /// a / (sqrt(b) + c).
 TileKernel divide_by_root_kernel(DType dtype);
 /// 1 / (1 + exp(-a)).
