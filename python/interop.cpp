@@ -130,6 +130,14 @@ nb::capsule export_capsule(Tensor x, optional<std::intptr_t> stream, optional<Pa
   } else if (copies) {
     x = x.copy();
   }
+  DLManagedTensorVersioned* managed = to_dlpack(x);
+  if (copies) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+  // Those that are still negative never count.
+  for (int64_t& stride : std::span(managed->dl_tensor.strides, x.ndim())) stride = std::abs(stride);
+  nb::capsule capsule = max_version && max_version->first >= 1
+                            ? to_capsule(managed)
+                            : to_capsule(rewrap<DLManagedTensor>(managed));
+  // This comes last, since exporting may hash the tensor on our stream.
   // The consumer's stream waits for ours. The protocol numbers the default stream 1, and none -1.
   if (x.device().type() == "cuda" && stream != -1) {
     const std::intptr_t handle = stream.value_or(1) == 1 ? 0 : *stream;
@@ -138,12 +146,7 @@ nb::capsule export_capsule(Tensor x, optional<std::intptr_t> stream, optional<Pa
     ready.record();
     ready.wait(consumer);
   }
-  DLManagedTensorVersioned* managed = to_dlpack(x);
-  if (copies) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
-  // Those that are still negative never count.
-  for (int64_t& stride : std::span(managed->dl_tensor.strides, x.ndim())) stride = std::abs(stride);
-  if (max_version && max_version->first >= 1) return to_capsule(managed);
-  return to_capsule(rewrap<DLManagedTensor>(managed));
+  return capsule;
 }
 
 Tensor import_capsule(const nb::capsule& capsule, bool must_share) {

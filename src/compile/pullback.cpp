@@ -1,5 +1,7 @@
 #include "compile/pullback.hpp"
 
+#include <set>
+
 #include <map>
 
 #include "dispatch/dispatch.hpp"
@@ -28,16 +30,27 @@ const struct GradientsRules final : Rules {
 } gradients_rules;
 
 /// One array for each storage that the steps or results read, unless they write it or are given it.
-std::vector<Array> needed_by(std::span<const Trace::Entry> steps, const std::vector<Array>& given,
-                             const std::vector<Array>& results) {
+/// Another library may share one from outside the trace, so each of its views is there to be
+/// watched.
+std::vector<Array> needed_by(const Trace& trace, std::span<const Trace::Entry> steps,
+                             const std::vector<Array>& given, const std::vector<Array>& results) {
   std::unordered_set<const Storage*> seen;
   for (const Array& array : given) seen.insert(array.storage.get());
   for (const Trace::Entry& step : steps) {
     for (const Tensor& x : step.outputs) seen.insert(array_of(x).storage.get());
   }
   std::vector<Array> needed;
+  std::set<std::pair<const Storage*, std::vector<std::int64_t>>> added;
   const auto add = [&](const Array& array) {
-    if (seen.insert(array.storage.get()).second) needed.push_back(array);
+    const Storage* storage = array.storage.get();
+    if (seen.contains(storage)) return;
+    std::vector<std::int64_t> view;
+    if (!trace.made().contains(storage)) {
+      view = {array.dtype.itemsize(), array.offset};
+      for (int axis = 0; axis < array.rank(); ++axis)
+        view.insert(view.end(), {array.shape[axis], array.strides[axis]});
+    }
+    if (added.emplace(storage, std::move(view)).second) needed.push_back(array);
   };
   for (const Trace::Entry& step : steps) {
     for (const Tensor& x : step.inputs) add(array_of(x));
@@ -188,7 +201,7 @@ void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const
     std::ranges::move(arrays_of(pass), std::back_inserter(gradients));
   }
   const std::span steps = trace.steps();
-  saved_ = needed_by(steps.subspan(passes[0].first_step), cotangents, gradients);
+  saved_ = needed_by(trace, steps.subspan(passes[0].first_step), cotangents, gradients);
   for (const Pass& pass : passes) {
     std::vector<Array> inputs = pass.cotangents;
     inputs.insert(inputs.end(), saved_.begin(), saved_.end());

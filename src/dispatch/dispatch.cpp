@@ -60,7 +60,7 @@ inline ArrayList checked_arrays(const Inputs& inputs, const char* function) {
     check_operand(*arrays.back(), *arrays.front(), function);
   }
   if (RecomputeLog::is_open()) [[unlikely]] {
-    for (const Array* array : arrays) RecomputeLog::note_read(array->storage);
+    for (const Array* array : arrays) RecomputeLog::note_read(*array);
   }
   return arrays;
 }

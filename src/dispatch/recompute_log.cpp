@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "dispatch/foreign_writes.hpp"
+
 namespace plait::detail {
 
 RecomputeLog::Scope::Scope(RecomputeLog& log, Mode mode)
@@ -14,6 +16,19 @@ RecomputeLog::Scope::~Scope() {
   std::erase_if(log_.seen_, [](const auto& entry) {
     return entry.second.is_own || entry.second.storage.expired();
   });
+}
+
+RecomputeLog::~RecomputeLog() { std::ranges::for_each(watched_, unwatch); }
+
+void RecomputeLog::note_read(const Array& array) {
+  note_read(array.storage);
+  for (Scope* scope = Scope::innermost; scope != nullptr; scope = scope->outer_) {
+    RecomputeLog& log = scope->log_;
+    if (scope->mode_ == Mode::write && !log.seen_.at(array.storage.get()).is_own &&
+        !array.storage->is_placeholder()) {
+      watch(log.watched_.emplace_back(array));
+    }
+  }
 }
 
 RecomputeLog::Scope* RecomputeLog::innermost_repeat() {
@@ -41,10 +56,13 @@ HostInput RecomputeLog::take(const std::function<HostInput()>& fresh) {
 }
 
 bool RecomputeLog::is_outdated() const {
-  return std::ranges::any_of(seen_, [](const auto& entry) {
+  const bool is_written = std::ranges::any_of(seen_, [](const auto& entry) {
     const std::shared_ptr<Storage> storage = entry.second.storage.lock();
     return storage != nullptr && storage->version() != entry.second.version;
   });
+  if (is_written) return true;
+  for (const Array& array : watched_) require_unchanged(&array, array);
+  return false;
 }
 
 }  // namespace plait::detail

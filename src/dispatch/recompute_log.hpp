@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <unordered_map>
 #include <vector>
 
@@ -31,14 +32,22 @@ class RecomputeLog {
     std::size_t repeated_ = 0;
   };
 
+  RecomputeLog() = default;
+  RecomputeLog(const RecomputeLog&) = delete;
+  RecomputeLog& operator=(const RecomputeLog&) = delete;
+  ~RecomputeLog();
+
   static bool is_open() { return Scope::innermost != nullptr; }
   static bool is_repeating() { return innermost_repeat() != nullptr; }
   static void note_read(const std::shared_ptr<Storage>& storage) { note(storage, false); }
+  /// As above, and watches the elements for the writes of other libraries.
+  static void note_read(const Array& array);
   static void note_new(const std::shared_ptr<Storage>& storage) { note(storage, true); }
   /// `fresh()`, or in a repeat what that gave.
   static HostInput take(const std::function<HostInput()>& fresh);
 
-  /// Whether a storage that the function read, and did not make, has been written since.
+  /// Whether a storage that the function read, and did not make, has been written since. Throws
+  /// as `require_unchanged` does.
   bool is_outdated() const;
 
  private:
@@ -54,6 +63,7 @@ class RecomputeLog {
   static void note(const std::shared_ptr<Storage>& storage, bool is_own);
 
   std::unordered_map<const Storage*, Seen> seen_;
+  std::list<Array> watched_;
   std::vector<HostInput> taken_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "dispatch/tensor.hpp"
 #include "plait/creation.hpp"
+#include "dispatch/foreign_writes.hpp"
 
 namespace plait {
 namespace {
@@ -12,8 +13,11 @@ using detail::fail;
 
 /// A lent tensor, with what its description points to.
 struct Loan {
+  explicit Loan(const Tensor& x) : tensor(x.detach()), exposure(*detail::array_of(x).storage) {}
+
   Tensor tensor;
-  DLManagedTensorVersioned managed;
+  detail::Export exposure;
+  DLManagedTensorVersioned managed{};
 };
 
 void end_loan(DLManagedTensorVersioned* managed) {
@@ -52,7 +56,7 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& x) {
   if (device.type() != "cpu" && device.type() != "cuda") {
     fail<ValueError>("to_dlpack", "tensors on ", device, " cannot be shared");
   }
-  auto loan = std::make_unique<Loan>(Loan{x.detach(), {}});
+  auto loan = std::make_unique<Loan>(x);
   detail::Array& array = detail::impl_of(loan->tensor).array;
   loan->managed = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
                    .manager_ctx = loan.get(),

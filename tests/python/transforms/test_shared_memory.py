@@ -7,7 +7,9 @@ import plait as pl
 from support import assert_equal, gradient, numpy_dtype
 from support.memory import peak_bytes
 
-each_way = pytest.mark.parametrize("wrap", [lambda f: f, pl.compile], ids=["eager", "compiled"])
+each_way = pytest.mark.parametrize(
+    "wrap", [lambda f: f, pl.compile, pl.checkpoint], ids=["eager", "compiled", "checkpoint"]
+)
 
 
 def weight(size=3):
@@ -38,6 +40,21 @@ def test_borrowed_memory_that_changes_is_refused(is_captured, borrow, wrap):
         loss.backward()
 
 
+@each_way
+@pytest.mark.parametrize("is_early", [False, True])
+def test_so_is_exported_memory(is_early, wrap):
+    x, w = pl.ones(3), weight()
+    early = np.asarray(x) if is_early else None
+    first, second = (wrap(lambda w, x: (w * x).sum())(w, x) for _ in range(2))
+    array = early if is_early else np.from_dlpack(x)
+    first.backward()
+    assert_equal(w.grad, [1, 1, 1])
+    array[1] = 7
+    del array, early
+    with refused():
+        second.backward()
+
+
 @pytest.mark.parametrize(
     "dtype", [pl.bool, pl.int16, pl.float32, pl.float64, pl.complex64, pl.complex128], ids=str
 )
@@ -50,6 +67,19 @@ def test_only_the_saved_elements_matter_and_their_order_does(dtype):
     data[6, [3, 4]] = data[6, [4, 3]]
     with refused():
         second.backward()
+
+
+@each_way
+@pytest.mark.parametrize("position", [0, 3])
+def test_each_view_of_an_argument_is_watched(position, wrap):
+    batch, w = np.arange(6, dtype=np.float32), weight(2)
+    f = wrap(lambda w, x: (w * x[:2]).sum() + (w * w * x[2:]).sum())
+    f(w, pl.asarray(batch)[2:]).backward()
+    assert_equal(w.grad, [10, 13])
+    loss = f(w, pl.asarray(batch)[:4])
+    batch[position] = 7
+    with refused():
+        loss.backward()
 
 
 def test_borrowed_indices_are_watched_too():
