@@ -93,6 +93,8 @@ std::string would_lose_gradient(const std::string& function) {
 }
 
 std::vector<Tensor> to_tensors(const ParameterList& parameters, const std::string& function) {
+  if (nb::isinstance<Tensor>(parameters))
+    throw TypeError(function + ": the parameters are one Tensor; pass a list, as in [weight]");
   std::vector<Tensor> tensors;
   for (const nb::handle item : parameters) {
     if (!nb::isinstance<Tensor>(item)) throw TypeError(function + ": a parameter is not a Tensor");

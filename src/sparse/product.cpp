@@ -6,6 +6,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/sparse24.hpp"
 #include "sparse/pattern.hpp"
+#include "ops/kit/gradient_type.hpp"
 
 namespace plait {
 namespace detail {
@@ -33,9 +34,11 @@ const struct SparseSumRules final : Rules {
     const auto as_factor = [&](const Tensor& x) {
       return x.astype(gradient_product_type(dtype), {.copy = false});
     };
-    const auto product = [&](const Tensor& a, const Tensor& b) {
-      return multiply_matrices(a, as_factor(b), Rounding::to_operands, node.primitive().function());
+    const auto product = [&](const Tensor& a, const Tensor& b, DType result) {
+      const Rounding rounding = result == dtype ? Rounding::to_operands : Rounding::none;
+      return multiply_matrices(a, as_factor(b), rounding, node.primitive().function());
     };
+    const DType of_values = gradient_spec(node, 1).dtype;
     Tensors result(wanted.size());
     if (!wanted[0] && !wanted[1]) return result;
 
@@ -49,15 +52,15 @@ const struct SparseSumRules final : Rules {
       const Tensor masks = unpack_masks(node.input(2), start / run_length, length / run_length);
       if (wanted[0]) {
         const Tensor values = narrow(node.input(1).T(), 1, start / 2, length / 2);
-        by_x.push_back(product(cotangent, expand(values, masks)));
+        by_x.push_back(product(cotangent, expand(values, masks), dtype));
       }
       if (wanted[1]) {
         const Tensor x = narrow(node.input(0), 1, start, length);
-        by_values.push_back(compress(product(cotangent.T(), x), masks));
+        by_values.push_back(compress(product(cotangent.T(), x, of_values), masks));
       }
     }
     if (wanted[0]) result[0] = joined_columns(by_x, dtype);
-    if (wanted[1]) result[1] = joined_columns(by_values, dtype).T();
+    if (wanted[1]) result[1] = joined_columns(by_values, of_values).T();
     return result;
   }
 

@@ -300,6 +300,9 @@ def test_parameters_that_can_never_be_updated_are_refused(make, tensor):
             make(parameters)
         with pytest.raises(ValueError, match="parameter 0 is computed"):
             pl.optim.clip_grad_norm(parameters, 1)
+    for bare in (w, w.detach()):
+        with pytest.raises(TypeError, match="pass a list"):
+            make(bare)
     with pytest.raises(ValueError, match="no parameters"):
         make([])
 

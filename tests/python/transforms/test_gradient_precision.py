@@ -55,6 +55,14 @@ def test_a_wide_weight_gets_an_unrounded_gradient(name, dtype, wrap, tensor):
 
 
 @narrow
+def test_so_do_the_values_of_a_2_4_weight(dtype, tensor):
+    x = tensor(np.full((ROWS, 32), 20), dtype)
+    dense = tensor(np.tile([1, 1, 0, 0], (2, 8)), pl.float32)
+    found = gradient(lambda w: nn.linear(x, pl.sparse.prune_2_4(w)), dense)
+    assert_equal(found, np.tile([20 * ROWS, 20 * ROWS, 0, 0], (2, 8)))
+
+
+@narrow
 def test_so_do_biases_that_are_cast(dtype, tensor):
     x, w = tensor(np.ones((ROWS, 4)), dtype), tensor(np.ones((4, 4)), dtype)
     for f in (
