@@ -142,7 +142,7 @@ void fuse_calls(Bytecode& bytecode, TileKernel first, TileKernel second, TileKer
   remove_marked_calls(bytecode);
 }
 
-/// Fuses the calls of exp(a - b), of a moving average and of a / (sqrt(b) + c).
+/// Fuses the calls of exp(a - b), of a moving average, of a floored gate and of a / (sqrt(b) + c).
 void fuse_patterns(Bytecode& bytecode, DType dtype) {
   DefUse uses(bytecode);
   const auto operands_of = [&](int value, Op op) {
@@ -162,6 +162,12 @@ void fuse_patterns(Bytecode& bytecode, DType dtype) {
           product && (*product)[0] == (*product)[1]
               ? Bytecode::Call{moving_square_kernel(dtype), call.result, {(*product)[0], c, b}}
               : Bytecode::Call{moving_average_kernel(dtype), call.result, {(*difference)[0], c, b}};
+    } else if (call.kernel == arithmetic_kernel(Op::multiply, dtype)) {
+      const auto floor = operands_of(a, Op::maximum);
+      const Bytecode::Call* gate = uses.private_call(b, sigmoid_kernel(dtype));
+      if (floor && gate != nullptr)
+        call = {
+            floored_gate_kernel(dtype), call.result, {(*floor)[0], (*floor)[1], gate->operands[0]}};
     } else if (call.kernel == arithmetic_kernel(Op::divide, dtype) && sum) {
       if (const auto root = operands_of((*sum)[0], Op::sqrt))
         call = {divide_by_root_kernel(dtype), call.result, {a, (*root)[0], (*sum)[1]}};
@@ -179,7 +185,7 @@ void fuse_pairs(Bytecode& bytecode) {
     const TileKernel multiply = arithmetic_kernel(Op::multiply, dtype);
     fuse_calls(bytecode, multiply, arithmetic_kernel(Op::add, dtype),
                multiply_then_add_kernel(dtype));
-    for (const Op first : {Op::negative, Op::subtract, Op::multiply}) {
+    for (const Op first : {Op::negative, Op::subtract, Op::maximum, Op::multiply}) {
       const TileKernel both = then_multiply_kernel(first, dtype, false);
       fuse_calls(bytecode, arithmetic_kernel(first, dtype), multiply, both);
       if (bytecode.calls.empty() || bytecode.calls.back().kernel != both) continue;

@@ -21,6 +21,10 @@ TileKernel then_multiply(Op first) {
   if (first == Op::negative) {
     return vectorized<T, stores>([](V a, V /*same*/, V c) PLAIT_LANES { return hn::Neg(a) * c; });
   }
+  if (first == Op::maximum) {
+    return vectorized<T, stores>([](V a, V b, V c)
+                                     PLAIT_LANES { return combine<Op::maximum>(a, b) * c; });
+  }
   if (first == Op::subtract) {
     return vectorized<T, stores>([](V a, V b, V c) PLAIT_LANES { return (a - b) * c; });
   }
@@ -86,6 +90,16 @@ TileKernel sigmoid() {
                            PLAIT_LANES { return splat(T{1}) / (splat(T{1}) + exp(hn::Neg(x))); });
 }
 
+template <class T>
+TileKernel floored_gate() {
+  return vectorized<T>([](Vec<T> a, Vec<T> b, Vec<T> c) PLAIT_LANES {
+    return combine<Op::maximum>(a, b) * (splat(T{1}) / (splat(T{1}) + exp(hn::Neg(c))));
+  });
+}
+
+TileKernel find_floored_gate(DType dtype) {
+  return dtype == float32 ? floored_gate<float>() : floored_gate<double>();
+}
 TileKernel find_exp_of_difference(DType dtype) {
   return dtype == float32 ? exp_of_difference<float>() : exp_of_difference<double>();
 }
@@ -117,6 +131,7 @@ HWY_EXPORT(find_moving_square);
 HWY_EXPORT(find_clamp);
 HWY_EXPORT(find_divide_by_root);
 HWY_EXPORT(find_sigmoid);
+HWY_EXPORT(find_floored_gate);
 HWY_EXPORT(find_dot);
 
 TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed) {
@@ -136,6 +151,9 @@ TileKernel divide_by_root_kernel(DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_divide_by_root)(dtype);
 }
 TileKernel sigmoid_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_sigmoid)(dtype); }
+TileKernel floored_gate_kernel(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_floored_gate)(dtype);
+}
 TileKernel dot_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_dot)(dtype); }
 
 }  // namespace plait::detail::cpu

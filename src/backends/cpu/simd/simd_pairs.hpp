@@ -7,7 +7,8 @@
 
 namespace plait::detail::cpu {
 
-/// -a * c, (a - b) * c or (a * b) * c, as `first` says. If `streamed`, its stores are non-temporal.
+/// -a * c, (a - b) * c, maximum(a, b) * c or (a * b) * c, as `first` says. If `streamed`, its
+/// stores are non-temporal.
 TileKernel then_multiply_kernel(Op first, DType dtype, bool streamed);
 /// exp(a - b).
 TileKernel exp_of_difference_kernel(DType dtype);
@@ -21,6 +22,8 @@ TileKernel clamp_kernel(DType dtype);
 TileKernel divide_by_root_kernel(DType dtype);
 /// 1 / (1 + exp(-a)).
 TileKernel sigmoid_kernel(DType dtype);
+/// maximum(a, b) * sigmoid(c).
+TileKernel floored_gate_kernel(DType dtype);
 /// The sum of the `n` products of a and b.
 TileKernel dot_kernel(DType dtype);
 
