@@ -4,6 +4,7 @@
 
 #include "dispatch/trace.hpp"
 #include "ops/indexing/selection.hpp"
+#include "ops/indexing/totals.hpp"
 #include "ops/kit/formula.hpp"
 #include "plait/indexing.hpp"
 #include "plait/operators.hpp"
@@ -40,7 +41,8 @@ const Pattern& SparseAccess::pattern(const SparseMatrix& a) {
 Tensor totals_at(const Places& places, const Tensor& values, const char* function) {
   if (places.order.defined()) return take(values, places.order);
   if (!places.slots.defined()) return values;
-  return add_into_slots(values, places.slots, places.pattern->count(), function);
+  const Tensor totals = broadcast_zeros({places.pattern->count()}, values.dtype(), values.device());
+  return scatter_sums(totals, select_on_axis(totals, places.slots, 0, function), values);
 }
 
 SparseMatrix summed(const SparseMatrix& a, const char* function) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ops/indexing/repeats.hpp"
+#include "ops/indexing/totals.hpp"
 #include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
 #include "ops/kit/gradient_type.hpp"
@@ -39,13 +40,23 @@ struct SelectionRules : Rules {
   }
 };
 
+/// Whether one element can be selected so often that adding its terms in turn would lose digits.
+/// Fewer indices, such as a batch of tokens, are not worth a wider copy of the whole gradient.
+bool may_sum_long(const IndexedSelection& places) {
+  Shape shape;
+  for (const Tensor& index : places.indices) broadcast_with(shape, index.shape(), places.function);
+  return element_count(shape) > 1 << 14;
+}
+
 const struct GatherRules final : SelectionRules<Gather, 1> {
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
     const Tensor gradient = cotangents[0].astype(gradient_spec(node, 0).dtype, {.copy = false});
     const Tensor zeros =
         broadcast_zeros(node.input_spec(0).shape, gradient.dtype(), gradient.device());
     Tensors result(wanted.size());
-    result[0] = scatter(zeros, selection_of(node), gradient, Combine::add);
+    const IndexedSelection places = selection_of(node);
+    result[0] = may_sum_long(places) ? scatter_sums(zeros, places, gradient)
+                                     : scatter(zeros, places, gradient, Combine::add);
     return result;
   }
 
@@ -179,19 +190,6 @@ Tensor with_repeats_agreeing(const Shape& shape, const IndexedSelection& places,
                gather(flat, select_on_axis(flat, winner, 0, places.function)));
 }
 
-/// Long chains of additions would lose the digits of `float32`, so terms take turns at copies of
-/// the totals.
-Tensor tally_in_parts(const Tensor& slots, std::int64_t size, const Tensor& terms,
-                      const char* function) {
-  constexpr std::int64_t terms_in_part = 32;
-  const std::int64_t parts = slots.size() / (terms_in_part * std::max<std::int64_t>(size, 1)) + 1;
-  const Tensor totals = broadcast_zeros({parts, size}, terms.dtype(), slots.device());
-  const Tensor turns = remainder(arange(slots.size(), {.device = slots.device()}), parts);
-  const IndexedSelection where{
-      {slots.shape(), Dims(2, Selection::indexed)}, {turns, as_indices(slots, function)}, function};
-  return scatter(totals, where, terms, Combine::add).sum({.axis = 0});
-}
-
 }  // namespace
 
 Tensor as_indices(const Tensor& indices, const char* function) {
@@ -278,9 +276,8 @@ Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>
                                          : sum_type(given, {});
   const Tensor terms = weights ? weights->astype(dtype, {.copy = false})
                                : broadcast_to(ones({}, {dtype, slots.device()}), slots.shape());
-  if (real_type(dtype) == float32) return tally_in_parts(slots, size, terms, function);
   const Tensor totals = broadcast_zeros({size}, dtype, slots.device());
-  return scatter(totals, select_on_axis(totals, slots, 0, function), terms, Combine::add);
+  return scatter_sums(totals, select_on_axis(totals, slots, 0, function), terms);
 }
 
 void require_all(const Tensor& holds, const char* message) {
@@ -308,6 +305,10 @@ void replace_selection(const Tensor& x, const IndexedSelection& where, const Ten
 }
 
 void add_to_selection(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
+  if (may_sum_long(where)) {
+    x.assign(scatter_sums(x, where, values));
+    return;
+  }
   const Tensor terms = must_order_updates(x, values)
                            ? with_repeats_combined(x.shape(), where, values, Combine::add)
                            : values;

@@ -30,8 +30,8 @@ Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tenso
 Tensor tally_by_pieces(const Tensor& x, const std::function<Tensor(const Tensor&)>& slots_of,
                        std::int64_t size, const std::optional<Tensor>& weights,
                        const char* function) {
-  constexpr std::int64_t most_pieces = 32;
-  constexpr std::int64_t least_length = 1 << 16;
+  constexpr std::int64_t most_pieces = 64;
+  constexpr std::int64_t least_length = 1 << 15;
   const std::int64_t longest = std::max({ceil_div(x.size(), most_pieces), least_length, size});
   Tensor totals;
   for (std::int64_t start = 0; start == 0 || start < x.size(); start += longest) {

@@ -132,3 +132,14 @@ def test_other_gates_at_infinities(tensor):
         assert_equal(activate(x), [0, 0])
         assert_equal(gradient(activate, x), [0, 0])
     assert_equal(pl.stack(gradients(pl.nn.gated, [x, pl.ones_like(x)])), np.zeros((2, 2)))
+
+
+def test_long_sums_in_gradients_counts_and_sparse_products(tensor, device):
+    count = 10**5
+    terms = pl.full(count, 0.1, device=device)
+    first = pl.zeros(count, dtype=pl.int64, device=device)
+    assert_close(gradient(lambda x: x[first] * terms, tensor([1.0, 2])), [count / 10, 0])
+    assert_close(pl.bincount(first, weights=terms, minlength=count)[0], count / 10)
+    assert_close(pl.sparse.coo(terms, first, first, (1, 1)).to_csr().values, [count / 10])
+    row = pl.sparse.coo(terms, first, pl.arange(count, device=device), (1, count)).to_csr()
+    assert_close((row @ row.T).values, [count / 100])

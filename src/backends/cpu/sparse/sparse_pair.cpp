@@ -104,7 +104,8 @@ class SpGemmRows {
     } else {
       std::sort(indices, end);
     }
-    std::transform(indices, end, values, [&](int32_t j) { return std::exchange(sums_[j], 0); });
+    std::transform(indices, end, values,
+                   [&](int32_t j) { return static_cast<T>(std::exchange(sums_[j], 0)); });
   }
 
  private:
@@ -122,7 +123,8 @@ class SpGemmRows {
   Operand<T> b_;
   /// For each column, the last row that had a term in it.
   std::vector<int32_t> last_rows_;
-  std::vector<T> sums_;
+  /// In `float64`, so that a long sum keeps its digits.
+  std::vector<double> sums_;
 };
 
 template <template <class> class Rows, class T>
