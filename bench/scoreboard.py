@@ -22,7 +22,8 @@ from work import Row, Setting, Work, rows_for
 
 def is_right(work: Work) -> bool:
     results = work.plait()
-    result = torch.from_dlpack(results[0] if isinstance(results, list | tuple) else results)
+    first = results[0] if isinstance(results, list | tuple) else results
+    result = torch.from_dlpack(first.detach() if hasattr(first, "detach") else first)
     if work.expected is None:
         return work.is_right(result)
     expected = work.expected()

@@ -14,7 +14,7 @@ Tensor eye_of_any_diagonal(int64_t n_rows, optional<int64_t> n_cols, nb::handle 
                            optional<DType> dtype, const DeviceArgument& device) {
   // A `k` that needs more than 64 bits is clamped, since it misses the matrix either way.
   const int64_t diagonal = to_saturated(k);
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   return eye(n_rows, n_cols, {diagonal, dtype, resolve(device)});
 }
 

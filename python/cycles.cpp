@@ -10,6 +10,7 @@
 
 #include "binding.hpp"
 #include "plait/ownership.hpp"
+#include "plait/sparse_linalg.hpp"
 
 namespace plait::python {
 namespace {
@@ -31,10 +32,15 @@ const T* owned_by(nb::handle object) {
   return is_ready && is_owner ? nb::inst_ptr<T>(object) : nullptr;
 }
 
-/// Calls `visit` with the C++ object that a Python object owns, if that may lead to a callable.
-template <class Visit>
-void visit_owner(PyObject* object, const Visit& visit) {
-  if (const auto* x = owned_by<Tensor>(object)) visit(*x);
+bool may_own_callables(PyObject* object) {
+  return owned_by<Tensor>(object) != nullptr || owned_by<Pullback>(object) != nullptr ||
+         owned_by<sparse::linalg::LinearOperator>(object) != nullptr;
+}
+
+void add_owner(detail::OwnershipWalk& walk, PyObject* object) {
+  if (const auto* x = owned_by<Tensor>(object)) walk.add(*x);
+  if (const auto* pullback = owned_by<Pullback>(object)) add_pullback(walk, pullback->function);
+  if (const auto* a = owned_by<sparse::linalg::LinearOperator>(object)) add_operator(walk, *a);
 }
 
 /// The objects that only some callables keep alive. No Python code may run while this exists.
@@ -64,7 +70,7 @@ class Trial {
     Callable::Tally owned;
     {
       detail::OwnershipWalk walk;
-      for (const auto& entry : dead_) visit_owner(entry.first, [&](const auto& x) { walk.add(x); });
+      for (const auto& entry : dead_) add_owner(walk, entry.first);
       const Counting counting(owned);
       const auto copies = walk.copy_functions();
       // Each handle that the dead own has a copy now, and the rest have none.
@@ -96,9 +102,7 @@ class Trial {
   };
 
   bool is_of_interest(PyObject* object) const {
-    bool is_owner = false;
-    visit_owner(object, [&](const auto& /*x*/) { is_owner = true; });
-    return is_owner || (is_container(object) && !modules_.contains(object));
+    return may_own_callables(object) || (is_container(object) && !modules_.contains(object));
   }
 
   /// Calls `enters` with each pending object, and with the referents of those for which it is true.

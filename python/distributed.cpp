@@ -80,7 +80,7 @@ void bind_data_parallel(nb::module_& m) {
       [](DataParallel* self, const ParameterList& params, const Communicator& comm,
          int64_t bucket_bytes) {
         const std::vector<Tensor> tensors = to_tensors(params, "DataParallel");
-        const nb::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         new (self) DataParallel(tensors, comm, {bucket_bytes});
       },
       "params"_a, "comm"_a, nb::kw_only(), "bucket_bytes"_a = DataParallelOptions().bucket_bytes,

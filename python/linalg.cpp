@@ -2,7 +2,6 @@
 
 #include "plait/linalg.hpp"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
 
 #include "options.hpp"

@@ -23,7 +23,7 @@ void bind_shapes(nb::module_& m, TensorClass& tensor) {
       "reshape",
       [](const Tensor& x, const nb::args& sizes, optional<bool> copy) {
         const Shape shape = shape_of(sizes);
-        const nb::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         return reshape(x, shape, {copy});
       },
       "shape"_a, "copy"_a = nb::none(), docstring(m, "reshape"),

@@ -117,7 +117,7 @@ void bind_optimizers(nb::module_ m) {
       "clip_grad_norm",
       [](const ParameterList& params, double max_norm) {
         const std::vector<Tensor> tensors = to_tensors(params, "clip_grad_norm");
-        const nb::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         return optim::clip_grad_norm(tensors, max_norm);
       },
       "params"_a, "max_norm"_a, docstring(m, "clip_grad_norm"));

@@ -1,7 +1,5 @@
 #include "plait/sparse_linalg.hpp"
 
-#include <nanobind/stl/function.h>
-
 #include "options.hpp"
 
 namespace plait::python {

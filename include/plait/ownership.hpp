@@ -8,6 +8,10 @@
 #include "plait/autograd.hpp"
 
 namespace PLAIT_API plait {
+namespace sparse::linalg {
+class LinearOperator;
+}
+
 namespace detail {
 
 class Node;
@@ -52,6 +56,10 @@ class SharesFunctions {
   virtual ~SharesFunctions() = default;
   virtual void add_to(OwnershipWalk& walk) const = 0;
 };
+
+// Adds what a pullback from `vjp` holds.
+void add_pullback(OwnershipWalk& walk, const Function& pullback);
+void add_operator(OwnershipWalk& walk, const sparse::linalg::LinearOperator& given);
 
 }  // namespace detail
 }  // namespace plait

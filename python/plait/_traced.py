@@ -9,6 +9,7 @@ there are extra results. Any other change of that state makes the next call trac
 import contextlib
 import functools
 import gc
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -211,6 +212,7 @@ class _Family:
         self.lifted: list[Slot] = []
         # While a call reads and writes lifted slots, or stand-ins are in them, no other may.
         self.lock = threading.RLock()
+        _families.add(self)
 
     def lift(self, slots: list[Slot]) -> bool:
         known = {slot.identity for slot in self.lifted}
@@ -218,6 +220,18 @@ class _Family:
         if new:
             self.lifted, self.variants = [*self.lifted, *new.values()], []
         return bool(new)
+
+
+_families: weakref.WeakSet[_Family] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A child of `fork` lacks the threads that held them."""
+    for family in _families:
+        family.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _can_lift(value: object) -> bool:

@@ -6,6 +6,7 @@
 #include "core/block_types.hpp"
 #include "dispatch/profiler.hpp"
 #include "dispatch/trace.hpp"
+#include "platform/float_mode.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait::detail {
@@ -75,6 +76,7 @@ inline void execute_unless_empty(const Primitive& primitive, Arrays inputs, Arra
 
 void execute(const Primitive& primitive, Arrays inputs, Arrays outputs, std::string_view label) {
   auto& backend = static_cast<Backend&>(outputs[0]->runtime());
+  const StandardFloatMode mode;
   if (!Profiler::is_active()) [[likely]]
     return primitive.run(backend, inputs, outputs);
   Profiler::Span span(backend);

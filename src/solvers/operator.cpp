@@ -1,5 +1,7 @@
 #include "solvers/operator.hpp"
 
+#include "plait/ownership.hpp"
+
 namespace plait {
 namespace detail::solvers {
 
@@ -86,6 +88,11 @@ SparseMatrix Operator::matrix(const char* remedy) const {
 }
 
 }  // namespace detail::solvers
+
+void detail::add_operator(OwnershipWalk& walk, const sparse::linalg::LinearOperator& given) {
+  const auto& handle = solvers::Operator::handle_of(given);
+  if (walk.owns(handle)) walk.add_functions(*handle);
+}
 
 namespace sparse::linalg {
 

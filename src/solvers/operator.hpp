@@ -10,6 +10,7 @@ namespace plait::detail::solvers {
 class Operator {
  public:
   static const Operator& of(const LinearOperator& given) { return *given.operator_; }
+  static const auto& handle_of(const LinearOperator& given) { return given.operator_; }
 
   explicit Operator(const SparseMatrix& matrix);
   explicit Operator(const Tensor& matrix);

@@ -10,6 +10,20 @@ using detail::fail;
 using detail::MarkedCall;
 using detail::Subgraph;
 
+namespace {
+
+struct VjpPullback {
+  Tensors operator()(const Tensors& cotangents) const { return call.pull_back(cotangents); }
+
+  MarkedCall call;
+};
+
+}  // namespace
+
+void detail::add_pullback(OwnershipWalk& walk, const Function& pullback) {
+  if (const auto* own = pullback.target<VjpPullback>()) own->call.add_to(walk);
+}
+
 void Tensor::backward(const std::optional<Tensor>& gradient, BackwardOptions options) const {
   if (!requires_grad()) fail<ValueError>("backward", "the tensor does not require a gradient");
   if (!gradient && (size() != 1 || dtype().is_complex())) {
@@ -26,7 +40,7 @@ void Tensor::backward(const std::optional<Tensor>& gradient, BackwardOptions opt
 
 VjpResult vjp(const Function& f, const Tensors& primals) {
   const MarkedCall call(f, primals, "vjp");
-  return {call.outputs(), [call](const Tensors& cotangents) { return call.pull_back(cotangents); }};
+  return {call.outputs(), VjpPullback{call}};
 }
 
 JvpResult jvp(const Function& f, const Tensors& primals, const Tensors& tangents) {

@@ -39,6 +39,8 @@ class Subgraph {
   /// is at least `since`. A source may be older.
   Subgraph(std::vector<Edge> results, std::vector<Edge> sources, std::uint64_t since);
 
+  const std::vector<Edge>& results() const { return results_; }
+  const std::vector<Edge>& sources() const { return sources_; }
   /// Whether the results also depend on something tracked besides the sources, or through them.
   bool reaches_outside() const { return reaches_outside_; }
 

@@ -48,6 +48,14 @@ Tensors MarkedCall::push_forward(const Tensors& tangents) const {
   return or_zeros_like(graph_->forward(tangents), outputs_);
 }
 
+void MarkedCall::add_to(OwnershipWalk& walk) const {
+  for (const Tensor& x : primals_) walk.add(x);
+  for (const Tensor& x : outputs_) walk.add(x);
+  if (!walk.owns(graph_)) return;
+  for (const Edge& edge : graph_->results()) walk.add(edge.node);
+  for (const Edge& edge : graph_->sources()) walk.add(edge.node);
+}
+
 bool MarkedCall::prepare(const Tensors& incoming, const Tensors& models, const char* what) const {
   if (incoming.size() != models.size()) {
     fail<ValueError>(function_, "got ", incoming.size(), " derivatives for ", models.size(),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plait/ownership.hpp"
 #include "transforms/autograd_engine.hpp"
 
 namespace plait::detail {
@@ -15,6 +16,7 @@ class MarkedCall {
   /// them.
   Tensors pull_back(const Tensors& cotangents, bool is_last = false) const;
   Tensors push_forward(const Tensors& tangents) const;
+  void add_to(OwnershipWalk& walk) const;
 
  private:
   /// Checks the incoming derivatives, and returns whether the derivatives must be recorded for an

@@ -14,6 +14,7 @@ WORK = {
     "draws": "while True: pl.random.normal(shape=3)",
     "hooks": "while True: y = w * 2; y.register_hook(lambda g: sum(range(999)) * g); y.backward()",
     "grad": "while True: pl.grad(lambda t: t * sum(range(9999)))(w)",
+    "compiled": "while True: step(x)",
     "numpy": "while True: np.asarray(pl.asarray(np.ones(9)) + np.ones(9))",
     "solver": "pl.sparse.linalg.jacobi(line, pl.ones(9999), rtol=0, maxiter=10**15)",
 }
@@ -34,6 +35,10 @@ i = pl.arange(9999)
 line = pl.sparse.coo(
     pl.concat([pl.full(9999, 2.0), pl.full(2 * 9998, -1.0)]),
     pl.concat([i, i[1:], i[:-1]]), pl.concat([i, i[:-1], i[1:]]), (9999, 9999))
+state = dict(h=x * 0)
+step = pl.compile(lambda t: state.update(h=state["h"] + t))
+for _ in range(3):
+    step(x)
 def work():
     started.set()
     {WORK[work]}
@@ -53,7 +58,9 @@ def test_exit_with_a_daemon_thread_at_work(work):
     assert (ended.returncode, ended.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("work", ["small", "products", "lapack", "draws", "hooks", "solver"])
+@pytest.mark.parametrize(
+    "work", ["small", "products", "lapack", "draws", "hooks", "compiled", "solver"]
+)
 def test_fork_while_another_thread_computes(work):
     forks = """
 for _ in range(10):
@@ -62,6 +69,7 @@ for _ in range(10):
         signal.alarm(60)
         pl.linalg.svdvals(x @ x + pl.random.normal(shape=200))
         (w * w).backward()
+        step(x)
         os._exit(0)
     assert os.wait()[1] == 0
 """
@@ -121,7 +129,7 @@ def test_forked_workers_draw_alike_only_if_seeded(setup, distinct):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets the flags of x86")
-@pytest.mark.parametrize("size", [300])
+@pytest.mark.parametrize("size", [3, 300])
 @pytest.mark.parametrize("warm_up", ["pass", "a @ a"])
 def test_results_do_not_depend_on_denormal_flags(warm_up, size):
     ended = run(

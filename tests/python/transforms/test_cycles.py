@@ -49,7 +49,19 @@ def twice(model, x):
     model.loss = pl.checkpoint(lambda t: (t + second * (model.w / 3)).sum())(first)
 
 
-CYCLES = [checkpointed, nested, custom, hooked, twice]
+def pulled_back(model, x):
+    outputs, model.pullback = pl.vjp(pl.checkpoint(model.block), x)
+    model.loss = sum(outputs).sum()
+
+
+def solved(model, x):
+    model.a = pl.sparse.linalg.LinearOperator(
+        (x.size, x.size), lambda v: v * model.w, device=x.device
+    )
+    model.loss = pl.sparse.linalg.cg(model.a, x * 15).x.sum()
+
+
+CYCLES = [checkpointed, nested, custom, hooked, twice, pulled_back, solved]
 
 
 @pytest.mark.parametrize("tie", CYCLES)

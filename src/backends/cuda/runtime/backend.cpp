@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backends/cuda/runtime/compiler.hpp"
+#include "platform/fork.hpp"
 #include "primitives/indexing.hpp"
 
 namespace plait::detail::cuda {
@@ -18,6 +19,7 @@ CUdeviceptr address(void* buffer, std::size_t offset = 0) {
 }  // namespace
 
 CudaBackend::Scope::Scope(CudaBackend& backend) {
+  cuda_driver.require_own();
   CUcontext current = nullptr;
   check(driver().cuCtxGetCurrent(&current), "cuda");
   pushed_ = current != backend.context();
@@ -75,7 +77,7 @@ void* CudaBackend::allocate(std::size_t bytes) {
 
 void CudaBackend::deallocate(void* buffer, std::size_t /*bytes*/) noexcept {
   // The address says which context it belongs to.
-  driver().cuMemFree(address(buffer));
+  if (!cuda_driver.is_inherited()) driver().cuMemFree(address(buffer));
 }
 
 void CudaBackend::upload(const void* source, void* buffer, std::size_t offset, std::size_t bytes) {
