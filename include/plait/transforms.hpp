@@ -58,15 +58,16 @@ Function checkpoint(Function f);
 /// As above, for one argument and one result.
 UnaryFunction checkpoint(UnaryFunction f);
 
-/// A derivative of `custom_gradient`. It takes the inputs, the outputs, and one seed for each
-/// output (in reverse mode) or input (in forward mode). An undefined result stands for zero.
+/// A derivative of `custom_gradient`. It takes the inputs, the outputs, and a cotangent for each
+/// output (in reverse mode) or a tangent for each input (in forward mode). An undefined result
+/// stands for zero.
 using DerivativeRule =
-    std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& seeds)>;
+    std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& incoming)>;
 
-/// `forward` with derivatives of the caller's own, by its arguments only. `vjp` gives a gradient
-/// for each input and `jvp` a tangent for each output; written in Plait's functions, they
-/// differentiate again. Differentiating throws `ValueError` if the rule is missing or its results
-/// do not match.
+/// `forward` with derivatives of the caller's own. `vjp` gives a gradient for each input and `jvp`
+/// a tangent for each output; written in Plait's functions, they differentiate again. A call throws
+/// `ValueError` if `forward` uses a captured tensor that requires a gradient, and differentiating
+/// does if the rule is missing or its results do not match.
 Function custom_gradient(Function forward, DerivativeRule vjp, DerivativeRule jvp = nullptr);
 
 }  // namespace plait

@@ -9,6 +9,7 @@ that some reachable code reads from an unknown value.
 import contextlib
 import contextvars
 import functools
+import inspect
 import io
 import random
 import sys
@@ -320,7 +321,9 @@ class Reach:
                 if not isinstance(node, types.ModuleType):
                     self.namespaces[id(own)] = own
                     self._copies.setdefault(id(own), (own, dict(own)))
-                if attribute in own:
+                # It may yet get an attribute of its own in place of its class's.
+                shared = inspect.getattr_static(type(node), attribute, MISSING)
+                if attribute in own or (shared is not MISSING and not hasattr(shared, "__get__")):
                     yield own
             elif attribute in attributes_of(node):
                 yield node

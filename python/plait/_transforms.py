@@ -8,6 +8,8 @@ from typing import Any
 
 from plait import _core
 from plait._core import Tensor
+from plait._holders import MISSING
+from plait._reach import Reach, Slot, holding
 from plait._traced import Traced
 from plait._tree import (
     Structure,
@@ -220,17 +222,41 @@ def hvp(f: Callable[..., Tensor], primals: Any, tangents: Any) -> Any:
     return _gradients(call.structure, _core._hvp(call.as_scalar, call.tensors, directions))
 
 
+class _Repeatable(_FlatFunction):
+    """Runs again with the variables and attributes that it reads as its first run found them."""
+
+    _found: list[tuple[Slot, Any]] | None = None
+
+    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        if self._found is not None:
+            changed = [(slot, value) for slot, value in self._found if slot.read() is not value]
+            with holding([slot for slot, _ in changed], [value for _, value in changed]):
+                return super().__call__(tensors)
+        reach = Reach((), getattr(self._f, "__module__", None))
+        for root in (self._f, *constants_of(self._arguments)):
+            reach.add(root)
+        outputs = super().__call__(tensors)
+        # What it has set up on first use stays.
+        self._found = [
+            (slot, value)
+            for slot, value in map(reach.slots.__getitem__, reach.read_slots)
+            if (value is not None and value is not MISSING) or slot.read() is value
+        ]
+        return outputs
+
+
 def checkpoint[**P, R](f: Callable[P, R]) -> Callable[P, R]:
     """`f` as a function that keeps only its arguments for the backward pass, and then runs again.
 
-    It makes the same random draws, and tensors that it captures get their gradients too. It is a
-    ValueError if a tensor that `f` reads but did not make is written before that pass.
+    It makes the same random draws and sees the same variables and attributes, and tensors that it
+    captures get their gradients too. It is a ValueError if a tensor that `f` reads but did not make
+    is written before that pass.
     """
 
     @functools.wraps(f)
     def checkpointed(*args: P.args, **kwargs: P.kwargs) -> R:
         tensors, arguments = flatten((args, kwargs))
-        flat = _FlatFunction(f, arguments)
+        flat = (_Repeatable if _core.is_grad_enabled() else _FlatFunction)(f, arguments)
         outputs = _core._checkpoint(flat, tensors)
         result: R = unflatten(flat.results, outputs)
         return result
@@ -248,7 +274,8 @@ def custom_gradient[**P, R](
 
     `vjp(inputs, outputs, cotangents)` gives a gradient for each input, and
     `jvp(inputs, outputs, tangents)` a tangent for each output. All are flat lists, in which None
-    stands for zero. Differentiating raises ValueError if the rule is missing or does not match.
+    stands for zero. Differentiating raises ValueError if the rule is missing or does not match,
+    and so does a call in which `forward` uses a captured tensor that requires a gradient.
     """
 
     def giving_list(rule: _Rule) -> Callable[..., Sequence[Tensor | None]]:

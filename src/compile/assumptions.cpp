@@ -1,5 +1,7 @@
 #include "compile/assumptions.hpp"
 
+#include <utility>
+
 namespace plait::detail::compiler {
 
 void Assumptions::settle(const char* function) {
@@ -10,7 +12,7 @@ void Assumptions::settle(const char* function) {
     const std::shared_ptr<TensorImpl> impl = weak.lock();
     if (!impl || impl->is_leaf == is_leaf) continue;
     was_changed = true;
-    impl->history = history;
+    impl->frozen_leaf = std::exchange(impl->history, history).node;
     impl->is_leaf = is_leaf;
   }
   if (was_changed) {

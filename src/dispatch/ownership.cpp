@@ -23,6 +23,7 @@ void OwnershipWalk::add(const Tensor& x) {
 void OwnershipWalk::add(const std::shared_ptr<TensorImpl>& impl) {
   if (!owns(impl)) return;
   add(impl->history.node);
+  add(impl->frozen_leaf);
   add(impl->base);
 }
 

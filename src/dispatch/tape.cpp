@@ -3,10 +3,10 @@
 #include <atomic>
 #include <utility>
 
+#include "dispatch/foreign_writes.hpp"
 #include "dispatch/hooks.hpp"
 #include "dispatch/trace.hpp"
 #include "primitives/movement.hpp"
-#include "dispatch/foreign_writes.hpp"
 
 namespace plait {
 namespace {
@@ -116,15 +116,6 @@ std::shared_ptr<Hooks> Node::hooks(bool wanted) {
 std::uint64_t Node::hooks_version() {
   const std::scoped_lock lock(mutex_);
   return hooks_ ? hooks_->version() : 0;
-}
-
-void Node::reset_leaf() {
-  // Both are dropped after the lock, since that may wait for Python's.
-  Tensor gradient;
-  std::shared_ptr<Hooks> hooks;
-  const std::scoped_lock lock(mutex_);
-  std::swap(gradient, gradient_);
-  std::swap(hooks, hooks_);
 }
 
 Flags Node::tracked_inputs() const {

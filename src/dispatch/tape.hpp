@@ -93,8 +93,6 @@ class Node : public std::enable_shared_from_this<Node> {
 
   /// Keeps other threads from the leaf's gradient, across several calls of `with_gradient`.
   std::unique_lock<std::recursive_mutex> lock_gradient() { return std::unique_lock(mutex_); }
-  /// Drops a leaf's gradient and hooks.
-  void reset_leaf();
 
   /// The hooks on the outputs, which are made if `wanted`, or else may be null.
   std::shared_ptr<Hooks> hooks(bool wanted);

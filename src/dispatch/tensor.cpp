@@ -105,16 +105,12 @@ const Tensor& Tensor::set_requires_grad(bool required) const {
   if (!required && !impl.is_leaf) {
     fail<ValueError>("requires_grad", "only a leaf can stop requiring a gradient; use detach()");
   }
-  std::shared_ptr<detail::Node> leaf = required ? impl.frozen_leaf.lock() : impl.history.node;
-  if (leaf && detail::Trace::current() == nullptr) {
-    leaf->reset_leaf();
-  } else if (!required) {
-    set_grad(std::nullopt);  // Only the trace's own version of it, since tracing may yet fail.
-  }
-  if (!leaf) leaf = std::make_shared<detail::Node>();
-  impl.frozen_leaf = leaf;
-  impl.history = {required ? std::move(leaf) : nullptr};
+  if (!required) set_grad(std::nullopt);
+  impl.history = {std::exchange(impl.frozen_leaf, impl.history.node)};
+  if (required && !impl.history) impl.history = {std::make_shared<detail::Node>()};
   impl.is_leaf = required;
+  // A graph from before the freeze may have added to it since.
+  if (required && detail::Trace::current() == nullptr) set_grad(std::nullopt);
   impl.base = nullptr;
   return *this;
 }

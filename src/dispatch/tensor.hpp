@@ -29,8 +29,8 @@ struct TensorImpl {
   /// The storage's version when `history` was true.
   std::uint64_t history_version = 0;
   bool is_leaf = false;
-  /// The node that a frozen leaf had. Thawing takes it again, so that traces which know it apply.
-  std::weak_ptr<Node> frozen_leaf;
+  /// The node that a frozen leaf had. Thawing takes it again, with its hooks.
+  std::shared_ptr<Node> frozen_leaf;
   /// For a view, the tensor whose elements it shows, which is never itself a view.
   std::shared_ptr<TensorImpl> base;
   /// For a view, how to differentiate it as a region of `base`.

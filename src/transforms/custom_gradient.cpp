@@ -2,6 +2,7 @@
 #include "ops/kit/map_call.hpp"
 #include "plait/ownership.hpp"
 #include "plait/transforms.hpp"
+#include "transforms/autograd_engine.hpp"
 
 namespace plait {
 namespace detail {
@@ -84,10 +85,15 @@ Function custom_gradient(Function forward, DerivativeRule vjp, DerivativeRule jv
     if (Trace::is_fusing()) {
       fail<ValueError>("fuse", "would lose the rules of custom_gradient; fuse its parts instead");
     }
-    Tensors outputs = [&] {
-      const auto scope = no_grad();
-      return step.definition->forward(inputs);
-    }();
+    // With its arguments detached, only what the function captures can give its results a history.
+    Tensors detached;
+    for (const Tensor& x : inputs) detached.push_back(x.detach());
+    const std::uint64_t since = Node::next_sequence();
+    Tensors outputs = step.definition->forward(detached);
+    if (is_grad_enabled() && !Ancestry(outputs, since, custom_gradient_name).inputs.empty()) {
+      fail<ValueError>(custom_gradient_name, "the function captures a tensor that requires a ",
+                       "gradient, and would give it none; pass it as an argument, or detach it");
+    }
     // A result may be an input or a view, but must own its history.
     for (Tensor& output : outputs) output = output.detach();
     if (is_tracked(inputs_of(inputs))) record(step, custom_rules, inputs_of(inputs), outputs);

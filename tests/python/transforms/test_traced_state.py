@@ -531,6 +531,41 @@ def test_what_no_used_result_depends_on_has_no_gradient(transform, tensor):
     assert (head.item(), detached.item()) == (1, 1)
 
 
+def test_a_hook_outlives_a_freeze(tensor):
+    x = tensor(1.0, grad=True)
+    x.register_hook(lambda g: g * 10)
+    x.requires_grad = False
+    x.requires_grad = True
+    (x * 2).backward()
+    assert x.grad.item() == 20
+
+
+def test_a_checkpoint_runs_again_in_the_state_of_its_first_run(tensor):
+    def scenario(wrap):
+        x = y = tensor(1.0, grad=True)
+        model = Inherits()
+        for mask in (tensor(2.0), tensor(3.0)):
+            y = wrap(lambda h: model(h * mask))(y)  # noqa: B023
+            model.scale = 5.0
+        model.scale = 7.0
+        y.backward()
+        return [x.grad, mask, tensor(model.scale)]
+
+    assert_as_eager(scenario, pl.checkpoint)
+
+
+def test_a_custom_gradient_refuses_to_drop_a_captured_tensors(tensor):
+    x, scale = tensor(1.0, grad=True), tensor(2.0, grad=True)
+
+    def unchanged(inputs, outputs, cotangents):
+        return cotangents
+
+    with pytest.raises(ValueError, match="pass it as an argument, or detach it"):
+        pl.custom_gradient(lambda x: x * scale, unchanged)(x)
+    pl.custom_gradient(lambda x: x * scale.detach(), unchanged)(x).backward()
+    assert (x.grad.item(), scale.grad) == (1, None)
+
+
 def test_a_new_leaf_is_returned_as_one(tensor):
     @pl.compile
     def renewed(x):
