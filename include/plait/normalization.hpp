@@ -5,7 +5,8 @@
 
 #include "plait/indexing.hpp"
 
-// Softmax, cross-entropy and the norms, under the rules of `nn.hpp`.
+// Softmax, cross-entropy and the norms, under the rules of `nn.hpp`. The norms scale each row
+// by a power of two and correct its mean, so huge, tiny and constant data lose no accuracy.
 
 namespace PLAIT_API plait {
 namespace nn {

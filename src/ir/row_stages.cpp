@@ -12,8 +12,8 @@ namespace {
 using Style = RowStages::Style;
 using Use = RowStages::Use;
 
-/// Keeping a value costs about as much as two simple steps.
-constexpr int least_kept_cost = 3;
+/// Keeping a value costs about as much as two or three simple steps.
+constexpr int least_kept_cost = 4;
 
 int cost_of(Op op) {
   if (info(op).arity == 0 || op == Op::convert || op == Op::spread) return 0;

@@ -11,6 +11,7 @@ namespace plait::nn {
 
 using detail::fail;
 using detail::Formula;
+using detail::Frame;
 using detail::map_rows;
 using detail::or_else;
 using detail::Value;
@@ -22,10 +23,18 @@ namespace {
 /// time.
 constexpr std::int64_t least_pixels = 32;
 
+/// A mean and a variance in a `Frame`, or as they are if there is none.
 struct Moments {
+  /// From four outputs of a row map, in the order of the members.
+  static Moments from(std::span<const Tensor> outputs) {
+    return {outputs[0], outputs[1], outputs[2].detach(), outputs[3].detach()};
+  }
+
   Tensor mean;
   /// Divided by the count, not by one less.
   Tensor variance;
+  std::optional<Tensor> unit{};
+  std::optional<Tensor> pivot{};
 };
 
 /// The arguments that the norms share, once checked.
@@ -47,53 +56,100 @@ class ChannelNorm {
   /// x as [batch, channels, pixels].
   const Tensor& rows() const { return rows_; }
 
+  /// Makes the axis of channels two, of which the first counts groups.
+  void split_channels(std::int64_t groups) {
+    const std::int64_t members = rows_.shape(1) / groups;
+    rows_ = rows_.reshape({rows_.shape(0), groups, members, rows_.shape(2)});
+    if (weight_) weight_ = weight_->reshape({groups, members, 1});
+    if (bias_) bias_ = bias_->reshape({groups, members, 1});
+  }
+
   /// Normalizes x [..., channels, pixels] with moments that broadcast to [..., channels, 1].
   Tensor rescale(const Tensor& x, const Moments& moments) const {
-    static const Formula scale_of("norm", [](Value variance, Value weight, Value eps, Value like) {
-      return affine(rsqrt(convert(variance, detail::compute_type(like.dtype())) + eps), weight, 0);
-    });
-    static const Formula by_elements("norm", rescaled);
-    static const Formula by_rows("norm", [](Value element, Value mean, Value scale, Value bias) {
-      return rescaled(element, spread(mean), spread(scale), spread(bias));
-    });
-    const Tensor scale = scale_of(moments.variance, or_else(weight_, 1), eps_, x.dtype());
-    if (x.shape(-1) < least_pixels) return by_elements(x, moments.mean, scale, or_else(bias_, 0));
+    static const Formula scale_of(
+        "norm", [](Value variance, Value unit, Value weight, Value eps, Value like) {
+          const Value wide = convert(variance, detail::compute_type(like.dtype()));
+          return affine(inverse_deviation(wide, unit, eps), weight, 0);
+        });
+    static const Formula by_elements(
+        "norm", [](Value element, Value unit, Value pivot, Value mean, Value scale, Value bias) {
+          const Value framed = unit.is_weak()
+                                   ? widen(element)
+                                   : mul_add(widen(element), unit, Frame{unit, pivot}.shift());
+          return rescaled(framed, mean, scale, bias, element.dtype());
+        });
+    static const Formula by_rows(
+        "norm", [](Value element, Value unit, Value pivot, Value mean, Value scale, Value bias) {
+          const Value framed =
+              unit.is_weak() ? widen(element) : Frame{unit, pivot}.of_element(widen(element));
+          return rescaled(framed, spread(mean), spread(scale), spread(bias), element.dtype());
+        });
+    const auto& [mean, variance, unit, pivot] = moments;
+    const Tensor scale = scale_of(variance, or_else(unit, 1), or_else(weight_, 1), eps_, x.dtype());
+    const bool is_short = x.shape(-1) < least_pixels;
+    const detail::MapCall call =
+        (is_short ? by_elements : by_rows)
+            .bind(x, or_else(unit, 1), or_else(pivot, 0), mean, scale, or_else(bias_, 0));
+    if (is_short) return call.run();
     // As a row map, its gradient takes one pass instead of one for each operand.
-    return map_rows(by_rows.bind(x, moments.mean, scale, or_else(bias_, 0)),
-                    {.per_row = {&moments.mean, &scale, bias_ ? &*bias_ : nullptr}})[0];
+    return map_rows(call, {.per_row = {address_of(unit), address_of(pivot), &mean, &scale,
+                                       address_of(bias_)}})[0];
   }
 
   /// Normalizes each row of x [..., channels, pixels] with its own moments, which it also gives.
   std::pair<Tensor, Moments> standardize(const Tensor& x) const {
-    static const Formula formula(
-        "norm", [](Value element, Value weight, Value bias, Value width, Value eps) {
-          const Values moments = row_moments(element, width);
-          const Value scale = affine(rsqrt(moments[1] + eps), widen(weight), 0);
-          return Values{rescaled(element, spread(moments[0]), spread(scale), spread(bias)),
-                        moments[0], moments[1]};
-        });
+    static const Formula formula("norm", [](Value element, Value weight, Value bias, Value width,
+                                            Value eps) {
+      Values results = row_moments(element, width, eps);
+      const Frame frame{results[2], results[3]};
+      const Value scale = affine(inverse_deviation(results[1], frame.unit, eps), widen(weight), 0);
+      results.push_back(rescaled(frame.of_element(widen(element)), spread(results[0]),
+                                 spread(scale), spread(bias), element.dtype()));
+      return results;
+    });
     const Tensors results =
         map_rows(formula.bind(x, or_else(weight_, 1), or_else(bias_, 0), x.shape(-1), eps_),
-                 {.per_row = {weight_ ? &*weight_ : nullptr, bias_ ? &*bias_ : nullptr}});
-    return {results[0], {results[1], results[2]}};
+                 {.per_row = {address_of(weight_), address_of(bias_)}});
+    return {results.back(), Moments::from(results)};
   }
 
   /// Of each row along the last axis.
-  static Moments moments_of(const Tensor& x) {
+  Moments moments_of(const Tensor& x) const {
     static const Formula formula("norm", row_moments);
-    const Tensors results = map_rows(formula.bind(x, x.shape(-1)));
-    return {results[0], results[1]};
+    return Moments::from(map_rows(formula.bind(x, x.shape(-1), eps_)));
+  }
+
+  /// The moments [1, channels, 1] of the whole batch, from those of its samples.
+  Moments pooled(const Moments& samples) const {
+    static const Formula formula("batch_norm", [](Value mean, Value variance, Value unit,
+                                                  Value pivot, Value width, Value eps) {
+      const Frame whole =
+          Frame::of_row(pivot, width, eps, row_max(where(variance > 0, 1 / unit, 0)));
+      const Value ratio = spread(whole.unit) / unit;
+      const auto [centre, between] =
+          mean_and_variance(whole.of_element(pivot) + mean * ratio, width);
+      // Only a constant sample has a large ratio, whose square must not overflow.
+      const Value within = row_sum(variance * minimum(ratio * ratio, 0x1p60)) / width;
+      return Values{centre, between + within, whole.unit, whole.pivot};
+    });
+    // Each channel's samples make a row.
+    const std::array rows{transpose(samples.mean, 0, 2), transpose(samples.variance, 0, 2),
+                          transpose(*samples.unit, 0, 2), transpose(*samples.pivot, 0, 2)};
+    return Moments::from(
+        map_rows(formula.bind(rows[0], rows[1], rows[2], rows[3], samples.mean.shape(0), eps_)));
   }
 
  private:
-  static Values row_moments(Value x, Value width) {
-    const Value mean = row_sum(x) / width;
-    const Value deviation = widen(x) - spread(mean);
-    return {mean, row_sum(deviation * deviation) / width};
+  static const Tensor* address_of(const std::optional<Tensor>& x) { return x ? &*x : nullptr; }
+
+  static Values row_moments(Value x, Value width, Value eps) {
+    const Frame frame = Frame::of_row(widen(x), width, eps);
+    const auto [mean, variance] = mean_and_variance(frame.of_element(widen(x)), width);
+    return {mean, variance, frame.unit, frame.pivot};
   }
 
-  static Value rescaled(Value x, Value mean, Value scale, Value bias) {
-    return cast(affine(widen(x) - mean, scale, bias), x.dtype());
+  static Value rescaled(Value framed, Value mean, Value scale, Value bias, DType dtype) {
+    return cast(affine(framed - mean, scale, bias), dtype);
   }
 
   Tensor rows_;
@@ -131,17 +187,26 @@ class Running {
     static const Formula moved("norm", [](Value old, Value recent, Value kept, Value taken) {
       return cast(widen(old) * kept + recent * taken, old.dtype());
     });
+    static const Formula unframed(
+        "norm", [](Value mean, Value variance, Value unit, Value pivot, Value samples) {
+          // Dividing first keeps the sum over the samples from overflowing.
+          return Values{(pivot + mean / unit) / samples, variance / samples / unit / unit};
+        });
     if (count == 1) {
       fail<ValueError>(function_, "a variance needs more than one element in each channel");
     }
     if (!mean_ || !variance_ || count == 0 || seen.mean.size() == 0) return;
     const auto move = [&](const Tensor& running, const Tensor& recent, double factor) {
       const Tensor old = running.detach();
-      const Tensor average = mean(recent.detach(), {.axis = {0, 2}});
+      const Tensor average = sum(recent, {.axis = {0, 2}});
       moved.bind(old, average, 1 - momentum, momentum * factor).run_into({&old, 1});
     };
-    move(*mean_, seen.mean, 1);
-    move(*variance_, seen.variance, static_cast<double>(count) / static_cast<double>(count - 1));
+    const Tensors shares = unframed
+                               .bind(seen.mean.detach(), seen.variance.detach(), *seen.unit,
+                                     *seen.pivot, seen.mean.shape(0))
+                               .run_all();
+    move(*mean_, shares[0], 1);
+    move(*variance_, shares[1], static_cast<double>(count) / static_cast<double>(count - 1));
   }
 
  private:
@@ -150,34 +215,25 @@ class Running {
   const char* function_;
 };
 
-/// The moments of the whole batch, from those of its samples.
-Moments pooled(const Moments& samples) {
-  static const Formula mean_square("batch_norm", [](Value variance, Value own, Value centre) {
-    return variance + (own - centre) * (own - centre);
-  });
-  const ReduceOptions over_samples{.axis = 0, .keepdims = true};
-  const Tensor centre = mean(samples.mean, over_samples);
-  return {centre, mean(mean_square(samples.variance, samples.mean, centre), over_samples)};
-}
-
 }  // namespace
 
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, NormOptions options) {
   constexpr const char* function = "group_norm";
-  const ChannelNorm norm(x, weight, bias, options.eps, function);
+  ChannelNorm norm(x, weight, bias, options.eps, function);
   const std::int64_t batch = x.shape(0);
   const std::int64_t channels = x.shape(1);
   if (num_groups < 1 || channels % num_groups != 0) {
     fail<ValueError>(function, num_groups, " groups do not divide the ", channels, " channels");
   }
   const std::int64_t members = channels / num_groups;
-  const auto [mean, variance] = ChannelNorm::moments_of(
-      norm.rows().reshape({batch, num_groups, members * norm.rows().shape(2)}));
-  const auto of_channels = [&](const Tensor& of_groups) {
-    return broadcast_to(of_groups, {batch, num_groups, members}).reshape({batch, channels, 1});
-  };
-  return norm.rescale(norm.rows(), {of_channels(mean), of_channels(variance)}).reshape(x.shape());
+  Moments moments =
+      norm.moments_of(norm.rows().reshape({batch, num_groups, members * norm.rows().shape(2)}));
+  // The groups stay an axis, so that their moments broadcast to their channels without copies.
+  for (Tensor* each : {&moments.mean, &moments.variance, &*moments.unit, &*moments.pivot})
+    *each = expand_dims(*each, -1);
+  norm.split_channels(num_groups);
+  return norm.rescale(norm.rows(), moments).reshape(x.shape());
 }
 
 Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
@@ -205,8 +261,8 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
   const std::int64_t count = rows.shape(0) * rows.shape(2);
   const Moments moments =
       rows.shape(2) < least_pixels || count == 0
-          ? ChannelNorm::moments_of(transpose(rows, 0, 1).reshape({1, x.shape(1), count}))
-          : pooled(ChannelNorm::moments_of(rows));
+          ? norm.moments_of(transpose(rows, 0, 1).reshape({1, x.shape(1), count}))
+          : norm.pooled(norm.moments_of(rows));
   running.update(moments, count, options.momentum);
   return norm.rescale(rows, moments).reshape(x.shape());
 }

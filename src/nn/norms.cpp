@@ -17,13 +17,26 @@ namespace {
 
 enum class Centre : std::uint8_t { zero, mean };
 
+Value over_rms(const Value& x, const Value& width, const Value& eps) {
+  const Value unit = detail::unit_for(row_max(abs(x)), eps);
+  const Value scaled = x * spread(unit);
+  return scaled * spread(detail::inverse_deviation(row_sum(scaled * scaled) / width, unit, eps));
+}
+
+Value standardized(const Value& x, const Value& width, const Value& eps) {
+  const auto frame = detail::Frame::of_row(x, width, eps);
+  const Value framed = frame.of_element(x);
+  const auto [mean, variance] = detail::mean_and_variance(framed, width);
+  return (framed - spread(mean)) * spread(detail::inverse_deviation(variance, frame.unit, eps));
+}
+
 /// The norm of x + residual and that sum, or only the norm of x if the residual is a number.
 template <Centre centre>
 Values normalized(Value x, Value residual, Value weight, Value bias, Value width, Value eps) {
   const Value sum = residual.is_weak() ? widen(x) : widen(x) + residual;
-  const Value deviation = centre == Centre::mean ? sum - spread(row_sum(sum) / width) : sum;
-  const Value scale = rsqrt(row_sum(deviation * deviation) / width + eps);
-  const Value normed = cast(affine(deviation * spread(scale), weight, bias), x.dtype());
+  const Value standard =
+      centre == Centre::mean ? standardized(sum, width, eps) : over_rms(sum, width, eps);
+  const Value normed = cast(affine(standard, weight, bias), x.dtype());
   if (residual.is_weak()) return {normed};
   return {normed, cast(sum, x.dtype())};
 }

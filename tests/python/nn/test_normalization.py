@@ -24,10 +24,10 @@ SHAPES = [(37, 1), (37, 3), (70, 24), (5, 255), (7, 1024), (5, 2880), (3, 8192)]
 SHAPES += [(3, 50_304), (2, 65_536), (2, 70_001), (2, 300_000)]
 
 
-def norm_gradients(x, weight, cotangent, centred):
+def norm_gradients(x, weight, cotangent, centred, eps=1e-5):
     """Of x, the weight and the bias."""
     deviation = x - x.mean(-1, keepdims=True) if centred else x
-    scale = 1 / np.sqrt(np.mean(deviation**2, -1, keepdims=True) + 1e-5)
+    scale = 1 / np.sqrt(np.mean(deviation**2, -1, keepdims=True) + eps)
     unit, pulled = deviation * scale, cotangent * weight
     by_x = scale * (pulled - unit * np.mean(pulled * unit, -1, keepdims=True))
     rows = tuple(range(x.ndim - 1))
@@ -148,6 +148,68 @@ def test_add_rms_norms_gradient_keeps_the_sum_and_no_addend(dtype, device, norma
         total += 1
     with pytest.raises(ValueError, match=r"add_rms_norm.*overwritten"):
         normed.sum().backward()
+
+
+# Each normalizes every row of x [rows, width] alone, and says whether it subtracts the mean.
+ROW_NORMS = {
+    "rms": (lambda x, eps: pl.nn.rms_norm(x, eps=eps), False),
+    "add_rms": (lambda x, eps: pl.nn.add_rms_norm(x, pl.zeros_like(x), eps=eps)[0], False),
+    "layer": (lambda x, eps: pl.nn.layer_norm(x, eps=eps), True),
+    "add_layer": (lambda x, eps: pl.nn.add_layer_norm(x, pl.zeros_like(x), eps=eps)[0], True),
+    "group": (lambda x, eps: pl.nn.group_norm(x.reshape((len(x), 5, -1)), 1, eps=eps), True),
+    "instance": (lambda x, eps: pl.nn.instance_norm(x[None], eps=eps), True),
+    "batch": (
+        lambda x, eps: pl.nn.batch_norm(
+            x.reshape((len(x), 5, -1)).transpose(0, 1), None, None, training=True, eps=eps
+        ).transpose(0, 1),
+        True,
+    ),
+}
+
+
+def check_row_norm(name, x, cotangent, eps, size=1):
+    """The reference works on x / size, a power of two, so that it cannot overflow itself."""
+    function, centred = ROW_NORMS[name]
+    normed, pullback = pl.vjp(lambda x: function(x, eps).reshape(x.shape), x)
+    wide, seed = exactly(x, cotangent)
+    wide, small_eps = (wide - wide[:, :1] * centred) / size, eps / size / size
+    deviation = wide - wide.mean(-1, keepdims=True) * centred
+    exact = deviation / np.sqrt(np.mean(deviation**2, -1, keepdims=True) + small_eps)
+    by_x = norm_gradients(wide, 1, seed, centred, small_eps)[0] / size
+    assert_near(normed, exact, least_scale=0)
+    # The group and batch norms add two rounded parts.
+    ulps = 2**16 if x.dtype == pl.bfloat16 and name in ("group", "batch") else 32
+    assert_near(pullback(cotangent)[0], by_x, ulps, least_scale=0)
+    return normed
+
+
+@pytest.mark.parametrize("name", ROW_NORMS)
+@pytest.mark.parametrize("width", [10, 255])
+def test_norms_of_huge_tiny_and_offset_data(name, width, tensor, normal, rng):
+    cotangent = normal((3, width))
+    values = rng.uniform(-1, 1, (3, width))
+    # For the batch norm, one sample's channel is constant.
+    values[0, : width // 5] = 0
+    for size, eps in [(2.0**70, 1e-5), (2.0**100, 1e-5), (2.0**-90, 0), (2.0**-90, 1e-5)]:
+        check_row_norm(name, tensor(values * size, pl.float32), cotangent, eps, size)
+    check_row_norm(name, tensor(values + 1e5, pl.float32), cotangent, 1e-5)
+    # Here even the sum and the range overflow.
+    largest = tensor(np.sign(values + 0.5) * 3e38, pl.float32)
+    check_row_norm(name, largest, cotangent * 2.0**30, 1e-5, 2.0**127)
+
+
+@pytest.mark.parametrize("name", ROW_NORMS)
+@pytest.mark.parametrize(("dtype", "size"), [(pl.bfloat16, 2.0**100), (pl.float64, 2.0**700)])
+def test_norms_of_huge_data_in_other_dtypes(name, dtype, size, tensor, normal, rng):
+    x = tensor(rng.normal(size=(3, 255)) * size, dtype)
+    check_row_norm(name, x, normal(x.shape, dtype), 1e-5, size)
+
+
+@pytest.mark.parametrize("name", [name for name, (_, centred) in ROW_NORMS.items() if centred])
+@pytest.mark.parametrize("width", [10, 255, 5005])
+def test_constant_data_normalize_to_zero(name, width, tensor, normal):
+    x = tensor(np.array([[1234.567], [-1e20], [3e38], [1e-30], [0]]) * np.ones(width), pl.float32)
+    assert_equal(check_row_norm(name, x, normal(x.shape), 1e-5), np.zeros(x.shape))
 
 
 def test_large_results_are_whole(normal):

@@ -36,24 +36,33 @@ FusedRowKernel::FusedRowKernel(const FusedRowForm& form, std::int64_t width, Pre
     : form_(form),
       width_(width),
       prefetcher_(prefetcher),
+      needs_tiles_(reduction_count(form.kind) > 0 || has_narrow_floats(form)),
       kernel_(fused_row_loop(form.kind, has_narrow_floats(form), form.groupings)),
-      fold_(fold_kernel(form.kind == FusedRowKind::row_max ? Op::maximum : Op::add, float32)),
       streaming_copy_(form.stored != nullptr && form.stored->is_streamed ? streaming_copy_kernel()
-                                                                         : nullptr),
-      tile_totals_(ceil_div(width, tile), 0.0F) {}
+                                                                         : nullptr) {
+  using enum FusedRowKind;
+  for (std::size_t i = 0; i < folds_.size(); ++i) {
+    const bool is_maximum =
+        form.kind == row_max || form.kind == magnitude || (form.kind == range && i > 0);
+    folds_[i] = fold_kernel(is_maximum ? Op::maximum : Op::add, float32);
+  }
+  tile_totals_.resize(most_row_reductions * ceil_div(width, tile));
+}
 
-float FusedRowKernel::run_tile(const FusedRowOperands& operands, std::int64_t row,
-                               std::int64_t start) const {
+bool FusedRowKernel::stores_directly(FusedRowOperands::Row results) const {
+  const bool can_stream_itself =
+      results.dtype == float32 && reinterpret_cast<std::uintptr_t>(results.data) % cache_line == 0;
+  return form_.duplicate == nullptr && (streaming_copy_ == nullptr || can_stream_itself);
+}
+
+void FusedRowKernel::run_tile(const FusedRowOperands& operands, std::int64_t row,
+                              std::int64_t start, float* totals) const {
   const std::int64_t n = std::min(tile, width_ - start);
   const FusedRowOperands::Row results = row_at(form_.stored, row, start);
   const bool streams = streaming_copy_ != nullptr;
-  const bool can_stream_itself =
-      results.dtype == float32 && reinterpret_cast<std::uintptr_t>(results.data) % cache_line == 0;
-  if (form_.duplicate == nullptr && (!streams || can_stream_itself)) {
-    return kernel_(operands, start, n, results, streams);
-  }
+  if (stores_directly(results)) return kernel_(operands, start, n, results, streams, totals);
   alignas(cache_line) std::byte staging[Bytecode::register_bytes];
-  const float total = kernel_(operands, start, n, {staging, results.dtype}, false);
+  kernel_(operands, start, n, {staging, results.dtype}, false, totals);
   for (const RowSlot* slot : {form_.stored, form_.duplicate}) {
     if (slot == nullptr) continue;
     if (streams) {
@@ -62,11 +71,11 @@ float FusedRowKernel::run_tile(const FusedRowOperands& operands, std::int64_t ro
       std::memcpy(slot->at(row, start), staging, n * slot->itemsize);
     }
   }
-  return total;
 }
 
 void FusedRowKernel::run(std::int64_t rows) {
-  const std::int64_t tiles = std::ssize(tile_totals_);
+  const std::int64_t tiles = ceil_div(width_, tile);
+  const std::size_t reductions = reduction_count(form_.kind);
   for (std::int64_t row = 0; row < rows; ++row) {
     const FusedRowOperands operands{.first = row_at(form_.first, row),
                                     .second = row_at(form_.second, row),
@@ -75,16 +84,29 @@ void FusedRowKernel::run(std::int64_t rows) {
                                     .cotangent = row_at(form_.cotangent, row),
                                     .weight_gradient = floats_at(form_.weight_gradient, 0),
                                     .bias_gradient = floats_at(form_.bias_gradient, 0),
+                                    .unit = number_at(form_.unit, row, 1),
+                                    // Adding -0 changes nothing, not even the sign of a zero.
+                                    .shift = number_at(form_.shift, row, -0.0F),
                                     .centre = number_at(form_.centre, row, 0),
                                     .scale = number_at(form_.scale, row, 1),
                                     .coefficient = number_at(form_.coefficient, row, 0),
+                                    .offset = number_at(form_.offset, row, -0.0F),
                                     .groupings = form_.groupings,
-                                    .prefetcher = &prefetcher_};
-    for (std::int64_t i = 0; i < tiles; ++i) tile_totals_[i] = run_tile(operands, row, i * tile);
-    if (form_.reduced == nullptr) continue;
-    float* total = floats_at(form_.reduced, row);
-    *total = tile_totals_[0];
-    if (tiles > 1) fold_(total, tile_totals_.data(), nullptr, nullptr, tiles);
+                                    .prefetcher = &prefetcher_,
+                                    .totals_step = tiles};
+    const FusedRowOperands::Row results = row_at(form_.stored, row);
+    if (!needs_tiles_ && stores_directly(results)) {
+      kernel_(operands, 0, width_, results, streaming_copy_ != nullptr, nullptr);
+      continue;
+    }
+    for (std::int64_t i = 0; i < tiles; ++i)
+      run_tile(operands, row, i * tile, tile_totals_.data() + i);
+    for (std::size_t j = 0; j < reductions; ++j) {
+      float* total = floats_at(form_.reduced[j], row);
+      const float* parts = &tile_totals_[j * tiles];
+      *total = parts[0];
+      if (tiles > 1) folds_[j](total, parts, nullptr, nullptr, tiles);
+    }
   }
 }
 

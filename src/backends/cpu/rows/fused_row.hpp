@@ -12,21 +12,30 @@ class FusedRowKernel {
   FusedRowKernel(const FusedRowForm& form, std::int64_t width, Prefetcher& prefetcher);
 
   /// How often one row advances the prefetcher.
-  std::int64_t advances_per_row() const { return ceil_div(width_, elements_per_advance); }
+  std::int64_t advances_per_row() const {
+    return ceil_div(width_, elements_per_advance(form_.kind));
+  }
 
   FusedRowKind kind() const { return form_.kind; }
 
   void run(std::int64_t rows);
 
  private:
-  float run_tile(const FusedRowOperands& operands, std::int64_t row, std::int64_t start) const;
+  /// Whether the loop can store there itself, without a staging buffer.
+  bool stores_directly(FusedRowOperands::Row results) const;
+  void run_tile(const FusedRowOperands& operands, std::int64_t row, std::int64_t start,
+                float* totals) const;
 
   FusedRowForm form_;
   std::int64_t width_;
   Prefetcher& prefetcher_;
+  /// Reductions go by tiles, and the loops over narrow floats prefetch by them.
+  bool needs_tiles_;
   FusedRowLoop kernel_;
-  TileKernel fold_;
+  /// What combines the tiles' totals, for each reduction.
+  std::array<TileKernel, most_row_reductions> folds_;
   TileKernel streaming_copy_;
+  /// [reductions, tiles].
   SmallVector<float, 32> tile_totals_;
 };
 

@@ -45,12 +45,22 @@ bool assign(const RowSlot*& operand, const RowSlot* slot) {
   return slot != nullptr && operand == slot;
 }
 
-/// The operands of first + second - centre.
+/// A row's reduction of the term, or of its product with the factor.
+struct Reduction {
+  const RowSlot* slot;
+  int term;
+  int factor;
+  bool is_maximum;
+};
+
+/// The operands of (first + second) * unit + shift - centre.
 struct Deviation {
   bool operator==(const Deviation&) const = default;
 
   const RowSlot* first = nullptr;
   const RowSlot* second = nullptr;
+  const RowSlot* unit = nullptr;
+  const RowSlot* shift = nullptr;
   const RowSlot* centre = nullptr;
 };
 
@@ -64,14 +74,23 @@ struct Bindings {
 
 class Matcher {
  public:
-  Matcher(const RowStages::Stage& stage, std::span<const RowSlot> slots)
-      : stage_(stage), code_(*stage.program), slots_(slots) {}
+  /// The value `framed`, unless absent, is a product that stays one factor: a row times its unit.
+  Matcher(const RowStages::Stage& stage, std::span<const RowSlot> slots, int framed)
+      : stage_(stage), code_(*stage.program), slots_(slots), framed_(framed) {}
 
   std::optional<FusedRowForm> run() {
     const auto accepts = [&](const RowStages::Result& result) { return note_result(result); };
     if (!std::ranges::all_of(stage_.results, accepts)) return std::nullopt;
-    const std::optional forward = match_forward();
-    return forward ? forward : match_backward();
+    // The reductions may be written in any order.
+    const auto by_slot = [](const Reduction& reduction) { return reduction.slot; };
+    std::ranges::sort(reductions_, {}, by_slot);
+    do {
+      std::ranges::transform(reductions_, start_.form.reduced.begin(), by_slot);
+      std::optional form = match_forward();
+      if (!form) form = reductions_.empty() ? match_gradient() : match_moments();
+      if (form) return form;
+    } while (std::ranges::next_permutation(reductions_, {}, by_slot).found);
+    return std::nullopt;
   }
 
  private:
@@ -115,6 +134,14 @@ class Matcher {
       if (!assign(found.centre, number_of(difference->args[1]))) return std::nullopt;
       value = difference->args[0];
     }
+    if (const Instruction* shifted = as(value, Op::mul_add)) {
+      if (!assign(found.unit, number_of(shifted->args[1])) ||
+          !assign(found.shift, number_of(shifted->args[2])))
+        return std::nullopt;
+      value = shifted->args[0];
+    } else {
+      found.unit = peel(value, Op::multiply, &Matcher::number_of);
+    }
     const Instruction* sum = as(value, Op::add);
     if (!assign(found.first, row_of(sum != nullptr ? sum->args[0] : value))) return std::nullopt;
     if (sum == nullptr) return found;
@@ -126,8 +153,11 @@ class Matcher {
 
   /// The factors of a * b, either of which may itself be a product.
   Factors factors_of(int a, int b) const {
-    if (as(a, Op::multiply) == nullptr && as(b, Op::multiply) != nullptr) std::swap(a, b);
-    const Instruction* inner = as(a, Op::multiply);
+    const auto is_product = [&](int value) {
+      return as(value, Op::multiply) != nullptr && value != framed_;
+    };
+    if (!is_product(a) && is_product(b)) std::swap(a, b);
+    const Instruction* inner = is_product(a) ? as(a, Op::multiply) : nullptr;
     return inner != nullptr ? Factors{inner->args[0], inner->args[1], b} : Factors{a, absent, b};
   }
 
@@ -153,10 +183,8 @@ class Matcher {
     }
     if (slot.array->dtype != float32) return false;
     if (result.use != Use::column_sum) {
-      is_maximum_ = result.use == Use::row_max;
-      term_ = value;
-      factor_ = factor;
-      return assign(form.reduced, &slot);
+      reductions_.push_back({&slot, value, factor, result.use == Use::row_max});
+      return reductions_.size() <= form.reduced.size();
     }
     if (factor == absent)
       return assign(form.cotangent, row_of(value)) && assign(form.bias_gradient, &slot);
@@ -194,7 +222,11 @@ class Matcher {
       FusedRowForm form = bindings.form;
       form.first = bindings.deviation.first;
       form.second = bindings.deviation.second;
+      form.unit = bindings.deviation.unit;
+      form.shift = bindings.deviation.shift;
       form.centre = bindings.deviation.centre;
+      if (form.unit != nullptr && !has_unit(form.kind)) return std::nullopt;
+      if (form.centre != nullptr && !has_centre(form.kind)) return std::nullopt;
       return form;
     }
     const auto& [factors, roles, grouping] = products.front();
@@ -224,23 +256,50 @@ class Matcher {
     return solve(bindings, all);
   }
 
-  std::optional<FusedRowForm> match_forward() const {
-    if (start_.form.weight_gradient != nullptr || start_.form.bias_gradient != nullptr)
-      return std::nullopt;
-    if (term_ == absent) return match_scaled();
-    const Instruction* exponential = factor_ == absent ? as(term_, Op::exp) : nullptr;
-    if (exponential != nullptr) {
-      if (is_maximum_ || (stored_ != absent && stored_ != term_)) return std::nullopt;
-      return match(FusedRowKind::exponentials,
-                   {{{exponential->args[0], absent, absent}, {deviation, none, none}}});
+  /// The operand of a value that is `op` of it, or else nothing.
+  int operand_of(int value, Op op) const {
+    const Instruction* instruction = as(value, op);
+    return instruction != nullptr ? instruction->args[0] : absent;
+  }
+
+  static ProductPattern lone_deviation(int value) {
+    return {{value, absent, absent}, {deviation, none, none}};
+  }
+
+  /// The kind whose reductions the stage has, in their present order, and the products in them.
+  std::optional<std::pair<FusedRowKind, ProductPatterns>> forward_reductions() const {
+    using enum FusedRowKind;
+    const auto is_plain = [&](std::size_t i, bool is_maximum) {
+      return reductions_[i].factor == absent && reductions_[i].is_maximum == is_maximum;
+    };
+    const auto [slot, term, factor, is_maximum] = reductions_[0];
+    if (reductions_.size() == 3) {
+      if (!is_plain(0, false) || !is_plain(1, true) || !is_plain(2, true)) return std::nullopt;
+      return {{range,
+               {lone_deviation(term), lone_deviation(reductions_[1].term),
+                lone_deviation(operand_of(reductions_[2].term, Op::negative))}}};
     }
-    const std::optional form =
-        factor_ != absent ? match(FusedRowKind::squares,
-                                  {{{term_, factor_, absent}, {deviation, deviation, none}}})
-                          : match(is_maximum_ ? FusedRowKind::row_max : FusedRowKind::total,
-                                  {{{term_, absent, absent}, {deviation, none, none}}});
-    if (!form || stored_ == absent) return form;
-    return deviation_of(stored_) == Deviation{form->first, form->second} ? form : std::nullopt;
+    const ProductPattern square{{term, factor, absent}, {deviation, deviation, none}};
+    if (reductions_.size() == 2) {
+      if (!is_plain(1, false)) return std::nullopt;
+      return {{variance, {square, lone_deviation(reductions_[1].term)}}};
+    }
+    if (factor != absent) return {{squares, {square}}};
+    const int inner = operand_of(term, is_maximum ? Op::abs : Op::exp);
+    if (inner != absent) return {{is_maximum ? magnitude : exponentials, {lone_deviation(inner)}}};
+    return {{is_maximum ? row_max : total, {lone_deviation(term)}}};
+  }
+
+  std::optional<FusedRowForm> match_forward() const {
+    if (has_column_sums()) return std::nullopt;
+    if (reductions_.empty()) return match_scaled();
+    const std::optional found = forward_reductions();
+    const std::optional form = found ? match(found->first, found->second) : std::nullopt;
+    if (!form) return std::nullopt;
+    const bool stores_its_own = form->kind == FusedRowKind::exponentials
+                                    ? stored_ == reductions_[0].term
+                                    : deviation_of(stored_) == Deviation{form->first, form->second};
+    return stored_ == absent || stores_its_own ? form : std::nullopt;
   }
 
   std::optional<FusedRowForm> match_scaled() const {
@@ -262,46 +321,63 @@ class Matcher {
     return {factors_of(value), {coefficient, none, deviation}};
   }
 
-  std::optional<FusedRowForm> match_backward() const {
-    if (is_maximum_) return std::nullopt;
-    const RowSlot* bias = nullptr;
-    int unbiased = stored_;
-    const Instruction* biased = as(stored_, Op::add);
-    for (int side = 0; biased != nullptr && side < 2 && bias == nullptr; ++side) {
-      bias = row_of(biased->args[side]);
-      if (bias != nullptr) unbiased = biased->args[1 - side];
+  std::optional<FusedRowForm> match_moments() const {
+    const auto is_product = [](const Reduction& sum) { return sum.factor != absent; };
+    if (stored_ != absent || reductions_.size() > 2 ||
+        !std::ranges::all_of(reductions_, is_product))
+      return std::nullopt;
+    const auto factors = [&](std::size_t i) {
+      return factors_of(reductions_[i].term, reductions_[i].factor);
+    };
+    const ProductPattern moment{factors(0), {cotangent, weight, deviation}, &Groupings::moment};
+    if (reductions_.size() == 1) return match(FusedRowKind::moment, {moment});
+    return match(FusedRowKind::moments,
+                 {moment, {factors(1), {cotangent, weight, scale}, &Groupings::direct}});
+  }
+
+  /// If `value` is `op` of a row, or of a number, and something else, moves on to the latter and
+  /// returns the former's slot.
+  const RowSlot* peel(int& value, Op op, const RowSlot* (Matcher::*slot_of)(int) const) const {
+    const Instruction* instruction = as(value, op);
+    for (int side = 0; instruction != nullptr && side < 2; ++side) {
+      if (const RowSlot* slot = (this->*slot_of)(instruction->args[side])) {
+        value = instruction->args[1 - side];
+        return slot;
+      }
     }
-    if (factor_ != absent) {
-      ProductPatterns products{
-          {factors_of(term_, factor_), {cotangent, weight, deviation}, &Groupings::moment}};
-      if (unbiased != absent) products.push_back(direct_term(unbiased));
-      return match(FusedRowKind::moments, products, bias);
-    }
-    if (unbiased == absent || (term_ != absent && term_ != unbiased)) return std::nullopt;
-    const Instruction* sum = as(unbiased, Op::add);
-    if (sum == nullptr) {
-      const std::optional form = match(FusedRowKind::gradient, {indirect_term(unbiased)}, bias);
-      // With a cotangent, the loop would add the direct term too.
-      return form && form->cotangent == nullptr ? form : std::nullopt;
-    }
-    for (int side = 0; side < 2; ++side) {
+    return nullptr;
+  }
+
+  std::optional<FusedRowForm> match_gradient() const {
+    if (has_column_sums()) return std::nullopt;
+    int value = stored_;
+    const RowSlot* bias = peel(value, Op::add, &Matcher::row_of);
+    const RowSlot* unit = peel(value, Op::multiply, &Matcher::number_of);
+    const RowSlot* offset = peel(value, Op::add, &Matcher::number_of);
+    const Instruction* sum = as(value, Op::add);
+    for (int side = 0; sum != nullptr && side < 2; ++side) {
       const ProductPatterns terms{direct_term(sum->args[side]), indirect_term(sum->args[1 - side])};
-      if (const std::optional form = match(FusedRowKind::gradient, terms, bias)) return form;
+      std::optional form = match(FusedRowKind::gradient, terms, bias);
+      if (!form || form->unit != unit) continue;
+      form->offset = offset;
+      return form;
     }
     return std::nullopt;
+  }
+
+  bool has_column_sums() const {
+    return start_.form.weight_gradient != nullptr || start_.form.bias_gradient != nullptr;
   }
 
   const RowStages::Stage& stage_;
   const Code& code_;
   std::span<const RowSlot> slots_;
+  int framed_;
   /// What the stage's results decide before any search.
   Bindings start_;
   ProductPatterns column_sums_;
   int stored_ = absent;
-  /// The row's reduction is of the term, or of its product with the factor.
-  int term_ = absent;
-  int factor_ = absent;
-  bool is_maximum_ = false;
+  SmallVector<Reduction, 4> reductions_;
 };
 
 }  // namespace
@@ -309,7 +385,12 @@ class Matcher {
 std::optional<FusedRowForm> FusedRowForm::of(const RowStages::Stage& stage,
                                              std::span<const RowSlot> slots) {
   if (stage.is_per_row) return std::nullopt;
-  return Matcher(stage, slots).run();
+  const auto& instructions = stage.program->instructions;
+  for (int framed = absent; framed < std::ssize(instructions); ++framed) {
+    if (framed != absent && instructions[framed].op != Op::multiply) continue;
+    if (const std::optional form = Matcher(stage, slots, framed).run()) return form;
+  }
+  return std::nullopt;
 }
 
 }  // namespace plait::detail::cpu

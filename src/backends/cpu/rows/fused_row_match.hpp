@@ -24,13 +24,17 @@ struct FusedRowForm {
   const RowSlot* cotangent = nullptr;
   const RowSlot* weight_gradient = nullptr;
   const RowSlot* bias_gradient = nullptr;
+  const RowSlot* unit = nullptr;
+  const RowSlot* shift = nullptr;
   const RowSlot* centre = nullptr;
   const RowSlot* scale = nullptr;
   const RowSlot* coefficient = nullptr;
+  const RowSlot* offset = nullptr;
   const RowSlot* stored = nullptr;
   /// A second output that receives the same elements as `stored`.
   const RowSlot* duplicate = nullptr;
-  const RowSlot* reduced = nullptr;
+  /// Where the loop's totals go.
+  std::array<const RowSlot*, most_row_reductions> reduced{};
 };
 
 }  // namespace plait::detail::cpu

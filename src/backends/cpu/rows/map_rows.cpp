@@ -38,6 +38,17 @@ bool runs_in_batches(const RowMap& map) {
   return map.width() >= least_width && map.width() <= most_width;
 }
 
+/// The per-row stages cost the same for any number of rows, so a row that is the only one read is
+/// paired with another even if it fills a batch.
+std::int64_t rows_in_batch(const RowMap& map, const RowMap::Loops& loops) {
+  int streams = 0;
+  for (std::size_t i = 0; i < map.rows->inputs.size(); ++i) {
+    if (loops.rows.inner_stride(i) != 0 && loops.columns.inner_stride(i) != 0) ++streams;
+  }
+  const std::int64_t fitting = batch_elements / map.width();
+  return fitting == 1 && streams == 1 ? 2 : std::max<std::int64_t>(fitting, 1);
+}
+
 /// What all threads share. A column output is replaced by its partial sums, [parts, width].
 struct RowProblem {
   RowProblem(const RowMap& row_map, Arrays inputs, Arrays outputs)
@@ -56,7 +67,7 @@ struct RowProblem {
   const RowStages& split = RowStages::of(*map.rows, RowStages::Style::merged);
   RowMap::Loops loops;
   std::int64_t rows = loops.rows.count();
-  std::int64_t batch_rows = std::clamp<std::int64_t>(batch_elements / map.width(), 1, rows);
+  std::int64_t batch_rows = std::min(rows_in_batch(map, loops), rows);
   /// The parts depend only on the shape, so column sums do not depend on the thread count.
   std::int64_t part_rows = map.rows->has_column_sums()
                                ? std::clamp<std::int64_t>(rows / 8, 4, most_rows_in_part)

@@ -7,26 +7,48 @@
 
 namespace plait::detail::cpu {
 
-/// The formulas that have a loop. In them, sum = first + second and deviation = sum - centre.
+/// The formulas that have a loop. In them, sum = first + second, and deviation = sum * unit + shift
+/// - centre.
 enum class FusedRowKind : std::uint8_t {
   /// Stores the sum, and adds up the deviations.
   total,
-  /// Stores the sum, and adds up the squared deviations.
-  squares,
   /// Stores the sum, and finds the largest deviation.
   row_max,
+  /// Stores the sum, and finds the largest absolute deviation.
+  magnitude,
+  /// Stores the sum, adds up the deviations, and finds the largest of them and of their negatives.
+  range,
   /// Stores exp(deviation), and adds that up.
   exponentials,
+  /// Stores the sum, and adds up the squared deviations.
+  squares,
+  /// As `squares`, and also adds up the deviations.
+  variance,
   /// Stores deviation * scale * weight + bias.
   scaled,
-  /// The first pass of a gradient. It stores bias + cotangent * weight * scale, and adds up
-  /// cotangent * weight * deviation. It also adds deviation * scale * cotangent to the weight's
-  /// gradient and the cotangent to the bias's.
+  /// The first pass of a gradient. It adds up cotangent * weight * deviation. It also adds
+  /// deviation * scale * cotangent to the weight's gradient and the cotangent to the bias's.
+  moment,
+  /// As `moment`, and also adds up cotangent * weight * scale.
   moments,
-  /// The second pass of a gradient. It adds up cotangent * weight * scale + coefficient *
-  /// deviation, and stores that plus the bias. It adds to the same two gradients as `moments`.
+  /// The second pass of a gradient. It stores (cotangent * weight * scale + coefficient * deviation
+  /// + offset) * unit + bias.
   gradient,
 };
+
+/// Whether the kind's deviation can have a unit and a shift.
+constexpr bool has_unit(FusedRowKind kind) { return kind >= FusedRowKind::squares; }
+constexpr bool has_centre(FusedRowKind kind) {
+  using enum FusedRowKind;
+  return kind != magnitude && kind != range && kind != variance && kind != gradient;
+}
+
+inline constexpr std::size_t most_row_reductions = 3;
+constexpr std::size_t reduction_count(FusedRowKind kind) {
+  using enum FusedRowKind;
+  if (kind == scaled || kind == gradient) return 0;
+  return kind == range ? 3 : kind == variance || kind == moments ? 2 : 1;
+}
 
 /// How a product a * b * c is parenthesized, which decides its roundings.
 enum class Grouping : std::uint8_t { ab_c, ac_b, bc_a };
@@ -45,8 +67,12 @@ struct Groupings {
   Grouping weight_gradient = Grouping::ab_c;
 };
 
-/// Longer bursts of prefetches stall the stores behind them.
-inline constexpr std::int64_t elements_per_advance = 128;
+/// Longer bursts of prefetches stall the stores behind them. A loop that does less with each
+/// element advances less often.
+constexpr std::int64_t elements_per_advance(FusedRowKind kind) {
+  using enum FusedRowKind;
+  return kind >= moment ? 64 : kind == range || kind == variance ? 256 : 128;
+}
 
 struct FusedRowOperands {
   /// Contiguous `float32`, `float16` or `bfloat16`. Null leaves an operand out.
@@ -62,18 +88,23 @@ struct FusedRowOperands {
   Row cotangent;
   float* weight_gradient;
   float* bias_gradient;
+  float unit;
+  float shift;
   float centre;
   float scale;
   float coefficient;
+  float offset;
   Groupings groupings;
   /// Advanced once for every `elements_per_advance` elements.
   Prefetcher* prefetcher;
+  std::int64_t totals_step;
 };
 
-/// Runs over `n` elements from position `start`, stores at `results`, and returns the reduction. If
-/// `streams`, the stores are non-temporal, and `results` is `float32` that starts a cache line.
-using FusedRowLoop = float (*)(const FusedRowOperands& operands, std::int64_t start, std::size_t n,
-                               FusedRowOperands::Row results, bool streams);
+/// Runs over `n` elements from position `start`, and stores at `results`. If `streams`, the stores
+/// are non-temporal, and `results` is `float32` that starts a cache line. The reductions go to
+/// `totals`, `totals_step` apart, in the order in which the kind names them.
+using FusedRowLoop = void (*)(const FusedRowOperands& operands, std::int64_t start, std::size_t n,
+                              FusedRowOperands::Row results, bool streams, float* totals);
 
 /// Without `has_narrow_floats`, every row must be `float32`.
 FusedRowLoop fused_row_loop(FusedRowKind kind, bool has_narrow_floats, Groupings groupings);

@@ -4,6 +4,7 @@
 #include "backends/cpu/rows/map_rows.hpp"
 #include "devices.hpp"
 #include "dispatch/trace.hpp"
+#include "nn/norms.hpp"
 #include "ops/kit/row_call.hpp"
 
 namespace plait::detail::cpu {
@@ -19,8 +20,7 @@ Tensor draw_rows(const Shape& shape, DType dtype) {
 
 /// The passes of all the row maps that `work` runs, such as "squares scaled".
 std::string passes_of(const std::function<void()>& work) {
-  constexpr std::array names{"total",  "squares", "row_max", "exponentials",
-                             "scaled", "moments", "gradient"};
+  constexpr std::array names{"total", "row_max", "magnitude", "range", "exponentials", "squares", "variance", "scaled", "moment", "moments", "gradient"};
   const Trace trace([](const Tensor& x) { return x; });
   work();
   const auto arrays_of = [](const Tensors& tensors) {
@@ -67,14 +67,14 @@ INSTANTIATE_TEST_SUITE_P(DTypes, FusedRows, testing::Values(float32, bfloat16),
 
 TEST_P(FusedRows, RunRmsNorm) {
   expect_passes([](const Tensors& in) { return Tensors{nn::rms_norm(in[0])}; }, {x},
-                "squares scaled", "moments gradient");
+                "magnitude squares scaled", "moment gradient");
   expect_passes([](const Tensors& in) { return Tensors{nn::rms_norm(in[0], in[1])}; }, {x, weight},
-                "squares scaled", "moments gradient");
+                "magnitude squares scaled", "moment gradient");
 }
 
 TEST_P(FusedRows, RunLayerNorm) {
   expect_passes([](const Tensors& in) { return Tensors{nn::layer_norm(in[0], in[1], in[2])}; },
-                {x, weight, bias}, "total squares scaled", "moments gradient interpreted");
+                {x, weight, bias}, "range variance scaled", "moments gradient");
 }
 
 TEST_P(FusedRows, RunNormsOfSums) {
@@ -82,13 +82,12 @@ TEST_P(FusedRows, RunNormsOfSums) {
     const auto [normed, sum] = nn::add_rms_norm(in[0], in[1], in[2]);
     return Tensors{normed, sum};
   };
-  expect_passes(rms, {x, y, weight}, "squares scaled", "moments gradient");
+  expect_passes(rms, {x, y, weight}, "magnitude squares scaled", "moment gradient");
   const auto layer = [](const Tensors& in) {
     const auto [normed, sum] = nn::add_layer_norm(in[0], in[1], in[2], in[3]);
     return Tensors{normed, sum};
   };
-  expect_passes(layer, {x, y, weight, bias}, "total squares scaled",
-                "moments gradient interpreted");
+  expect_passes(layer, {x, y, weight, bias}, "range variance scaled", "moments gradient");
 }
 
 TEST_P(FusedRows, RunSoftmax) {
@@ -115,11 +114,18 @@ Tensor respelled_norm(const Tensors& in, bool is_layer_norm, Spelling spelling) 
   Builder builder("norm");
   Values inputs;
   for (const Tensor& input : in) inputs.push_back(widen(builder.input(input.dtype())));
+  const Value eps = constant_like(inputs[0], 0.25);
   const Value total = is_layer_norm         ? inputs[0]
                       : spelling.is_swapped ? inputs[1] + inputs[0]
                                             : inputs[0] + inputs[1];
-  const Value deviation = is_layer_norm ? total - spread(row_sum(total) / row_width) : total;
-  const Value scale = rsqrt(row_sum(deviation * deviation) / row_width + 0.25);
+  const Frame frame = is_layer_norm ? Frame::of_row(total, row_width, eps)
+                                    : Frame{unit_for(row_max(abs(total)), eps), 0};
+  const Value framed = is_layer_norm         ? frame.of_element(total)
+                       : spelling.is_swapped ? spread(frame.unit) * total
+                                             : total * spread(frame.unit);
+  const auto [mean, variance] = mean_and_variance(framed, row_width);
+  const Value deviation = is_layer_norm ? framed - spread(mean) : framed;
+  const Value scale = inverse_deviation(is_layer_norm ? variance : row_sum(framed * framed) / row_width, frame.unit, eps);
   const std::array factors{deviation, spread(scale), inputs[is_layer_norm ? 1 : 2]};
   Value left = factors[spelling.order[0]] * factors[spelling.order[1]];
   Value right = factors[spelling.order[2]];
@@ -148,9 +154,9 @@ TEST_P(FusedRows, RunEveryOrderOfFactorsWithTheInterpretersBits) {
           return Tensors{respelled_norm(in, is_layer_norm, {order, is_swapped})};
         };
         if (!is_layer_norm) {
-          expect_passes(f, inputs, "squares scaled", "moments gradient");
+          expect_passes(f, inputs, "magnitude squares scaled", "moment gradient");
         } else {
-          expect_passes(f, inputs, "total squares scaled", "moments gradient interpreted");
+          expect_passes(f, inputs, "range variance scaled", "moments gradient");
         }
         EXPECT_EQ(passes_of([&] { f(gapped); }).find("scaled"), std::string::npos);
         const Tensors fused = results_and_gradients(f, inputs, cotangent);
