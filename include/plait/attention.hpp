@@ -17,15 +17,18 @@ struct AttentionOptions {
   std::optional<std::int64_t> window{};
   /// [heads]: exp(sink) joins the denominator of each of the head's rows.
   std::optional<Tensor> sinks{};
-  /// Boolean (true keeps) or additive; broadcasts to [batch, heads, queries, keys].
+  /// Boolean (false hides) or additive (-infinity hides); broadcasts to [batch, heads, queries,
+  /// keys].
   std::optional<Tensor> mask{};
   /// [batch]: how many keys are valid. What lies past them has no effect.
   std::optional<Tensor> kv_lengths{};
 };
 
 /// Scaled dot-product attention over [batch, heads, length, head size]. k and v have a divisor of
-/// q's heads. A query that sees no key gives zeros. Throws `ValueError` for shapes that do not fit
-/// together, and for a window without `causal` or below 1.
+/// q's heads. A hidden key has no effect on a query, nor the query on its gradients, even if one
+/// holds NaN. A query that sees no key gives zeros. Throws `ValueError` for shapes that do not fit
+/// together, and for a window without `causal` or below 1. Throws `IndexError` for a length below 0
+/// or above the number of keys, which a GPU does at the next read.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options = {});
 

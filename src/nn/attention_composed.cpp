@@ -4,6 +4,8 @@
 
 #include "nn/attention_paths.hpp"
 #include "nn/softmax.hpp"
+#include "nn/visible_products.hpp"
+#include "ops/indexing/selection.hpp"
 #include "ops/kit/formula.hpp"
 #include "ops/products/matmul.hpp"
 #include "plait/creation.hpp"
@@ -19,14 +21,6 @@ namespace {
 constexpr const char* attention_name = "attention";
 constexpr double hidden = -std::numeric_limits<double>::infinity();
 
-/// x [batch, heads, queries, n] times y [batch, K/V heads, n, m]. The heads of a group become rows
-/// of one product, so that y is not repeated.
-Tensor multiply_grouped(const Tensor& x, const Tensor& y, Rounding rounding) {
-  const Shape grouped{x.shape(0), y.shape(1), x.shape(1) / y.shape(1) * x.shape(2), x.shape(3)};
-  return multiply_matrices(x.reshape(grouped), y, rounding, attention_name)
-      .reshape({x.shape(0), x.shape(1), x.shape(2), y.shape(3)});
-}
-
 /// Which of `keys` the causal mask and the window leave to the query at `from_end` < 0, when the
 /// last query's own key is the one before `key_end`.
 Tensor causal_mask(const AttentionForm& form, const Tensor& keys, const Tensor& from_end,
@@ -40,56 +34,84 @@ Tensor causal_mask(const AttentionForm& form, const Tensor& keys, const Tensor& 
                    form.window > 0 ? form.window : std::numeric_limits<std::int64_t>::max());
 }
 
-Value masked_score(Value product, Value scale, Value visible, Value mask) {
-  Value score = product * scale;
-  if (!mask.is_weak()) {
-    score =
-        mask.dtype() == bool_ ? where(mask, score, hidden) : score + convert(mask, score.dtype());
-  }
+Value masked_score(Value product, Value scale, Value visible, Value bias) {
+  const Value score =
+      bias.is_weak() ? product * scale : product * scale + convert(bias, product.dtype());
   return visible.is_weak() ? score : where(visible, score, hidden);
 }
 
-Tensor weights_of(const AttentionForm& form, const Tensors& operands, const Tensor& products,
-                  const Argument& visible, const Argument& mask) {
+/// Attention of q, k and v as [batch, heads, length, size], under the operands' mask and sinks.
+/// `visible` says what positions leave to each query.
+Tensor attend_visible(const AttentionForm& form, const Tensors& operands,
+                      std::optional<Tensor> visible) {
   static const Formula score(attention_name, masked_score);
+  const Tensor& q = operands[0];
+  const Tensor& k = operands[1];
+  const Tensor& v = operands[2];
+  std::optional<Tensor> bias;
+  if (const Tensor* mask = find_operand(form, operands, AttentionOperand::mask)) {
+    if (mask->dtype() != bool_) bias = *mask;
+    const Tensor kept =
+        bias ? bias->astype(compute_type(q.dtype()), {.copy = false}) != hidden : *mask;
+    visible = visible ? *visible & kept : kept;
+  }
   std::optional<Tensor> sinks;
   if (const Tensor* given = find_operand(form, operands, AttentionOperand::sinks))
-    sinks = given->reshape({products.shape(1), 1, 1});
-  return attention_weights(score(products, form.scale, visible, mask), sinks, operands[0].dtype());
+    sinks = given->reshape({q.shape(1), 1, 1});
+
+  // The heads of a group become rows of one product, so that k and v are not repeated.
+  const auto grouped = [&](const Tensor& x) {
+    return x.reshape({q.shape(0), k.shape(1), q.shape(1) / k.shape(1) * q.shape(2), x.shape(3)});
+  };
+  const auto by_heads = [&](const Tensor& x) {
+    return x.reshape({q.shape(0), q.shape(1), q.shape(2), x.shape(3)});
+  };
+  const Tensor pairs = visible ? grouped(broadcast_to(*visible, scores_shape(operands))) : Tensor();
+  const Tensor products =
+      visible ? visible_dots(grouped(q), k, pairs)
+              : multiply_matrices(grouped(q), k.mT(), Rounding::none, attention_name);
+  const Tensor weights = grouped(attention_weights(
+      score(by_heads(products), form.scale, or_else(visible, true), or_else(bias, 0)), sinks,
+      q.dtype()));
+  return by_heads(visible ? visible_sums(weights, v, pairs).astype(q.dtype(), {.copy = false})
+                          : multiply_matrices(weights, v, Rounding::to_operands, attention_name));
+}
+
+/// The lengths, looked up among the valid ones, so that a wrong one is reported as the kernels do,
+/// without waiting for a GPU.
+Tensor checked_lengths(const Tensor& lengths, std::int64_t keys) {
+  const Tensor shorter = arange(std::max<std::int64_t>(keys, 1), {.device = lengths.device()});
+  const Tensor is_full = lengths == keys;
+  IndexedSelection picks =
+      select_on_axis(shorter, where(is_full, 0, lengths), 0, attention_lengths_name);
+  picks.selection.from_end = false;
+  return where(is_full, keys, gather(shorter, picks));
 }
 
 Tensor batched(const AttentionForm& form, const Tensors& operands, QueryBand band) {
   const Tensor& q = operands[0];
-  Tensor k = operands[1];
-  Tensor v = operands[2];
   const std::int64_t queries = q.shape(2);
+  const std::int64_t key_count = operands[1].shape(2);
   // One query sees every valid key, causal or not.
   const bool is_causal = form.causal && (band.all > 1 || form.window > 0);
   const TensorOptions on_device{.device = q.device()};
   const Tensor* given_lengths = find_operand(form, operands, AttentionOperand::lengths);
-  const Tensor* given_mask = find_operand(form, operands, AttentionOperand::mask);
   const Tensor keys =
-      is_causal || given_lengths != nullptr ? arange(k.shape(2), on_device) : Tensor();
+      is_causal || given_lengths != nullptr ? arange(key_count, on_device) : Tensor();
 
   std::optional<Tensor> lengths;
   std::optional<Tensor> visible;
   if (given_lengths != nullptr) {
-    lengths = clip(*given_lengths, 0, k.shape(2)).reshape({q.shape(0), 1, 1, 1});
+    lengths = checked_lengths(*given_lengths, key_count).reshape({q.shape(0), 1, 1, 1});
     visible = keys < *lengths;
-    // A weight of zero would not hide a NaN past the end.
-    k = where(visible->mT(), k, 0);
-    v = where(visible->mT(), v, 0);
   }
   if (is_causal) {
     const std::int64_t from_end = band.first - band.all;
     visible = causal_mask(form, keys,
                           arange(from_end, from_end + queries, 1, on_device).reshape({queries, 1}),
-                          or_else(lengths, k.shape(2)));
+                          or_else(lengths, key_count));
   }
-  const Argument mask = given_mask != nullptr ? Argument(*given_mask) : Argument(true);
-  const Tensor weights = weights_of(form, operands, multiply_grouped(q, k.mT(), Rounding::none),
-                                    or_else(visible, true), mask);
-  return multiply_grouped(weights, v, Rounding::to_operands);
+  return attend_visible(form, operands, visible);
 }
 
 /// For packed sequences, which keys each query sees: [queries, keys].
@@ -108,41 +130,12 @@ Tensor packed_mask(const AttentionForm& form, const Tensors& operands, std::int6
          (form.causal ? causal_mask(form, keys, from_end, key_end) : keys < key_end);
 }
 
-/// A packed operand as [1, heads, tokens, size], in two parts that keep its NaNs and infinities out
-/// of the matrix products, where a weight of zero would carry them into other sequences.
-struct Quarantined {
-  explicit Quarantined(const Tensor& packed) {
-    static const Formula finite_part(attention_name,
-                                     [](Value x) { return where(isnan(x) | isinf(x), 0, x); });
-    static const Formula nan_unless_finite(
-        attention_name, [](Value x) { return widen(where(isnan(x) | isinf(x), x, 0)) * 0; });
-    const Tensor x = expand_dims(transpose(packed, 0, 1), 0);
-    finite = finite_part(x);
-    taint = nan_unless_finite.bind(x).reduce(Combine::add, AxisSet(3, 4, attention_name), true);
-  }
-
-  Tensor finite;
-  /// For each head and token, NaN if something was taken out, and else 0.
-  Tensor taint;
-};
-
 /// All tokens as one sequence under a mask, whose size is known without reading the lengths.
 Tensor packed(const AttentionForm& form, const Tensors& operands, QueryBand band) {
-  // The gradient that comes back to a NaN is NaN, and must stay out of the products too.
-  static const Formula sealed(attention_name, [](Value x) {
-    return where(isnan(x), std::numeric_limits<double>::quiet_NaN(), x);
-  });
-  const Quarantined q(operands[0]);
-  const Quarantined k(operands[1]);
-  const Quarantined v(operands[2]);
-  const Tensor visible = packed_mask(form, operands, band.first);
-  const std::int64_t group = q.finite.shape(1) / k.finite.shape(1);
-  const Tensor key_taint = repeat(k.taint + v.taint, group, {.axis = 1}).mT();
-  const Tensor products = multiply_grouped(q.finite, k.finite.mT(), Rounding::none);
-  const Tensor weights = weights_of(form, operands, products + q.taint, visible, key_taint);
-  const Tensor result =
-      multiply_grouped(where(visible, weights, 0), v.finite, Rounding::to_operands);
-  return sealed(transpose(result[0], 0, 1));
+  Tensors by_heads = operands;
+  for (Tensor& x : std::span(by_heads).first(3)) x = expand_dims(transpose(x, 0, 1), 0);
+  return transpose(attend_visible(form, by_heads, packed_mask(form, operands, band.first))[0], 0,
+                   1);
 }
 
 }  // namespace

@@ -37,40 +37,68 @@ std::pair<KernelSupport, KernelSupport> kernels_for(const AttentionForm& form,
   return {forward, backend.supports(AttentionGradient(function_of(form), form), arrays)};
 }
 
+/// The two columns of `Attention`'s second output.
+struct RowStatistics {
+  explicit RowStatistics(const Tensor& both)
+      : max(narrow(both, -1, 0, 1)), sum(narrow(both, -1, 1, 1)) {}
+
+  Tensor max;
+  Tensor sum;
+};
+
+/// A row sum about the max `own`, made relative to `reference`. Both may be -infinity.
+Value rebased_sum(Value sum, Value own, Value reference) {
+  return sum * exp(where(own == reference, 0, own - reference));
+}
+
 /// The whole result from those of the splits. Comparing the splits in pairs needs no maximum to
 /// guard against overflow, which saves a kernel: a ratio that overflows only makes a weight 0.
-Tensor merge_splits(const Tensor& results, const Tensor& lse, DType dtype) {
-  static const Formula ratio("attention", [](Value other, Value own) {
-    return exp(where(other == own, 0, other - own));  // Both may be -infinity.
+Tensor merge_splits(const Tensor& results, const RowStatistics& splits, DType dtype) {
+  static const Formula ratio("attention", [](Value other_sum, Value other, Value sum, Value own) {
+    return rebased_sum(other_sum / sum, other, own);
   });
   static const Formula weighted("attention", Op::divide);
   const Tensor whole_over_split =
-      ratio.bind(expand_dims(lse, 1), lse)
+      ratio.bind(expand_dims(splits.sum, 1), expand_dims(splits.max, 1), splits.sum, splits.max)
           .reduce(Combine::add, AxisSet(0, results.ndim() + 1, ""), false);
   return weighted.bind(results, whole_over_split)
       .reduce(Combine::add, AxisSet(0, results.ndim(), ""), false, dtype);
 }
 
-/// The result, and each split's LSE.
+/// The statistics of whole rows from those of the splits.
+Tensor merge_statistics(const Tensor& statistics) {
+  static const Formula term("attention", rebased_sum);
+  if (statistics.shape(0) == 1) return statistics[0];
+  const RowStatistics splits(statistics);
+  const Tensor top = max(splits.max, {.axis = 0});
+  const Tensor total = term.bind(splits.sum, splits.max, top)
+                           .reduce(Combine::add, AxisSet(0, statistics.ndim(), ""), false);
+  return concat({top, total}, {.axis = -1});
+}
+
+/// The result, and each split's statistics.
 Tensors attend(const AttentionForm& form, int splits, const Tensors& operands) {
   Tensors outputs(2);
   dispatch(Attention(function_of(form), form, splits), no_rules,
            inputs_of(for_kernels(form, operands)), outputs);
-  outputs[0] =
-      splits == 1 ? outputs[0][0] : merge_splits(outputs[0], outputs[1], operands[0].dtype());
+  outputs[0] = splits == 1
+                   ? outputs[0][0]
+                   : merge_splits(outputs[0], RowStatistics(outputs[1]), operands[0].dtype());
   return outputs;
 }
 
 /// A sink is a key whose value is zero, so of its score's gradient only the row's mean remains.
-Tensor sinks_gradient(const Tensor& sinks, const Tensor& lse, const Tensor& result,
+Tensor sinks_gradient(const Tensor& sinks, const RowStatistics& rows, const Tensor& result,
                       const Tensor& cotangent) {
-  static const Formula term("attention", [](Value sink, Value lse, Value y, Value dy) {
+  static const Formula term("attention", [](Value sink, Value top, Value total, Value y, Value dy) {
     constexpr double absent = -std::numeric_limits<double>::infinity();
-    return -where(sink == absent, 0, exp(sink - lse)) * widen(y) * widen(dy);
+    return -where(sink == absent, 0, exp(sink - top) / total) * widen(y) * widen(dy);
   });
   const int rank = result.ndim();
   const AxisSet all_but_heads(rank == 4 ? Dims{0, 2, 3} : Dims{0, 2}, rank, "");
-  return term.bind(sinks.reshape(joined(sinks.shape(), Shape(rank - 2, 1))), lse, result, cotangent)
+  return term
+      .bind(sinks.reshape(joined(sinks.shape(), Shape(rank - 2, 1))), rows.max, rows.sum, result,
+            cotangent)
       .reduce(Combine::add, all_but_heads, false);
 }
 
@@ -81,17 +109,18 @@ bool is_wanted(const AttentionForm& form, const Flags& wanted, AttentionOperand 
 Tensors gradients_of(const AttentionForm& form, const Tensors& operands, const Tensors& outputs,
                      const Tensor& cotangent, const Flags& wanted) {
   const Tensor& result = outputs[0];
-  const Tensor lse = outputs[1].shape(0) == 1 ? outputs[1][0] : logsumexp(outputs[1], {.axis = 0});
+  const Tensor statistics = merge_statistics(outputs[1]);
   Tensors gradients(operands.size());
   if (wanted[0] || wanted[1] || wanted[2]) {
     Tensors inputs = for_kernels(form, operands);
-    inputs.insert(inputs.end(), {result, cotangent, lse});
+    inputs.insert(inputs.end(), {result, cotangent, statistics});
     dispatch(AttentionGradient(function_of(form), form), no_rules, inputs_of(inputs),
              std::span(gradients).first(3));
   }
   if (is_wanted(form, wanted, AttentionOperand::sinks)) {
     const std::size_t sinks = form.operands.index(AttentionOperand::sinks);
-    gradients[sinks] = sinks_gradient(operands[sinks], lse, result, cotangent);
+    gradients[sinks] =
+        sinks_gradient(operands[sinks], RowStatistics(statistics), result, cotangent);
   }
   return gradients;
 }

@@ -16,7 +16,7 @@ AttentionOperands::AttentionOperands(const AttentionForm& form, Arrays inputs)
       key_starts(form.operands.find(AttentionOperand::key_starts, inputs)),
       result(form.operands.find(AttentionOperand::result, inputs)),
       cotangent(form.operands.find(AttentionOperand::cotangent, inputs)),
-      lse(form.operands.find(AttentionOperand::lse, inputs)) {}
+      statistics(form.operands.find(AttentionOperand::statistics, inputs)) {}
 
 Array AttentionOperands::by_heads(const Array& x) const {
   if (!is_packed) return x;
@@ -27,7 +27,7 @@ Array AttentionOperands::by_heads(const Array& x) const {
 
 void Attention::infer(Arrays inputs, std::size_t which, Array& output) const {
   output.shape = joined({splits}, inputs[0]->shape);
-  output.shape.back() = which == 0 ? inputs[2]->shape.back() : 1;
+  output.shape.back() = which == 0 ? inputs[2]->shape.back() : 2;
   output.dtype = which == 0 && splits == 1 ? inputs[0]->dtype : float32;
 }
 
@@ -38,7 +38,7 @@ void Attention::run(Backend& backend, Arrays inputs, Arrays outputs) const {
 AttentionGradient::AttentionGradient(const char* function, const AttentionForm& forward)
     : PrimitiveBase(function), form(forward) {
   using enum AttentionOperand;
-  for (const AttentionOperand own : {result, cotangent, lse}) form.operands.add(own);
+  for (const AttentionOperand own : {result, cotangent, statistics}) form.operands.add(own);
 }
 
 void AttentionGradient::infer(Arrays inputs, std::size_t which, Array& output) const {

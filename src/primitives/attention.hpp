@@ -17,7 +17,7 @@ enum class AttentionOperand : std::uint8_t {
   key_starts,
   result,
   cotangent,
-  lse,
+  statistics,
 };
 
 /// The arguments of attention that are not tensors, and which of the optional tensors there are.
@@ -52,24 +52,30 @@ struct AttentionOperands {
   /// [batch, heads, queries, keys], any view, `bool` or a float of at most 32 bits.
   const Array* mask = nullptr;
   /// The valid keys of each batch entry. This and the next are contiguous `int64` vectors, whose
-  /// values kernels must clamp.
+  /// values kernels must clamp. `Attention` also reports a length that is out of range.
   const Array* lengths = nullptr;
   /// If packed, the first token of each sequence, and then the end.
   const Array* query_starts = nullptr;
   const Array* key_starts = nullptr;
   /// For the gradient: the whole result and its cotangent, as any views in q's dtype, and the
-  /// contiguous LSE of each query's whole row.
+  /// contiguous statistics of each query's whole row.
   const Array* result = nullptr;
   const Array* cotangent = nullptr;
-  const Array* lse = nullptr;
+  const Array* statistics = nullptr;
 };
 
+/// What an `IndexError` names when a length is below 0 or above the number of keys.
+inline constexpr const char* attention_lengths_name = "attention's kv_lengths";
+
 /// Attention without storing its scores, as in FlashAttention. Each query's keys are divided among
-/// `splits` (split-K, as in Flash-Decoding), of which the first has the sink.
+/// `splits` (split-K, as in Flash-Decoding), of which the first has the sink. A key whose score is
+/// -infinity is hidden, and nothing passes between it and that query, not even NaN.
 ///
 /// It has two outputs, each with a first axis of splits. The result over a split's keys has q's
-/// shape and v's size, in q's dtype for one split and otherwise in `float32`. The log-sum-exp (LSE)
-/// of its scores is `float32`, with a last axis of 1. A split with no key gives 0 and -infinity.
+/// shape and v's size, in q's dtype for one split and otherwise in `float32`. The softmax's
+/// statistics are `float32`, with a last axis of 2: the row max, and the row sum of exp(score -
+/// max). They stay apart because a large max would swallow the sum in a log-sum-exp. A split with
+/// no key gives a result of 0, a max of -infinity and a sum of 1.
 struct Attention final : PrimitiveBase<Attention> {
   Attention(const char* function, const AttentionForm& how, int divided = 1)
       : PrimitiveBase(function), form(how), splits(divided) {}

@@ -159,8 +159,8 @@ PROBLEMS = {
     ),
     "wide mask": Problem(BF16, (2, 1), 141, 275, 72, {"scale": -0.1}, mask=((141, 275), F32)),
     "float32 mask": Problem(F32, (2, 2), 141, 275, 64, mask=((141, 275), F32)),
-    "lengths": Problem(BF16, (4, 2), 131, 300, 64, lengths(257, 0, 999, 100, causal=True), batch=4),
-    "lengths float32": Problem(F32, (2, 1), 70, 300, 72, lengths(129, -1, 300), batch=3),
+    "lengths": Problem(BF16, (4, 2), 131, 300, 64, lengths(257, 0, 300, 100, causal=True), batch=4),
+    "lengths float32": Problem(F32, (2, 1), 70, 300, 72, lengths(129, 0, 300), batch=3),
     "one query": Problem(BF16, (8, 1), 1, 4099, 64, batch=2, has_sinks=True),
     "one query, no groups": Problem(F32, (1, 1), 1, 5003, 72, has_sinks=True, v_size=20),
     "one query, lengths": Problem(F16, (6, 2), 1, 3001, 128, lengths(3001, 0, 130), batch=3),
@@ -187,11 +187,11 @@ def test_values_and_gradients(name, tensor, rng):
     expected = problem.expected(operands, options)
     for entry, valid in enumerate(options.get("kv_lengths", [])):
         for x in operands[1:3]:
-            x[entry, :, max(valid, 0) :] = np.nan
+            x[entry, :, valid:] = np.nan
     actual = problem.actual(map(tensor, operands), options)
     assert_agree(actual, expected, problem.dtype)
     for entry, valid in enumerate(options.get("kv_lengths", [])):
-        assert not actual["k"][entry, :, max(valid, 0) :].any()
+        assert not actual["k"][entry, :, valid:].any()
 
 
 def inside(x, before, after):
@@ -263,6 +263,155 @@ def test_huge_scores_pick_one_key(queries, dtype, tensor, rng):
     q[...], k[..., 700, :] = 100, 10
     result = pl.nn.attention(tensor(q), tensor(k), tensor(v))
     assert_close(result, np.broadcast_to(v[:, :, 700:701], q.shape), 1e-3 if dtype == F32 else 0.01)
+
+
+HIDING = {
+    "causal": Problem(BF16, (4, 2), 150, 150, 128, causal()),
+    "causal float32": Problem(F32, (2, 1), 150, 170, 20, causal(), has_sinks=True),
+    "window": Problem(F16, (2, 1), 200, 200, 64, causal(window=9), batch=2, v_size=40),
+    "size 256": Problem(BF16, (2, 1), 100, 100, 256, causal(window=30)),
+    "boolean mask": Problem(BF16, (2, 2), 70, 140, 64, mask=((70, 140), pl.bool)),
+    "additive mask": Problem(F32, (2, 1), 70, 140, 8, mask=((70, 140), F32)),
+    "splits": Problem(BF16, (2, 1), 3, 2100, 64, causal(), has_sinks=True),
+    "splits, mask": Problem(F32, (1, 1), 3, 2100, 16, mask=((3, 2100), pl.bool)),
+    "packed": Problem(BF16, (4, 2), [70, 5, 90], [70, 9, 90], 64, causal(window=20)),
+    "composed": Problem(F32, (4, 2), 20, 23, 1028, causal(window=5), has_sinks=True),
+    "composed, mask": Problem(F32, (2, 1), 20, 140, 1028, mask=((20, 140), F32)),
+    "composed, packed": Problem(BF16, (2, 1), [7, 9], [7, 12], 1028, causal(window=3)),
+}
+
+
+def visible_pairs(problem, options):
+    """[queries, keys], the same for every head and batch entry."""
+    sizes = [np.atleast_1d(counts) for counts in (problem.queries, problem.keys)]
+    pairs = np.zeros([counts.sum() for counts in sizes], bool)
+    for queries, keys, row, column in zip(*sizes, *map(np.cumsum, sizes), strict=True):
+        pairs[row - queries : row, column - keys : column] = reference.visible_keys(
+            1, queries, keys, options.get("causal"), options.get("window"), None
+        )[0, 0]
+    mask = options.get("mask", np.True_)
+    return pairs & (mask if mask.dtype == bool else mask > -np.inf)
+
+
+@pytest.mark.parametrize("name", HIDING)
+@pytest.mark.parametrize(
+    ("poisoned", "poison"),
+    [("q", np.nan), ("k", np.nan), ("v", np.nan), ("v", np.inf), ("cotangent", np.nan)],
+)
+def test_nan_passes_only_between_visible_pairs(name, poisoned, poison, tensor, rng):
+    problem = HIDING[name]
+    operands, options = problem.draw(rng)
+    expected = problem.expected(operands, options)
+    pairs = visible_pairs(problem, options)
+
+    def by_position(x):
+        return x if problem.is_packed else np.moveaxis(x, 2, 0)
+
+    is_key = poisoned in ("k", "v")
+    seen_by = pairs.sum(axis=0 if is_key else 1)
+    at = np.flatnonzero((seen_by > 0) & (seen_by < len(pairs) if is_key else True))[-1]
+    at = at if is_key else min(at, len(pairs) // 2)
+    by_position(operands[["q", "k", "v", "cotangent"].index(poisoned)])[at, ..., 3] = poison
+    queries = pairs[:, at] if is_key else np.arange(len(pairs)) == at
+    keys = pairs[queries].any(axis=0)
+    reached = {"result": queries & (poisoned != "cotangent"), "q": queries, "k": keys}
+    reached["v"] = keys & (poisoned != "v")
+
+    actual = problem.actual(map(tensor, operands), options)
+    for output, rows in reached.items():
+        found, exact = by_position(actual[output]), by_position(expected[output])
+        assert not np.isfinite(found[rows]).all(axis=-1).any(), output
+        found[rows] = exact[rows]
+    assert_agree({output: actual[output] for output in reached}, expected, problem.dtype)
+
+
+def test_a_huge_hidden_value_has_no_effect_on_gradients(tensor, rng):
+    """Its product with a cotangent overflows."""
+    problem = Problem(F32, (1, 1), 9, 12, 8)
+    operands, options = problem.draw(rng)
+    options["mask"] = np.arange(12) != 5
+    expected = problem.expected(operands, options)
+    operands[2][:, :, 5] = 3e38
+    assert_agree(problem.actual(map(tensor, operands), options), expected, F32)
+
+
+def test_a_hidden_nan_has_no_effect_on_other_derivatives(tensor, rng):
+    (q, k, v, direction), _ = Problem(F32, (2, 1), 5, 7, 8).draw(rng)
+    mask = tensor(np.where(np.arange(7) == 2, -np.inf, 0), F32)
+
+    def derivatives():
+        inputs, seed = [*map(tensor, (q, k, v)), mask], tensor(direction)
+
+        def f(q, k, v, mask):
+            return pl.nn.attention(q, k, v, mask=mask)
+
+        def gradient(*inputs):
+            return pl.vjp(f, *inputs)[1](seed)[0]
+
+        tangent = pl.jvp(f, inputs, [pl.ones_like(x) for x in inputs])[1]
+        return [tangent, *pl.vjp(f, *inputs)[1](seed), *pl.vjp(gradient, *inputs)[1](seed)]
+
+    expected = [host(x) for x in derivatives()]
+    k[:, :, 2] = v[:, :, 2] = np.nan
+    for found, exact in zip(derivatives(), expected, strict=True):
+        assert np.isfinite(exact).all()
+        assert_equal(found, exact)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, pl.float64], ids=str)
+@pytest.mark.parametrize("keys", [4, 2100])
+@pytest.mark.parametrize("level", [-1e9, np.finfo(np.float32).min, 1e9])
+@pytest.mark.parametrize("has_sink", [False, True])
+def test_a_large_row_max_does_not_swallow_the_sum(has_sink, level, keys, dtype, tensor):
+    """All scores are equal. Many keys are split unevenly."""
+    q, k = (tensor(np.zeros((1, 1, n, 8)), dtype) for n in (1, keys))
+    v = tensor(np.arange(keys)[:, None] / keys + np.ones((1, 1, 1, 8)), dtype)
+    mask = tensor(np.full(keys, level), F32)
+    sinks = tensor([level if has_sink else -np.inf], F32)
+    result, pullback = pl.vjp(lambda v, s: pl.nn.attention(q, k, v, mask=mask, sinks=s), v, sinks)
+    by_v, by_sinks = pullback(pl.ones_like(result))
+    weight, rtol = 1 / (keys + has_sink), 0.01 if dtype == BF16 else 1e-5
+    exact = widened(host(v)).sum(axis=2, keepdims=True) * weight
+    assert_close(result, exact, rtol)
+    assert_close(by_v, np.full(v.shape, weight), rtol)
+    assert_close(by_sinks, [-exact.sum() * weight * has_sink], rtol)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(BF16, 30), (BF16, 1000), (BF16, 1e6), (F16, 1e4), (F32, 1000)], ids=str
+)
+@pytest.mark.parametrize("form", ["plain", "mask", "splits", "packed"])
+def test_the_weights_of_huge_scores_add_up_to_one(form, dtype, size, tensor, rng):
+    problem = {
+        "plain": Problem(dtype, (1, 1), 40, 40, 16),
+        "mask": Problem(dtype, (2, 1), 40, 200, 64, mask=((200,), F32)),
+        "splits": Problem(dtype, (2, 1), 2, 2100, 128),
+        "packed": Problem(dtype, (2, 1), [40, 150], [40, 150], 64, causal()),
+    }[form]
+    (q, k, v, dy), options = problem.draw(rng)
+    operands = [(widened(x) * size).astype(x.dtype) for x in (q, k)] + [v, np.ones_like(dy)]
+    actual = problem.actual(map(tensor, operands), options)
+    assert all(np.isfinite(actual[name]).all() for name in ("result", "v"))
+    by_keys = actual["v"].sum(axis=0 if problem.is_packed else 2)
+    np.testing.assert_allclose(by_keys, q.size / problem.size, 1e-5 if dtype == F32 else 4e-3)
+    expected = problem.expected(operands, options)
+    for name in ("result", "v"):
+        assert np.linalg.norm(actual[name] - expected[name]) < 0.01 * np.linalg.norm(expected[name])
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, pl.float64], ids=str)
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_lengths_out_of_range_are_named(is_compiled, dtype, tensor):
+    q, kv = (tensor(np.ones((2, 1, n, 8)), dtype) for n in (1, 4))
+
+    def attend(lengths):
+        return pl.nn.attention(q, kv, kv, kv_lengths=lengths)
+
+    attend = pl.compile(attend) if is_compiled else attend
+    for bad in (99, -1, 5, 2**32):
+        assert host(attend(tensor([0, 4])))[:, 0, 0, 0].tolist() == [0, 1]
+        with pytest.raises(IndexError, match=f"kv_lengths: index {bad} .* size 4"):
+            host(attend(tensor([4, bad])))
 
 
 def test_a_sink_counts_once_among_many_keys(tensor):

@@ -5,7 +5,7 @@ import numpy as np
 
 def visible_keys(batch, queries, keys, causal, window, kv_lengths):
     """[batch, 1, queries, keys]: what position alone leaves each query."""
-    valid = np.full(batch, keys) if kv_lengths is None else np.clip(kv_lengths, 0, keys)
+    valid = np.full(batch, keys) if kv_lengths is None else kv_lengths
     valid = valid.reshape(batch, 1, 1, 1)
     age = np.arange(-queries, 0)[:, None] + valid - np.arange(keys)
     if not causal:

@@ -1,12 +1,11 @@
 // FlashAttention (Dao and others, 2022) with FlashAttention-2's loop order: a task keeps one tile
 // of queries and streams tiles of keys through an online softmax. When there are few queries, the
 // keys are split between tasks as in Flash-Decoding, and each split gives its own output and
-// log-sum-exp (LSE) to be merged afterwards.
+// softmax statistics to be merged afterwards.
 //
 // Tiles and splits depend only on the shapes, so results do not depend on the thread count.
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "backends/cpu/attention/attention_tiles.hpp"
@@ -35,6 +34,7 @@ class OutputAccumulator {
         keys_(workspace.rows(problem.k.size())),
         values_(workspace.rows(size_)),
         scores_(workspace.columns()),
+        kept_scores_(workspace.columns()),
         output_(workspace.rows(size_)),
         transposed_output_(workspace.columns()) {
     // The softmax starts with one term: the sink, or one that vanishes beside any other.
@@ -54,22 +54,29 @@ class OutputAccumulator {
     const std::int64_t count = tile_.count();
     const ScoreTile scores{scores_.data, keys.size(), count};
     tile_.score(keys, read(problem_.k, keys_, 1), scores, ahead(problem_.k));
+    const MatrixView v = read(problem_.v, values_, by_rows_ ? kernels_.lanes : 1);
+    const bool is_careful = tile_.may_hide(keys) && !kernels_.is_finite(v, keys.size(), size_);
+    if (is_careful) std::copy_n(scores.data, keys.size() * tile_queries, kept_scores_.data);
+    const auto multiply = [&](const TileGemm& gemm, Weights weights) {
+      is_careful ? multiply_visible(gemm, weights, kept_scores_.data) : kernels_.multiply(gemm);
+    };
     kernels_.advance_softmax(scores, softmax_);
     if (by_rows_) {
       if (has_output_) kernels_.scale_rows(output_, count, size_, softmax_.correction);
-      kernels_.multiply({MatrixView(scores).transposed(), read(problem_.v, values_, kernels_.lanes),
-                         output_, count, size_, keys.size(), has_output_, ahead(problem_.v)});
+      multiply({MatrixView(scores).transposed(), v, output_, count, size_, keys.size(), has_output_,
+                ahead(problem_.v)},
+               Weights::a);
     } else {
       if (has_output_)
         kernels_.scale_columns(transposed_output_, size_, count, softmax_.correction);
-      kernels_.multiply({read(problem_.v, values_, 1).transposed(), scores, transposed_output_,
-                         size_, round_up(count, kernels_.lanes), keys.size(), has_output_,
-                         ahead(problem_.v)});
+      multiply({v.transposed(), scores, transposed_output_, size_, round_up(count, kernels_.lanes),
+                keys.size(), has_output_, ahead(problem_.v)},
+               Weights::b);
     }
     has_output_ = true;
   }
 
-  void finish(const HeadRows& results, const HeadRows& lse) {
+  void finish(const HeadRows& results, const HeadRows& statistics) {
     const std::int64_t count = tile_.count();
     if (has_output_ && !by_rows_) kernels_.transpose(transposed_output_, size_, count, output_);
     std::array<float, tile_queries> factors{};
@@ -80,8 +87,8 @@ class OutputAccumulator {
       } else {
         std::fill_n(output_.row(i), size_, 0.0F);
       }
-      const float row_lse = softmax_.row_max[i] + std::log(row_sum);
-      lse.store(&row_lse, tile_.query_row(lse, i));
+      const std::array pair{softmax_.row_max[i], row_sum == 0 ? 1 : row_sum};
+      statistics.store(pair.data(), tile_.query_row(statistics, i));
     }
     kernels_.scale_rows(output_, count, size_, factors.data());
     for (std::int64_t i = 0; i < count; ++i)
@@ -96,7 +103,7 @@ class OutputAccumulator {
   /// Whether vectors run along the head dimension, because there are too few queries to fill one.
   bool by_rows_;
   bool has_output_ = false;
-  ScratchMatrix keys_, values_, scores_, output_, transposed_output_;
+  ScratchMatrix keys_, values_, scores_, kept_scores_, output_, transposed_output_;
   OnlineSoftmax softmax_{};
 };
 
@@ -139,7 +146,7 @@ KernelSupport CpuBackend::supports(const AttentionGradient& gradient, Arrays inp
 void CpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionProblem problem(attention.form, inputs);
   const std::vector<HeadRows> results = splits_of(*outputs[0], problem.operands);
-  const std::vector<HeadRows> lse = splits_of(*outputs[1], problem.operands);
+  const std::vector<HeadRows> statistics = splits_of(*outputs[1], problem.operands);
   const std::int64_t splits = attention.splits;
   std::vector<std::int64_t> first_tasks{0};
   for (const Sequence& sequence : problem.sequences) {
@@ -161,7 +168,7 @@ void CpuBackend::attention(const Attention& attention, Arrays inputs, Arrays out
     const KeyRange keys = split_of(tile.keys(), split, splits);
     for (std::int64_t key = keys.begin; key < keys.end; key += tile_keys)
       accumulator.add(keys.tile(key), keys.tile(key + tile_keys));
-    accumulator.finish(results[split], lse[split]);
+    accumulator.finish(results[split], statistics[split]);
   });
 }
 

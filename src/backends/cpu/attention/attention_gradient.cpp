@@ -1,11 +1,12 @@
 // FlashAttention's backward pass, which recomputes each tile's probabilities from the saved
-// log-sum-exp (LSE).
+// row max and row sum.
 //
 // A task has one K/V head of one sequence, and an interleaved *split* of its query tiles. Each
 // split has its own accumulators for dK and dV, so no atomics are needed. The number of splits
 // depends only on the shapes, so results do not depend on the thread count.
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/attention/attention_tiles.hpp"
 #include "backends/cpu/runtime/backend.hpp"
@@ -36,7 +37,7 @@ class Backward {
         kernels_(problem_.kernels),
         results_(rows_of(problem_.operands.result)),
         cotangents_(rows_of(problem_.operands.cotangent)),
-        lse_(rows_of(problem_.operands.lse)),
+        statistics_(rows_of(problem_.operands.statistics)),
         dq_(rows_of(outputs[0])),
         dk_(rows_of(outputs[1])),
         dv_(rows_of(outputs[2])),
@@ -68,12 +69,6 @@ class Backward {
     std::int64_t index;
   };
 
-  /// For each query of a tile, its LSE and its delta: the dot product of its output and cotangent.
-  struct Statistics {
-    std::array<float, tile_queries> lse{};
-    std::array<float, tile_queries> deltas{};
-  };
-
   HeadRows rows_of(const Array* x) const { return HeadRows(problem_.operands.by_heads(*x)); }
 
   /// The shape is [splits, batch, K/V heads, keys, columns], with the columns of dK before dV's.
@@ -98,16 +93,19 @@ class Backward {
   }
 
   /// `buffer` receives the tile's rows of the forward output.
-  Statistics statistics_of(const QueryTile& tile, ScratchMatrix cotangents,
-                           ScratchMatrix buffer) const {
-    Statistics statistics;
-    tile.load(lse_, {statistics.lse.data(), 1});
+  SoftmaxStatistics statistics_of(const QueryTile& tile, ScratchMatrix cotangents,
+                                  ScratchMatrix buffer) const {
+    SoftmaxStatistics statistics{};
     tile.load(results_, buffer);
     for (std::int64_t i = 0; i < tile.count(); ++i) {
       std::array<float, tile_queries> dot;
       kernels_.multiply_by_dots(
           {{buffer.row(i), 0}, {cotangents.row(i), 1}, {dot.data(), 0}, 1, 1, results_.size()});
-      statistics.deltas[i] = dot[0];
+      statistics.delta[i] = dot[0];
+      std::array<float, 2> pair;
+      statistics_.load(tile.query_row(statistics_, i), 0, 2, pair.data());
+      statistics.row_max[i] = pair[0];
+      statistics.log_sum[i] = std::log(pair[1]);
     }
     return statistics;
   }
@@ -124,11 +122,13 @@ class Backward {
     const ScratchMatrix cotangents = workspace.rows(v_size);
     const ScratchMatrix transposed_cotangents = workspace.columns();
     const ScratchMatrix probabilities = workspace.columns();
+    const ScratchMatrix kept_scores = workspace.columns();
     const ScratchMatrix d_scores = workspace.columns();
     const ScratchMatrix transposed_dq = workspace.columns();
     tile.load(cotangents_, cotangents);
     kernels_.transpose(cotangents, count, v_size, transposed_cotangents);
-    const Statistics statistics = statistics_of(tile, cotangents, v_buffer);
+    const SoftmaxStatistics statistics = statistics_of(tile, cotangents, v_buffer);
+    const bool has_finite_queries = kernels_.is_finite(tile.scaled_queries(), count, size);
     std::fill_n(transposed_dq.data, size * tile_queries, 0.0F);
 
     const KeyRange seen = tile.keys();
@@ -142,13 +142,21 @@ class Backward {
       const ScoreTile scores{probabilities.data, n, count};
       tile.score(keys, k, scores, problem_.v.rows_ahead(tile.key_row(problem_.v, key), n));
       kernels_.multiply({v, transposed_cotangents, d_scores, n, columns, v_size});
-      kernels_.differentiate_softmax(scores, d_scores.data, statistics.lse.data(),
-                                     statistics.deltas.data());
-      kernels_.multiply({probabilities, cotangents, dv, n, v_size, count, true});
-      kernels_.multiply({d_scores, tile.scaled_queries(), dk, n, size, count, true});
+      kernels_.differentiate_softmax(scores, d_scores.data, statistics);
+      // A NaN or an infinity in v, a cotangent or the statistics shows in dS.
+      const bool is_careful =
+          tile.may_hide(keys) && !(has_finite_queries && kernels_.is_finite(k, n, size) &&
+                                   kernels_.is_finite(d_scores, n, count));
+      if (is_careful) tile.score(keys, k, {kept_scores.data, n, count}, {});
+      const auto multiply = [&](const TileGemm& gemm, Weights weights) {
+        is_careful ? multiply_visible(gemm, weights, kept_scores.data) : kernels_.multiply(gemm);
+      };
+      multiply({probabilities, cotangents, dv, n, v_size, count, true}, Weights::a);
+      multiply({d_scores, tile.scaled_queries(), dk, n, size, count, true}, Weights::a);
       const KeyRange next = seen.tile(keys.end);
-      kernels_.multiply({k.transposed(), d_scores, transposed_dq, size, columns, n, true,
-                         problem_.k.rows_ahead(tile.key_row(problem_.k, next.begin), next.size())});
+      multiply({k.transposed(), d_scores, transposed_dq, size, columns, n, true,
+                problem_.k.rows_ahead(tile.key_row(problem_.k, next.begin), next.size())},
+               Weights::b);
     }
 
     const ScratchMatrix dq = workspace.rows(size);
@@ -177,7 +185,7 @@ class Backward {
 
   AttentionProblem problem_;
   const AttentionKernels& kernels_;
-  HeadRows results_, cotangents_, lse_;
+  HeadRows results_, cotangents_, statistics_;
   HeadRows dq_, dk_, dv_;
   std::int64_t splits_;
   Array accumulators_;

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "backends/cpu/runtime/scratch.hpp"
+#include "primitives/indexing.hpp"
 
 namespace plait::detail::cpu {
 namespace {
@@ -31,7 +33,8 @@ std::vector<Sequence> sequences_of(const AttentionOperands& operands) {
   if (!operands.is_packed) {
     for (std::int64_t i = 0; i < operands.q.shape[0]; ++i) {
       const std::int64_t valid =
-          operands.lengths != nullptr ? clamped(operands.lengths, i, 0, keys) : keys;
+          operands.lengths != nullptr ? operands.lengths->data<std::int64_t>()[i] : keys;
+      if (valid < 0 || valid > keys) fail_index(attention_lengths_name, valid, keys);
       sequences.push_back({i, 0, queries, 0, valid, keys});
     }
     return sequences;
@@ -178,8 +181,7 @@ void QueryTile::score(KeyRange keys, MatrixView k, ScoreTile scores, RowsAhead r
     problem_.kernels.multiply(gemm);
   }
   if (problem_.mask) apply_mask(keys, scores);
-  if (keys.begin < seen_[count_ - 1].begin || keys.end > seen_[0].end)
-    mask_by_position(keys, scores);
+  if (hides_by_position(keys)) mask_by_position(keys, scores);
 }
 
 void QueryTile::mask_by_position(KeyRange keys, ScoreTile scores) const {
@@ -202,6 +204,23 @@ void QueryTile::apply_mask(KeyRange keys, ScoreTile scores) const {
   problem_.kernels.transpose(mask_, count_, keys.size(), transposed_mask_);
   problem_.kernels.apply_mask(scores, transposed_mask_.data,
                               problem_.operands.mask->dtype == bool_);
+}
+
+void multiply_visible(const TileGemm& gemm, Weights weights, const float* scores) {
+  constexpr float hidden = -std::numeric_limits<float>::infinity();
+  for (std::int64_t i = 0; i < gemm.m; ++i) {
+    float* sums = gemm.c.row(i);
+    if (!gemm.adds) std::fill_n(sums, gemm.n, 0.0F);
+    for (std::int64_t p = 0; p < gemm.k; ++p) {
+      const std::int64_t in_a = i * gemm.a.row_step + p * gemm.a.column_step;
+      if (weights == Weights::a && scores[in_a] == hidden) continue;
+      for (std::int64_t j = 0; j < gemm.n; ++j) {
+        const std::int64_t in_b = p * gemm.b.row_step + j;
+        if (weights == Weights::b && scores[in_b] == hidden) continue;
+        sums[j] += gemm.a.data[in_a] * gemm.b.data[in_b];
+      }
+    }
+  }
 }
 
 }  // namespace plait::detail::cpu

@@ -109,7 +109,7 @@ class Workspace {
   ScratchMatrix columns() { return {take(), tile_queries}; }
 
  private:
-  static constexpr std::int64_t most_blocks = 12;
+  static constexpr std::int64_t most_blocks = 13;
 
   float* take() { return std::exchange(next_, next_ + block_size_); }
 
@@ -146,8 +146,13 @@ class QueryTile {
 
   /// Fills `scores` for a tile of keys, whose rows of k are given. Masked scores are -infinity.
   void score(KeyRange keys, MatrixView k, ScoreTile scores, RowsAhead rows_ahead) const;
+  /// Whether some of the keys may be hidden from some of the queries.
+  bool may_hide(KeyRange keys) const { return problem_.mask || hides_by_position(keys); }
 
  private:
+  bool hides_by_position(KeyRange keys) const {
+    return keys.begin < seen_[count_ - 1].begin || keys.end > seen_[0].end;
+  }
   /// With so few queries, the micro-kernel's vectors would be nearly empty.
   bool scores_by_dots() const { return count_ <= problem_.kernels.lanes / 4; }
   void mask_by_position(KeyRange keys, ScoreTile scores) const;
@@ -163,5 +168,12 @@ class QueryTile {
   std::array<KeyRange, tile_queries> seen_;
   ScratchMatrix queries_, transposed_queries_, mask_, transposed_mask_;
 };
+
+/// Which operand of a product is a tile's weights, or their gradient.
+enum class Weights : std::uint8_t { a, b };
+
+/// A slow GEMM that leaves out the terms whose `scores` are -infinity, for operands that are not
+/// finite: a weight of zero would not hide a NaN. The scores are laid out as the weights are.
+void multiply_visible(const TileGemm& gemm, Weights weights, const float* scores);
 
 }  // namespace plait::detail::cpu

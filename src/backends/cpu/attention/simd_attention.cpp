@@ -112,6 +112,18 @@ void scale_columns(ScratchMatrix x, int64_t rows, int64_t columns, const float* 
   }
 }
 
+bool is_finite(MatrixView x, int64_t rows, int64_t columns) {
+  // The difference of a finite number from itself has no bit set.
+  V bits = hn::Zero(d);
+  for (int64_t i = 0; i < rows; ++i) {
+    for_each_vector<float>(columns, [&](std::size_t j, std::size_t count) PLAIT_LANES {
+      const V element = hn::LoadN(d, x.data + i * x.row_step + j, count);
+      bits = hn::Or(bits, hn::Sub(element, element));
+    });
+  }
+  return hn::AllFalse(d, hn::IsNaN(bits));
+}
+
 void mask_outside(ScoreTile scores, const std::int32_t* begin, const std::int32_t* end) {
   const Tag<std::int32_t> di;
   for (int64_t j = 0; j < scores.queries; j += width) {
@@ -133,7 +145,8 @@ void apply_mask(ScoreTile scores, const float* mask, bool is_boolean) {
       const V score = hn::LoadU(d, scores.data + at);
       const V term = hn::LoadU(d, mask + at);
       const auto is_false = hn::RebindMask(d, hn::BitCast(di, term) == hn::Zero(di));
-      hn::StoreU(is_boolean ? hn::IfThenElse(is_false, splat(masked), score) : score + term, d,
+      const auto is_hidden = is_boolean ? is_false : term == splat(masked);
+      hn::StoreU(hn::IfThenElse(is_hidden, splat(masked), is_boolean ? score : score + term), d,
                  scores.data + at);
     }
   }
@@ -174,15 +187,16 @@ void advance_softmax(ScoreTile scores, OnlineSoftmax& softmax) {
   }
 }
 
-void differentiate_softmax(ScoreTile scores, float* gradient, const float* lse,
-                           const float* deltas) {
+void differentiate_softmax(ScoreTile scores, float* gradient, const SoftmaxStatistics& rows) {
   const int64_t end = scores.keys * tile_queries;
   for (int64_t j = 0; j < scores.queries; j += width) {
-    const V shift = shift_for(hn::LoadU(d, lse + j));
-    const V delta = hn::LoadU(d, deltas + j);
+    const V shift = shift_for(hn::LoadU(d, rows.row_max + j));
+    const V log_sum = hn::LoadU(d, rows.log_sum + j);
+    const V delta = hn::LoadU(d, rows.delta + j);
     HWY_UNROLL(4)
     for (int64_t at = j; at < end; at += tile_queries) {
-      const V probability = weight(at_most(hn::LoadU(d, scores.data + at) - shift, hn::Zero(d)));
+      const V gap = at_most(hn::LoadU(d, scores.data + at) - shift, hn::Zero(d));
+      const V probability = weight(gap - log_sum);
       hn::StoreU(probability, d, scores.data + at);
       hn::StoreU(probability * (hn::LoadU(d, gradient + at) - delta), d, gradient + at);
     }
@@ -199,6 +213,7 @@ AttentionKernels find_attention() {
       .transpose = transpose,
       .scale_rows = scale_rows,
       .scale_columns = scale_columns,
+      .is_finite = is_finite,
       .mask_outside = mask_outside,
       .apply_mask = apply_mask,
       .advance_softmax = advance_softmax,

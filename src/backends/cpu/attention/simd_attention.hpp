@@ -66,6 +66,14 @@ struct OnlineSoftmax {
   float correction[tile_queries];
 };
 
+/// What the backward pass needs of each query of a tile.
+struct SoftmaxStatistics {
+  float row_max[tile_queries];
+  float log_sum[tile_queries];
+  /// The dot product of the query's output and cotangent.
+  float delta[tile_queries];
+};
+
 struct AttentionKernels {
   std::int64_t lanes;
 
@@ -78,17 +86,19 @@ struct AttentionKernels {
                      const float* factors);
   void (*scale_columns)(ScratchMatrix x, std::int64_t rows, std::int64_t columns,
                         const float* factors);
+  /// x's rows are contiguous.
+  bool (*is_finite)(MatrixView x, std::int64_t rows, std::int64_t columns);
 
   /// Sets to -infinity each query's scores outside its keys from `begin` up to `end`.
   void (*mask_outside)(ScoreTile scores, const std::int32_t* begin, const std::int32_t* end);
-  /// Adds the mask. A boolean mask instead sets a score to -infinity where its own bits are zero.
+  /// Adds the mask, whose -infinity also hides a NaN. A boolean mask instead sets a score to
+  /// -infinity where its own bits are zero.
   void (*apply_mask)(ScoreTile scores, const float* mask, bool is_boolean);
   /// Updates the online softmax, and replaces each score with exp(score - row_max).
   void (*advance_softmax)(ScoreTile scores, OnlineSoftmax& softmax);
-  /// Replaces the scores S with the probabilities P = exp(S - LSE), and `gradient`, which is dP,
-  /// with dS = P (dP - delta).
-  void (*differentiate_softmax)(ScoreTile scores, float* gradient, const float* lse,
-                                const float* deltas);
+  /// Replaces the scores S with the probabilities P = exp(S - max) / sum, and `gradient`, which is
+  /// dP, with dS = P (dP - delta).
+  void (*differentiate_softmax)(ScoreTile scores, float* gradient, const SoftmaxStatistics& rows);
 };
 
 AttentionKernels attention_kernels();

@@ -33,7 +33,7 @@ class AttentionLauncher {
     params.q = describe(operands.q, is_forward ? resident_rows : plan.stream_tile);
     params.k = describe(operands.k, is_forward ? plan.stream_tile : resident_rows);
     params.v = describe(operands.v, is_forward ? plan.stream_tile : resident_rows);
-    params.lse_layout =
+    params.statistics_layout =
         describe_output(inputs[0]->with_layout(Layout::row_major(inputs[0]->shape)));
     params.sinks = data_or_null<float>(operands.sinks);
     params.mask = data_or_null<void>(operands.mask);
@@ -150,8 +150,9 @@ void CudaBackend::attention(const Attention& attention, Arrays inputs, Arrays ou
   kernels::AttentionParams& params = launcher.params;
   params.outputs[0] = launcher.describe_output(
       result.with_layout({sublist(result.shape, 1), sublist(result.strides, 1), result.offset}));
-  params.lse = outputs[1]->data<float>();
-  params.split_stride = outputs[1]->count() / attention.splits;
+  params.statistics = reinterpret_cast<kernels::SoftmaxStatistics*>(outputs[1]->data());
+  params.split_stride = outputs[1]->count() / 2 / attention.splits;
+  if (params.lengths != nullptr) params.faults = faults(attention_lengths_name);
   const int blocks = multiprocessors_ * launcher.plan.blocks_per_sm;
   const bool work_is_uneven = form.is_packed || launcher.operands.lengths != nullptr ||
                               (form.causal && params.window == 0 && params.tiles > 1);
@@ -174,11 +175,11 @@ void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays i
   kernels::AttentionParams& params = launcher.params;
   params.result = launcher.describe(operands.by_heads(*operands.result), 0);
   params.cotangent = launcher.describe(operands.by_heads(*operands.cotangent), queries);
-  params.lse = operands.lse->data<float>();
+  params.statistics = reinterpret_cast<kernels::SoftmaxStatistics*>(operands.statistics->data());
   for (int i = 0; i < 3; ++i) params.outputs[i] = launcher.describe_output(*outputs[i]);
   params.query_tiles = shape.tiles(shape.queries, queries);
   const std::int64_t tiles = shape.batch * shape.heads * params.query_tiles;
-  params.row_statistics = launcher.allocate<float>({tiles, 2, queries}, float32);
+  params.row_statistics = launcher.allocate<float>({tiles, 3, queries}, float32);
   params.dq_accumulators = launcher.allocate<float>({tiles, queries, shape.head_dim}, float32);
   const auto kernel = [&](const char* name) {
     KernelSpec spec =

@@ -80,7 +80,8 @@ AttentionPlan AttentionPlan::backward(const AttentionShape& shape) {
   const int keys = 64 * plan.warpgroups;
   const int fixed_bytes =
       2 * keys * (shape.row_bytes + plan.stream_tile * shape.row_bytes / shape.head_dim);
-  const int stage_bytes = 2 * plan.stream_tile * shape.row_bytes + 1024;
+  const int statistics_bytes = plan.stream_tile > 64 ? 2048 : 1024;
+  const int stage_bytes = 2 * plan.stream_tile * shape.row_bytes + statistics_bytes;
   plan.stages = std::clamp((shape.shared_bytes - fixed_bytes) / stage_bytes, 0, 3);
   plan.shared_bytes = fixed_bytes + plan.stages * stage_bytes + spare_shared_bytes;
   plan.head_groups = shape.batch * shape.heads / shape.group_size;

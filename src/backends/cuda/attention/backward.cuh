@@ -1,7 +1,7 @@
 // FlashAttention's backward pass, warp-specialized as in FlashAttention-3 (Shah et al., 2024). A
 // block keeps one tile of K and V in shared memory, and their gradients in registers. It goes
 // through every tile of queries that sees those keys, in every head of the GQA group, recomputes P
-// from the LSE, and adds its share of dQ to the workspace of `backward_workspace.cuh`.
+// from the statistics, and adds its share of dQ to the workspace of `backward_workspace.cuh`.
 //
 // `Config` has what `scores.cuh`, `sequence.cuh`, `store.cuh` and `warpgroup_mma.cuh` list, and:
 //   Element       the type of Q, K, V, O and dO
@@ -64,7 +64,8 @@ struct BackwardSharedStorage {
   static constexpr int KV_BYTES = KEYS * Config::HEAD_DIM * sizeof(Element);
   static constexpr int DS_BYTES = KEYS * QUERIES * sizeof(Element);
   static constexpr int Q_BYTES = QUERIES * Config::HEAD_DIM * sizeof(Element);
-  static constexpr int STAGE_BYTES = 2 * Q_BYTES + 1024;
+  static constexpr int STAGE_BYTES =
+      2 * Q_BYTES + (sizeof(RowStatistics<Config>) + 1023) / 1024 * 1024;
 
   SmemTile<Element, KEYS> k() const { return {start}; }
   SmemTile<Element, KEYS> v() const { return {start + KV_BYTES}; }
@@ -105,13 +106,21 @@ class BackwardConsumer {
     });
     store(params_.outputs[1], dk_, params_.scale);
     store(params_.outputs[2], dv_, 1);
+    bool is_suspect[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      is_suspect[half] = key(half) < work_.sequence.stored_keys &&
+                         (may_be_non_finite(dk_, half) || may_be_non_finite(dv_, half));
+    }
+    for_each_flagged_row(is_suspect,
+                         [&](int row) { redo(work_.first_key + 64 * warpgroup_ + row); });
   }
 
  private:
   int key(int half) const { return work_.first_key + 64 * warpgroup_ + accumulator_row(2 * half); }
 
   // Turns scores into the softmax's weights P.
-  void softmax(float (&scores)[QUERIES / 2], const RowStatistics<QUERIES>& statistics, int head,
+  void softmax(float (&scores)[QUERIES / 2], const RowStatistics<Config>& statistics, int head,
                int first_query) const {
     const Sequence<Config>& sequence = work_.sequence;
 #pragma unroll
@@ -119,8 +128,7 @@ class BackwardConsumer {
       if (Config::IS_PRESCALED)
         scores[i] = prescale(params_, sequence, scores[i], head,
                              first_query + accumulator_column(i), key(i / 2 % 2));
-      scores[i] =
-          shifted_exp<Config>(scores[i], statistics.lse[accumulator_column(i)], params_.scale);
+      scores[i] = statistics.probability(accumulator_column(i), scores[i], params_.scale);
     }
     // Most tiles need no causal mask and no window.
     const int first = work_.first_key + 64 * warpgroup_;
@@ -145,7 +153,7 @@ class BackwardConsumer {
   void add_query_tile(int head, int first_query, int slot) {
     float p[QUERIES / 2], ds[QUERIES / 2];
     RegisterTile<Element, QUERIES> p_operand, ds_operand;
-    const auto& statistics = *shared_pointer<RowStatistics<QUERIES>>(smem_.statistics());
+    const auto& statistics = *shared_pointer<RowStatistics<Config>>(smem_.statistics());
     smem_.q_pipeline.consumer_wait();
     // S = Q Kᵀ and dP = dO Vᵀ, and then dS = P ∘ (dP − D).
     mma_ss<Config, HEAD_DIM>(p, smem_.k().from(64 * warpgroup_), smem_.q(), false);
@@ -201,6 +209,31 @@ class BackwardConsumer {
     }
   }
 
+  // Computes this block's columns of one key's gradients again. See `careful_rows.cuh`.
+  void redo(int key) const {
+    const Sequence<Config>& sequence = work_.sequence;
+    const AttentionOutput &of_k = params_.outputs[1], &of_v = params_.outputs[2];
+    const int group = params_.group_size;
+    const int end = key < sequence.keys ? sequence.end_query(params_, key) * group : 0;
+    WarpRow<Config> dk, dv;
+#pragma unroll 1
+    for (int i = sequence.begin_query(params_, key) * group; i < end; ++i) {
+      const CarefulPair<Config> pair{params_, sequence, work_.kv_head * group + i % group,
+                                     i / group, key};
+      const float score = pair.score();
+      if (score == -infinity()) continue;
+      const float probability = pair.probability(score);
+      dk.add(pair.score_gradient(probability), pair.of_query(params_.q));
+      dv.add(probability, pair.of_query(params_.cotangent));
+      if (dk.is_all_nan(of_k) && dv.is_all_nan(of_v)) break;
+    }
+    const int row = sequence.first_key + key;
+    dk.store(of_k, of_k.row_index(sequence.batch, work_.kv_head, row), params_.scale,
+             work_.first_column, COLUMNS);
+    dv.store(of_v, of_v.row_index(sequence.batch, work_.kv_head, row), 1, work_.first_column,
+             COLUMNS);
+  }
+
   const AttentionParams& params_;
   const WorkTile work_;
   BackwardSharedStorage<Config> smem_;
@@ -234,7 +267,7 @@ class AttentionBackwardKernel {
 
   static void produce(const Params& params, uint32 number, Producer<Config>& producer,
                       SharedStorage smem) {
-    using Statistics = RowStatistics<Config::TILE_QUERIES>;
+    using Statistics = RowStatistics<Config>;
     constexpr int head_dim = Config::HEAD_DIM;
     const WorkTile work(params, number);
     const Sequence<Config>& sequence = work.sequence;

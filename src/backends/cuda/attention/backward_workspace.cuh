@@ -7,7 +7,7 @@
 
 #pragma once
 
-#include "backends/cuda/attention/scores.cuh"
+#include "backends/cuda/attention/careful_rows.cuh"
 #include "backends/cuda/attention/store.cuh"
 #include "backends/cuda/attention/tile_scheduler.cuh"
 
@@ -15,12 +15,37 @@ namespace plait::kernels {
 
 constexpr int DQ_SQUARE = 64 * 64;
 
-template <int Queries>
+template <class Config>
 struct alignas(16) RowStatistics {
-  // From `as_shift`. It is +infinity for a query that does not exist or sees no key.
-  float lse[Queries];
+  static constexpr int QUERIES = Config::TILE_QUERIES;
+
+  // A query that does not exist or sees no key gets weights of 0. One that needs an exact shift
+  // gets NaN, which sends every gradient that it reaches to `careful_rows.cuh`.
+  void set(int query, SoftmaxStatistics row) {
+    if constexpr (Config::IS_PRESCALED) {
+      shifts[0][query] = row.max == -infinity() ? infinity() : row.max;
+      shifts[1][query] = __log2f(row.sum);
+    } else {
+      shifts[0][query] = row.max == -infinity() ? infinity()
+                         : needs_exact_shift<Config>(row.max)
+                             ? __int_as_float(0x7FC00000)
+                             : fma(row.max, LOG2_E, __log2f(row.sum));
+    }
+  }
+
+  // The softmax's weight P.
+  float probability(int query, float score, float scale) const {
+    if constexpr (Config::IS_PRESCALED) {
+      return exp2_approx(fma(score - shifts[0][query], LOG2_E, -shifts[1][query]));
+    } else {
+      return shifted_exp<Config>(score, shifts[0][query], scale);
+    }
+  }
+
+  // The row max and the log of the row sum, or else the log-sum-exp (LSE), in base 2.
+  float shifts[Config::IS_PRESCALED ? 2 : 1][QUERIES];
   // The row sums of O ∘ dO, which the papers call D.
-  float delta[Queries];
+  float delta[QUERIES];
 };
 
 template <class Config>
@@ -40,7 +65,7 @@ struct QueryTile {
                            : slot / params.query_tiles / params.heads;
     if (Config::IS_VARLEN)
       tile = max(tile - varlen_query_tiles<Config>(params).first_of(number), 0);
-    const Sequence<Config> sequence(params, number);
+    sequence = Sequence<Config>(params, number);
     batch = sequence.batch;
     first = sequence.first_query + tile * queries;
     remaining = sequence.queries - tile * queries;
@@ -48,6 +73,7 @@ struct QueryTile {
                                              int64(slot) * queries * Config::HEAD_DIM);
   }
 
+  Sequence<Config> sequence;
   int batch, head, first;
   // The sequence's queries from `first` on, which may be more than a tile's or none.
   int remaining;
@@ -65,7 +91,7 @@ struct AttentionBackwardPreprocessKernel {
     wait_for_earlier_kernels();
     const QueryTile<Config> tile(params, block.x);
     if (tile.remaining <= 0) return;
-    auto& statistics = reinterpret_cast<RowStatistics<queries>*>(params.row_statistics)[block.x];
+    auto& statistics = reinterpret_cast<RowStatistics<Config>*>(params.row_statistics)[block.x];
     float delta[per_thread] = {};
 #pragma unroll
     for (int i = 0; i < per_thread; ++i) {
@@ -78,11 +104,10 @@ struct AttentionBackwardPreprocessKernel {
         delta[i] += __shfl_xor_sync(~0U, delta[i], distance);
       const int row = (i * THREADS + threadIdx.x) / 8;
       if (threadIdx.x % 8 != 0) continue;
-      const float lse =
-          row < tile.remaining
-              ? params.lse[params.lse_layout.row_index(tile.batch, tile.head, tile.first + row)]
-              : -infinity();
-      statistics.lse[row] = lse == -infinity() ? infinity() : as_shift<Config>(lse);
+      statistics.set(row, row < tile.remaining
+                              ? params.statistics[params.statistics_layout.row_index(
+                                    tile.batch, tile.head, tile.first + row)]
+                              : SoftmaxStatistics{-infinity(), 1});
       statistics.delta[row] = row < tile.remaining ? delta[i] : 0;
     }
     for (int i = threadIdx.x; i < queries * Config::HEAD_DIM / 4; i += THREADS) tile.dq[i] = {};
@@ -130,6 +155,7 @@ struct AttentionBackwardPostprocessKernel {
         for (int k = 0; k < 4; ++k) acc[4 * i + k] = four.lanes[k];
       }
       const int column = square % across * 64;
+      bool is_suspect[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int row = square / across * 64 + accumulator_row(2 * half);
@@ -138,8 +164,28 @@ struct AttentionBackwardPostprocessKernel {
                                                      column
                                                : nullptr,
                           dq.columns - column, acc, half, params.scale);
+        is_suspect[half] = row < tile.remaining && may_be_non_finite(acc, half);
       }
+      for_each_flagged_row(is_suspect, [&](int row) {
+        redo(params, tile, tile.first + square / across * 64 + row, column);
+      });
     }
+  }
+
+  // Computes 64 columns of one row again. See `careful_rows.cuh`.
+  static void redo(const Params& params, const QueryTile<Config>& tile, int row, int column) {
+    const Sequence<Config>& sequence = tile.sequence;
+    const AttentionOutput& output = params.outputs[0];
+    CarefulPair<Config> pair{params, sequence, tile.head, row - sequence.first_query};
+    WarpRow<Config> dq;
+    pair.key = sequence.begin_key(params, pair.query);
+#pragma unroll 1
+    for (; pair.key < sequence.end_key(params, pair.query) && !dq.is_all_nan(output); ++pair.key) {
+      const float score = pair.score();
+      if (score == -infinity()) continue;
+      dq.add(pair.score_gradient(pair.probability(score)), pair.of_key(params.k));
+    }
+    dq.store(output, output.row_index(tile.batch, tile.head, row), params.scale, column, 64);
   }
 };
 

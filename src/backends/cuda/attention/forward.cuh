@@ -1,7 +1,7 @@
 // FlashAttention's forward pass, after FlashAttention-3 (Shah et al., 2024): a persistent,
 // warp-specialized kernel that overlaps each tile's softmax with the P·V product of the tile
 // before. With several splits it is Flash-Decoding: each split of the keys writes its own result
-// and LSE, which a later kernel merges.
+// and statistics, which a later kernel merges.
 //
 // `Config` has what `scores.cuh`, `sequence.cuh`, `store.cuh` and `warpgroup_mma.cuh` list, and:
 //   Element            the type of Q, K and V
@@ -15,6 +15,7 @@
 #pragma once
 
 #include "backends/cuda/attention/online_softmax.cuh"
+#include "backends/cuda/codegen/fault.cuh"
 #include "backends/cuda/mma/pipeline.cuh"
 #include "backends/cuda/mma/warp_specialization.cuh"
 
@@ -35,7 +36,10 @@ class AttentionForwardKernel {
     wait_for_earlier_kernels();
     specialize_warps<Config>(
         [&](Producer<Config>& producer) { produce(params, block, producer, smem); },
-        [&] { consume(params, smem); });
+        [&] {
+          if (block.x == 0 && params.lengths != nullptr) check_lengths(params);
+          consume(params, smem);
+        });
   }
 
  private:
@@ -147,6 +151,15 @@ class AttentionForwardKernel {
     mma_rs<Config, true>(acc, p, smem.v(), true);
     mma_wait<Config, 0>(acc);
     smem.v_pipeline.consumer_release();
+  }
+
+  // The consumers do this while they would wait for their first tiles.
+  static void check_lengths(const Params& params) {
+#pragma unroll 1
+    for (int first = 0; first < params.sequences; first += Config::WARPGROUPS * WARPGROUP_THREADS) {
+      const int64 length = params.lengths[min(first + int(threadIdx.x), params.sequences - 1)];
+      if (length < 0 || length > params.k.rows) params.faults.report(length, params.k.rows);
+    }
   }
 
   static void consume(const Params& params, SharedStorage smem) {

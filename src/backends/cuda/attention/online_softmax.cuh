@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "backends/cuda/attention/scores.cuh"
+#include "backends/cuda/attention/careful_rows.cuh"
 #include "backends/cuda/attention/store.cuh"
 #include "backends/cuda/attention/tile_scheduler.cuh"
 
@@ -96,42 +96,84 @@ class OnlineSoftmax {
     for (int i = 0; i < Config::HEAD_DIM / 2; ++i) acc[i] *= correction_[i / 2 % 2];
   }
 
-  // Adds the attention sink to the denominator, and stores the normalized output and the LSE.
+  // Adds the attention sink to the denominator, and stores the normalized output and the
+  // statistics.
   void store(const float (&acc)[Config::HEAD_DIM / 2]) const {
+    bool is_suspect[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float sum = row_sum_[half];
       for (int distance = 1; distance < 4; distance *= 2)
         sum += __shfl_xor_sync(~0U, sum, distance);
       const float keys_max = Config::IS_PRESCALED ? row_max_[half] : row_max_[half] * params_.scale;
-      const float sink =
-          params_.sinks != nullptr && work_.split == 0 ? params_.sinks[head(half)] : -infinity();
-      const float row_max = fmaxf(keys_max, sink) == -infinity() ? 0 : fmaxf(keys_max, sink);
-      const float correction = exp2_approx((keys_max - row_max) * LOG2_E);
-      sum = fma(sum, correction, exp2_approx((sink - row_max) * LOG2_E));
+      const float sink = sink_of(row(half));
+      const float row_max = fmaxf(keys_max, sink);
+      const float shift = row_max == -infinity() ? 0 : row_max;
+      const float correction = exp2_approx((keys_max - shift) * LOG2_E);
+      sum = fma(sum, correction, exp2_approx((sink - shift) * LOG2_E));
       const AttentionOutput& output = params_.outputs[0];
-      const auto index_in = [&](const AttentionOutput& layout) {
-        return work_.split * params_.split_stride +
-               layout.row_index(work_.sequence.batch, head(half),
-                                work_.sequence.first_query + query(half));
-      };
       const bool exists = row(half) < work_.rows;
-      store_row<Config>(exists ? output.row<typename Config::Result>(index_in(output)) : nullptr,
-                        output.columns, acc, half, sum == 0 ? 0 : __fdividef(correction, sum));
-      if (exists && threadIdx.x % 4 == 0)
-        params_.lse[index_in(params_.lse_layout)] = row_max + __logf(sum);
+      store_row<Config>(
+          exists ? output.row<typename Config::Result>(index_in(output, row(half))) : nullptr,
+          output.columns, acc, half, sum == 0 ? 0 : __fdividef(correction, sum));
+      if (exists && threadIdx.x % 4 == 0) store_statistics(row(half), row_max, sum);
+      is_suspect[half] =
+          exists && (may_be_non_finite(acc, half) || needs_exact_shift<Config>(keys_max));
     }
+    for_each_flagged_row(is_suspect, [&](int number) { redo(first_row() + number); });
   }
 
  private:
-  static int row(int half) {
-    return threadIdx.x / WARPGROUP_THREADS * 64 + accumulator_row(2 * half);
+  static int first_row() { return threadIdx.x / WARPGROUP_THREADS * 64; }
+  static int row(int half) { return first_row() + accumulator_row(2 * half); }
+  int query_of(int row) const {
+    return uint32(work_.first_row + row) / WorkTile::packed_heads(params_);
   }
-  int query(int half) const {
-    return uint32(work_.first_row + row(half)) / WorkTile::packed_heads(params_);
+  int head_of(int row) const {
+    return work_.first_head + uint32(work_.first_row + row) % WorkTile::packed_heads(params_);
   }
-  int head(int half) const {
-    return work_.first_head + uint32(work_.first_row + row(half)) % WorkTile::packed_heads(params_);
+  int query(int half) const { return query_of(row(half)); }
+  int head(int half) const { return head_of(row(half)); }
+
+  float sink_of(int row) const {
+    return params_.sinks != nullptr && work_.split == 0 ? params_.sinks[head_of(row)] : -infinity();
+  }
+  int64 index_in(const AttentionOutput& layout, int row) const {
+    return work_.split * params_.split_stride +
+           layout.row_index(work_.sequence.batch, head_of(row),
+                            work_.sequence.first_query + query_of(row));
+  }
+  void store_statistics(int row, float row_max, float sum) const {
+    params_.statistics[index_in(params_.statistics_layout, row)] = {row_max, sum == 0 ? 1 : sum};
+  }
+
+  // See `careful_rows.cuh`.
+  void redo(int row) const {
+    const Sequence<Config>& sequence = work_.sequence;
+    CarefulPair<Config> pair{params_, sequence, head_of(row), query_of(row)};
+    const int end =
+        min(sequence.end_key(params_, pair.query), work_.first_key + work_.key_tiles * KEYS);
+    WarpRow<Config> acc;
+    float row_max = sink_of(row);
+    float sum = row_max == -infinity() ? 0 : exp2_approx(row_max - row_max);
+    pair.key = max(sequence.begin_key(params_, pair.query), work_.first_key);
+    // The votes tell the compiler that the warp stays converged, without which the main loop could
+    // not use uniform registers.
+#pragma unroll 1
+    for (; __all_sync(~0U, pair.key < end && sum == sum); ++pair.key) {
+      const float score = pair.score();
+      if (__all_sync(~0U, score == -infinity())) continue;
+      const float new_max = fmaxf(row_max, score);
+      const float correction = exp2_approx((row_max - new_max) * LOG2_E);
+      const float weight = exp2_approx((score - new_max) * LOG2_E);
+      acc.add(weight, pair.of_key(params_.v), correction);
+      sum = fma(sum, correction, weight);
+      row_max = new_max;
+    }
+    const AttentionOutput& output = params_.outputs[0];
+    acc.store(output, index_in(output, row), sum == 0 ? 0 : __fdividef(1, sum), 0,
+              Config::HEAD_DIM);
+    if (threadIdx.x % 32 == 0) store_statistics(row, row_max, sum);
   }
 
   void mask(float (&scores)[KEYS / 2], int first_key) const {

@@ -22,14 +22,19 @@ struct AttentionOutput {
   int64 columns;
 };
 
+/// A query's row max, and its row sum of exp(score - max).
+struct alignas(8) SoftmaxStatistics {
+  float max, sum;
+};
+
 struct AttentionParams {
   GlobalTensor q, k, v;
   /// Backward only: the forward pass's result O, and its cotangent dO.
   GlobalTensor result, cotangent;
   /// Forward, the first is the result. Backward, they are dQ, dK and dV.
   AttentionOutput outputs[3];
-  /// Its `row_index` is a query's index in `lse`.
-  AttentionOutput lse_layout;
+  /// Its `row_index` is a query's index in `statistics`.
+  AttentionOutput statistics_layout;
   /// For each head, a score that only adds to the softmax's denominator. May be null.
   const float* sinks;
   /// [batch, heads, queries, keys] of `Config::Mask`.
@@ -39,9 +44,8 @@ struct AttentionParams {
   const int64* lengths;
   /// With IS_VARLEN, the cumulative sequence lengths.
   const int64 *query_starts, *key_starts;
-  /// The log-sum-exp (LSE) of each query's scores.
-  float* lse;
-  /// The rows between one split's result, or LSE, and the next's.
+  SoftmaxStatistics* statistics;
+  /// The rows between one split's result, or statistics, and the next's.
   int64 split_stride;
   /// Backward only: workspaces, which `backward_workspace.cuh` describes.
   float *row_statistics, *dq_accumulators;
@@ -62,6 +66,8 @@ struct AttentionParams {
   int query_tiles;
   /// Backward only: the one tile of keys that this launch works on, or -1 for all.
   int only_key_tile;
+  /// Forward only, and with `lengths`.
+  Faults faults;
 };
 
 }  // namespace plait::kernels

@@ -11,6 +11,11 @@
 
 namespace plait::kernels {
 
+template <class T>
+constexpr bool IS_BFLOAT16 = false;
+template <>
+constexpr bool IS_BFLOAT16<bfloat16> = true;
+
 constexpr float LOG2_E = 1.44269504F;
 inline float infinity() { return __int_as_float(0x7F800000); }
 
@@ -19,10 +24,12 @@ inline float exp2_approx(float x) {
   return x;
 }
 
-// A scaled row max or LSE in the form that `shifted_exp` subtracts.
+// Whether a row max is too large for one multiply-add to subtract, or to share one float with the
+// row sum: either would round the weights by about as much as storing them does.
 template <class Config>
-inline float as_shift(float scaled) {
-  return Config::IS_PRESCALED ? scaled : scaled * LOG2_E;
+inline bool needs_exact_shift(float row_max) {
+  constexpr float limit = IS_BFLOAT16<typename Config::Element> ? 8192 : 2048;
+  return !Config::IS_PRESCALED && fabsf(row_max) > limit && row_max != -infinity();
 }
 
 template <class Config>
@@ -34,20 +41,19 @@ inline float shifted_exp(float score, float shift, float scale) {
 inline float apply_mask(float score, boolean keeps) { return decode(keeps) ? score : -infinity(); }
 template <class T>
 inline float apply_mask(float score, T bias) {
-  return score + decode(bias);
+  return decode(bias) == -infinity() ? -infinity() : score + decode(bias);
 }
 
 // Scales a score and applies the mask tensor. Causal masks and windows are the caller's.
 template <class Config>
 inline float prescale(const AttentionParams& params, const Sequence<Config>& sequence, float score,
                       int head, int query, int key) {
-  if (!Config::HAS_MASK || query >= sequence.queries || key >= sequence.keys)
-    return score * params.scale;
+  const float scaled = score * params.scale;
+  if (!Config::HAS_MASK || query >= sequence.queries || key >= sequence.keys) return scaled;
   const int64* strides = params.mask_strides;
-  return apply_mask(score * params.scale,
-                    static_cast<const typename Config::Mask*>(
-                        params.mask)[sequence.batch * strides[0] + head * strides[1] +
-                                     query * strides[2] + key * strides[3]]);
+  return apply_mask(scaled, static_cast<const typename Config::Mask*>(
+                                params.mask)[sequence.batch * strides[0] + head * strides[1] +
+                                             query * strides[2] + key * strides[3]]);
 }
 
 }  // namespace plait::kernels

@@ -79,8 +79,11 @@ class AttentionLaunch {
     return copy;
   }
 
-  ShaderLaunch kernel_for(const char* result, bool owns_queries) const {
-    ShaderLaunch kernel(backend_, function_);
+  ShaderLaunch kernel_for(const char* result, bool owns_queries,
+                          bool checks_lengths = false) const {
+    ShaderLaunch kernel(backend_, checks_lengths ? attention_lengths_name : function_);
+    kernel.define("CHECKS_LENGTHS", checks_lengths);
+    if (checks_lengths) kernel.pass_fault_record();
     kernel.choose("RESULT", result);
     kernel.define("OWNS_QUERIES", owns_queries);
     kernel.pass("scale", std::bit_cast<std::uint32_t>(static_cast<float>(form_.scale)));
@@ -208,11 +211,11 @@ KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays 
 
 void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
-  ShaderLaunch kernel = launch.kernel_for("ATTENTION", true);
+  ShaderLaunch kernel = launch.kernel_for("ATTENTION", true, launch.operands().lengths != nullptr);
   kernel.pass("has_sinks", launch.operands().sinks != nullptr);
   launch.read_or_dummy(kernel, "sinks", launch.operands().sinks, float32);
-  AttentionLaunch::pass_strides(kernel, "lse", launch.by_splits(*outputs[1]));
-  kernel.write("lse", *outputs[1]);
+  AttentionLaunch::pass_strides(kernel, "statistics", launch.by_splits(*outputs[1]));
+  kernel.write("statistics", *outputs[1]);
   launch.run(kernel, launch.by_splits(*outputs[0]), pairs_of(launch.operands()));
 }
 
@@ -226,8 +229,8 @@ void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays
   for (std::size_t i = 0; i < results.size(); ++i) {
     ShaderLaunch kernel = launch.kernel_for(results[i], i == 0);
     AttentionLaunch::read_rows(kernel, "dy", cotangent);
-    AttentionLaunch::pass_strides(kernel, "lse", operands.by_heads(delta));
-    kernel.read("lse", *operands.lse);
+    AttentionLaunch::pass_strides(kernel, "statistics", operands.by_heads(*operands.statistics));
+    kernel.read("statistics", *operands.statistics);
     kernel.read("delta", delta);
     launch.run(kernel, operands.by_heads(*outputs[i]),
                i == 0 ? pairs_of(operands) : operands.k.shape[2]);

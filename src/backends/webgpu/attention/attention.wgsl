@@ -1,6 +1,6 @@
 // FlashAttention-2 (Dao, 2023): tiled attention with an online softmax, or one of dQ, dK and dV, as
 // RESULT says. The forward pass can split the keys among workgroups, as Flash-Decoding does; each
-// split then writes its own output and log-sum-exp (LSE), to be merged afterwards.
+// split then writes its own output and softmax statistics, to be merged afterwards.
 //
 // For grouped-query attention (GQA), a row of Q is a *pair* of a query and one of the heads that
 // share a K/V head, with the head changing fastest. Those heads therefore read their keys only
@@ -12,6 +12,10 @@
 #else
 #include attention_tiles k q
 #include attention_tiles v dy
+#end
+
+#if CHECKS_LENGTHS
+#include fault
 #end
 
 // A batch entry or a packed sequence, with one head of k and v.
@@ -48,6 +52,11 @@ fn find_sequence(tile: u32, batch: u32, head: u32) -> u32 {
   if (u.packed_sequences == 0u) {
     var keys = u.keys;
     if (u.has_lengths != 0u) { keys = clamped(key_starts_get(batch), 0u, u.keys); }
+#if CHECKS_LENGTHS
+    if (any(key_starts_get(batch) != int64(keys, 0u))) {
+      _ = checked_index(key_starts_get(batch), u.keys, 0u);
+    }
+#end
     sequence = Sequence(batch, head, 0u, u.queries, 0u, keys, u.keys);
     return tile * OWN;
   }
@@ -64,7 +73,7 @@ fn find_sequence(tile: u32, batch: u32, head: u32) -> u32 {
   return (tile - min(first_tile_of(number), tile)) * OWN;
 }
 
-#for t q dy y mask lse
+#for t q dy y mask statistics
 fn $t_pair_at(pair: u32) -> u32 {
   let query = pair / u.gqa_ratio;
   let head = (sequence.head - query) * u.gqa_ratio + pair;
@@ -128,6 +137,7 @@ fn scores_of(dots: vec4<f32>, pairs: vec4<u32>, keys: vec4<u32>) -> vec4<f32> {
   is_seen[$r] &= entry$r != 0u;
 #else
   scores[$r] += entry$r;
+  is_seen[$r] &= bits_of(entry$r) != (SIGN | INFINITE);
 #end
 #end
 #end
@@ -141,6 +151,11 @@ fn exp_below(x: vec4<f32>, reference: vec4<f32>) -> vec4<f32> {
   let gap = (x - select(reference, vec4(0.0), is_absent(reference))) * (1.0 / LN2);
   let is_number = (bitcast<vec4<u32>>(gap) & vec4(~SIGN)) <= vec4(INFINITE);
   return select(gap, select(exp2(gap), vec4(0.0), gap < vec4(-126.0)), is_number);
+}
+
+// Marks the weights of hidden pairs for `add_weighted`.
+fn marked(weights: vec4<f32>, scores: vec4<f32>) -> vec4<f32> {
+  return select(weights, vec4(opaque_float_of(HIDDEN)), is_absent(scores));
 }
 
 fn store_result(origin: u32, first_own: u32, thread: u32) {
@@ -198,7 +213,7 @@ fn run_tile(first_own: u32, split: u32, thread: u32) {
     let rescale$h = exp_below(row_max[$h], new_max[$h]);
     row_sum[$h] *= rescale$h;
 #for c 4
-    weights[$c][$h] = exp_below(weights[$c][$h], new_max[$h]);
+    weights[$c][$h] = marked(exp_below(weights[$c][$h], new_max[$h]), weights[$c][$h]);
     row_sum[$h] += weights[$c][$h];
 #for b BANDS
     acc[4 * $h + $c][$b] *= rescale$h[$c];
@@ -218,20 +233,26 @@ fn run_tile(first_own: u32, split: u32, thread: u32) {
 #end
   let pair$h = pairs$h[thread % 4u];
   if ((thread % 16u < 4u) & (pair$h < pair_count())) {
-    let lse = row_max[$h][thread % 4u] + log_float32(row_sum[$h][thread % 4u]);
-    lse_set(split * u.lse_split + lse_pair_at(pair$h), lse);
+    let at = split * u.statistics_split + statistics_pair_at(pair$h);
+    let sum = row_sum[$h][thread % 4u];
+    statistics_set(at, row_max[$h][thread % 4u]);
+    statistics_set(at + 1u, select(sum, 1.0, magnitude(sum) == 0u));
   }
 #end
   store_result(split * u.y_split, first_own, thread);
 }
 #else
-// Each pair's LSE, or its delta: the dot product of its output and that output's cotangent.
-#for t lse delta
+fn row_max_at(at: u32) -> f32 { return statistics_get(at); }
+fn row_sum_at(at: u32) -> f32 { return statistics_get(at + 1u); }
+// The dot product of a pair's output and that output's cotangent.
+fn delta_at(at: u32) -> f32 { return delta_get(at / 2u); }
+
+#for t row_max row_sum delta
 fn $t_of(pairs: vec4<u32>) -> vec4<f32> {
   let valid = min(pairs, vec4(pair_count() - 1u));
   return vec4(
 #for r 4
-      $t_get(lse_pair_at(valid[$r])),
+      $t_at(statistics_pair_at(valid[$r])),
 #end
   );
 }
@@ -260,11 +281,11 @@ fn run_tile(first_own: u32, split: u32, thread: u32) {
       let keys = own_rows(first_own, $h, thread);
 #end
       let scores = scores_of(weights[$c][$h], pairs, keys);
-      var weight = exp_below(scores, lse_of(pairs));
+      var weight = exp_below(scores, row_max_of(pairs)) / row_sum_of(pairs);
 #if RESULT != VALUES_GRADIENT
       weight *= (dp[$c][$h] - delta_of(pairs)) * float_of(u.scale);
 #end
-      weights[$c][$h] = select(weight, vec4(0.0), is_absent(scores));
+      weights[$c][$h] = marked(weight, scores);
     }
 #end
 #end
@@ -281,6 +302,7 @@ fn run_tile(first_own: u32, split: u32, thread: u32) {
 #end
 
 fn run(workgroup: u32, thread: u32) {
+  if (thread == 0u) { atomicStore(&met_non_finite, 0u); }
   let slot = workgroup / u.splits;
   let entry = slot / u.tiles;
 #if OWNS_QUERIES

@@ -19,6 +19,15 @@ var<workgroup> stage: array<vec4<f32>, max((OWN + 64) * PITCH, 64 * WEIGHTS + 51
 
 var<private> acc: array<array<vec4<f32>, BANDS>, 4 * QUADS>;
 
+// The weight of a hidden pair is -0. It would not hide a NaN, so once a workgroup has met an element
+// that is not finite, it takes a slower loop that leaves such pairs out.
+const HIDDEN = SIGN;
+var<workgroup> met_non_finite: atomic<u32>;
+
+fn has_non_finite(x: vec4<f32>) -> bool {
+  return any((bitcast<vec4<u32>>(x) & vec4(INFINITE)) == vec4(INFINITE));
+}
+
 fn dot_added(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 {
   return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
@@ -72,10 +81,49 @@ fn weight_slot(c: u32, h: u32, thread: u32) -> u32 {
   return (thread % 16u + 16u * c) * WEIGHTS + thread / 16u * QUADS + h;
 }
 
+// `stage` holds ROWS of the other rows at once, each of FOURS vectors.
+const FOURS = 16 * BANDS;
+const ROWS = 512 / FOURS;
+
+// Adds the staged rows, which start at `first`, to the accumulators.
+fn add_staged(first: u32, thread: u32) {
+  for (var row = 0u; row < ROWS; row += UNROLL) {
+#for j UNROLL
+#for b BANDS
+    let values$j_$b = stage[64 * WEIGHTS + (row + $j) * FOURS + 16 * $b + thread % 16u];
+#end
+#for h QUADS
+    let w$j_$h = stage[(first + row + $j) * WEIGHTS + thread / 16u * QUADS + $h];
+#for r 4
+#for b BANDS
+    acc[4 * $h + $r][$b] = fma(vec4(w$j_$h[$r]), values$j_$b, acc[4 * $h + $r][$b]);
+#end
+#end
+#end
+#end
+  }
+}
+
+// The same without the hidden pairs.
+fn add_visible(first: u32, thread: u32) {
+  for (var row = 0u; row < ROWS; row++) {
+#for b BANDS
+    let values$b = stage[64 * WEIGHTS + row * FOURS + 16 * $b + thread % 16u];
+#end
+#for h QUADS
+    let w$h = stage[(first + row) * WEIGHTS + thread / 16u * QUADS + $h];
+#for r 4
+#for b BANDS
+    acc[4 * $h + $r][$b] = select(fma(vec4(w$h[$r]), values$b, acc[4 * $h + $r][$b]),
+        acc[4 * $h + $r][$b], bits_of(w$h[$r]) == HIDDEN);
+#end
+#end
+#end
+  }
+}
+
 // Adds the weighted rows of $B to the accumulators.
 fn add_weighted_$B(weights: Scores, first_other: u32, thread: u32) {
-  const FOURS = 16 * BANDS;
-  const ROWS = 512 / FOURS;
   for (var first = 0u; first < 64u; first += ROWS) {
 #for i OTHER_LOADS
     let at$i = $i * THREADS + thread;
@@ -89,24 +137,17 @@ fn add_weighted_$B(weights: Scores, first_other: u32, thread: u32) {
 #end
 #end
     }
+    var is_finite_so_far = true;
 #for i OTHER_LOADS
     stage[64 * WEIGHTS + at$i] = other$i;
+    is_finite_so_far &= !has_non_finite(other$i);
 #end
+    if (!is_finite_so_far) { atomicStore(&met_non_finite, 1u); }
     workgroupBarrier();
-    for (var row = 0u; row < ROWS; row += UNROLL) {
-#for j UNROLL
-#for b BANDS
-      let values$j_$b = stage[64 * WEIGHTS + (row + $j) * FOURS + 16 * $b + thread % 16u];
-#end
-#for h QUADS
-      let w$j_$h = stage[(first + row + $j) * WEIGHTS + thread / 16u * QUADS + $h];
-#for r 4
-#for b BANDS
-      acc[4 * $h + $r][$b] = fma(vec4(w$j_$h[$r]), values$j_$b, acc[4 * $h + $r][$b]);
-#end
-#end
-#end
-#end
+    if (atomicLoad(&met_non_finite) != 0u) {
+      add_visible(first, thread);
+    } else {
+      add_staged(first, thread);
     }
   }
 }
