@@ -111,6 +111,11 @@ def _stream_measure(node: Any) -> Callable[[], object] | None:
     return None
 
 
+def _is_writable_array(node: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(node, numpy.ndarray) and node.flags.writeable
+
+
 class Reach:
     """A snapshot of what some functions can reach. The `lifted` slots are not entered."""
 
@@ -414,12 +419,7 @@ class Reach:
         elif isinstance(node, Iterator) and not isinstance(node, io.IOBase):
             if _is_opaque(type(node).__module__):
                 self._iterators.append(name)
-        elif isinstance(node, bytearray) or (
-            _package(type(node).__module__) == "numpy"
-            and getattr(node, "ndim", None) is not None
-            and not isinstance(node, type)
-            and node.flags.writeable
-        ):
+        elif isinstance(node, bytearray) or _is_writable_array(node):
             measure = (
                 functools.partial(bytes, node) if isinstance(node, bytearray) else node.tobytes
             )

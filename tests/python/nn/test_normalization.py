@@ -99,7 +99,7 @@ def test_norms_of_views(view, normal):
 @pytest.mark.parametrize("width", [16, 77, 512, 1301])
 @pytest.mark.parametrize("dtype", [pl.float32, pl.float16, pl.bfloat16], ids=str)
 @pytest.mark.parametrize("is_finite", [True, False])
-def test_the_cpus_sweeps_round_as_its_interpreter_does(width, dtype, is_finite, rng):
+def test_the_cpus_row_kernels_round_as_its_interpreter_does(width, dtype, is_finite, rng):
     """Contiguous rows take the former, and rows with gaps the latter."""
     values = rng.normal(size=(2, 5, 2 * width))
     if not is_finite:

@@ -64,11 +64,14 @@ def test_what_would_change_the_second_run_is_an_error(tensor):
     with pytest.raises(ValueError, match=r"checkpoint: .* has been written since"):
         pl.checkpoint(lambda x: x * shift.__iadd__(1))(x)
 
-    y = x
-    for weight in [tensor([2.0], grad=True), tensor([3.0], grad=True)]:
+
+def test_the_second_run_sees_a_loop_variable_as_the_first_did(tensor):
+    y = x = tensor([1.0], grad=True)
+    weights = [tensor([2.0], grad=True), tensor([3.0], grad=True)]
+    for weight in weights:
         y = pl.checkpoint(lambda y: y * weight)(y)  # noqa: B023
-    with pytest.raises(ValueError, match="a loop's variable"):
-        y.backward()
+    y.backward()
+    assert [t.grad.item() for t in (x, *weights)] == [6, 3, 2]
 
 
 @pytest.mark.usefixtures("deterministic")

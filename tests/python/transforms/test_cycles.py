@@ -16,6 +16,9 @@ class Model:
     def block(self, x):
         return x * self.w, x * x
 
+    def frozen_block(self, x):
+        return x * self.w.detach(), x * x
+
     def rule(self, inputs, outputs, cotangents):
         return cotangents[0] * self.w + cotangents[1] * 2 * inputs[0]
 
@@ -34,7 +37,7 @@ def nested(model, x):
 
 
 def custom(model, x):
-    model.outputs = pl.custom_gradient(model.block, model.rule)(x)
+    model.outputs = pl.custom_gradient(model.frozen_block, model.rule)(x)
     model.loss = sum(model.outputs).sum()
 
 

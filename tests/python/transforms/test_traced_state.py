@@ -110,8 +110,8 @@ def through_getattr():
 
 
 def through_numpy():
-    array = np.ones(3)
-    return lambda x: x * float(array[1]), array.fill
+    array, dtype = np.ones(3), np.dtype(float)
+    return lambda x: x * float(array.astype(dtype)[1]), array.fill
 
 
 def through_default_argument():
