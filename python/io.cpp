@@ -35,7 +35,8 @@ struct nanobind::detail::type_caster<plait::python::TensorDict> {
     const object items = steal(
         make_caster<plait::io::OrderedTensors>::from_cpp(tensors.items, rv_policy::copy, cleanup));
     if (!items.is_valid()) return {};
-    return PyObject_CallFunctionObjArgs(reinterpret_cast<PyObject*>(&PyDict_Type), items.ptr(), nullptr);
+    return PyObject_CallFunctionObjArgs(reinterpret_cast<PyObject*>(&PyDict_Type), items.ptr(),
+                                        nullptr);
   }
 };
 

@@ -155,7 +155,8 @@ Tensor has_part(const Operand& x, const Operand& y) {
   if (y.tensor() == nullptr || y.tensor()->ndim() == 0) return equal(x, y).any();
   const Shape& whole = x.tensor()->shape();
   const Shape& part = y.tensor()->shape();
-  if (part.size() > whole.size() || !std::equal(part.begin(), part.end(), whole.end() - part.size()))
+  if (part.size() > whole.size() ||
+      !std::equal(part.begin(), part.end(), whole.end() - part.size()))
     throw ValueError("in: the sought tensor must have the shape of the last axes of the other");
   Dims axes;
   while (axes.size() < part.size()) axes.push_back(-1 - std::ssize(axes));

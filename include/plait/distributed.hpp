@@ -157,8 +157,8 @@ struct DataParallelOptions {
   std::int64_t bucket_bytes = std::int64_t{25} << 20;
 };
 
-/// Keeps the ranks' copies of a model alike. The averaging stays with the parameters, whether or not
-/// this object is kept, until `remove`, or until a new one takes them all among the same ranks.
+/// Keeps the ranks' copies of a model alike. The averaging stays with the parameters, whether or
+/// not this object is kept, until `remove`, or until a new one takes them all among the same ranks.
 ///
 /// Each `backward` that reaches a parameter leaves in every `grad()` the mean of the ranks', with
 /// what they had accumulated. Buckets are reduced from the last parameter to the first, while the

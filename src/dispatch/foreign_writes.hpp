@@ -13,7 +13,8 @@ void watch(const Array& saved);
 /// Does nothing if `saved` is not watched.
 void unwatch(const Array& saved) noexcept;
 /// Throws `ValueError` if another library has changed the elements since `watch`: at once on the
-/// CPU, and on a GPU at the next read. `saved` only names the watch, and `elements` is a copy of it.
+/// CPU, and on a GPU at the next read. `saved` only names the watch, and `elements` is a copy of
+/// it.
 void require_unchanged(const Array* saved, const Array& elements);
 
 /// A time in which another library can write to a storage.

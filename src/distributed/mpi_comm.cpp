@@ -58,12 +58,13 @@ class MpiComm::Reducer {
   DType dtype_;
 };
 
-MpiComm::MpiComm(std::intptr_t whole, int color, int key, const char* function) {
+MpiComm::MpiComm(std::intptr_t whole, int color, int key, const char* function)
+    : free_(shim().plait_mpi_free) {
   check_mpi(shim().plait_mpi_split(whole, color, key, &handle_, &rank_, &size_), function);
 }
 
 MpiComm::~MpiComm() {
-  if (MpiSession::instance().is_usable()) shim().plait_mpi_free(handle_);
+  if (MpiSession::instance().is_usable()) free_(handle_);
 }
 
 void MpiComm::add_levels(int host, const char* function) {

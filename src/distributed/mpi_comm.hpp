@@ -54,6 +54,8 @@ class MpiComm {
   /// Whether one part for each rank makes a single piece.
   bool is_one_piece(std::size_t part) const;
 
+  /// Looked up beforehand, since that may throw and the destructor may not.
+  int (*free_)(std::intptr_t);
   std::intptr_t handle_ = 0;
   int rank_ = 0;
   int size_ = 0;

@@ -28,7 +28,9 @@ double fnuz_value(int code) {
                       : finite_value<ExponentBits, 7 - ExponentBits, 1 << (ExponentBits - 1)>(code);
 }
 
-double power_of_two_value(int code) { return code == 0xFF ? foreign_nan : std::ldexp(1, code - 127); }
+double power_of_two_value(int code) {
+  return code == 0xFF ? foreign_nan : std::ldexp(1, code - 127);
+}
 
 constexpr std::array foreign_floats{
     ForeignFloat{"F8_E8M0", 8, float32, power_of_two_value},

@@ -7,7 +7,8 @@
 
 namespace plait::detail {
 
-JsonObject parse_json_object(const std::string& source, const std::string& subject, const std::optional<std::string>& listed) {
+JsonObject parse_json_object(const std::string& source, const std::string& subject,
+                             const std::optional<std::string>& listed) {
   constexpr int deepest = 32;
   std::array<std::set<std::string>, deepest + 1> keys_at_depth;
   std::vector<std::string> keys;

@@ -17,7 +17,8 @@ struct JsonObject {
 };
 
 /// Parses one object, with the keys of its member `listed`, or else with its own. Throws
-/// `ValueError`, starting with `subject`, for anything else, for a repeated key and for deep nesting.
+/// `ValueError`, starting with `subject`, for anything else, for a repeated key and for deep
+/// nesting.
 JsonObject parse_json_object(const std::string& source, const std::string& subject,
                              const std::optional<std::string>& listed = std::nullopt);
 

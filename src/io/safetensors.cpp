@@ -89,8 +89,8 @@ Entry read_entry(const InputFile& file, const std::string& name, const Json& des
   if (count % in_byte != 0) refuse(file, "tensor \"", name, "\" ends within a byte");
   const std::int64_t bytes = stored != nullptr ? count / in_byte : count * dtype.itemsize();
   if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
-    refuse(file, "tensor \"", name, "\" is ", stored != nullptr ? stored->name : dtype.name(), ' ', shape, ", which takes ", bytes,
-           " bytes, but its offsets are ", offsets);
+    refuse(file, "tensor \"", name, "\" is ", stored != nullptr ? stored->name : dtype.name(), ' ',
+           shape, ", which takes ", bytes, " bytes, but its offsets are ", offsets);
   }
   return {dtype, shape, static_cast<std::uint64_t>(offsets[0]),
           static_cast<std::uint64_t>(offsets[1]), stored};
@@ -161,7 +161,8 @@ std::vector<std::size_t> SafetensorsFile::by_offset(const std::vector<std::strin
   return positions;
 }
 
-io::OrderedTensors SafetensorsFile::read(const std::vector<std::string>& names, Device device) const {
+io::OrderedTensors SafetensorsFile::read(const std::vector<std::string>& names,
+                                         Device device) const {
   io::OrderedTensors tensors(names.size());
   for (const std::size_t position : by_offset(names)) {
     const Entry& entry = entries_.at(names[position]);

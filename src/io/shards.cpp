@@ -41,7 +41,8 @@ ShardIndex read_index(const fs::path& path) {
     fail<ValueError>("load", invalid, "its ", file.size(), " bytes are over the limit of ",
                      longest_json);
   }
-  const auto [fields, names] = parse_json_object(file.read_text(0, file.size()), invalid + "it", "weight_map");
+  const auto [fields, names] =
+      parse_json_object(file.read_text(0, file.size()), invalid + "it", "weight_map");
   const auto weight_map = fields.find("weight_map");
   if (weight_map == fields.end() || !weight_map->is_object()) {
     fail<ValueError>("load", invalid, "it has no object \"weight_map\"");
@@ -140,7 +141,8 @@ std::set<fs::path> needed_by_others(const fs::path& index) {
   std::error_code unlisted;
   for (const fs::path& other : fs::directory_iterator(own.parent_path(), unlisted)) {
     const std::string name = lowercase(other.filename().string());
-    if (name.find(".json") == std::string::npos && name.find("index") == std::string::npos) continue;
+    if (name.find(".json") == std::string::npos && name.find("index") == std::string::npos)
+      continue;
     if (entries_behind(other).contains(own)) continue;  // It will show the new index.
     for (const std::string& shard : shards_listed_in(other))
       needed.merge(entries_behind(own.parent_path() / shard));

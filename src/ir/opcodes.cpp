@@ -41,7 +41,8 @@ Value share_of_extreme(D d, const Value& other_wins) {
 Value pow_derivative(D d) {
   // The guards keep 0 * infinity out of this derivative and the next.
   if (d.first) return d.incoming * d.y * pow(d.x, where((d.y == 0) & (d.x == 0), 0, d.y - 1));
-  return d.incoming * d.out * log(where(((d.x == 0) & (real(d.y) >= 0)) | (isinf(d.x) & (d.out == 0)), 1, d.x));
+  return d.incoming * d.out *
+         log(where(((d.x == 0) & (real(d.y) >= 0)) | (isinf(d.x) & (d.out == 0)), 1, d.x));
 }
 
 Value atan2_derivative(D d) {
@@ -52,7 +53,8 @@ Value atan2_derivative(D d) {
 Value hypot_derivative(D d) {
   const Value& own = d.first ? d.x : d.y;
   // The ratio comes first, since it is at most 1 and cannot overflow.
-  const Value ratio = where(isinf(own), sign(own), own) / where((d.out == 0) | isinf(own), 1, d.out);
+  const Value ratio =
+      where(isinf(own), sign(own), own) / where((d.out == 0) | isinf(own), 1, d.out);
   return d.incoming * ratio;
 }
 

@@ -65,7 +65,8 @@ Relation relate(const Value& integer, const Value& other) {
   const double beyond = std::ldexp(1.0, 8 * integer.dtype().itemsize() - (is_signed ? 1 : 0));
   const Value rounds_up = (integer < back) | (rounded >= beyond);
   const Value rounds_down = integer > back;
-  const Value ties = other.dtype().is_complex() ? (rounded == y) & (imag(other) == 0) : rounded == y;
+  const Value ties =
+      other.dtype().is_complex() ? (rounded == y) & (imag(other) == 0) : rounded == y;
   return {(rounded < y) | (ties & rounds_up), ties & ~(rounds_up | rounds_down),
           (rounded > y) | (ties & rounds_down)};
 }

@@ -40,7 +40,7 @@ Tensors compose_lu(Tensor a) {
   const Grid grid(a);
   Tensors pivots;
   for (int64_t k = 0; k < steps_of(a); ++k) {
-detail::check_for_interrupt();
+    detail::check_for_interrupt();
     pivots.push_back(argmax(candidate(column(a, k), grid.i, k), {.axis = -2, .keepdims = true}));
     a = take_along_axis(a, source(grid.i, k, pivots.back()), {-2});
     a = eliminated(a, column(a, k), row(a, k), corner(a, k), grid.i, grid.j, k);
@@ -106,7 +106,7 @@ Tensors compose_reflections(Tensor a) {
   const AxisSet rows(-2, a.ndim(), "qr");
   Tensors scales;
   for (int64_t k = 0; k < steps_of(a); ++k) {
-detail::check_for_interrupt();
+    detail::check_for_interrupt();
     const Tensor x = column(a, k);
     const Tensor largest = largest_magnitude(lower(x, grid.i, k));
     const Tensor below = square_below.bind(x, largest, grid.i, k).reduce(Combine::add, rows, true);
@@ -140,7 +140,7 @@ Tensor compose_substitution(const Tensor& a, Tensor b, Triangle triangle) {
   const Grid grid(a);
   const Tensor one = ones({}, {a.dtype(), a.device()});
   for (int64_t step = 0; step < n; ++step) {
-detail::check_for_interrupt();
+    detail::check_for_interrupt();
     const int64_t k = triangle.is_lower ? step : n - 1 - step;
     b = reduced(b, row(b, k), column(a, k), triangle.has_unit_diagonal ? one : corner(a, k), grid.i,
                 k, triangle.is_lower ? 1 : -1);

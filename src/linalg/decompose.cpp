@@ -55,7 +55,7 @@ void iterate(const Tensor& x, IterationOptions options, const char* function,
     fail<ValueError>(function, "cannot make ", options.iterations, " iterations");
   double error = std::numeric_limits<double>::infinity();
   for (int64_t i = 0; i < options.iterations; ++i) {
-detail::check_for_interrupt();
+    detail::check_for_interrupt();
     improve();
     if (!(options.tol > 0)) continue;
     const auto scope = no_grad();
@@ -204,7 +204,7 @@ TensorTrain tensor_train(const Tensor& x, const TensorTrainOptions& options) {
   const Tensor length = options.tol > 0 ? vector_norm(rest.detach()) : Tensor();
   Tensors cores;
   for (int mode = 0; mode + 1 < x.ndim(); ++mode) {
-detail::check_for_interrupt();
+    detail::check_for_interrupt();
     const int64_t before = rest.shape(0);
     const Tensor unfolded = rest.reshape({before * x.shape(mode), -1});
     const SvdResult factors = singular(unfolded, Vectors::thin, function);

@@ -67,7 +67,7 @@ Tensor fill_upper(const Tensor& t, const Tensor& values, Complex (*rule)(const U
     };
     Unknown x{own(mirrored), own(f), 0, 0, t_sizes[entry], f_sizes[entry]};
     for (x.j = 1; x.j < n; ++x.j) {
-detail::check_for_interrupt();
+      detail::check_for_interrupt();
       for (x.i = x.j - 1; x.i >= 0; --x.i) x.f(x.j, x.i) = x.f(x.i, x.j) = rule(x);
     }
   }

@@ -4,10 +4,10 @@
 // matrices.
 
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "plait/linalg.hpp"
 #include "plait/operators.hpp"
 #include "plait/reduction.hpp"
-#include "ops/reductions/offsets.hpp"
 
 namespace plait::linalg {
 

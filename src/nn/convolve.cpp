@@ -3,11 +3,11 @@
 #include <numeric>
 
 #include "dispatch/dispatch.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {

@@ -5,12 +5,12 @@
 #include "ir/builder.hpp"
 #include "nn/checks.hpp"
 #include "ops/indexing/selection.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "plait/operators.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {
@@ -55,7 +55,8 @@ const struct ExpertMatmulRules final : ExpertRules {
     Tensors result(wanted.size());
     if (wanted[0]) result[0] = multiply(cotangent, node.input(1).mT(), ids);
     if (wanted[1]) {
-      result[1] = sum_outer_products(node.input(0), cotangent, ids, experts, gradient_spec(node, 1).dtype);
+      result[1] =
+          sum_outer_products(node.input(0), cotangent, ids, experts, gradient_spec(node, 1).dtype);
     }
     if (wanted.size() > bias && wanted[bias]) {
       // Unlike a scatter, this adds in the order of the rows.

@@ -2,12 +2,12 @@
 
 #include "nn/activations.hpp"
 #include "nn/checks.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/row_call.hpp"
 #include "ops/products/matmul.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "sparse/product.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {

@@ -5,13 +5,13 @@
 
 #include "nn/checks.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "ops/shape/views.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "primitives/backend.hpp"
 #include "transforms/fused.hpp"
-#include "ops/reductions/offsets.hpp"
 
 namespace plait::nn {
 

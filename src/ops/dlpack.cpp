@@ -2,9 +2,9 @@
 
 #include <dlpack/dlpack.h>
 
+#include "dispatch/foreign_writes.hpp"
 #include "dispatch/tensor.hpp"
 #include "plait/creation.hpp"
-#include "dispatch/foreign_writes.hpp"
 
 namespace plait {
 namespace {

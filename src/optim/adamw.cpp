@@ -28,19 +28,19 @@ void AdamW::step() {
         const Value root = sqrt(-expm1(steps * log_beta2));
         return Values{step + 1, root * rate / expm1(steps * log_beta1), root * eps};
       });
-  static const Formula update(
-      "AdamW", [](Value parameter, Value master, Value gradient, Value mean, Value square, Value signed_step,
-                  Value eps, Value rate1, Value rate2, Value decay) {
-        // A step hardly depends on the size of a gradient that dwarfs the others, so one whose
-        // square would overflow is clamped.
-        const double limit = mean.dtype() == float32 ? 0x1p63 : 0x1p511;
-        const Value g = maximum(minimum(widen(gradient), limit), -limit);
-        const Value new_mean = mul_add(g - mean, rate1, mean);
-        const Value new_square = mul_add(g * g - square, rate2, square);
-        const Value direction = new_mean / (sqrt(new_square) + eps);
-        const Value moved = mul_add(direction, signed_step, precise_value(parameter, master) * decay);
-        return updated(parameter, moved, {new_mean, new_square});
-      });
+  static const Formula update("AdamW", [](Value parameter, Value master, Value gradient, Value mean,
+                                          Value square, Value signed_step, Value eps, Value rate1,
+                                          Value rate2, Value decay) {
+    // A step hardly depends on the size of a gradient that dwarfs the others, so one whose
+    // square would overflow is clamped.
+    const double limit = mean.dtype() == float32 ? 0x1p63 : 0x1p511;
+    const Value g = maximum(minimum(widen(gradient), limit), -limit);
+    const Value new_mean = mul_add(g - mean, rate1, mean);
+    const Value new_square = mul_add(g * g - square, rate2, square);
+    const Value direction = new_mean / (sqrt(new_square) + eps);
+    const Value moved = mul_add(direction, signed_step, precise_value(parameter, master) * decay);
+    return updated(parameter, moved, {new_mean, new_square});
+  });
 
   const auto scope = no_grad();
   const auto [beta1, beta2] = options_.betas;
@@ -49,8 +49,9 @@ void AdamW::step() {
   for (const auto& [slot, gradient] : state().begin_step(
            corrections, {state().live_rate(), options_.eps, std::log(beta1), std::log(beta2)})) {
     const auto& [parameter, master, moments, counters] = *slot;
-    batch.add(update.bind(parameter, slot->master_or_none(), gradient, moments[0], moments[1], counters[1], counters[2],
-                          1 - beta1, 1 - beta2, decay.in(moments[0].dtype(), parameter.device())),
+    batch.add(update.bind(parameter, slot->master_or_none(), gradient, moments[0], moments[1],
+                          counters[1], counters[2], 1 - beta1, 1 - beta2,
+                          decay.in(moments[0].dtype(), parameter.device())),
               slot->written());
   }
   batch.run();

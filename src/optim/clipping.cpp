@@ -28,9 +28,9 @@ struct ScaledNorm {
 Value scale_for(const Value& size, DType dtype) {
   const int limit = dtype == float32 ? 40 : 400;
   const int shift = dtype == float32 ? 88 : 624;
-  return where(size > std::ldexp(1.0, limit), std::ldexp(1.0, -shift),
-               where(size < std::ldexp(1.0, -limit), std::ldexp(1.0, shift),
-                     constant_like(size, 1)));
+  return where(
+      size > std::ldexp(1.0, limit), std::ldexp(1.0, -shift),
+      where(size < std::ldexp(1.0, -limit), std::ldexp(1.0, shift), constant_like(size, 1)));
 }
 
 /// The sum or the maximum of `term(g, factor)` over the elements of all gradients.

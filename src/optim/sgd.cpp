@@ -70,13 +70,14 @@ void SGD::step() {
     const auto& [parameter, master, moments, counters] = *slot;
     const Parameter rate = live_rate.in(compute_type(parameter.dtype()), parameter.device());
     if (moments.empty()) {
-      batch.add(plain.bind(parameter, slot->master_or_none(), gradient, sign, options_.weight_decay, rate),
+      batch.add(plain.bind(parameter, slot->master_or_none(), gradient, sign, options_.weight_decay,
+                           rate),
                 slot->written());
       continue;
     }
     batch.add((options_.nesterov ? nesterov : classical)
-                  .bind(parameter, slot->master_or_none(), gradient, sign, options_.weight_decay, rate, moments[0],
-                        counters[1], options_.momentum),
+                  .bind(parameter, slot->master_or_none(), gradient, sign, options_.weight_decay,
+                        rate, moments[0], counters[1], options_.momentum),
               slot->written());
   }
   batch.run();

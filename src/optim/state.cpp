@@ -18,7 +18,8 @@ void require_within(double value, double limit, const char* name, const char* fu
 void require_leaves(const Tensors& parameters, const char* function) {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (!parameters[i].requires_grad() || impl_of(parameters[i]).is_leaf) continue;
-    fail<ValueError>(function, "parameter ", i, " is computed from another tensor, so it never gets ",
+    fail<ValueError>(function, "parameter ", i,
+                     " is computed from another tensor, so it never gets ",
                      "a grad; pass that one, or detach this one and set its requires_grad");
   }
 }
@@ -116,7 +117,8 @@ HostNumber OptimizerState::live_rate(double scale, double shift) const {
 std::map<std::string, Tensor> OptimizerState::named() const {
   std::map<std::string, Tensor> state;
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    if (const std::optional<Tensor>& master = slots[i].master) state.emplace(master_name(i), *master);
+    if (const std::optional<Tensor>& master = slots[i].master)
+      state.emplace(master_name(i), *master);
     if (moment_names.empty()) continue;
     state.emplace(text(i, ".step"), slots[i].counters[0]);
     for (std::size_t j = 0; j < moment_names.size(); ++j)

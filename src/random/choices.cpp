@@ -3,11 +3,11 @@
 #include <bit>
 
 #include "plait/indexing.hpp"
+#include "plait/manipulation.hpp"
 #include "plait/reduction.hpp"
+#include "plait/scan.hpp"
 #include "plait/sorting.hpp"
 #include "random/draw.hpp"
-#include "plait/manipulation.hpp"
-#include "plait/scan.hpp"
 
 namespace plait::random {
 
@@ -62,18 +62,21 @@ Tensor classes_by_inversion(const Tensor& logits, const Tensor& peak, const Draw
   static const Formula probe("categorical", [](Value start, Value known, Value step, Value count) {
     return start + minimum(known + step, count) - 1;
   });
-  static const Formula advance("categorical", [](Value known, Value step, Value total, Value target) {
-    return where(total <= target, known + step, known);
-  });
+  static const Formula advance("categorical",
+                               [](Value known, Value step, Value total, Value target) {
+                                 return where(total <= target, known + step, known);
+                               });
   const std::int64_t classes = logits.shape(-1);
   const std::int64_t scale = std::int64_t{1} << (62 - std::bit_width<std::uint64_t>(classes));
   const Tensor totals = cumulative_sum(weight(logits, peak, scale), {.axis = -1});
-  const Tensor targets = sampler.draw_each(request.with(request.shape, int64), {totals[{ellipsis, -1}]});
+  const Tensor targets =
+      sampler.draw_each(request.with(request.shape, int64), {totals[{ellipsis, -1}]});
   const Tensor starts = arange(0, totals.size(), classes, {.device = request.device})
                             .reshape(sublist(totals.shape(), 0, -1));
   Tensor known = zeros_like(targets);
   for (std::uint64_t step = std::bit_floor<std::uint64_t>(classes); step > 0; step /= 2) {
-    known = advance(known, step, take(totals.flatten(), probe(starts, known, step, classes)), targets);
+    known =
+        advance(known, step, take(totals.flatten(), probe(starts, known, step, classes)), targets);
   }
   return known;
 }

@@ -7,9 +7,9 @@
 #include "plait/operators.hpp"
 #include "plait/products.hpp"
 #include "plait/reduction.hpp"
+#include "platform/interrupt.hpp"
 #include "primitives/backend.hpp"
 #include "random/log_gamma.hpp"
-#include "platform/interrupt.hpp"
 
 namespace plait::random {
 
@@ -73,7 +73,7 @@ Tensor square_root(const Tensor& x) {
   const Tensor variances = diagonal_row(rest);
   Tensors rows;
   while (std::ssize(rows) < x.shape(-1)) {
-check_for_interrupt();
+    check_for_interrupt();
     rows.push_back(next_factor_row(rest, variances, negligible));
     rest = without(rest, rows.back().mT(), rows.back());
   }

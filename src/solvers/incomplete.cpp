@@ -3,8 +3,8 @@
 
 #include <queue>
 
-#include "solvers/inverse.hpp"
 #include "platform/interrupt.hpp"
+#include "solvers/inverse.hpp"
 
 namespace plait {
 namespace detail::solvers {
@@ -18,7 +18,7 @@ class Incomplete {
       : options_(options), row_(a.width), levels_(a.width, absent) {
     factors.lower = factors.upper = HostMatrix<T>(a.width);
     for (int32_t i = 0; i < a.height(); ++i) {
-check_for_interrupt();
+      check_for_interrupt();
       add(i, i, options.shift, 0);
       for (const int64_t at : a.row(i)) add(i, a.columns[at], a.values[at], 0);
       const double least = options.drop_tol * a.largest_in_row(i);

@@ -159,7 +159,8 @@ class KrylovSchur {
   /// Each restart rounds H anew, so that more of them put a higher floor under the residuals.
   double accuracy(Complex value) const {
     const double drift = epsilon(float64) * static_cast<double>(restarts_);
-    return std::max(search_.tol * std::abs(value), std::max(epsilon(*like_.dtype), drift) * radius_);
+    return std::max(search_.tol * std::abs(value),
+                    std::max(epsilon(*like_.dtype), drift) * radius_);
   }
 
   bool has_improved(const SortedSchur& schur) const {

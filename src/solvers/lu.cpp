@@ -80,7 +80,7 @@ class Elimination {
     const HostMatrix<T> by_columns = a.transposed();
     factors_.columns = order;
     for (const int32_t column : order) {
-check_for_interrupt();
+      check_for_interrupt();
       for (const int64_t at : by_columns.row(column)) {
         x_[by_columns.columns[at]] = by_columns.values[at];
         reach(by_columns.columns[at]);

@@ -6,8 +6,8 @@
 
 #include <utility>
 
-#include "solvers/inverse.hpp"
 #include "platform/interrupt.hpp"
+#include "solvers/inverse.hpp"
 
 namespace plait {
 namespace detail::solvers {
@@ -240,7 +240,7 @@ class Coarsening {
         is_hermitian_(is_hermitian(given)),
         hierarchy_{is_hermitian_ ? hermitian_sweeps : general_sweeps} {
     while (a_.shape(0) > options.max_coarse) {
-check_for_interrupt();
+      check_for_interrupt();
       hierarchy_.levels.push_back({hierarchy_.levels.empty() ? given : stored(a_)});
       on_host(a_, function, [&](const auto& a) { this->coarsen(a, hierarchy_.levels.back()); });
     }

@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "solvers/inverse.hpp"
 #include "platform/interrupt.hpp"
+#include "solvers/inverse.hpp"
 
 namespace plait {
 namespace detail::solvers {
@@ -26,7 +26,7 @@ struct Front {
     int64_t next = 0;
     int64_t end = 0;
     for (int64_t k = 0; k < width() && next < height(); ++k) {
-check_for_interrupt();
+      check_for_interrupt();
       while (end < height() && leads[end] <= k) ++end;
       if (reflect(next, end, k, sums.data())) leads[next++] = k;
     }
@@ -134,7 +134,7 @@ HostFactors<T> gram_factors(const HostMatrix<T>& a, const Ordering& order, doubl
   std::vector<int64_t> places(a.width, -1);
   HostFactors<T> factors{{}, std::vector<T>(a.width), HostMatrix<T>(a.width), order, order};
   for (int32_t j = 0; j < a.width; factors.upper.end_row(), ++j) {
-check_for_interrupt();
+    check_for_interrupt();
     std::vector<Front<T>> parts = std::move(waiting[j]);
     Front<T> front = merged(parts, places);
     if (front.first_row == front.height()) continue;

@@ -2,11 +2,11 @@
 
 #include "sparse/product.hpp"
 
+#include "ops/kit/gradient_type.hpp"
 #include "ops/products/matmul.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/sparse24.hpp"
 #include "sparse/pattern.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait {
 namespace detail {

@@ -8,8 +8,8 @@
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
-#include "sparse/matrix.hpp"
 #include "platform/interrupt.hpp"
+#include "sparse/matrix.hpp"
 
 namespace plait::sparse {
 
@@ -123,7 +123,7 @@ Equilibrated SparseMatrix::equilibrate(const EquilibrateOptions& options) const 
     return take(scales[0], coordinates[0]) * take(scales[1], coordinates[1]);
   };
   for (int i = 0; i < options.iterations; ++i) {
-check_for_interrupt();
+    check_for_interrupt();
     const Tensor scaled = magnitudes * factors();
     for (const int axis : {0, 1})
       scales[axis] = scales[axis] / sqrt(as_divisors(maxima_along(a, axis, scaled, function)));

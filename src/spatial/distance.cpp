@@ -6,10 +6,10 @@
 
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/spatial.hpp"
-#include "ops/reductions/offsets.hpp"
 
 namespace plait::spatial {
 

@@ -1,6 +1,8 @@
 #include <cmath>
 
+#include "ops/indexing/totals.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "ops/reductions/reduction.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
@@ -8,8 +10,6 @@
 #include "plait/statistics.hpp"
 #include "primitives/backend.hpp"
 #include "statistics/checks.hpp"
-#include "ops/indexing/totals.hpp"
-#include "ops/reductions/offsets.hpp"
 
 namespace plait {
 
@@ -45,12 +45,12 @@ struct EqualBins {
   /// The bin of each element, or their number if it is in none. Arithmetic gives the bin but for
   /// rounding, which the limits then settle.
   Tensor slots(const Tensor& x) const {
-    static const Formula estimate(
-        function, [](Value element, Value zero, Value first, Value last, Value count, Value wide) {
-          const Value fraction = (difference(element, zero, first.dtype()) - first) / (last - first);
-          const Value bin = cast(convert(fraction, wide.dtype()) * count, int64);
-          return minimum(maximum(bin, 0), count - 1);
-        });
+    static const Formula estimate(function, [](Value element, Value zero, Value first, Value last,
+                                               Value count, Value wide) {
+      const Value fraction = (difference(element, zero, first.dtype()) - first) / (last - first);
+      const Value bin = cast(convert(fraction, wide.dtype()) * count, int64);
+      return minimum(maximum(bin, 0), count - 1);
+    });
     static const Formula settle(function, [](Value element, Value guess, Value left, Value right,
                                              Value first, Value last, Value count) {
       const Value bin = where(element < left, guess - 1, where(element >= right, guess + 1, guess));
@@ -120,10 +120,12 @@ EqualBins integer_bins_of_data(const Tensor& x, std::int64_t bins) {
     const Value step = floor_divide(span, count);
     const Value passed = i * step + floor_divide(i * (span - step * count) + count - 1, count);
     // One value lies in the middle of a range of width 1.
-    const Value exact = low + convert(where(span == 0, (2 * i > count) & (i < count), passed), low.dtype());
+    const Value exact =
+        low + convert(where(span == 0, (2 * i > count) & (i < count), passed), low.dtype());
     if (edge.dtype() != float64) return exact;
     // Where `float64` has digits to spare, its rounding of the edges decides, as in NumPy.
-    const Value is_small = maximum(abs(convert(low, float64)), abs(convert(high, float64))) < 0x1p40;
+    const Value is_small =
+        maximum(abs(convert(low, float64)), abs(convert(high, float64))) < 0x1p40;
     return where(is_small, whole_limit(edge, count, low.dtype()), exact);
   });
   const DType wide = detail::widest_float(x.device());
@@ -163,11 +165,13 @@ Tensor heights(const Tensor& x, const std::function<Tensor(const Tensor&)>& slot
   });
   const std::int64_t bins = edges.size() - 1;
   const auto weights = options.weights ? std::optional(options.weights->flatten()) : std::nullopt;
-  const Tensor counts = narrow(
-      detail::tally_by_pieces(x.detach().flatten(), slots_of, bins + 1, weights, function), 0, 0, bins);
+  const Tensor counts =
+      narrow(detail::tally_by_pieces(x.detach().flatten(), slots_of, bins + 1, weights, function),
+             0, 0, bins);
   const DType dtype = weights ? detail::sum_type(weights->dtype(), {}) : int64;
   if (!options.density) return counts.astype(dtype);
-  const Tensor widths = width(edges[slice(0, -1)], edges[slice(1)], detail::widest_float(x.device()));
+  const Tensor widths =
+      width(edges[slice(0, -1)], edges[slice(1)], detail::widest_float(x.device()));
   return (counts / widths / counts.sum())
       .astype(dtype.is_inexact() ? dtype : edge_type(x), {.copy = false});
 }
@@ -182,7 +186,8 @@ HistogramResult histogram(const Tensor& x, std::int64_t bins, const HistogramOpt
   detail::require_all(equal.offsets[slice(0, -1)] < equal.offsets[slice(1)],
                       "histogram: the range is not finite, or too narrow for so many bins");
   const auto slots_of = [&](const Tensor& piece) { return equal.slots(piece); };
-  return {heights(x, slots_of, equal.offsets, options), equal.edges.astype(edge_type(x), {.copy = false})};
+  return {heights(x, slots_of, equal.offsets, options),
+          equal.edges.astype(edge_type(x), {.copy = false})};
 }
 
 HistogramResult histogram(const Tensor& x, const Tensor& bins, const HistogramOptions& options) {

@@ -1,11 +1,11 @@
 // The statistics that are means of products of deviations.
 
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/products.hpp"
 #include "plait/statistics.hpp"
 #include "statistics/checks.hpp"
-#include "ops/reductions/offsets.hpp"
 
 namespace plait {
 
@@ -40,7 +40,8 @@ class Moments {
         });
     detail::require_real(x, function);
     // A float cannot be the origin, since it may be a NaN that is left out.
-    const Tensor origin = x.dtype().is_floating() ? zeros({}, {x.dtype(), x.device()}) : first_along(x, axes_);
+    const Tensor origin =
+        x.dtype().is_floating() ? zeros({}, {x.dtype(), x.device()}) : first_along(x, axes_);
     x_ = shifted(x, origin, units_along(x, axes_, detail::compute_type(dtype_)));
     count_ = omits ? is_number.bind(x).reduce(Combine::add, axes_, true)
                    : full({}, reduced_count(x.shape(), axes_), {.device = x.device()});
@@ -200,10 +201,10 @@ Tensor corrcoef(const Tensor& x, const CorrcoefOptions& options) {
         to.dtype());
   });
   const CovOptions population{.y = options.y, .rowvar = options.rowvar, .bias = true};
-  const auto [matrix, units, dtype] = covariances(variables(x, population, "corrcoef"), population, "corrcoef");
+  const auto [matrix, units, dtype] =
+      covariances(variables(x, population, "corrcoef"), population, "corrcoef");
   const Tensor variances = diag(matrix);
-  return squeeze(
-      scaled(matrix, expand_dims(variances, 1), variances, dtype));
+  return squeeze(scaled(matrix, expand_dims(variances, 1), variances, dtype));
 }
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 // The statistics that are read from sorted elements.
 
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/scan.hpp"
@@ -8,7 +9,6 @@
 #include "plait/statistics.hpp"
 #include "primitives/backend.hpp"
 #include "statistics/checks.hpp"
-#include "ops/reductions/offsets.hpp"
 
 namespace plait {
 
@@ -186,7 +186,8 @@ Tensor quantiles(const Tensor& x, const Tensor& q, const QuantileOptions& option
   const Tensor results =
       method.interpolates()
           ? blended(ranked(positions.below()), ranked(positions.above()),
-                    moved(positions.rest - floor(positions.rest), detail::widest_float(x.device())), largest)
+                    moved(positions.rest - floor(positions.rest), detail::widest_float(x.device())),
+                    largest)
           : picked(ranked(positions.below()), largest);
   return results.T().contiguous().reshape(shape);
 }

@@ -1,13 +1,13 @@
 // The functions of `indexing.hpp` that combine several values into one element.
 
 #include "ops/indexing/selection.hpp"
+#include "ops/indexing/totals.hpp"
 #include "ops/indexing/write.hpp"
 #include "ops/reductions/reduction.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/sorting.hpp"
-#include "ops/indexing/totals.hpp"
 
 namespace plait {
 

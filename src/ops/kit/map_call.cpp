@@ -3,10 +3,10 @@
 #include "ops/kit/map_call.hpp"
 
 #include "ops/kit/formula.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "ops/kit/row_call.hpp"
 
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
 #include "primitives/row_map.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {

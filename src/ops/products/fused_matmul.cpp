@@ -2,8 +2,8 @@
 
 #include "ops/products/fused_matmul.hpp"
 
-#include "ops/products/matmul.hpp"
 #include "ops/kit/gradient_type.hpp"
+#include "ops/products/matmul.hpp"
 
 namespace plait::detail {
 namespace {

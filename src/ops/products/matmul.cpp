@@ -3,12 +3,12 @@
 #include <atomic>
 
 #include "ops/kit/formula.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/products.hpp"
 #include "primitives/matmul.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait {
 namespace detail {
@@ -78,7 +78,8 @@ Tensor operand_gradient(Tensor a, Tensor b, const Array& operand, const char* fu
   }
   const Shape batch = broadcast_shapes(sublist(a.shape(), 0, -2), sublist(b.shape(), 0, -2));
   const bool is_summed = element_count(batch) != element_count(sublist(operand.shape, 0, -2));
-  const Rounding rounding = is_summed || operand.dtype != a.dtype() ? Rounding::none : Rounding::to_operands;
+  const Rounding rounding =
+      is_summed || operand.dtype != a.dtype() ? Rounding::none : Rounding::to_operands;
   const Tensor product = is_column_major(operand)
                              ? multiply_matrices(b.mT(), a.mT(), rounding, function).mT()
                              : multiply_matrices(a, b, rounding, function);

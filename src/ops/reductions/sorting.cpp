@@ -166,9 +166,8 @@ Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptio
   const bool is_right = options.side == "right";
   const DType sought = detail::Argument(x2).dtype;
   // Promotion could round an integer, which the comparisons never do.
-  const bool is_mixed = x2.tensor() != nullptr
-                            ? x1.dtype().kind() != sought.kind()
-                            : x1.dtype().is_integer() && sought.is_floating();
+  const bool is_mixed = x2.tensor() != nullptr ? x1.dtype().kind() != sought.kind()
+                                               : x1.dtype().is_integer() && sought.is_floating();
   const auto passes = [&](const Tensor& element) {
     if (sought.is_floating()) return ~(is_right ? element > x2 : element >= x2);
     return is_right ? element <= x2 : element < x2;

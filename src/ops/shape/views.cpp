@@ -5,11 +5,11 @@
 #include "core/block_types.hpp"
 #include "dispatch/trace.hpp"
 #include "ops/indexing/selection.hpp"
+#include "ops/kit/gradient_type.hpp"
 #include "ops/kit/map_call.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "primitives/movement.hpp"
-#include "ops/kit/gradient_type.hpp"
 
 namespace plait::detail {
 namespace {

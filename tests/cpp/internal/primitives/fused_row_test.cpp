@@ -20,7 +20,9 @@ Tensor draw_rows(const Shape& shape, DType dtype) {
 
 /// The passes of all the row maps that `work` runs, such as "squares scaled".
 std::string passes_of(const std::function<void()>& work) {
-  constexpr std::array names{"total", "row_max", "magnitude", "range", "exponentials", "squares", "variance", "scaled", "moment", "moments", "gradient"};
+  constexpr std::array names{"total",        "row_max", "magnitude", "range",
+                             "exponentials", "squares", "variance",  "scaled",
+                             "moment",       "moments", "gradient"};
   const Trace trace([](const Tensor& x) { return x; });
   work();
   const auto arrays_of = [](const Tensors& tensors) {
@@ -125,7 +127,8 @@ Tensor respelled_norm(const Tensors& in, bool is_layer_norm, Spelling spelling) 
                                              : total * spread(frame.unit);
   const auto [mean, variance] = mean_and_variance(framed, row_width);
   const Value deviation = is_layer_norm ? framed - spread(mean) : framed;
-  const Value scale = inverse_deviation(is_layer_norm ? variance : row_sum(framed * framed) / row_width, frame.unit, eps);
+  const Value scale = inverse_deviation(
+      is_layer_norm ? variance : row_sum(framed * framed) / row_width, frame.unit, eps);
   const std::array factors{deviation, spread(scale), inputs[is_layer_norm ? 1 : 2]};
   Value left = factors[spelling.order[0]] * factors[spelling.order[1]];
   Value right = factors[spelling.order[2]];
