@@ -19,8 +19,8 @@ struct Array : Layout {
   const Layout& layout() const { return *this; }
   Array with_layout(const Layout& other) const { return {other, dtype, storage}; }
   Runtime& runtime() const { return storage->runtime(); }
-  std::size_t byte_count() const { return count() * dtype.itemsize(); }
-  std::size_t byte_offset() const { return offset * dtype.itemsize(); }
+  std::size_t byte_count() const { return count() * info(dtype).itemsize; }
+  std::size_t byte_offset() const { return offset * info(dtype).itemsize; }
 
   /// The address of the first element, on devices whose buffers are addresses.
   std::byte* data() const { return static_cast<std::byte*>(storage->memory()) + byte_offset(); }

@@ -17,14 +17,11 @@ struct BlockType {
   std::shared_ptr<const void> codec;
 };
 
-inline bool is_block_type(DType dtype) { return dtype.id() > DType::Id::complex128; }
 const BlockType& block_type(DType dtype);
 std::optional<DType> find_block_type(std::string_view name);
 /// Throws `ValueError` if the name is taken or there is no room.
 DType add_block_type(BlockType type);
 
-/// Throws the `TypeError` of a function that takes no such dtype.
-[[noreturn]] void refuse_block_type(DType dtype, const char* function);
 /// Throws `ValueError` unless the layout keeps each block whole.
 void check_whole_blocks(const Layout& layout, DType dtype, const char* function);
 /// The `uint8` array [..., blocks, bytes].

@@ -10,27 +10,6 @@ namespace plait {
 namespace detail {
 namespace {
 
-// In the order of `DType::Id`.
-constexpr std::array<DTypeInfo, all_dtypes.size()> descriptors{{
-    {"bool", Kind::boolean, 1, uint32},
-    {"int8", Kind::signed_integer, 1, int32},
-    {"int16", Kind::signed_integer, 2, int32},
-    {"int32", Kind::signed_integer, 4, int32},
-    {"int64", Kind::signed_integer, 8, int64},
-    {"uint8", Kind::unsigned_integer, 1, uint32},
-    {"uint16", Kind::unsigned_integer, 2, uint32},
-    {"uint32", Kind::unsigned_integer, 4, uint32},
-    {"uint64", Kind::unsigned_integer, 8, uint64},
-    {"float16", Kind::floating, 2, float32, &Float16::format},
-    {"bfloat16", Kind::floating, 2, float32, &BFloat16::format},
-    {"float32", Kind::floating, 4, float32},
-    {"float64", Kind::floating, 8, float64},
-    {"float8_e4m3fn", Kind::floating, 1, float32, &Float8E4M3::format},
-    {"float8_e5m2", Kind::floating, 1, float32, &Float8E5M2::format},
-    {"complex64", Kind::complex, 8, complex64},
-    {"complex128", Kind::complex, 16, complex128},
-}};
-
 bool has_no_common_type(DType a, DType b) {
   return (a == uint64 && b.kind() == Kind::signed_integer) ||
          (b == uint64 && a.kind() == Kind::signed_integer);
@@ -49,12 +28,6 @@ FloatInfo native_float_info() {
 }
 
 }  // namespace
-
-const DTypeInfo& info(DType dtype) {
-  if (is_block_type(dtype)) [[unlikely]]
-    refuse_block_type(dtype, "DType");
-  return descriptors[static_cast<std::size_t>(dtype.id())];
-}
 
 DType real_type(DType dtype) {
   return dtype == complex64 ? float32 : dtype == complex128 ? float64 : dtype;

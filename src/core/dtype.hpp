@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <type_traits>
 
@@ -19,7 +20,38 @@ struct DTypeInfo {
   const FloatFormat* format = nullptr;
 };
 
-const DTypeInfo& info(DType dtype);
+// In the order of `DType::Id`.
+inline constexpr std::array<DTypeInfo, all_dtypes.size()> dtype_infos{{
+    {"bool", Kind::boolean, 1, uint32},
+    {"int8", Kind::signed_integer, 1, int32},
+    {"int16", Kind::signed_integer, 2, int32},
+    {"int32", Kind::signed_integer, 4, int32},
+    {"int64", Kind::signed_integer, 8, int64},
+    {"uint8", Kind::unsigned_integer, 1, uint32},
+    {"uint16", Kind::unsigned_integer, 2, uint32},
+    {"uint32", Kind::unsigned_integer, 4, uint32},
+    {"uint64", Kind::unsigned_integer, 8, uint64},
+    {"float16", Kind::floating, 2, float32, &Float16::format},
+    {"bfloat16", Kind::floating, 2, float32, &BFloat16::format},
+    {"float32", Kind::floating, 4, float32},
+    {"float64", Kind::floating, 8, float64},
+    {"float8_e4m3fn", Kind::floating, 1, float32, &Float8E4M3::format},
+    {"float8_e5m2", Kind::floating, 1, float32, &Float8E5M2::format},
+    {"complex64", Kind::complex, 8, complex64},
+    {"complex128", Kind::complex, 16, complex128},
+}};
+
+/// Whether a user has registered it.
+inline bool is_block_type(DType dtype) { return dtype.id() > DType::Id::complex128; }
+/// Throws the `TypeError` of a function that takes no such dtype.
+[[noreturn]] void refuse_block_type(DType dtype, const char* function);
+
+/// Inline, since even the smallest operation asks several times.
+inline const DTypeInfo& info(DType dtype) {
+  if (is_block_type(dtype)) [[unlikely]]
+    refuse_block_type(dtype, "DType");
+  return dtype_infos[static_cast<std::size_t>(dtype.id())];
+}
 
 inline DType compute_type(DType dtype) { return info(dtype).compute; }
 inline bool is_narrow_float(DType dtype) { return info(dtype).format != nullptr; }

@@ -58,9 +58,10 @@ class Cursor {
   }
 
   /// The next word as a `double`, `int64_t` or `uint64_t`. Throws `BadLine`, calling it `what`.
+  /// Flattened so that `from_chars` is compiled for base 10 alone.
   template <class T>
-  T number(const char* what) {
-    if (!has_word()) throw BadLine(what, " is missing");
+  [[gnu::flatten]] T number(const char* what) {
+    if (!has_word()) refuse_missing(what);
     T value{};
     const auto [after, error] = std::from_chars(at_, end_, value);
     if (error != std::errc() || !ends_word(*after)) [[unlikely]]
@@ -82,9 +83,12 @@ class Cursor {
   static bool ends_word(char c) { return is_blank(c) || c == '\n' || c == '\r' || c == '%'; }
 
   std::string_view word();
+  [[noreturn, gnu::noinline]] static void refuse_missing(const char* what) {
+    throw BadLine(what, " is missing");
+  }
   /// One with a plus sign or Fortran's D, beyond the range of `double`, or whole but with a point.
   template <class T>
-  T unusual_number(const char* what);
+  [[gnu::noinline]] T unusual_number(const char* what);
 
   const char* at_;
   const char* end_;

@@ -48,7 +48,7 @@ MapCall bind_swiglu(const Tensor& gate, const Tensor& up, ClampedSwigluOptions o
     const Value bound = convert(limit, common_type({x, y}));
     // As in `activation::saturating`: there the result is flat at 0.
     const Value g = minimum(where(x * alpha < -activation::saturated, stop_gradient(x), x), bound);
-    const Value u = minimum(maximum(y, -bound), bound);
+    const Value u = maximum(minimum(y, bound), -bound);
     // The floor keeps -∞ from meeting a sigmoid of 0.
     return maximum(g, finfo(compute_type(g.dtype())).min) * sigmoid(g * alpha) * (u + 1);
   });
