@@ -5,9 +5,25 @@
 
 #include "plait/tensor.hpp"
 
-// Eight-bit numbers with scales, and their products. Nothing here reads a value on the host.
+// Numbers of eight bits and fewer with scales, and their products. Nothing here reads a value on
+// the host.
 namespace PLAIT_API plait {
 namespace quant {
+
+// The block dtypes of GGUF, with its bytes. `register_dtype` says what their tensors can do.
+inline constexpr DType q4_0{DType::Id{17}};
+inline constexpr DType q4_1{DType::Id{18}};
+inline constexpr DType q5_0{DType::Id{19}};
+inline constexpr DType q5_1{DType::Id{20}};
+inline constexpr DType q8_0{DType::Id{21}};
+inline constexpr DType q2_k{DType::Id{22}};
+inline constexpr DType q3_k{DType::Id{23}};
+inline constexpr DType q4_k{DType::Id{24}};
+inline constexpr DType q5_k{DType::Id{25}};
+inline constexpr DType q6_k{DType::Id{26}};
+inline constexpr DType iq4_nl{DType::Id{27}};
+inline constexpr DType iq4_xs{DType::Id{28}};
+inline constexpr DType mxfp4{DType::Id{29}};
 
 /// A number, or a floating tensor such as `quantize` returns.
 struct Scale {

@@ -4,41 +4,56 @@
 #include <iomanip>
 #include <mutex>
 
+#include "core/gguf_types.hpp"
+
 namespace plait::detail {
 namespace {
 
 /// Entries are never changed or destroyed, so reading takes no lock.
 std::array<std::atomic<const BlockType*>, 200> registered{};
 
-DType dtype_at(std::size_t slot) { return DType(static_cast<DType::Id>(all_dtypes.size() + slot)); }
+/// GGUF's types come first. Null past the last type.
+const BlockType* type_at(std::size_t number) {
+  if (number < gguf_type_count) return &gguf_types()[number];
+  const std::size_t slot = number - gguf_type_count;
+  return slot < registered.size() ? registered[slot].load() : nullptr;
+}
+
+DType dtype_at(std::size_t number) {
+  return DType(static_cast<DType::Id>(all_dtypes.size() + number));
+}
 
 }  // namespace
 
 const BlockType& block_type(DType dtype) {
-  const std::size_t slot = static_cast<std::size_t>(dtype.id()) - all_dtypes.size();
-  const BlockType* type = slot < registered.size() ? registered[slot].load() : nullptr;
+  const BlockType* type = type_at(static_cast<std::size_t>(dtype.id()) - all_dtypes.size());
   if (type == nullptr) throw TypeError("invalid dtype");
   return *type;
 }
 
 std::optional<DType> find_block_type(std::string_view name) {
-  for (std::size_t slot = 0; slot < registered.size() && registered[slot] != nullptr; ++slot) {
-    if (registered[slot].load()->name == name) return dtype_at(slot);
+  // The last one wins, since a user's dtype may have the name of one of GGUF's.
+  std::optional<DType> found;
+  for (std::size_t number = 0; type_at(number) != nullptr; ++number) {
+    if (type_at(number)->name == name) found = dtype_at(number);
   }
-  return std::nullopt;
+  return found;
 }
 
 DType add_block_type(BlockType type) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  if (find_block_type(type.name) ||
+  const auto is_namesake = [&](const BlockType* other) {
+    return other != nullptr && other->name == type.name;
+  };
+  if (std::ranges::any_of(registered, is_namesake) ||
       std::ranges::find(all_dtypes, type.name, &DType::name) != all_dtypes.end()) {
     fail<ValueError>("register_dtype", "there is a dtype named ", std::quoted(type.name));
   }
   for (std::size_t slot = 0; slot < registered.size(); ++slot) {
     if (registered[slot] != nullptr) continue;
     registered[slot] = new BlockType(std::move(type));
-    return dtype_at(slot);
+    return dtype_at(gguf_type_count + slot);
   }
   fail<ValueError>("register_dtype", "there is room for only ", registered.size(), " dtypes");
 }

@@ -1,11 +1,12 @@
 #pragma once
 
-// The dtypes that users register. A layout counts their elements, but each block lies whole in the
-// last axis, so only its bytes are ever given to a back end.
+// The block dtypes: GGUF's, and those that users register. A layout counts their elements, but each
+// block lies whole in the last axis, so only its bytes are ever given to a back end.
 
 #include <string>
 
 #include "core/array.hpp"
+#include "core/weight_format.hpp"
 
 namespace plait::detail {
 
@@ -13,7 +14,9 @@ struct BlockType {
   std::string name;
   std::int64_t size;
   std::int64_t bytes;
-  /// What the layers above keep with it.
+  /// Null unless the dtype has a `BlockLayout`.
+  const BlockCoding* coding;
+  /// The `BlockFormat` of a user's dtype, which only the layers above know. Null for GGUF's.
   std::shared_ptr<const void> codec;
 };
 

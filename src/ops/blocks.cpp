@@ -6,9 +6,15 @@ namespace plait {
 namespace detail {
 namespace {
 
+const BlockType& type_of(DType dtype, const char* function) {
+  if (!is_block_type(dtype)) fail<TypeError>(function, dtype, " is not a block dtype");
+  return block_type(dtype);
+}
+
 const BlockFormat& format_of(DType dtype, const char* function) {
-  if (!is_block_type(dtype)) fail<TypeError>(function, dtype, " is not a registered dtype");
-  return *static_cast<const BlockFormat*>(block_type(dtype).codec.get());
+  const BlockType& type = type_of(dtype, function);
+  if (!type.codec) fail<TypeError>(function, dtype, " has no encode and decode");
+  return *static_cast<const BlockFormat*>(type.codec.get());
 }
 
 /// Checks the result of `encode` or `decode`, which changes only the last axis of `given`.
@@ -54,29 +60,29 @@ DType register_dtype(BlockFormat format) {
                              "block_bytes, encode and decode");
   }
   const auto kept = std::make_shared<const BlockFormat>(std::move(format));
-  return detail::add_block_type({kept->name, kept->block_size, kept->block_bytes, kept});
+  return detail::add_block_type({kept->name, kept->block_size, kept->block_bytes, nullptr, kept});
 }
 
 Tensor to_blocks(const Tensor& x) {
-  detail::format_of(x.dtype(), "to_blocks");
+  detail::type_of(x.dtype(), "to_blocks");
   return detail::tensor_of(bytes_of_blocks(detail::array_of(x)));
 }
 
 Tensor from_blocks(const Tensor& bytes, DType dtype) {
   using namespace detail;
   constexpr const char* function = "from_blocks";
-  const BlockFormat& format = format_of(dtype, function);
+  const BlockType& type = type_of(dtype, function);
   if (bytes.dtype() != uint8) fail<TypeError>(function, "needs uint8, not ", bytes.dtype());
-  if (bytes.ndim() < 2 || bytes.shape(-1) != format.block_bytes) {
-    fail<ValueError>(function, "the bytes of ", dtype, " are [..., blocks, ", format.block_bytes,
-                     "], not ", bytes.shape());
+  if (bytes.ndim() < 2 || bytes.shape(-1) != type.bytes) {
+    fail<ValueError>(function, "the bytes of ", dtype, " are [..., blocks, ", type.bytes, "], not ",
+                     bytes.shape());
   }
-  const bool is_in_place = bytes.is_contiguous() && bytes.offset() % format.block_bytes == 0;
+  const bool is_in_place = bytes.is_contiguous() && bytes.offset() % type.bytes == 0;
   const Tensor whole = is_in_place ? bytes : bytes.copy();
   Shape shape = sublist(bytes.shape(), 0, -1);
-  shape.back() *= format.block_size;
+  shape.back() *= type.size;
   Layout layout = Layout::row_major(shape);
-  layout.offset = whole.offset() / format.block_bytes * format.block_size;
+  layout.offset = whole.offset() / type.bytes * type.size;
   return tensor_of({layout, dtype, array_of(whole).storage});
 }
 

@@ -10,6 +10,7 @@
 #include "primitives/generate.hpp"
 #include "primitives/indexing.hpp"
 #include "primitives/matmul.hpp"
+#include "primitives/packed.hpp"
 #include "primitives/reduce.hpp"
 #include "primitives/routine.hpp"
 #include "primitives/rows.hpp"
@@ -70,6 +71,18 @@ void Backend::expert_matmul(const ExpertMatmul& product, Arrays, Arrays) {
 
 void Backend::expert_gradient(const ExpertGradient& gradient, Arrays, const Array&) {
   lacks(*this, gradient, "expert_gradient");
+}
+
+void Backend::pack_weight(const PackWeight& pack, const Array&, const Array&) {
+  lacks(*this, pack, "pack_weight");
+}
+
+void Backend::unpack_weight(const UnpackWeight& unpack, Arrays, Arrays) {
+  lacks(*this, unpack, "unpack_weight");
+}
+
+void Backend::packed_matmul(const PackedProduct& product) {
+  lacks(*this, product.epilogue, "packed_matmul");
 }
 
 void Backend::scan(const Scan& scan, const Array&, const Array&) { lacks(*this, scan, "scan"); }

@@ -19,6 +19,10 @@ struct Map;
 struct Reduce;
 struct Gather;
 struct MapEach;
+struct PackedProduct;
+struct PackedShape;
+struct PackWeight;
+struct UnpackWeight;
 struct Scatter;
 struct Matmul;
 struct Scan;
@@ -92,6 +96,14 @@ class Backend : public Runtime {
   virtual void expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs);
   /// The output is contiguous.
   virtual void expert_gradient(const ExpertGradient& gradient, Arrays inputs, const Array& output);
+  /// How many words a weight takes in this back end's layout. It is 0 by default, which says that
+  /// the back end lacks the next three kernels.
+  virtual std::int64_t packed_words(const PackedShape& /*shape*/) const { return 0; }
+  /// Sets every word, padding included.
+  virtual void pack_weight(const PackWeight& pack, const Array& blocks, const Array& words);
+  /// The outputs are contiguous.
+  virtual void unpack_weight(const UnpackWeight& unpack, Arrays inputs, Arrays outputs);
+  virtual void packed_matmul(const PackedProduct& product);
   /// Both are contiguous.
   virtual void scan(const Scan& scan, const Array& input, const Array& output);
   /// Both are contiguous.

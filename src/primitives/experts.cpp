@@ -11,7 +11,9 @@ void ExpertMatmul::infer(Arrays inputs, std::size_t which, Array& output) const 
 }
 
 void ExpertMatmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
-  backend.expert_matmul(*this, inputs, outputs);
+  if (packed.format == nullptr) return backend.expert_matmul(*this, inputs, outputs);
+  backend.packed_matmul({packed, *inputs[x], *inputs[weight], inputs[ids], epilogue,
+                         epilogue_operands(inputs, outputs)});
 }
 
 std::vector<Array> ExpertMatmul::epilogue_operands(Arrays inputs, Arrays outputs) const {

@@ -7,7 +7,7 @@
 // of range is reported as `Gather` reports it. x is [tokens, k, in], often broadcast along k. It
 // and the other operands are any views of one dtype: `float16`, `bfloat16`, `float32` or `float64`.
 
-#include "primitives/map.hpp"
+#include "primitives/packed.hpp"
 
 namespace plait::detail {
 
@@ -34,6 +34,9 @@ struct ExpertMatmul final : PrimitiveBase<ExpertMatmul> {
   void finish(Backend& backend, const Array& sums, Arrays inputs, Arrays outputs) const;
 
   Map epilogue;
+  /// If it has a format, `weight` is the words that it describes, and back ends get a
+  /// `PackedProduct`.
+  PackedShape packed;
 };
 
 /// Takes x, y [tokens, k, out] and ids. Gives [experts, out, in]: for each expert, the sum of the

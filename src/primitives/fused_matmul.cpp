@@ -3,12 +3,28 @@
 #include "primitives/backend.hpp"
 
 namespace plait::detail {
+namespace {
+
+PackedProduct packed_product(const FusedMatmul& fused, Arrays inputs, Arrays outputs) {
+  const Array& a = *inputs[0];
+  const Layout in_one_slot{{a.shape[0], 1, a.shape[1]}, {a.strides[0], 0, a.strides[1]}, a.offset};
+  PackedProduct product{
+      fused.packed, a.with_layout(in_one_slot), *inputs[1], nullptr, fused.epilogue, {}};
+  const Shape shape = joined({1}, fused.epilogue.shape);
+  for (const Arrays arrays : {inputs.subspan(fused.operands().size()), outputs}) {
+    for (const Array* x : arrays) product.operands.push_back(x->with_layout(x->broadcast(shape)));
+  }
+  return product;
+}
+
+}  // namespace
 
 void FusedMatmul::infer(Arrays inputs, std::size_t which, Array& output) const {
   epilogue.infer(inputs, which, output);
 }
 
 void FusedMatmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  if (form == Form::packed) return backend.packed_matmul(packed_product(*this, inputs, outputs));
   if (inputs[0]->count() > 0) return backend.fused_matmul(*this, inputs, outputs);
   const Array zero = Array::allocate(backend, {}, epilogue.program->inputs[0], function());
   backend.fill(zero, 0, function());

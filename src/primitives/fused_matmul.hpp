@@ -2,6 +2,7 @@
 
 #include "primitives/map.hpp"
 #include "primitives/operand_set.hpp"
+#include "primitives/packed.hpp"
 
 namespace plait::detail {
 
@@ -21,6 +22,9 @@ struct FusedMatmul final : PrimitiveBase<FusedMatmul> {
     /// by valid, contiguous `uint32` metadata [N, ceil(K / 32)]: a mask of the kept two for each
     /// run, lowest nibble first. Not `float64`.
     sparse,
+    /// a is [M, K], and b is the words of the one matrix that `packed` describes. Back ends get it
+    /// as a `PackedProduct`.
+    packed,
   };
   enum class Operand : std::uint8_t { a, b, a_scales, b_scales, metadata };
   static constexpr std::int64_t scale_block = 128;
@@ -42,6 +46,7 @@ struct FusedMatmul final : PrimitiveBase<FusedMatmul> {
 
   Form form;
   Map epilogue;
+  PackedShape packed;
   bool allows_tf32 = false;
   /// Whether FP8 tensor cores may keep the whole sum, in their reduced precision.
   bool accumulates_fast = false;
