@@ -5,6 +5,7 @@
 
 #include "options.hpp"
 #include "plait/optim.hpp"
+#include "plait/sampling.hpp"
 
 namespace plait::python {
 
@@ -13,6 +14,22 @@ struct Keyword<nn::Padding> {
   using Type = const std::variant<std::string_view, Dims>&;
   static nn::Padding value(Type given) {
     return std::visit([](const auto& form) { return nn::Padding(form); }, given);
+  }
+};
+
+template <>
+struct Keyword<nn::RowSetting> {
+  using Type = const std::variant<Tensor, double>&;
+  static nn::RowSetting value(Type given) {
+    return std::visit([](const auto& form) { return nn::RowSetting(form); }, given);
+  }
+};
+
+template <>
+struct Keyword<optional<nn::RowSetting>> {
+  using Type = const optional<std::variant<Tensor, double>>&;
+  static optional<nn::RowSetting> value(Type given) {
+    return given ? optional(Keyword<nn::RowSetting>::value(*given)) : std::nullopt;
   }
 };
 
@@ -37,6 +54,8 @@ void bind_functions(nb::module_ m) {
   def(m, "clamped_swiglu", spread<2>(clamped_swiglu), "gate"_a, "up"_a, alpha, limit);
   def(m, "clamped_swiglu_interleaved", spread<2>(clamped_swiglu_interleaved), x, alpha, limit);
   def(m, "dropout", spread<2>(dropout), x, "p"_a, "training"_a = true, "generator"_a = nb::none());
+  def(m, "sample", spread<5>(sample), "logits"_a, "temperature"_a = 1.0, "top_k"_a = nb::none(),
+      "top_p"_a = nb::none(), "min_p"_a = nb::none(), "generator"_a = nb::none());
   def(m, "rope", spread<4>(rope), x, "positions"_a, "base"_a = RopeOptions().base,
       "interleaved"_a = false, "frequencies"_a = nb::none(), "scale"_a = 1.0);
   def(m, "one_hot", spread<2>(one_hot), "ids"_a, "num_classes"_a = -1,

@@ -145,6 +145,29 @@ def _(s: Setting) -> Work:
     )
 
 
+@row("sample_top_p")
+def _(s: Setting) -> Work:
+    a, p = 3 * s.random(s.size(4, 32), s.size(128256, 128256, -47)), 0.9
+    (x,) = owned(a)
+
+    def by_sorting(a: torch.Tensor) -> torch.Tensor:
+        shares, order = a.softmax(-1).sort(descending=True)
+        kept = shares * (shares.cumsum(-1) - shares < p)
+        return order.gather(-1, torch.multinomial(kept, 1))[:, 0]
+
+    def is_in_nucleus(tokens: torch.Tensor) -> bool:
+        likelier = a > a.gather(-1, tokens.long().to(a.device)[:, None])
+        return bool(((a.softmax(-1) * likelier).sum(-1) < p + 1e-4).all())
+
+    return Work(
+        f"a token from each row of {list(a.shape)} float32",
+        lambda: pl.nn.sample(x, top_p=p),
+        s.peers(by_sorting, None, a),
+        is_right=is_in_nucleus,
+        bytes_moved=a.nbytes,
+    )
+
+
 @row("row_argsort")
 def _(s: Setting) -> Work:
     a = s.random(s.size(1024, 4096), s.size(1024, 4096, -5))

@@ -29,6 +29,7 @@
 #include "plait/random.hpp"
 #include "plait/reduction.hpp"
 #include "plait/runtime.hpp"
+#include "plait/sampling.hpp"
 #include "plait/scan.hpp"
 #include "plait/sorting.hpp"
 #include "plait/sparse.hpp"

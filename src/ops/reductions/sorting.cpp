@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/kit/formula.hpp"
+#include "ops/reductions/order_key.hpp"
 #include "plait/creation.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
@@ -15,28 +16,12 @@ namespace plait {
 
 using detail::fail;
 using detail::Formula;
+using detail::key_bits;
+using detail::order_key;
 using detail::Sort;
 using detail::Value;
 
 namespace {
-
-/// How many bits `order_key` needs. A narrow float has none set below its mantissa once it is
-/// widened.
-int key_bits(DType dtype) {
-  const FloatFormat* format = detail::info(dtype).format;
-  return format != nullptr ? 9 + format->mantissa_bits : 8 * dtype.itemsize();
-}
-
-/// An unsigned integer that is ordered as x is sorted.
-Value order_key(const Value& x) {
-  const DType key = detail::unsigned_type(detail::compute_type(x.dtype()).itemsize());
-  const std::uint64_t top_bit = std::uint64_t{1} << (key_bits(x.dtype()) - 1);
-  if (x.dtype().kind() == Kind::signed_integer) return convert(x, key) + top_bit;
-  if (!x.dtype().is_floating()) return convert(x, key);
-  const Value magnitude = bitcast(abs(x), key) >> (iinfo(key).bits - key_bits(x.dtype()));
-  return where(isnan(x), 2 * (top_bit - 1) + 1,
-               where(x < 0, top_bit - magnitude, top_bit + magnitude));
-}
 
 void require_order(DType dtype, const char* function) {
   if (dtype.is_complex()) fail<TypeError>(function, dtype, " numbers have no order");

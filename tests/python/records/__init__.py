@@ -59,6 +59,7 @@ TESTED_ELSEWHERE = {
         distributed.init distributed.Communicator distributed.Pending distributed.Mesh
         distributed.DataParallel
     """,
+    "nn/test_sampling.py": "nn.sample",
     "nn/test_quant.py": "quant.fp8_linear",
     "sparse/test_sparse.py": "sparse.from_scipy",
     "nn/test_sparse24.py": "sparse.Sparse24",
