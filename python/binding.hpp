@@ -36,6 +36,8 @@ void bind_statistics(nb::module_& m);
 void bind_special(nb::module_& parent);
 void bind_transforms(nb::module_& m, TensorClass& tensor);
 void bind_quant(nb::module_& parent);
+void bind_blocks(nb::module_& m);
+void bind_packed(nb::module_& parent);
 void bind_sparse24(nb::module_& parent);
 void bind_sparse(nb::module_& parent);
 void bind_nn(nb::module_& m);
@@ -97,7 +99,13 @@ inline Device resolve_or_cpu(const DeviceArgument& argument) {
 
 /// The Python object of a dtype. There is one for each.
 inline const DType* shared(DType dtype) {
-  return &all_dtypes[static_cast<std::size_t>(dtype.id())];
+  static constexpr auto every_id = [] {
+    std::array<DType, 256> dtypes;
+    for (std::size_t id = 0; id < dtypes.size(); ++id)
+      dtypes[id] = DType(static_cast<DType::Id>(id));
+    return dtypes;
+  }();
+  return &every_id[static_cast<std::size_t>(dtype.id())];
 }
 
 /// A Python or NumPy number, or nothing.

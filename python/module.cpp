@@ -78,7 +78,9 @@ NB_MODULE(_core, m) {
   bind_special(m);
   bind_transforms(m, tensor);
   bind_quant(m);
+  bind_blocks(m);
   bind_sparse24(m);
+  bind_packed(m);
   bind_sparse(m);
   bind_nn(m);
   bind_normalization(m);

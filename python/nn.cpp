@@ -38,7 +38,6 @@ namespace {
 void bind_functions(nb::module_ m) {
   using namespace nn;
   const auto x = "x"_a;
-  const auto bias = "bias"_a = nb::none();
   def(m, "relu", relu, x);
   def(m, "sigmoid", sigmoid, x);
   def(m, "silu", silu, x);
@@ -60,18 +59,6 @@ void bind_functions(nb::module_ m) {
       "interleaved"_a = false, "frequencies"_a = nb::none(), "scale"_a = 1.0);
   def(m, "one_hot", spread<2>(one_hot), "ids"_a, "num_classes"_a = -1,
       "dtype"_a = nb::cast(shared(OneHotOptions().dtype), nb::rv_policy::reference));
-  def(m, "embedding", embedding, "ids"_a, "table"_a);
-  def(
-      m, "linear",
-      [](const Tensor& input, const std::variant<Tensor, sparse::Sparse24>& weight,
-         const optional<Tensor>& offset, optional<std::string_view> activation,
-         const optional<Tensor>& residual) {
-        return std::visit(
-            [&](const auto& w) { return linear(input, w, offset, {activation, residual}); },
-            weight);
-      },
-      x, "weight"_a, bias, "activation"_a = nb::none(), "residual"_a = nb::none());
-  def(m, "expert_linear", expert_linear, x, "weight"_a, "ids"_a, bias);
 }
 
 void bind_convolutions(nb::module_ m) {

@@ -7,9 +7,16 @@
 #include "binding.hpp"
 #include "options.hpp"
 #include "plait/products.hpp"
+#include "plait/quant.hpp"
 
 namespace plait::python {
 namespace {
+
+std::string to_repr(DType dtype) {
+  const std::string name(dtype.name());
+  if (dtype.id() > quant::mxfp4.id()) return "plait.DType('" + name + "')";
+  return (dtype.id() >= quant::q4_0.id() ? "plait.quant." : "plait.") + name;
+}
 
 void bind_dtypes(nb::module_& m) {
   nb::class_<DType>(m, "DType", "How a tensor stores its elements.")
@@ -28,7 +35,7 @@ void bind_dtypes(nb::module_& m) {
           "other"_a.none())
       .def("__hash__", [](DType dtype) { return static_cast<int>(dtype.id()); })
       .def("__str__", &DType::name)
-      .def("__repr__", [](DType dtype) { return "plait." + std::string(dtype.name()); })
+      .def("__repr__", to_repr)
       .def("__getstate__", &DType::name)
       .def("__setstate__", [](DType* self, std::string_view name) { new (self) DType(name); });
   for (const DType dtype : all_dtypes) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "plait/block_layout.hpp"
 #include "plait/transforms.hpp"
 
 namespace PLAIT_API plait {
@@ -62,21 +63,25 @@ struct BlockFormat {
   UnaryFunction encode{};
   /// From those bytes to floats [..., block_size].
   UnaryFunction decode{};
+  /// With a layout, `encode` and `decode` may be left out, and products read the blocks with the
+  /// kernels of the built-in formats. A `decode` must agree with it.
+  std::optional<BlockLayout> layout{};
 };
 
 /// A new dtype. Its tensors can be cast from and to with `astype`, assigned, copied, moved to other
 /// devices, and viewed in ways that keep each block whole. Other views throw `ValueError`, and
-/// other functions, `DType::kind` and `DType::itemsize` among them, `TypeError`. No gradient passes
-/// a cast to it. Throws `ValueError` if a field is missing, the name is taken, or there are 200
-/// already.
+/// other functions, `DType::kind` and `DType::itemsize` among them, `TypeError`; but they serve as
+/// the weights of `linear`, `expert_linear` and `embedding`. No gradient passes a cast to it.
+/// Throws `ValueError` if a field is missing, the layout is wrong, the name is taken, or there are
+/// 200 already.
 DType register_dtype(BlockFormat format);
 
-/// The bytes of a registered dtype's tensor, as a `uint8` view [..., blocks, block_bytes]. Throws
+/// The bytes of a block dtype's tensor, as a `uint8` view [..., blocks, block_bytes]. Throws
 /// `TypeError` for another dtype.
 Tensor to_blocks(const Tensor& x);
 /// The tensor [..., blocks * block_size] that has those bytes. It shares them if they are
 /// contiguous and start a whole number of blocks into their storage. Throws `TypeError` unless they
-/// are `uint8` and the dtype is a registered one, and `ValueError` for another shape.
+/// are `uint8` and the dtype is a block dtype, and `ValueError` for another shape.
 Tensor from_blocks(const Tensor& bytes, DType dtype);
 
 }  // namespace plait

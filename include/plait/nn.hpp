@@ -5,6 +5,7 @@
 #include "plait/attention.hpp"
 #include "plait/convolution.hpp"
 #include "plait/normalization.hpp"
+#include "plait/packed.hpp"
 #include "plait/pooling.hpp"
 #include "plait/random.hpp"
 #include "plait/sparse24.hpp"
@@ -124,8 +125,18 @@ struct OneHotOptions {
 /// as `take` does, and `ValueError` if `num_classes` is below -1 or there are no ids to infer it.
 Tensor one_hot(const Tensor& ids, OneHotOptions options = {});
 
-/// The rows `ids` of the matrix `table`. Throws as `take` does.
-Tensor embedding(const Tensor& ids, const Tensor& table);
+/// Options of `embedding`.
+struct EmbeddingOptions {
+  /// A floating dtype. By default that of a dense tensor, and otherwise `float32`.
+  std::optional<DType> dtype{};
+};
+
+/// The rows `ids` of the matrix `table`. Of a block tensor or a `PackedWeight`, only those are
+/// decoded. Throws as `take` does, and `TypeError` for a `dtype` that is not floating.
+Tensor embedding(const Tensor& ids, const Tensor& table, const EmbeddingOptions& options = {});
+/// As above.
+Tensor embedding(const Tensor& ids, const PackedWeight& table,
+                 const EmbeddingOptions& options = {});
 
 /// Options of `linear`.
 struct LinearOptions {
@@ -134,21 +145,36 @@ struct LinearOptions {
   std::optional<Tensor> residual{};
 };
 
-/// activation(x · weightᵀ + bias) + residual as one kernel, with `weight` [out, in], dense or 2:4.
-/// The residual broadcasts to the result. Throws `ValueError` for an unknown activation or shapes
-/// that do not fit.
+/// activation(x · weightᵀ + bias) + residual as one kernel, with `weight` [out, in]: dense, 2:4,
+/// a block tensor or, much faster than that, its `PackedWeight`. With blocks, x may be rounded to
+/// `int8` or `bfloat16`, which adds at most 1% of the result's norm. The residual broadcasts to the
+/// result. Throws `ValueError` for an unknown activation or shapes that do not fit.
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},
               const LinearOptions& options = {});
 /// As above. Throws `TypeError` if x is `float64`.
 Tensor linear(const Tensor& x, const sparse::Sparse24& weight,
               const std::optional<Tensor>& bias = {}, const LinearOptions& options = {});
+/// As the first.
+Tensor linear(const Tensor& x, const PackedWeight& weight, const std::optional<Tensor>& bias = {},
+              const LinearOptions& options = {});
+
+/// Options of `expert_linear`.
+struct ExpertLinearOptions {
+  /// As `linear` takes it.
+  std::optional<std::string_view> activation{};
+};
 
 /// For a mixture of experts: row (t, j) of the result [tokens, k, out] is `linear` of x[t], or of
 /// x[t, j], with weight[ids[t, j]] and bias[ids[t, j]]. The weight is [experts, out, in], and is
 /// read in place if it has x's dtype. Negative ids count from the end. Throws as `take` does, and
-/// `ValueError` for shapes that do not fit.
+/// `ValueError` for an unknown activation or shapes that do not fit.
 Tensor expert_linear(const Tensor& x, const Tensor& weight, const Tensor& ids,
-                     const std::optional<Tensor>& bias = {});
+                     const std::optional<Tensor>& bias = {},
+                     const ExpertLinearOptions& options = {});
+/// As above.
+Tensor expert_linear(const Tensor& x, const PackedWeight& weight, const Tensor& ids,
+                     const std::optional<Tensor>& bias = {},
+                     const ExpertLinearOptions& options = {});
 
 }  // namespace nn
 }  // namespace plait

@@ -1,3 +1,3 @@
-"""Eight-bit numbers with scales, and their products."""
+"""Numbers of eight bits and fewer with scales, and their products."""
 
 from plait._core.quant import *  # noqa: F403

@@ -64,6 +64,12 @@ decltype(auto) visit_named(std::string_view name, const char* function, const Vi
                    "\"; there are relu, sigmoid, tanh, silu, gelu and gelu_tanh");
 }
 
+/// The activation of this name, or `identity` without one. Throws as `visit_named` does.
+inline Function named(std::optional<std::string_view> name, const char* function) {
+  return name ? visit_named(*name, function, []<Function activate>() { return activate; })
+              : identity;
+}
+
 /// The formula `Body<activation>::apply` for the activation of this name, which reports errors as
 /// `Body::function`. Throws as `visit_named` does.
 template <template <Function> class Body>

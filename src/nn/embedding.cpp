@@ -1,11 +1,50 @@
 #include <limits>
 
+#include "nn/compressed_weight.hpp"
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/formula.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "plait/reduction.hpp"
+#include "sparse/pattern.hpp"
+
+namespace plait::detail {
+namespace {
+
+constexpr const char* embedding_name = "embedding";
+
+void check_table(const Shape& shape, const nn::EmbeddingOptions& options) {
+  if (shape.size() != 2)
+    fail<ValueError>(embedding_name, "the table is ", shape, " but must be a matrix");
+  if (options.dtype && (is_block_type(*options.dtype) || !options.dtype->is_floating()))
+    fail<TypeError>(embedding_name, "dtype must be floating-point, not ", *options.dtype);
+}
+
+// Some rows of each kind of table.
+
+Tensor table_rows(const Tensor& table, const Tensor& ids, DType dtype) {
+  return gather(table, select_on_axis(table, ids, 0, embedding_name))
+      .astype(dtype, {.copy = false});
+}
+
+Tensor table_rows(const sparse::Sparse24& table, const Tensor& ids, DType dtype) {
+  const Tensor listed = ids.flatten();
+  const std::int64_t width = table.shape()[1];
+  const Tensor masks =
+      unpack_masks(table_rows(table.metadata(), listed, uint32), 0, width / run_length);
+  return expand(table_rows(table.values(), listed, dtype), masks)
+      .reshape(joined(ids.shape(), {width}));
+}
+
+Tensor table_rows(const CompressedWeight& table, const Tensor& ids, DType dtype) {
+  const Tensor rows = table.decode_rows(as_indices(ids, embedding_name).flatten(), dtype);
+  const Tensor ordered = table.in_column_order(expand_dims(rows, 0));
+  return ordered.reshape(joined(ids.shape(), {ordered.shape(-1)}));
+}
+
+}  // namespace
+}  // namespace plait::detail
 
 namespace plait::nn {
 
@@ -13,11 +52,22 @@ using detail::fail;
 using detail::Formula;
 using detail::Value;
 
-Tensor embedding(const Tensor& ids, const Tensor& table) {
-  if (table.ndim() != 2) {
-    fail<ValueError>("embedding", "the table is ", table.shape(), " but must be a matrix");
-  }
-  return gather(table, detail::select_on_axis(table, ids, 0, "embedding"));
+Tensor embedding(const Tensor& ids, const Tensor& table, const EmbeddingOptions& options) {
+  using namespace detail;
+  check_table(table.shape(), options);
+  if (!is_block_type(table.dtype()))
+    return table_rows(table, ids, options.dtype.value_or(table.dtype()));
+  const DType dtype = options.dtype.value_or(float32);
+  return is_compressed(table) ? table_rows(CompressedWeight::of(table, embedding_name), ids, dtype)
+                              : table_rows(table.astype(dtype), ids, dtype);
+}
+
+Tensor embedding(const Tensor& ids, const PackedWeight& table, const EmbeddingOptions& options) {
+  using namespace detail;
+  check_table(table.shape(), options);
+  return PackedAccess::visit(table, embedding_name, [&](const auto& held) {
+    return table_rows(held, ids, options.dtype.value_or(float32));
+  });
 }
 
 Tensor one_hot(const Tensor& ids, OneHotOptions options) {

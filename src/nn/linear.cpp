@@ -1,7 +1,8 @@
-// `linear` as one product with an epilogue, for dense and 2:4 weights.
+// `linear` as one product with an epilogue, for dense, 2:4 and compressed weights.
 
 #include "nn/activations.hpp"
 #include "nn/checks.hpp"
+#include "nn/compressed_product.hpp"
 #include "ops/kit/gradient_type.hpp"
 #include "ops/kit/row_call.hpp"
 #include "ops/products/matmul.hpp"
@@ -21,11 +22,17 @@ struct Bodies {
     return bias.is_weak() ? sums : sums + bias;
   }
 
+  template <activation::Function value_of>
+  static Value result_by(Value sums, Value bias, Value residual, Value to) {
+    const Value activated = value_of(biased(sums, bias));
+    return cast(residual.is_weak() ? activated : activated + residual, to.dtype());
+  }
+
+  /// Not to be differentiated.
   static Value result(Value sums, Value bias, Value residual, Value to) {
     constexpr auto value_of =
         activate == activation::gelu_tanh ? activation::gelu_tanh_value : activate;
-    const Value activated = value_of(biased(sums, bias));
-    return cast(residual.is_weak() ? activated : activated + residual, to.dtype());
+    return result_by<value_of>(sums, bias, residual, to);
   }
 
   /// Also gives the activation's argument, z.
@@ -80,6 +87,7 @@ class LinearEpilogue final : public Rules {
   template <activation::Function activate>
   explicit LinearEpilogue(Bodies<activate> /*bodies*/)
       : result_(linear_name, Bodies<activate>::result),
+        as_map_(linear_name, Bodies<activate>::template result_by<activate>),
         result_and_z_(linear_name, Bodies<activate>::result_and_z),
         gradient_(linear_name, Bodies<activate>::gradient),
         gradient_and_terms_(linear_name, Bodies<activate>::gradient_and_terms),
@@ -102,6 +110,12 @@ class LinearEpilogue final : public Rules {
     const Formula& formula = keeps_z ? result_and_z_ : result_;
     return product.run(formula.bind(product.sums(), or_else(bias, 0), or_else(residual, 0), dtype),
                        *this)[0];
+  }
+
+  /// The epilogue as a pass of its own, over sums that are stored.
+  Tensor run(const Tensor& sums, const std::optional<Tensor>& bias,
+             const std::optional<Tensor>& residual, DType dtype) const {
+    return as_map_(sums, or_else(bias, 0), or_else(residual, 0), dtype);
   }
 
   void save(Node& node) const override {
@@ -177,6 +191,7 @@ class LinearEpilogue final : public Rules {
   }
 
   Formula result_;
+  Formula as_map_;
   Formula result_and_z_;
   Formula gradient_;
   Formula gradient_and_terms_;
@@ -201,6 +216,30 @@ Tensor weight_for(const Tensor& x, const Tensor& weight) {
   return as_factor(weight.astype(x.dtype(), {.copy = false}));
 }
 
+Tensor compressed_linear(const Tensor& x, const CompressedWeight& weight,
+                         const std::optional<Tensor>& bias, const nn::LinearOptions& options) {
+  const Shape shape = checked_shape(x, weight.compression.outer_shape, bias, options.residual);
+  const LinearEpilogue& epilogue = LinearEpilogue::named(options.activation);
+  const std::int64_t count = element_count(sublist(shape, 0, -1));
+  const Tensor rows =
+      as_compressed_factor(x.ndim() == 2 ? x : x.reshape({count, x.shape(-1)}), weight);
+  std::optional<Tensor> residual = options.residual;
+  if (residual) residual = broadcast_to(*residual, shape).reshape({count, shape.back()});
+
+  Tensor result;
+  if (!bias && !options.activation && !residual && rows.dtype() == x.dtype()) {
+    result = multiply_compressed(rows, weight, {}, x.dtype());
+  } else if (fuses_epilogue(weight, x.dtype()) &&
+             !is_tracked({&rows, bias ? &*bias : &rows, residual ? &*residual : &rows})) {
+    const ProductCall product(rows, weight.data, weight.compression.shape, linear_name);
+    result = epilogue.run(product, bias, residual, x.dtype());
+  } else {
+    result =
+        epilogue.run(multiply_compressed(rows, weight, {}, float32), bias, residual, x.dtype());
+  }
+  return x.ndim() == 2 ? result : result.reshape(shape);
+}
+
 }  // namespace
 }  // namespace plait::detail
 
@@ -209,6 +248,9 @@ namespace plait::nn {
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
               const LinearOptions& options) {
   using namespace detail;
+  if (weight.ndim() == 2 && is_compressed(weight)) {
+    return compressed_linear(x, CompressedWeight::of(weight, linear_name), bias, options);
+  }
   checked_shape(x, weight.shape(), bias, options.residual);
   const LinearEpilogue& epilogue = LinearEpilogue::named(options.activation);
   const Tensor rows = as_factor(x.ndim() == 1 ? expand_dims(x, 0) : x);
@@ -235,6 +277,18 @@ Tensor linear(const Tensor& x, const sparse::Sparse24& weight, const std::option
   return LinearEpilogue::named(options.activation)
       .run(product, bias, residual, x.dtype())
       .reshape(shape);
+}
+
+Tensor linear(const Tensor& x, const PackedWeight& weight, const std::optional<Tensor>& bias,
+              const LinearOptions& options) {
+  using namespace detail;
+  return PackedAccess::visit(weight, linear_name,
+                             Overloaded{
+                                 [&](const auto& plain) { return linear(x, plain, bias, options); },
+                                 [&](const CompressedWeight& compressed) {
+                                   return compressed_linear(x, compressed, bias, options);
+                                 },
+                             });
 }
 
 }  // namespace plait::nn

@@ -4,7 +4,7 @@
 #include <complex>
 #include <functional>
 
-#include "ops/blocks.hpp"
+#include "ops/blocks/blocks.hpp"
 #include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
 #include "plait/operators.hpp"

@@ -2,7 +2,7 @@
 
 #include "dispatch/dispatch.hpp"
 #include "dispatch/trace.hpp"
-#include "ops/blocks.hpp"
+#include "ops/blocks/blocks.hpp"
 #include "plait/creation.hpp"
 #include "platform/float_mode.hpp"
 #include "primitives/backend.hpp"

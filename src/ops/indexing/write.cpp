@@ -2,7 +2,7 @@
 
 #include "ops/indexing/write.hpp"
 
-#include "ops/blocks.hpp"
+#include "ops/blocks/blocks.hpp"
 #include "ops/shape/views.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"

@@ -59,10 +59,20 @@ ProductCall::ProductCall(FusedMatmul::Form form, Tensors operands, const Rules& 
       function_(function),
       sums_(stand_in_for_sums(array_of(operands_[0]), array_of(operands_[1]), function)) {}
 
+ProductCall::ProductCall(const Tensor& a, const Tensor& words, const PackedShape& shape,
+                         const char* function)
+    : form_(FusedMatmul::Form::packed),
+      operands_{a, words},
+      sum_rules_(no_rules),
+      function_(function),
+      sums_(tensor_of({{{a.shape(0), shape.out}, {}}, float32, nullptr})),
+      packed_(shape) {}
+
 Tensors ProductCall::run(const MapCall& epilogue, const Rules& rules) const {
   Map map(function_, *epilogue.map.program, sums_.shape());
   map.scalars = epilogue.map.scalars;
   FusedMatmul product(form_, map);
+  product.packed = packed_;
   product.allows_tf32 = is_tf32_allowed();
   product.accumulates_fast = accumulates_fast;
 
@@ -82,9 +92,9 @@ Tensor ProductCall::finish(MapCall epilogue) const {
   return epilogue.run();
 }
 
-Tensor ProductCall::stored() const {
-  const Map identity(function_, cast_program(sums_.dtype(), sums_.dtype()), sums_.shape());
-  return run({identity, {&sums_}}, sum_rules_)[0];
+Tensor ProductCall::stored(std::optional<DType> dtype) const {
+  const Program& store = cast_program(sums_.dtype(), dtype.value_or(sums_.dtype()));
+  return run({Map(function_, store, sums_.shape()), {&sums_}}, sum_rules_)[0];
 }
 
 Tensor ProductCall::scaled(const Argument& by_row, const Argument& by_column,

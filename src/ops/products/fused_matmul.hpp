@@ -21,6 +21,8 @@ class ProductCall {
               const char* function);
   ProductCall(const Tensor& a, const Tensor& b, const char* function)
       : ProductCall(FusedMatmul::Form::dense, {a, b}, dense_sum_rules(), function) {}
+  /// Of a matrix and the words of a packed weight. It has no derivatives.
+  ProductCall(const Tensor& a, const Tensor& words, const PackedShape& shape, const char* function);
 
   /// Has the shape and dtype of the sums, and no elements.
   const Tensor& sums() const { return sums_; }
@@ -31,8 +33,8 @@ class ProductCall {
   Tensors run(const MapCall& epilogue, const Rules& rules) const;
   /// The only output: by one kernel or, if a gradient is needed, by a map over the stored sums.
   Tensor finish(MapCall epilogue) const;
-  /// The sums themselves.
-  Tensor stored() const;
+  /// The sums themselves or, if no gradient is needed, rounded to `dtype`.
+  Tensor stored(std::optional<DType> dtype = {}) const;
   /// sums * by_row * by_column + bias, computed in `float32`.
   Tensor scaled(const Argument& by_row, const Argument& by_column,
                 const std::optional<Tensor>& bias, DType dtype) const;
@@ -45,6 +47,7 @@ class ProductCall {
   const Rules& sum_rules_;
   const char* function_;
   Tensor sums_;
+  PackedShape packed_;
 };
 
 /// The dtype that a gradient's products take for factors of `dtype`: FP8 would lose the cotangent.

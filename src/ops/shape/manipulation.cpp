@@ -2,7 +2,7 @@
 
 #include "plait/manipulation.hpp"
 
-#include "ops/blocks.hpp"
+#include "ops/blocks/blocks.hpp"
 #include "ops/kit/formula.hpp"
 #include "plait/creation.hpp"
 #include "primitives/movement.hpp"

@@ -60,6 +60,10 @@ TESTED_ELSEWHERE = {
         distributed.DataParallel
     """,
     "nn/test_sampling.py": "nn.sample",
+    "core/test_blocks.py": "to_blocks from_blocks",
+    "support/weight_formats.py": """
+        nn.pack nn.PackedWeight register_dtype BlockLayout BlockNumbers BitField
+    """,
     "nn/test_quant.py": "quant.fp8_linear",
     "sparse/test_sparse.py": "sparse.from_scipy",
     "nn/test_sparse24.py": "sparse.Sparse24",

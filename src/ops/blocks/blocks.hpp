@@ -5,7 +5,7 @@
 
 namespace plait::detail {
 
-/// `astype` between two different dtypes, of which one at least is a registered one.
+/// `astype` between two different dtypes, of which one at least is a block dtype.
 Tensor cast_blocks(const Tensor& x, DType dtype);
 
 }  // namespace plait::detail

@@ -1,6 +1,7 @@
-#include "ops/blocks.hpp"
+#include "ops/blocks/blocks.hpp"
 
 #include "dispatch/tensor.hpp"
+#include "ops/blocks/parts.hpp"
 
 namespace plait {
 namespace detail {
@@ -11,10 +12,9 @@ const BlockType& type_of(DType dtype, const char* function) {
   return block_type(dtype);
 }
 
-const BlockFormat& format_of(DType dtype, const char* function) {
-  const BlockType& type = type_of(dtype, function);
-  if (!type.codec) fail<TypeError>(function, dtype, " has no encode and decode");
-  return *static_cast<const BlockFormat*>(type.codec.get());
+/// What a user has registered, or null for a built-in dtype.
+const BlockFormat* format_of(const BlockType& type) {
+  return static_cast<const BlockFormat*>(type.codec.get());
 }
 
 /// Checks the result of `encode` or `decode`, which changes only the last axis of `given`.
@@ -28,25 +28,30 @@ Tensor checked(const Tensor& result, const Tensor& given, std::int64_t length, D
 }
 
 Tensor encoded(const Tensor& x, DType dtype) {
-  const BlockFormat& format = format_of(dtype, "astype");
+  const BlockType& type = block_type(dtype);
+  const BlockFormat* format = format_of(type);
+  if (format == nullptr || !format->encode) fail<TypeError>("astype", dtype, " has no encode");
   check_whole_blocks(Layout::row_major(x.shape()), dtype, "astype");
-  const Shape shape =
-      joined(sublist(x.shape(), 0, -1), {x.shape(-1) / format.block_size, format.block_size});
+  const Shape shape = joined(sublist(x.shape(), 0, -1), {x.shape(-1) / type.size, type.size});
   const Tensor blocks = x.detach().astype(float32, {.copy = false}).reshape(shape);
-  return from_blocks(checked(format.encode(blocks), blocks, format.block_bytes, dtype), dtype);
+  return from_blocks(checked(format->encode(blocks), blocks, type.bytes, dtype), dtype);
 }
 
-Tensor decoded(const Tensor& x) {
-  const BlockFormat& format = format_of(x.dtype(), "astype");
+Tensor decoded(const Tensor& x, DType dtype) {
+  const BlockType& type = block_type(x.dtype());
+  const BlockFormat* format = format_of(type);
   const Tensor bytes = to_blocks(x);
-  return checked(format.decode(bytes), bytes, format.block_size, x.dtype()).reshape(x.shape());
+  if (format == nullptr || !format->decode)
+    return dequantize(read_parts(bytes, *type.coding), *type.coding->format, dtype);
+  return checked(format->decode(bytes), bytes, type.size, x.dtype())
+      .reshape(x.shape())
+      .astype(dtype, {.copy = false});
 }
 
 }  // namespace
 
 Tensor cast_blocks(const Tensor& x, DType dtype) {
-  const Tensor result =
-      is_block_type(dtype) ? encoded(x, dtype) : decoded(x).astype(dtype, {.copy = false});
+  const Tensor result = is_block_type(dtype) ? encoded(x, dtype) : decoded(x, dtype);
   // A user's function may give a view of its argument.
   return array_of(result).storage == array_of(x).storage ? result.copy() : result;
 }
@@ -54,13 +59,18 @@ Tensor cast_blocks(const Tensor& x, DType dtype) {
 }  // namespace detail
 
 DType register_dtype(BlockFormat format) {
-  if (format.name.empty() || format.block_size < 1 || format.block_bytes < 1 || !format.encode ||
-      !format.decode) {
-    detail::fail<ValueError>("register_dtype", "needs a name, a positive block_size and ",
-                             "block_bytes, encode and decode");
+  constexpr const char* function = "register_dtype";
+  if (format.name.empty() || format.block_size < 1 || format.block_bytes < 1 ||
+      !(format.layout || (format.encode && format.decode))) {
+    detail::fail<ValueError>(function, "needs a name, a positive block_size and block_bytes, ",
+                             "and a layout or else encode and decode");
   }
+  const detail::BlockCoding* coding =
+      format.layout ? &detail::BlockCoding::of(*format.layout, format.block_size,
+                                               format.block_bytes, function)
+                    : nullptr;
   const auto kept = std::make_shared<const BlockFormat>(std::move(format));
-  return detail::add_block_type({kept->name, kept->block_size, kept->block_bytes, nullptr, kept});
+  return detail::add_block_type({kept->name, kept->block_size, kept->block_bytes, coding, kept});
 }
 
 Tensor to_blocks(const Tensor& x) {
