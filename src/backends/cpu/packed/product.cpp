@@ -1,0 +1,306 @@
+// Divides a product with a packed weight among the threads, in blocks of rows and outputs. The
+// blocks of all experts share one parallel region. Terms are never split between threads, so
+// results do not depend on their number.
+
+#include <cmath>
+#include <numeric>
+
+#include "backends/cpu/map/interpreter.hpp"
+#include "backends/cpu/packed/simd_product.hpp"
+#include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/runtime/task_array.hpp"
+#include "backends/cpu/simd/strided.hpp"
+#include "platform/thread_pool.hpp"
+#include "primitives/indexing.hpp"
+
+namespace plait::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+/// The least number of elements of x that is worth waking a thread to prepare.
+constexpr int64_t least_prepared_elements = 1 << 13;
+/// Reading a weight from memory takes about as long as multiplying it by this many rows.
+constexpr int64_t rows_per_read = 4;
+/// The least number of multiplications that is worth waking a thread for.
+constexpr int64_t least_block_work = 1 << 17;
+/// A thread's share is split further only into blocks of this many, since each starts cold.
+constexpr int64_t ample_block_work = 1 << 20;
+/// A block's rows of x, over a panel's depth, and its sums stay in L2.
+constexpr int64_t most_block_rows = 128;
+constexpr int64_t most_block_sums = 1 << 15;
+/// Rows of x that take fewer bytes stay in L2 at their whole length.
+constexpr int64_t most_cached_row_bytes = 1 << 18;
+
+/// The rows of x as the kernels read them. Rows that are broadcast along the slots exist once.
+class PreparedRows {
+ public:
+  PreparedRows(const PackedProduct& product, const TiledWeight& weight,
+               const PackedKernels& kernels)
+      : repeats_(product.x.strides[1] == 0 ? product.x.shape[1] : 1),
+        row_bytes_(ceil_div(weight.in, slice_terms) * kernels.slice_bytes + cache_line) {
+    const int64_t count = product.rows() / repeats_;
+    memory_ = Array::allocate(product.x.runtime(), {count, row_bytes_}, uint8, product.function());
+    parallel_ranges(count, ceil_div(least_prepared_elements, weight.in),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t row = begin * repeats_; row < end * repeats_; row += repeats_)
+                        prepare(weight, kernels, as_floats(product.x, row), start_of(row));
+                    });
+  }
+
+  int64_t row_bytes() const { return row_bytes_; }
+  const std::byte* terms_of(int64_t row) const { return start_of(row) + cache_line; }
+  /// What the row's sums must be multiplied by.
+  float factor_of(int64_t row) const { return *reinterpret_cast<const float*>(start_of(row)); }
+
+ private:
+  /// A row's first line has its factor.
+  std::byte* start_of(int64_t row) const {
+    return memory_.data() + (repeats_ == 1 ? row : row / repeats_) * row_bytes_;
+  }
+
+  static const float* as_floats(const Array& x, int64_t row) {
+    const int size = x.dtype.itemsize();
+    const int64_t count = x.shape[2];
+    const std::byte* elements =
+        x.data() + (row / x.shape[1] * x.strides[0] + row % x.shape[1] * x.strides[1]) * size;
+    if (x.dtype == float32 && x.strides[2] == 1) return reinterpret_cast<const float*>(elements);
+    auto* floats = reinterpret_cast<float*>(thread_scratch(2 * count * sizeof(float)));
+    if (x.strides[2] != 1) {
+      auto* gathered = reinterpret_cast<std::byte*>(floats + count);
+      copy_strided(gathered, size, elements, x.strides[2] * size, count, size);
+      if (x.dtype == float32) return floats + count;
+      elements = gathered;
+    }
+    load_kernel(x.dtype)(floats, elements, nullptr, nullptr, count);
+    return floats;
+  }
+
+  /// A tiny or a huge row is scaled by a power of two, so that nothing on the way to its sums
+  /// leaves the range of `float`.
+  static void prepare(const TiledWeight& weight, const PackedKernels& kernels, const float* x,
+                      std::byte* start) {
+    const float largest = kernels.prepare_row(weight, x, 1, start + cache_line);
+    const float scale = largest > 0x1p64F ? 0x1p-64F : largest < 0x1p-40F ? 0x1p96F : 1;
+    if (scale != 1) kernels.prepare_row(weight, x, scale, start + cache_line);
+    *reinterpret_cast<float*>(start) = std::isfinite(largest) ? 1 / scale : NAN;
+  }
+
+  int64_t repeats_;
+  int64_t row_bytes_;
+  Array memory_;
+};
+
+/// Some rows that have the same expert.
+struct RowBlock {
+  int64_t expert;
+  /// Their place in `Blocks::rows`.
+  int64_t first;
+  int64_t count;
+};
+
+/// Each block is one of `row_blocks`, by a range of `panels`.
+struct Blocks {
+  explicit Blocks(const PackedProduct& product) {
+    const PackedShape& shape = product.shape;
+    const int64_t threads = thread_count();
+    const int64_t all_panels = ceil_div(shape.out, panel_outputs);
+    // Each block of rows expands the weight again, so they shrink only if threads would idle.
+    const int64_t most_rows = std::clamp(product.rows() * all_panels / (8 * threads),
+                                         most_block_rows / 4, most_block_rows);
+    int64_t tallest = 1;
+    for (const auto [expert, first, count] : group_by_expert(product)) {
+      const int64_t even = round_up(ceil_div(count, ceil_div(count, most_rows)), 4);
+      for (int64_t i = 0; i < count; i += even)
+        row_blocks.push_back({expert, first + i, std::min(even, count - i)});
+      tallest = std::max(tallest, std::min(even, count));
+    }
+    const int64_t work =
+        (product.rows() + rows_per_read * std::ssize(row_blocks)) * shape.out * shape.in;
+    const int64_t each = std::clamp<int64_t>(work / (threads * ample_block_work), 1, 8);
+    const int64_t wanted = std::min(threads == 1 ? 1 : threads * each, work / least_block_work + 1);
+    const int64_t most_panels = most_block_sums / (tallest * panel_outputs);
+    ranges = std::clamp(ceil_div(wanted, std::ssize(row_blocks)), ceil_div(all_panels, most_panels),
+                        all_panels);
+    panels = all_panels;
+    is_small = work < least_block_work;
+  }
+
+  /// The first output of a range.
+  int64_t start_of(int64_t range) const { return range * panels / ranges * panel_outputs; }
+
+  /// All rows, in the order of their experts.
+  SmallVector<int64_t, 16> rows;
+  SmallVector<RowBlock, 8> row_blocks;
+  int64_t panels;
+  int64_t ranges;
+  /// Whether one thread should take them all.
+  bool is_small;
+
+ private:
+  /// Fills `rows`, and returns the rows of each expert that has any.
+  SmallVector<RowBlock, 8> group_by_expert(const PackedProduct& product) {
+    rows.resize(product.rows());
+    if (product.ids == nullptr) {
+      std::iota(rows.begin(), rows.end(), 0);
+      return {{0, 0, product.rows()}};
+    }
+    const int64_t experts = product.shape.experts;
+    const auto expert_of = [&](int64_t row) {
+      const int64_t id = product.ids->data<int64_t>()[row];
+      if (id < -experts || id >= experts) fail_index(product.function(), id, experts);
+      return id < 0 ? id + experts : id;
+    };
+    SmallVector<int64_t, 128> next(experts, 0);
+    for (int64_t row = 0; row < product.rows(); ++row) ++next[expert_of(row)];
+    SmallVector<RowBlock, 8> groups;
+    for (int64_t expert = 0, first = 0; expert < experts; ++expert) {
+      const int64_t count = std::exchange(next[expert], first);
+      if (count > 0) groups.push_back({expert, first, count});
+      first += count;
+    }
+    for (int64_t row = 0; row < product.rows(); ++row) rows[next[expert_of(row)]++] = row;
+    return groups;
+  }
+};
+
+/// Runs the epilogue on rows of a block's sums, which are still in cache.
+class PackedEpilogue {
+ public:
+  PackedEpilogue(const PackedProduct& product, const Array& sums, int64_t columns)
+      : product_(product), sums_(sums), columns_(columns) {
+    const Program& program = *product.epilogue.program;
+    const DType dtype = product.operands.back().dtype;
+    if ((dtype == float32 || is_narrow_float(dtype)) && &program == &cast_program(float32, dtype))
+      return;
+    for (const Array& operand : product.operands) {
+      arrays_.push_back(&operand);
+      strides_.push_back(operand.strides[2]);
+    }
+    const std::size_t inputs = program.inputs.size();
+    interpreter_.emplace(program.attachment<BytecodeFor<OutputUse::stored>>(),
+                         product.epilogue.scalars, Arrays(arrays_).first(inputs),
+                         Arrays(arrays_).subspan(inputs), strides_, columns);
+  }
+
+  /// Finishes the sums from `offset` on, as a row of the result from `column` on.
+  void run(int64_t offset, int64_t expert, int64_t row, int64_t column) {
+    SmallVector<int64_t, 8> offsets{offset};
+    for (const Array& operand : product_.operands) {
+      const Dims& strides = operand.strides;
+      offsets.push_back(expert * strides[0] + row * strides[1] + column * strides[2]);
+    }
+    if (interpreter_) return interpreter_->run(offsets.data(), columns_);
+    const Array& output = product_.operands.back();
+    std::byte* to = output.data() + offsets[1] * output.dtype.itemsize();
+    const float* from = sums_.data<float>() + offset;
+    if (output.dtype == float32) {
+      std::memcpy(to, from, columns_ * sizeof(float));
+    } else {
+      store_kernel(output.dtype)(to, from, nullptr, nullptr, columns_);
+    }
+  }
+
+ private:
+  const PackedProduct& product_;
+  const Array& sums_;
+  int64_t columns_;
+  /// The inputs and then the outputs, with their strides along a row.
+  SmallVector<const Array*, 8> arrays_{&sums_};
+  SmallVector<int64_t, 8> strides_{1};
+  /// There is none if the epilogue only rounds.
+  std::optional<Interpreter> interpreter_;
+};
+
+class PackedGemm {
+ public:
+  explicit PackedGemm(const PackedProduct& product)
+      : product_(product),
+        weight_(product.shape, product.words.data()),
+        kernels_(packed_kernels(weight_)),
+        blocks_(product),
+        x_(product, weight_, kernels_) {}
+
+  void run() const {
+    // Neighbouring tasks have the same rows, which a thread may then still have in its cache.
+    const auto run_task = [&](int64_t task) {
+      const int64_t range = task % blocks_.ranges;
+      run_block(blocks_.row_blocks[task / blocks_.ranges], blocks_.start_of(range),
+                std::min(blocks_.start_of(range + 1), product_.shape.out));
+    };
+    const int64_t tasks = std::ssize(blocks_.row_blocks) * blocks_.ranges;
+    if (!blocks_.is_small) return parallel_tasks(tasks, run_task);
+    for (int64_t task = 0; task < tasks; ++task) run_task(task);
+  }
+
+ private:
+  void run_block(const RowBlock& block, int64_t begin, int64_t end) const {
+    const int64_t first_tile = block.expert * weight_.layout.tiles_per_expert + begin / tile_rows;
+    const int64_t tiles = ceil_div(end - begin, tile_rows);
+    const int64_t* rows = &blocks_.rows[block.first];
+    std::array<const std::byte*, most_block_rows> x;
+    for (int64_t i = 0; i < block.count; ++i) x[i] = x_.terms_of(rows[i]);
+    // An odd number of lines keeps the rows in different cache sets.
+    const int64_t step = round_up(end - begin, panel_outputs) + tile_rows;
+    const Array sums = task_array(product_.x.runtime(), {block.count * step}, float32);
+    if (block.count == 1 && kernels_.multiply_row != nullptr) {
+      kernels_.multiply_row(weight_, x[0], first_tile, tiles, sums.data<float>());
+    } else {
+      multiply_panels(std::span(x).first(block.count), first_tile, tiles, sums.data<float>(), step);
+    }
+    PackedEpilogue epilogue(product_, sums, end - begin);
+    for (int64_t i = 0; i < block.count; ++i) {
+      if (const float factor = x_.factor_of(rows[i]); factor != 1) {
+        for (float& sum : std::span(sums.data<float>() + i * step, end - begin)) sum *= factor;
+      }
+      epilogue.run(i * step, block.expert, rows[i], begin);
+    }
+  }
+
+  /// If x stays in cache, the weight is read in order, a whole panel at a time. Otherwise all
+  /// panels take one range of terms before the next.
+  void multiply_panels(std::span<const std::byte* const> x, int64_t first_tile, int64_t tiles,
+                       float* sums, int64_t step) const {
+    const int64_t panels = ceil_div(tiles, panel_tiles);
+    const int64_t passes = ceil_div(weight_.in, kernels_.panel_depth);
+    const bool is_in_order = std::ssize(x) * x_.row_bytes() <= most_cached_row_bytes;
+    for (int64_t i = 0, panel = 0, pass = 0; i < panels * passes; ++i) {
+      const int64_t tile = first_tile + panel * panel_tiles;
+      PanelProduct product{.x = x,
+                           .tiles = {tile, std::min(tile + 1, first_tile + tiles - 1)},
+                           .first_term = pass * kernels_.panel_depth,
+                           .sums = sums + panel * panel_outputs,
+                           .sums_step = step};
+      if (is_in_order) {
+        if (++pass == passes) pass = 0, ++panel;
+      } else {
+        if (++panel == panels) panel = 0, ++pass;
+      }
+      product.next_tile = first_tile + panel * panel_tiles;
+      product.next_term = pass * kernels_.panel_depth;
+      kernels_.multiply_panel(weight_, product);
+    }
+  }
+
+  const PackedProduct& product_;
+  TiledWeight weight_;
+  PackedKernels kernels_;
+  Blocks blocks_;
+  PreparedRows x_;
+};
+
+}  // namespace
+
+TiledWeight::TiledWeight(const PackedShape& shape, const std::byte* words)
+    : format(*shape.format),
+      layout(shape),
+      data(words),
+      in(shape.in),
+      step_terms(layout.integers && format.group % slice_terms == 0 ? slice_terms
+                                                                    : slice_terms / 2),
+      steps_per_group(format.group / step_terms),
+      steps_per_block(format.block / step_terms) {}
+
+void CpuBackend::packed_matmul(const PackedProduct& product) { PackedGemm(product).run(); }
+
+}  // namespace plait::detail::cpu

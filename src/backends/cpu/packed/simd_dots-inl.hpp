@@ -1,0 +1,198 @@
+// Integer dot products of a tile's codes with x, and the rounding of x for them. Highway includes
+// this once for each target.
+
+#if defined(PLAIT_SIMD_DOTS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_SIMD_DOTS_INL
+#undef PLAIT_SIMD_DOTS_INL
+#else
+#define PLAIT_SIMD_DOTS_INL
+#endif
+
+#include "backends/cpu/packed/simd_numbers-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+
+/// Each lane has the four bytes of a quad.
+using Quads = Vec<std::int32_t>;
+
+inline constexpr std::int64_t quad_cell_bytes = 4 * tile_rows;
+
+inline constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+/// Before VNNI, x86 multiplies bytes into saturating 16-bit sums of pairs.
+inline constexpr bool sums_pairs = HWY_ARCH_X86 && !has_vnni;
+
+/// Only VNNI takes all unsigned bytes. Elsewhere the top bit of 8-bit values is flipped, which
+/// makes them signed and 128 less.
+constexpr bool flips_top_bit(int value_bits) { return value_bits == 8 && !has_vnni; }
+
+/// The dot products of a step, for values of up to `value_bits`.
+template <int value_bits, int quads>
+struct Dots {
+  /// This many sums of pairs add up within 16 bits, since x is at most 127 in magnitude.
+  static constexpr int run = std::min(quads, 1 << std::max(7 - value_bits, 0));
+
+  HWY_INLINE void add(int quad, Quads values, Quads x) {
+    const Tag<std::int32_t> d;
+    const Tag<std::uint8_t> du8;
+    const auto signed_values = hn::BitCast(Tag<std::int8_t>(), values);
+    const auto terms = hn::BitCast(Tag<std::int8_t>(), x);
+    if constexpr (has_vnni) {
+      sums = hn::SumOfMulQuadAccumulate(d, hn::BitCast(du8, values), terms, sums);
+    } else if constexpr (!sums_pairs) {
+      sums = hn::SumOfMulQuadAccumulate(d, signed_values, terms, sums);
+    } else {
+      const Tag<std::int16_t> d16;
+      // The instruction's first operand is unsigned, so signs move to the second.
+      const auto next =
+          flips_top_bit(value_bits)
+              ? hn::SatWidenMulPairwiseAdd(d16, hn::BitCast(du8, hn::Abs(signed_values)),
+                                           hn::IfNegativeThenNegOrUndefIfZero(signed_values, terms))
+              : hn::SatWidenMulPairwiseAdd(d16, hn::BitCast(du8, values), terms);
+      // This addition never saturates, but unlike a plain one the compiler leaves it in order.
+      pairs = quad % run == 0 ? next : hn::SaturatedAdd(pairs, next);
+      if ((quad + 1) % run == 0) sums += hn::WidenMulPairwiseAdd(d, pairs, hn::Set(d16, 1));
+    }
+  }
+
+  Vec<std::int32_t> sums;
+  Vec<std::int16_t> pairs;
+};
+
+/// Reads the values of codes as they are packed.
+template <int bits, bool has_table, int widest_value>
+class PackedCodes {
+ public:
+  static constexpr int value_bits = widest_value;
+  static constexpr std::int64_t slice_bytes = bits * quad_cell_bytes;
+
+  explicit PackedCodes(const TiledWeight& weight)
+      : table_(hn::LoadDup128(Tag<std::uint8_t>(), weight.layout.integers->table.data())) {}
+
+  /// `slice` is where some rows' shares of a slice's first cell start.
+  HWY_INLINE Quads read(const std::byte* slice, int quad) const {
+    const Tag<std::uint32_t> d;
+    const auto plane = [&](const BitPlace& place) PLAIT_LANES {
+      const auto word = load_lanes(d, slice + place.cell * quad_cell_bytes, width);
+      const int up = place.from_bit - place.shift;
+      return (up > 0 ? hn::ShiftLeftSame(word, up) : hn::ShiftRightSame(word, -up)) &
+             splat((((1U << place.bits) - 1) << place.from_bit) * 0x01010101U);
+    };
+    const auto [low, high] = planes_of(bits, quad);
+    auto values = high.bits == 0 ? plane(low) : plane(low) | plane(high);
+    if constexpr (has_table) values = hn::TableLookupBytes(table_, values);
+    if constexpr (flips_top_bit(value_bits)) values ^= splat(0x80808080U);
+    return hn::BitCast(Tag<std::int32_t>(), values);
+  }
+
+ private:
+  Vec<std::uint8_t> table_;
+};
+
+/// The running sums of some rows of x with some vectors of outputs.
+template <int rows, int vectors>
+using Totals = Vec<float>[rows][vectors];
+
+template <int rows, int vectors, class Body>
+HWY_INLINE void for_each_total(Totals<rows, vectors>& /*totals*/, const Body& body) {
+  HWY_UNROLL(32)
+  for (int i = 0; i < rows * vectors; ++i) body(i / vectors, i % vectors);
+}
+
+/// Adds one slice to the totals. `values(v, quad)` gives the weight's values for vector v, and
+/// `tile_of(v)` its tile's `Factors` and its first row there.
+template <int value_bits, int steps, int rows, int vectors, class Values, class TileOf>
+HWY_INLINE void add_slice(const RoundedSlice* const (&x)[rows], std::int64_t slice,
+                          const Values& values, const TileOf& tile_of, bool has_minimums,
+                          Totals<rows, vectors>& totals) {
+  constexpr int quads = slice_quads / steps;
+  const Tag<float> d;
+  Totals<rows, vectors> scaled;
+  HWY_UNROLL(2)
+  for (int step = 0; step < steps; ++step) {
+    Dots<value_bits, quads> dots[rows][vectors];
+    for_each_total(totals, [&](int r, int v)
+                               PLAIT_LANES { dots[r][v].sums = splat(x[r][slice].starts[step]); });
+    HWY_UNROLL(8)
+    for (int quad = step * quads; quad < (step + 1) * quads; ++quad) {
+      Quads of_weight[vectors];
+      HWY_UNROLL(4)
+      for (int v = 0; v < vectors; ++v) of_weight[v] = values(v, quad);
+      for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+        dots[r][v].add(quad, of_weight[v], splat(x[r][slice].quads[quad]));
+      });
+    }
+    for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+      const auto dot = hn::ConvertTo(d, dots[r][v].sums);
+      const auto [factors, row] = tile_of(v);
+      const auto scale = hn::Load(d, factors->scales[slice * steps + step].rows + row);
+      scaled[r][v] = step == 0 ? dot * scale : hn::MulAdd(dot, scale, scaled[r][v]);
+    });
+  }
+  for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+    totals[r][v] = hn::MulAdd(scaled[r][v], splat(x[r][slice].scale), totals[r][v]);
+  });
+  if (!has_minimums) return;
+  HWY_UNROLL(2)
+  for (int step = 0; step < steps; ++step) {
+    for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+      const auto [factors, row] = tile_of(v);
+      const auto minimum = hn::Load(d, factors->minimums[slice * steps + step].rows + row);
+      totals[r][v] = hn::MulAdd(minimum, splat(x[r][slice].sums[step]), totals[r][v]);
+    });
+  }
+}
+
+/// The bits of magnitudes are in their order, with NaN above infinity.
+HWY_INLINE Vec<std::int32_t> magnitude_bits(Vec<float> x) {
+  return hn::BitCast(Tag<std::int32_t>(), hn::Abs(x));
+}
+
+/// A `PackedKernels::prepare_row` that writes `RoundedSlice`s.
+inline float round_row(const TiledWeight& weight, const float* x, float factor, std::byte* row) {
+  constexpr std::int64_t vectors = slice_terms / width;
+  // A smaller block would overflow the reciprocal, and is negligible beside a row's largest.
+  constexpr float least_magnitude = 0x1p-100F;
+  const Tag<std::int32_t> d;
+  const hn::Rebind<std::int8_t, Tag<float>> d8;
+  const IntegerCodes& codes = *weight.layout.integers;
+  const int offset = codes.offset - (flips_top_bit(codes.bits) ? 128 : 0);
+  const float sign = weight.format.minimum_rule == MinimumRule::added ? 1 : -1;
+  const bool has_halves = weight.step_terms < slice_terms;
+  const std::int64_t count = weight.in;
+  auto* slice = reinterpret_cast<RoundedSlice*>(row);
+  auto largest_of_row = hn::Zero(d);
+  for (std::int64_t first = 0; first < count; first += slice_terms, ++slice) {
+    Vec<float> terms[vectors];
+    auto largest = hn::Zero(d);
+    for (std::int64_t v = 0; v < vectors; ++v) {
+      const std::int64_t at = first + v * width;
+      terms[v] = at < count ? hn::LoadU(Tag<float>(), x + at) * splat(factor) : splat(0.0F);
+      largest = hn::Max(largest, magnitude_bits(terms[v]));
+    }
+    largest_of_row = hn::Max(largest_of_row, largest);
+    const auto magnitude = std::bit_cast<float>(hn::ReduceMax(d, largest));
+    const float scale = std::max(magnitude, least_magnitude) * (1.0F / 127);
+    Vec<std::int32_t> halves[2] = {hn::Zero(d), hn::Zero(d)};
+    for (std::int64_t v = 0; v < vectors; ++v) {
+      const auto rounded = hn::NearestInt(terms[v] * splat(1 / scale));
+      hn::StoreU(hn::DemoteTo(d8, rounded), d8,
+                 reinterpret_cast<std::int8_t*>(slice->quads.data()) + v * width);
+      halves[2 * v / vectors] += rounded;
+    }
+    const auto set_sum = [&](int step, Vec<std::int32_t> parts) PLAIT_LANES {
+      const int sum = hn::ReduceSum(d, parts);
+      slice->starts[step] = -offset * sum;
+      slice->sums[step] = sign * scale * static_cast<float>(sum);
+    };
+    slice->scale = scale;
+    set_sum(0, has_halves ? halves[0] : halves[0] + halves[1]);
+    if (has_halves) set_sum(1, halves[1]);
+  }
+  return std::bit_cast<float>(hn::ReduceMax(d, largest_of_row));
+}
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,291 @@
+// Products with a packed weight. One row of x meets the codes as they stream from memory. For more
+// rows, a panel is expanded into L1 once, and a register-tiled micro-kernel runs down the rows.
+
+// This file gains from the targets that have dot products of bytes.
+#undef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_ALL_SVE)
+
+#include "backends/cpu/packed/simd_product.hpp"
+
+#include "platform/integers.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/packed/simd_product.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "backends/cpu/packed/simd_dots-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using std::int64_t;
+
+/// How far one row's product prefetches ahead of the codes that it reads.
+constexpr int64_t codes_ahead = 4096;
+
+template <class Codes, int steps>
+void multiply_row(const TiledWeight& weight, const std::byte* row, int64_t first_tile,
+                  int64_t tiles, float* sums) {
+  constexpr int vectors = tile_rows / width;
+  const Codes codes(weight);
+  const bool has_minimums = weight.format.has(part_minimum);
+  const std::byte* cells = weight.data + weight.layout.sections[part_codes].offset_of(first_tile);
+  Factors factors;
+  for (int64_t tile = first_tile; tile < first_tile + tiles; ++tile, sums += tile_rows) {
+    Totals<1, vectors> totals;
+    for (Vec<float>& total : totals[0]) total = splat(0.0F);
+    for (int64_t first = 0; first < weight.in; first += decoded_terms) {
+      const int64_t depth = std::min(decoded_terms, weight.in - first);
+      decode_factors(weight, tile, first, depth, factors);
+      const RoundedSlice* const x[] = {reinterpret_cast<const RoundedSlice*>(row) +
+                                       first / slice_terms};
+      for (int64_t slice = 0; slice * slice_terms < depth; ++slice, cells += Codes::slice_bytes) {
+        for (int64_t at = 0; at < Codes::slice_bytes; at += cache_line)
+          prefetch_to_l2(cells + codes_ahead + at);
+        add_slice<Codes::value_bits, steps>(
+            x, slice,
+            [&](int v, int quad) PLAIT_LANES { return codes.read(cells + 4 * width * v, quad); },
+            [&](int v) PLAIT_LANES { return std::pair(&factors, v * width); }, has_minimums,
+            totals);
+      }
+    }
+    for (int v = 0; v < vectors; ++v) hn::StoreU(totals[0][v], Tag<float>(), sums + v * width);
+  }
+}
+
+/// The micro-kernel's registers hold this many rows of x by this many vectors of outputs.
+constexpr int strip_rows = 4;
+constexpr int strip_vectors = 2;
+
+/// Floats take four times the room of bytes.
+constexpr int64_t float_depth = decoded_terms / 4;
+
+/// A tile whose values have a byte or a float each.
+struct ExpandedTile {
+  Factors factors;
+  union {
+    alignas(cache_line) std::int32_t quads[decoded_terms / 4][tile_rows];
+    TileFloats floats[float_depth];
+  };
+};
+
+/// Prefetches the next panel's codes, spread over the slices of this one's strips.
+class PanelPrefetcher {
+ public:
+  PanelPrefetcher(const TiledWeight& weight, const PanelProduct& product, int64_t most_terms) {
+    const Section& codes = weight.layout.sections[part_codes];
+    const int64_t slice_bytes = codes.width * quad_cell_bytes;
+    const int64_t terms = std::min(most_terms, weight.in - product.next_term);
+    next_ = weight.data + codes.offset_of(product.next_tile) +
+            product.next_term / slice_terms * slice_bytes;
+    end_ = next_ + ceil_div(terms, slice_terms) * slice_bytes;
+    tile_bytes_ = codes.tile_bytes();
+    const int64_t strips = ceil_div(std::ssize(product.x), strip_rows);
+    lines_ = ceil_div(codes.width, strips * panel_outputs / (strip_vectors * width));
+  }
+
+  HWY_INLINE void advance() {
+    for (int64_t i = 0; i < lines_ && next_ < end_; ++i, next_ += cache_line) {
+      for (int64_t tile = 0; tile < panel_tiles; ++tile) prefetch_to_l2(next_ + tile * tile_bytes_);
+    }
+  }
+
+ private:
+  const std::byte* next_;
+  const std::byte* end_;
+  int64_t tile_bytes_;
+  /// How many lines of each tile an `advance` prefetches.
+  int64_t lines_;
+};
+
+struct Panel {
+  /// The tile that has vector `v` of the outputs from `column` on, and its first row there.
+  HWY_INLINE std::pair<const ExpandedTile&, int64_t> locate(int64_t column, int v) const {
+    if constexpr (strip_vectors * width == panel_outputs) return {tiles[v], 0};
+    return {tiles[column / tile_rows], column % tile_rows + v * width};
+  }
+
+  ExpandedTile tiles[panel_tiles];
+  int64_t first_term;
+  int64_t depth;
+  bool has_minimums;
+};
+
+/// The micro-kernel for integers.
+template <int value_bits, int steps>
+struct IntegerStrip {
+  static constexpr int64_t depth = decoded_terms;
+
+  template <int rows>
+  static HWY_INLINE void add(const Panel& panel, int64_t column, const std::byte* const* prepared,
+                             PanelPrefetcher& prefetcher, Totals<rows, strip_vectors>& totals) {
+    const RoundedSlice* x[rows];
+    for (int r = 0; r < rows; ++r)
+      x[r] = reinterpret_cast<const RoundedSlice*>(prepared[r]) + panel.first_term / slice_terms;
+    for (int64_t slice = 0; slice * slice_terms < panel.depth; ++slice) {
+      prefetcher.advance();
+      const auto values = [&](int v, int quad) PLAIT_LANES {
+        const auto [tile, row] = panel.locate(column, v);
+        return hn::Load(Tag<std::int32_t>(), tile.quads[slice * slice_quads + quad] + row);
+      };
+      const auto factors = [&](int v) PLAIT_LANES {
+        const auto [tile, row] = panel.locate(column, v);
+        return std::pair(&tile.factors, row);
+      };
+      add_slice<value_bits, steps>(x, slice, values, factors, panel.has_minimums, totals);
+    }
+  }
+};
+
+/// The micro-kernel for floats, whose steps are half slices.
+struct FloatStrip {
+  static constexpr int64_t depth = float_depth;
+
+  template <int rows>
+  static HWY_INLINE void add(const Panel& panel, int64_t column, const std::byte* const* prepared,
+                             PanelPrefetcher& prefetcher, Totals<rows, strip_vectors>& totals) {
+    constexpr int64_t step_terms = slice_terms / 2;
+    const Tag<float> d;
+    for (int64_t step = 0; step * step_terms < panel.depth; ++step) {
+      if (step % 2 == 0) prefetcher.advance();
+      Totals<rows, strip_vectors> dots;
+      for_each_total(dots, [&](int r, int v) PLAIT_LANES { dots[r][v] = hn::Zero(d); });
+      HWY_UNROLL(4)
+      for (int64_t term = step * step_terms; term < (step + 1) * step_terms; ++term) {
+        for_each_total(dots, [&](int r, int v) PLAIT_LANES {
+          const auto [tile, row] = panel.locate(column, v);
+          const float x = reinterpret_cast<const float*>(prepared[r])[panel.first_term + term];
+          dots[r][v] = hn::MulAdd(hn::Load(d, tile.floats[term].rows + row), splat(x), dots[r][v]);
+        });
+      }
+      for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+        const auto [tile, row] = panel.locate(column, v);
+        const auto scale = hn::Load(d, tile.factors.scales[step].rows + row);
+        totals[r][v] = hn::MulAdd(dots[r][v], scale, totals[r][v]);
+      });
+    }
+  }
+};
+
+/// Multiplies the rows from `first` on in strips of `rows`, and those left over in smaller ones.
+template <class Strip, int rows = strip_rows>
+HWY_NOINLINE void multiply_strips(const Panel& panel, const PanelProduct& product, int64_t first,
+                                  PanelPrefetcher prefetcher) {
+  const Tag<float> d;
+  for (; first + rows <= std::ssize(product.x); first += rows) {
+    for (int64_t column = 0; column < panel_outputs; column += strip_vectors * width) {
+      float* sums = product.sums + first * product.sums_step + column;
+      Totals<rows, strip_vectors> totals;
+      for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+        const float* so_far = sums + r * product.sums_step + v * width;
+        totals[r][v] = panel.first_term == 0 ? hn::Zero(d) : hn::LoadU(d, so_far);
+      });
+      Strip::template add<rows>(panel, column, &product.x[first], prefetcher, totals);
+      for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+        hn::StoreU(totals[r][v], d, sums + r * product.sums_step + v * width);
+      });
+    }
+  }
+  if constexpr (rows > 1) {
+    if (first < std::ssize(product.x))
+      multiply_strips<Strip, rows / 2>(panel, product, first, prefetcher);
+  }
+}
+
+template <class Codes>
+void expand_integers(const TiledWeight& weight, int64_t tile, int64_t first, int64_t depth,
+                     ExpandedTile& expanded) {
+  const Codes codes(weight);
+  const std::byte* cells = weight.data + weight.layout.sections[part_codes].offset_of(tile) +
+                           first / slice_terms * Codes::slice_bytes;
+  for (int64_t slice = 0; slice * slice_terms < depth; ++slice, cells += Codes::slice_bytes) {
+    for (int64_t row = 0; row < tile_rows; row += width) {
+      // All are read before any is stored, so that each cell is loaded once.
+      Quads values[slice_quads];
+      HWY_UNROLL(8)
+      for (int quad = 0; quad < slice_quads; ++quad)
+        values[quad] = codes.read(cells + 4 * row, quad);
+      HWY_UNROLL(8)
+      for (int quad = 0; quad < slice_quads; ++quad)
+        hn::Store(values[quad], Tag<std::int32_t>(),
+                  expanded.quads[slice * slice_quads + quad] + row);
+    }
+  }
+}
+
+void expand_floats(const TiledWeight& weight, int64_t tile, int64_t first, int64_t depth,
+                   ExpandedTile& expanded) {
+  widen_numbers(weight, part_codes, tile, first, depth, expanded.floats);
+}
+
+template <class Strip, auto expand>
+void multiply_panel(const TiledWeight& weight, const PanelProduct& product) {
+  Panel panel;
+  panel.first_term = product.first_term;
+  panel.depth = std::min(Strip::depth, weight.in - product.first_term);
+  panel.has_minimums = weight.format.has(part_minimum);
+  for (int64_t i = 0; i < panel_tiles; ++i) {
+    decode_factors(weight, product.tiles[i], panel.first_term, panel.depth, panel.tiles[i].factors);
+    expand(weight, product.tiles[i], panel.first_term, panel.depth, panel.tiles[i]);
+  }
+  multiply_strips<Strip>(panel, product, 0, PanelPrefetcher(weight, product, Strip::depth));
+}
+
+/// A `PackedKernels::prepare_row` that writes floats.
+float scale_row(const TiledWeight& weight, const float* x, float factor, std::byte* row) {
+  auto largest = splat(0);
+  for (int64_t i = 0; i < weight.in; i += width) {
+    const auto terms = hn::LoadU(Tag<float>(), x + i) * splat(factor);
+    hn::StoreU(terms, Tag<float>(), reinterpret_cast<float*>(row) + i);
+    largest = hn::Max(largest, magnitude_bits(terms));
+  }
+  return std::bit_cast<float>(hn::ReduceMax(Tag<std::int32_t>(), largest));
+}
+
+template <class Codes, int steps>
+PackedKernels integer_kernels() {
+  // Only sums of pairs need to know a width. Those of 5 bits gain too little to have their own.
+  constexpr int bits = Codes::value_bits;
+  using Strip = IntegerStrip<!sums_pairs || bits == 8 ? 8 : bits <= 4 ? 4 : 6, steps>;
+  return {Strip::depth, sizeof(RoundedSlice), round_row, multiply_row<Codes, steps>,
+          multiply_panel<Strip, expand_integers<Codes>>};
+}
+
+template <int steps>
+PackedKernels integer_kernels(const TiledWeight& weight) {
+  const NumberFormat& codes = weight.format.parts[part_codes];
+  if (codes.encoding != Encoding::table) {
+    return visit_code_bits(codes.bits, [](auto bits) {
+      return integer_kernels<PackedCodes<bits(), false, bits()>, steps>();
+    });
+  }
+  if (weight.layout.integers->bits == 8) return integer_kernels<PackedCodes<4, true, 8>, steps>();
+  return integer_kernels<PackedCodes<4, true, 6>, steps>();
+}
+
+}  // namespace
+
+PackedKernels find_packed_kernels(const TiledWeight& weight) {
+  if (!weight.layout.integers) {
+    return {FloatStrip::depth, slice_terms * sizeof(float), scale_row, nullptr,
+            multiply_panel<FloatStrip, expand_floats>};
+  }
+  return weight.step_terms == slice_terms ? integer_kernels<1>(weight) : integer_kernels<2>(weight);
+}
+
+}  // namespace plait::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::detail::cpu {
+
+HWY_EXPORT(find_packed_kernels);
+
+PackedKernels packed_kernels(const TiledWeight& weight) {
+  return HWY_DYNAMIC_DISPATCH(find_packed_kernels)(weight);
+}
+
+}  // namespace plait::detail::cpu
+#endif

@@ -1,0 +1,70 @@
+#pragma once
+
+// The kernels of products with a packed weight. Each sum takes its terms in the same order and with
+// the same roundings in all of them, so a row's result does not depend on the other rows.
+
+#include "backends/cpu/packed/layout.hpp"
+#include "backends/cpu/runtime/scratch.hpp"
+
+namespace plait::detail::cpu {
+
+/// A packed weight as the kernels read it.
+struct TiledWeight {
+  TiledWeight(const PackedShape& shape, const std::byte* words);
+
+  const WeightFormat& format;
+  TileLayout layout;
+  const std::byte* data;
+  std::int64_t in;
+  /// A *step* is the terms that are summed before they are scaled: a slice, or half of one.
+  std::int64_t step_terms;
+  std::int64_t steps_per_group;
+  std::int64_t steps_per_block;
+};
+
+/// A slice of a row of x, rounded to `int8`.
+struct RoundedSlice {
+  std::array<std::int32_t, slice_quads> quads;
+  float scale;
+  /// For each step, what the codes' offset adds to its dot products.
+  std::array<std::int32_t, 2> starts;
+  /// For each step, what multiplies the weight's minimum: the sum of its terms, or minus that.
+  std::array<float, 2> sums;
+};
+
+/// A panel is as many tiles as the micro-kernel multiplies at once.
+inline constexpr std::int64_t panel_tiles = 2;
+inline constexpr std::int64_t panel_outputs = panel_tiles * tile_rows;
+
+/// Some rows of x, times a panel over a range of terms.
+struct PanelProduct {
+  /// The rows as `prepare_row` wrote them.
+  std::span<const std::byte* const> x;
+  /// The panel's first tile, and its second. Where there is none, the first is repeated.
+  std::array<std::int64_t, panel_tiles> tiles;
+  std::int64_t first_term;
+  /// The sums are set if `first_term` is 0, and otherwise added to.
+  float* sums;
+  std::int64_t sums_step;
+  /// The first tile and term of the product that follows, which this one prefetches.
+  std::int64_t next_tile = 0;
+  std::int64_t next_term = 0;
+};
+
+struct PackedKernels {
+  /// How many terms `multiply_panel` takes, unless the row ends first.
+  std::int64_t panel_depth;
+  /// The bytes that a slice of x takes once it is prepared.
+  std::int64_t slice_bytes;
+  /// Writes a row of x, times `factor`, as the other kernels read it. Returns its largest
+  /// magnitude, which is not finite if any element is not.
+  float (*prepare_row)(const TiledWeight& weight, const float* x, float factor, std::byte* row);
+  /// Sets the sums of one row with some tiles, which it reads in place. It may be null.
+  void (*multiply_row)(const TiledWeight& weight, const std::byte* x, std::int64_t first_tile,
+                       std::int64_t tiles, float* sums);
+  void (*multiply_panel)(const TiledWeight& weight, const PanelProduct& product);
+};
+
+PackedKernels packed_kernels(const TiledWeight& weight);
+
+}  // namespace plait::detail::cpu
