@@ -1,19 +1,15 @@
 """Times the WebGPU back end beside the CUDA one, on one GPU, after checking that they agree."""
 
 import argparse
-import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import plait as pl
+from device_timing import median_seconds
 
 type Call = Callable[[], pl.Tensor]
-
-ROUNDS = 5
-LOOP_SECONDS = 0.02
 
 
 @dataclass
@@ -84,21 +80,6 @@ TABLE = [
     Row("conv_28", [(128, 128, 28, 28), (128, 128, 3, 3)], calling(pl.nn.conv2d)),
     Row("small_add", [(16,)] * 2, calling(pl.add)),
 ]
-
-
-def time_loop(call: Call, count: int, device: str) -> float:
-    pl.synchronize(device)
-    start = time.perf_counter()
-    for _ in range(count):
-        call()
-    pl.synchronize(device)
-    return (time.perf_counter() - start) / count
-
-
-def median_seconds(call: Call, device: str) -> float:
-    time_loop(call, 2, device)
-    count = max(2, round(LOOP_SECONDS / time_loop(call, 4, device)))
-    return statistics.median(time_loop(call, count, device) for _ in range(ROUNDS))
 
 
 def call_on(row: Row, device: str) -> Call:
