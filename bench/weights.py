@@ -12,12 +12,13 @@ from device_timing import median_seconds
 
 type Weight = pl.Tensor | pl.nn.PackedWeight
 
-BLOCK_DTYPES = [
-    *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0"),
-    *("q2_k", "q3_k", "q4_k", "q5_k", "q6_k"),
-    *("iq4_nl", "iq4_xs", "mxfp4"),
-]
 GROUPS = "int4_g128"
+# Each format's name, and the size of its blocks.
+FORMATS = {
+    **dict.fromkeys(["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4"], 32),
+    **dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 256),
+    GROUPS: 128,
+}
 # A weight repeats this many rows, so that only those are encoded, and decoded for the check.
 DISTINCT_ROWS = 64
 # Calls take turns among copies of a weight, which together exceed the caches.
@@ -46,7 +47,7 @@ def in_blocks(dense: pl.Tensor, out: int, dtype: pl.DType) -> Compressed:
 
 
 def in_groups(dense: pl.Tensor, out: int) -> Compressed:
-    groups = dense.reshape(dense.shape[0], -1, 128)
+    groups = dense.reshape(dense.shape[0], -1, FORMATS[GROUPS])
     scales = (pl.max(pl.abs(groups), axis=-1, keepdims=True) / 7).astype(pl.float16)
     integers = pl.round(groups / scales)
     codes = repeated((integers + 8).astype(pl.uint8).reshape(dense.shape), out)
@@ -117,9 +118,9 @@ def table(arguments: argparse.Namespace) -> Iterator[str]:
     )
     yield line("dense bfloat16", 2 * out * width, seconds)
     for name in arguments.formats:
-        dtype = getattr(pl.quant, name, None)
-        if width % (128 if dtype is None else dtype.block_size) != 0:
+        if width % FORMATS[name] != 0:
             continue
+        dtype = None if name == GROUPS else getattr(pl.quant, name)
         weight = in_groups(dense, out) if dtype is None else in_blocks(dense, out, dtype)
         packed = weight.pack()
         for x in inputs:
@@ -132,19 +133,18 @@ def table(arguments: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    formats = [*BLOCK_DTYPES, GROUPS]
     parser = argparse.ArgumentParser(prog="./dev bench weights", description=__doc__)
-    parser.add_argument("formats", nargs="*", help=f"of {', '.join(formats)}; by default all")
+    parser.add_argument("formats", nargs="*", help=f"of {', '.join(FORMATS)}; by default all")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--shape", nargs=2, type=int, metavar=("OUT", "IN"))
     parser.add_argument("--rows", nargs="+", type=int, help="of x; the share is of the first")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="of x")
     parser.add_argument("--packed-only", action="store_true", help="leave out raw block tensors")
     arguments = parser.parse_args()
-    if unknown := set(arguments.formats) - set(formats):
+    if unknown := set(arguments.formats) - set(FORMATS):
         parser.error(f"unknown formats: {', '.join(sorted(unknown))}")
     on_cpu = arguments.device == "cpu"
-    arguments.formats = arguments.formats or formats
+    arguments.formats = arguments.formats or FORMATS
     arguments.shape = arguments.shape or ((8192, 4096) if on_cpu else (28672, 8192))
     arguments.rows = arguments.rows or (1, 16, 128, 512 if on_cpu else 4096)
     arguments.dtype = arguments.dtype or ("bfloat16" if "cuda" in arguments.device else "float32")
