@@ -1,8 +1,10 @@
 // Attention through a back end's FlashAttention kernels, and the merge of their splits.
 
+#include <algorithm>
 #include <limits>
 
 #include "nn/attention_paths.hpp"
+#include "nn/scoring.hpp"
 #include "ops/kit/formula.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
@@ -21,11 +23,18 @@ Tensors for_kernels(const AttentionForm& form, Tensors operands) {
   return operands;
 }
 
+/// Casts k and v to q's dtype.
+void unify_dtypes(Tensors& operands) {
+  for (Tensor& x : std::span(operands).subspan(1, 2))
+    x = x.astype(operands[0].dtype(), {.copy = false});
+}
+
 /// The back end's kernels for attention and for its gradient.
 std::pair<KernelSupport, KernelSupport> kernels_for(const AttentionForm& form,
                                                     const Tensors& operands) {
   const DType dtype = operands[0].dtype();
   if (dtype != float32 && dtype != float16 && dtype != bfloat16) return {};
+  if (operands[1].dtype() == float64 || operands[2].dtype() == float64) return {};
   if (std::ranges::any_of(operands, [](const Tensor& x) { return x.size() == 0; })) return {};
   const Tensors inputs = for_kernels(form, operands);
   SmallVector<const Array*, 8> arrays;
@@ -33,7 +42,11 @@ std::pair<KernelSupport, KernelSupport> kernels_for(const AttentionForm& form,
   Backend& backend = Backend::of(operands[0].device());
   const KernelSupport forward = backend.supports(Attention(function_of(form), form), arrays);
   // Decoding records no gradient, and should not pay for planning one.
-  if (!forward || !is_tracked(inputs_of(operands))) return {forward, {}};
+  if (!forward || form.is_paged() || !is_tracked(inputs_of(operands))) return {forward, {}};
+  const Array k{arrays[1]->layout(), dtype, nullptr};
+  const Array v{arrays[2]->layout(), dtype, nullptr};
+  arrays[1] = &k;
+  arrays[2] = &v;
   return {forward, backend.supports(AttentionGradient(function_of(form), form), arrays)};
 }
 
@@ -81,6 +94,7 @@ Tensors attend(const AttentionForm& form, int splits, const Tensors& operands) {
   Tensors outputs(2);
   dispatch(Attention(function_of(form), form, splits), no_rules,
            inputs_of(for_kernels(form, operands)), outputs);
+  if (form.score.may_index_out_of_range) require_indices_in_range(RowStatistics(outputs[1]).max);
   outputs[0] = splits == 1
                    ? outputs[0][0]
                    : merge_splits(outputs[0], RowStatistics(outputs[1]), operands[0].dtype());
@@ -113,9 +127,14 @@ Tensors gradients_of(const AttentionForm& form, const Tensors& operands, const T
   Tensors gradients(operands.size());
   if (wanted[0] || wanted[1] || wanted[2]) {
     Tensors inputs = for_kernels(form, operands);
-    inputs.insert(inputs.end(), {result, cotangent, statistics});
+    unify_dtypes(inputs);
+    inputs.insert(inputs.end() - std::ssize(form.score.offsets), {result, cotangent, statistics});
     dispatch(AttentionGradient(function_of(form), form), no_rules, inputs_of(inputs),
              std::span(gradients).first(3));
+    for (const int i : {1, 2}) {
+      gradients[i] =
+          wanted[i] ? gradients[i].astype(operands[i].dtype(), {.copy = false}) : Tensor();
+    }
   }
   if (is_wanted(form, wanted, AttentionOperand::sinks)) {
     const std::size_t sinks = form.operands.index(AttentionOperand::sinks);
@@ -125,51 +144,68 @@ Tensors gradients_of(const AttentionForm& form, const Tensors& operands, const T
   return gradients;
 }
 
-/// Without a kernel, the composition is differentiated for a band of queries at a time, so that
-/// memory stays linear in the length.
+/// Without a kernel, as for pages and a score program's tables, the composition is differentiated
+/// for a band of queries at a time, so that memory stays linear in the length.
 Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
-                           const Tensor& cotangent) {
-  constexpr std::int64_t scores_in_band = 1 << 24;
+                           const Tensor& cotangent, const Flags& wanted) {
+  constexpr std::int64_t scores_in_band = 1 << 22;
   const int axis = query_axis(form);
   const Tensor& q = operands[0];
   const std::int64_t queries = q.shape(axis);
-  const std::int64_t scores_of_query = q.size() / q.shape(-1) / queries * operands[1].shape(axis);
-  const std::int64_t band = std::max<std::int64_t>(scores_in_band / scores_of_query, 64);
-  const Tensors whole = for_kernels(form, operands);
-  // The gradients of k, v and the sinks are sums over the bands, and must not be rounded on the
-  // way.
-  Tensors primals(whole.begin(), whole.begin() + static_cast<std::ptrdiff_t>(
-                                                     form.operands.index(AttentionOperand::mask)));
-  for (Tensor& x : primals) x = x.astype(float32, {.copy = false});
-  const Tensor wide_q = primals[0];
+  const Tensor* page_table = find_operand(form, operands, AttentionOperand::page_table);
+  const std::int64_t keys = key_capacity(form, operands) *
+                            (form.is_packed && page_table != nullptr ? page_table->shape(0) : 1);
+  const std::int64_t scores_of_query = q.size() / q.shape(-1) / queries * keys;
+  const std::int64_t budget = form.score ? scores_in_band : 4 * scores_in_band;
+  const std::int64_t band = std::max<std::int64_t>(budget / scores_of_query, 64);
+  // All gradients but q's are sums over the bands, and must not be rounded on the way.
+  Tensors whole = for_kernels(form, operands);
+  for (Tensor& x : std::span(whole).first(form.is_paged() ? 1 : 3))
+    x = x.astype(float32, {.copy = false});
+  std::vector<std::size_t> varying{0};
+  Tensors primals{whole[0]};
+  for (std::size_t i = 1; i < whole.size(); ++i) {
+    if (!wanted[i]) continue;
+    varying.push_back(i);
+    primals.push_back(whole[i].astype(compute_type(whole[i].dtype()), {.copy = false}));
+  }
+
   Tensors query_parts;
   Tensors gradients(operands.size());
   for (std::int64_t first = 0; first < queries; first += band) {
     const auto of_band = [&](const Tensor& x) {
       return narrow(x, axis, first, std::min(band, queries - first));
     };
-    const auto attend_band = [&](Tensors inputs) {
-      inputs.insert(inputs.end(), whole.begin() + std::ssize(inputs), whole.end());
+    const auto attend_band = [&](const Tensors& given) {
+      Tensors inputs = whole;
+      for (std::size_t i = 0; i < given.size(); ++i) inputs[varying[i]] = given[i];
       if (Tensor* mask = find_operand(form, inputs, AttentionOperand::mask)) *mask = of_band(*mask);
       return Tensors{composed_attention(form, inputs, QueryBand{first, queries})};
     };
-    primals[0] = of_band(wide_q);
+    primals[0] = of_band(whole[0]);
     const Tensors parts =
         vjp(attend_band, primals).pullback({of_band(cotangent).astype(float32, {.copy = false})});
     query_parts.push_back(parts[0]);
     for (std::size_t i = 1; i < parts.size(); ++i)
-      gradients[i] = first == 0 ? parts[i] : gradients[i] + parts[i];
+      gradients[varying[i]] = first == 0 ? parts[i] : gradients[varying[i]] + parts[i];
   }
   gradients[0] = concat(query_parts, {.axis = axis});
-  for (std::size_t i = 0; i < primals.size(); ++i)
+  for (const std::size_t i : varying)
     gradients[i] = gradients[i].astype(operands[i].dtype(), {.copy = false});
   return gradients;
 }
 
 }  // namespace
 
-Tensor fused_attention(const AttentionForm& form, const Tensors& operands) {
-  const auto [forward, backward] = kernels_for(form, operands);
+Tensor fused_attention(const AttentionForm& form, Tensors operands) {
+  auto kernels = kernels_for(form, operands);
+  const DType dtype = operands[0].dtype();
+  if (!kernels.first && !form.is_paged() &&
+      (operands[1].dtype() != dtype || operands[2].dtype() != dtype)) {
+    unify_dtypes(operands);
+    kernels = kernels_for(form, operands);
+  }
+  const auto [forward, backward] = kernels;
   if (!forward) return composed_attention(form, operands);
   const Fused operation{
       .function = function_of(form),
@@ -181,7 +217,9 @@ Tensor fused_attention(const AttentionForm& form, const Tensors& operands) {
           [form, has_kernel = backward.has_kernel](const Tensors& inputs, const Tensors& outputs,
                                                    const Tensors& cotangents, const Flags& wanted) {
             if (is_wanted(form, wanted, AttentionOperand::mask)) return Tensors();
-            if (!has_kernel) return gradients_by_bands(form, inputs, cotangents[0]);
+            const auto tables = wanted.end() - std::ssize(form.score.offsets);
+            if (!has_kernel || std::find(tables, wanted.end(), true) != wanted.end())
+              return gradients_by_bands(form, inputs, cotangents[0], wanted);
             return gradients_of(form, inputs, outputs, cotangents[0], wanted);
           },
       .saves_outputs = backward.has_kernel,

@@ -7,16 +7,29 @@ namespace plait::detail {
 AttentionOperands::AttentionOperands(const AttentionForm& form, Arrays inputs)
     : is_packed(form.is_packed),
       q(by_heads(*inputs[0])),
-      k(by_heads(*inputs[1])),
-      v(by_heads(*inputs[2])),
-      sinks(form.operands.find(AttentionOperand::sinks, inputs)),
-      mask(form.operands.find(AttentionOperand::mask, inputs)),
-      lengths(form.operands.find(AttentionOperand::lengths, inputs)),
-      query_starts(form.operands.find(AttentionOperand::query_starts, inputs)),
-      key_starts(form.operands.find(AttentionOperand::key_starts, inputs)),
-      result(form.operands.find(AttentionOperand::result, inputs)),
-      cotangent(form.operands.find(AttentionOperand::cotangent, inputs)),
-      statistics(form.operands.find(AttentionOperand::statistics, inputs)) {}
+      k(form.is_paged() ? *inputs[1] : by_heads(*inputs[1])),
+      v(form.is_paged() ? *inputs[2] : by_heads(*inputs[2])),
+      tables(inputs.last(form.score.offsets.size())) {
+  const auto find = [&](AttentionOperand name) {
+    return form.operands.find(name, inputs.first(inputs.size() - tables.size()));
+  };
+  sinks = find(AttentionOperand::sinks);
+  mask = find(AttentionOperand::mask);
+  lengths = find(AttentionOperand::lengths);
+  query_starts = find(AttentionOperand::query_starts);
+  key_starts = find(AttentionOperand::key_starts);
+  page_table = find(AttentionOperand::page_table);
+  k_scales = find(AttentionOperand::k_scales);
+  v_scales = find(AttentionOperand::v_scales);
+  result = find(AttentionOperand::result);
+  cotangent = find(AttentionOperand::cotangent);
+  statistics = find(AttentionOperand::statistics);
+}
+
+bool AttentionOperands::is_plain(const AttentionForm& form) const {
+  return k.dtype == q.dtype && v.dtype == q.dtype && !form.is_paged() && !form.score &&
+         form.ahead == 0;
+}
 
 Array AttentionOperands::by_heads(const Array& x) const {
   if (!is_packed) return x;
@@ -39,6 +52,7 @@ AttentionGradient::AttentionGradient(const char* function, const AttentionForm& 
     : PrimitiveBase(function), form(forward) {
   using enum AttentionOperand;
   for (const AttentionOperand own : {result, cotangent, statistics}) form.operands.add(own);
+  form.score = form.score.with_derivative();
 }
 
 void AttentionGradient::infer(Arrays inputs, std::size_t which, Array& output) const {

@@ -45,6 +45,8 @@ void fail_index(const char* function, std::int64_t index, std::int64_t size) {
     const std::string entry = size > 1 ? text(" at batch entry ", size + index) : "";
     throw linalg::LinAlgError(text(message.substr(0, gap), entry, message.substr(gap + 2)));
   }
+  // A check of indices that has lost track of which one was wrong says so in its own words.
+  if (message.find("out of range") != std::string_view::npos) throw IndexError(function);
   if (message.find(": ") != std::string_view::npos) throw ValueError(function);
   fail<IndexError>(function, "index ", index, " is out of range for an axis of size ", size);
 }

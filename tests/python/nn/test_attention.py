@@ -1,7 +1,5 @@
 """Attention's kernels, at sizes that cross their tiles. Its records cover the small cases."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import pytest
 
@@ -11,127 +9,27 @@ from support import (
     assert_equal,
     host,
     num_threads,
-    numpy_dtype,
     torch_device,
     widened,
 )
 from support import attention_reference as reference
+from support.attention_problems import (
+    BF16,
+    DTYPES,
+    F16,
+    F32,
+    Problem,
+    assert_agree,
+    causal,
+    lengths,
+)
 from support.memory import peak_bytes
 
-F32, F16, BF16 = pl.float32, pl.float16, pl.bfloat16
-DTYPES = [F32, F16, BF16]
 
-
-@dataclass
-class Problem:
-    dtype: pl.DType
-    # Of q, and of k and v.
-    heads: tuple[int, int]
-    # Lists of lengths make packed sequences.
-    queries: int | list[int]
-    keys: int | list[int]
-    size: int
-    options: dict = field(default_factory=dict)
-    batch: int = 1
-    v_size: int | None = None
-    has_sinks: bool = False
-    # The mask's shape and dtype.
-    mask: tuple | None = None
-
-    @property
-    def is_packed(self):
-        return isinstance(self.queries, list)
-
-    def starts(self):
-        return [np.cumsum([0, *lengths], dtype=np.int32) for lengths in (self.queries, self.keys)]
-
-    def draw(self, rng):
-        """q, k, v and a cotangent in the problem's dtype, and every option."""
-
-        def operand(heads, length, size):
-            shape = (sum(length), heads) if self.is_packed else (self.batch, heads, length)
-            return rng.standard_normal((*shape, size), np.float32).astype(numpy_dtype(self.dtype))
-
-        (heads, shared), v_size = self.heads, self.v_size or self.size
-        options = dict(self.options)
-        if self.has_sinks:
-            # Large enough to matter beside all the keys.
-            options["sinks"] = np.float32(rng.normal(size=heads) + np.log(np.max(self.keys)))
-        if self.mask:
-            options["mask"] = draw_mask(*self.mask, rng)
-        return [
-            operand(heads, self.queries, self.size),
-            operand(shared, self.keys, self.size),
-            operand(shared, self.keys, v_size),
-            operand(heads, self.queries, v_size),
-        ], options
-
-    def expected(self, operands, options):
-        operands = [widened(x) for x in operands]
-        options = {n: widened(x) if isinstance(x, np.ndarray) else x for n, x in options.items()}
-        if self.is_packed:
-            return reference.attention_varlen(*operands, *self.starts(), **options)
-        return reference.attention(*operands, **options)
-
-    def actual(self, tensors, options):
-        """The result and the gradients, named as the reference names them."""
-        q, k, v, dy = tensors
-
-        def on_device(x):
-            return pl.asarray(x, device=q.device, copy=True) if isinstance(x, np.ndarray) else x
-
-        options = {name: on_device(x) for name, x in options.items()}
-        varying = {"q": q, "k": k, "v": v}
-        if "sinks" in options:
-            varying["sinks"] = options.pop("sinks")
-        function = pl.nn.attention_varlen if self.is_packed else pl.nn.attention
-        starts = [on_device(x) for x in self.starts()] if self.is_packed else []
-
-        def f(q, k, v, sinks=None):
-            return function(q, k, v, *starts, sinks=sinks, **options)
-
-        result, pullback = pl.vjp(f, *varying.values())
-        gradients = dict(zip(varying, pullback(dy), strict=True))
-        assert result.dtype == self.dtype
-        assert all(gradients[name].dtype == x.dtype for name, x in varying.items())
-        return {name: widened(host(x)) for name, x in ({"result": result} | gradients).items()}
-
-
-def draw_mask(shape, dtype, rng):
-    """Hides scattered keys, the first tile of some rows, and all of others."""
-    keeps = rng.random(shape) < 0.7
-    if len(shape) > 1 and shape[-2] > 1:
-        keeps[..., 1::3, :130] = False
-        keeps[..., 2::50, :] = False
-    if dtype == pl.bool:
-        return keeps
-    return np.where(keeps, rng.normal(size=shape), -np.inf).astype(numpy_dtype(dtype))
-
-
-def assert_agree(actual, expected, dtype):
-    """A narrow float is rounded a few times in all, and float32 at each term."""
-    unit = pl.finfo(dtype).eps * (16 if dtype == F32 else 1)
-    for name, found in actual.items():
-        exact = expected[name]
-        assert found.shape == exact.shape, name
-        error = np.abs(found - exact)
-        if name == "sinks":
-            assert (error <= 2 * unit * expected["sink_terms"]).all(), f"{found} for {exact}"
-            continue
-        worst = np.unravel_index(error.argmax(), error.shape)
-        where = f"{name}{list(map(int, worst))} is {found[worst]} for {exact[worst]}"
-        assert error.max() <= 2 * unit * np.abs(exact).max(), where
-        assert np.linalg.norm(error) <= unit * np.linalg.norm(exact), where
-        if name in ("result", "v"):  # Rows that nothing reaches are exactly zero.
-            assert not found[~exact.any(axis=-1)].any(), name
-
-
-def causal(**options):
-    return {"causal": True, **options}
-
-
-def lengths(*counts, **options):
-    return {"kv_lengths": np.array(counts), **options}
+def padding(keys, *ranges):
+    """[batch, 1, 1, keys]: a mask that keeps one range of keys in each batch entry."""
+    first, end = np.array(ranges).T[..., None, None, None]
+    return (first <= np.arange(keys)) & (np.arange(keys) < end)
 
 
 PROBLEMS = {
@@ -152,6 +50,29 @@ PROBLEMS = {
     "size 256": Problem(F16, (2, 1), 261, 277, 256, causal(scale=-0.05)),
     "size 256 float32": Problem(F32, (1, 1), 135, 150, 256, has_sinks=True),
     "wider v": Problem(BF16, (2, 2), 140, 270, 64, v_size=256),
+    "size 576": Problem(BF16, (16, 1), 1, 700, 576, lengths(700, 33), batch=2, v_size=512),
+    "two sides": Problem(BF16, (4, 2), 301, 301, 64, {"window": (70, 33)}),
+    "two sides, lengths": Problem(
+        F32, (2, 1), 150, 200, 20, lengths(200, 90, window=(0, 140)), batch=2, has_sinks=True
+    ),
+    "two sides, more queries": Problem(F16, (2, 1), 290, 100, 64, {"window": (2**62, 95)}),
+    "two sides, few queries": Problem(BF16, (4, 1), 3, 2100, 64, {"window": (1500, 1)}),
+    "two sides, packed": Problem(
+        BF16, (4, 2), [140, 9, 150], [300, 0, 60], 64, {"window": (40, 9)}
+    ),
+    "two sides, causal": Problem(F32, (2, 1), 150, 150, 20, causal(window=(20, 20))),
+    "padding": Problem(
+        BF16, (4, 2), 140, 600, 64, {"mask": padding(600, (0, 131), (390, 600), (0, 0))}, batch=3
+    ),
+    "padding, added": Problem(
+        F32,
+        (2, 1),
+        1,
+        2100,
+        20,
+        {"mask": np.float32(np.where(padding(2100, (900, 1300), (0, 2100)), 0, -np.inf))},
+        batch=2,
+    ),
     "boolean mask": Problem(BF16, (4, 2), 141, 275, 64, batch=2, mask=((2, 1, 141, 275), pl.bool)),
     "key mask": Problem(F32, (3, 1), 70, 275, 20, causal(), batch=2, mask=((275,), pl.bool)),
     "additive mask": Problem(
@@ -269,6 +190,8 @@ HIDING = {
     "causal": Problem(BF16, (4, 2), 150, 150, 128, causal()),
     "causal float32": Problem(F32, (2, 1), 150, 170, 20, causal(), has_sinks=True),
     "window": Problem(F16, (2, 1), 200, 200, 64, causal(window=9), batch=2, v_size=40),
+    "two sides": Problem(BF16, (2, 1), 150, 170, 64, {"window": (9, 5)}),
+    "soft cap": Problem(BF16, (2, 1), 150, 150, 64, causal(softcap=2.0)),
     "size 256": Problem(BF16, (2, 1), 100, 100, 256, causal(window=30)),
     "boolean mask": Problem(BF16, (2, 2), 70, 140, 64, mask=((70, 140), pl.bool)),
     "additive mask": Problem(F32, (2, 1), 70, 140, 8, mask=((70, 140), F32)),
@@ -500,6 +423,30 @@ def test_a_cache_is_read_in_place(device):
     q = pl.ones((2, 8, 1, 64), dtype=BF16, device=device)
     assert peak_bytes(device, lambda: pl.nn.attention(q, k, v)) < k.size // 2
     assert_equal(pl.nn.attention(q, k, v), np.ones(q.shape))
+
+
+NARROWER = [(F32, BF16), (F32, F16), (BF16, pl.float8_e4m3fn), (F16, pl.float8_e5m2)]
+
+
+@pytest.mark.parametrize(("dtype", "stored"), NARROWER, ids=str)
+@pytest.mark.parametrize("queries", [1, 70])
+def test_narrower_keys_and_values(queries, dtype, stored, tensor, rng):
+    problem = Problem(dtype, (4, 1), queries, 1100 if queries == 1 else 150, 64, causal())
+    (q, k, v, dy), options = problem.draw(rng)
+    q, k, v = tensor(q), tensor(k).astype(stored), tensor(v).astype(stored)
+    expected = problem.expected([host(q), host(k), host(v), dy], options)
+    result, pullback = pl.vjp(lambda q: pl.nn.attention(q, k, v, **options), q)
+    actual = {"result": result, "q": pullback(tensor(dy))[0]}
+    assert_agree({name: widened(host(x)) for name, x in actual.items()}, expected, dtype)
+
+
+@pytest.mark.parametrize(("dtype", "stored"), NARROWER[::2], ids=str)
+def test_a_narrower_cache_is_not_copied(dtype, stored, device):
+    if device.startswith(("cpu", "cuda", "webgpu")):
+        pytest.skip("this back end casts the cache")
+    cache = pl.ones((2, 4, 4000, 64), dtype=stored, device=device)
+    q = pl.ones((2, 8, 1, 64), dtype=dtype, device=device)
+    assert peak_bytes(device, lambda: pl.nn.attention(q, cache, cache)) < cache.size // 2
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

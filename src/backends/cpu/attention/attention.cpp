@@ -127,6 +127,7 @@ std::vector<HeadRows> splits_of(const Array& output, const AttentionOperands& op
 KernelSupport CpuBackend::supports(const Attention& attention, Arrays inputs) {
   const AttentionForm& form = attention.form;
   const AttentionOperands given(form, inputs);
+  if (!given.is_plain(form)) return {};
   const Shape& q = given.q.shape;
   const Shape& v = given.v.shape;
   if (std::max(q[3], v[3]) > largest_head_size) return {};

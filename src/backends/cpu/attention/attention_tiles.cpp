@@ -22,7 +22,7 @@ void gather(const std::byte* from, std::int64_t step, std::int64_t count, void* 
     std::memcpy(static_cast<Element*>(to) + i, from + i * step, sizeof(Element));
 }
 
-std::vector<Sequence> sequences_of(const AttentionOperands& operands) {
+std::vector<Sequence> sequences_of(const AttentionForm& form, const AttentionOperands& operands) {
   const std::int64_t queries = operands.q.shape[2];
   const std::int64_t keys = operands.k.shape[2];
   const auto clamped = [](const Array* positions, std::int64_t i, std::int64_t low,
@@ -34,7 +34,7 @@ std::vector<Sequence> sequences_of(const AttentionOperands& operands) {
     for (std::int64_t i = 0; i < operands.q.shape[0]; ++i) {
       const std::int64_t valid =
           operands.lengths != nullptr ? operands.lengths->data<std::int64_t>()[i] : keys;
-      if (valid < 0 || valid > keys) fail_index(attention_lengths_name, valid, keys);
+      if (valid < 0 || valid > keys) fail_index(form.lengths_name(), valid, keys);
       sequences.push_back({i, 0, queries, 0, valid, keys});
     }
     return sequences;
@@ -118,7 +118,7 @@ AttentionProblem::AttentionProblem(const AttentionForm& how, Arrays inputs)
       v(operands.v),
       kv_heads(operands.k.shape[1]),
       gqa_group(operands.q.shape[1] / kv_heads),
-      sequences(sequences_of(operands)) {
+      sequences(sequences_of(how, operands)) {
   if (operands.mask != nullptr) mask.emplace(*operands.mask);
 }
 

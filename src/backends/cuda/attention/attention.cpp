@@ -123,6 +123,7 @@ class AttentionLauncher {
 KernelSupport CudaBackend::supports(const Attention& attention, Arrays inputs) {
   const AttentionForm& form = attention.form;
   const AttentionOperands given(form, inputs);
+  if (!given.is_plain(form)) return {};
   const DType dtype = given.q.dtype;
   const auto rows = [](const Array& x) { return x.count() / x.shape[3]; };
   if ((dtype != float32 && dtype != float16 && dtype != bfloat16) ||
@@ -152,7 +153,7 @@ void CudaBackend::attention(const Attention& attention, Arrays inputs, Arrays ou
       result.with_layout({sublist(result.shape, 1), sublist(result.strides, 1), result.offset}));
   params.statistics = reinterpret_cast<kernels::SoftmaxStatistics*>(outputs[1]->data());
   params.split_stride = outputs[1]->count() / 2 / attention.splits;
-  if (params.lengths != nullptr) params.faults = faults(attention_lengths_name);
+  if (params.lengths != nullptr) params.faults = faults(form.lengths_name());
   const int blocks = multiprocessors_ * launcher.plan.blocks_per_sm;
   const bool work_is_uneven = form.is_packed || launcher.operands.lengths != nullptr ||
                               (form.causal && params.window == 0 && params.tiles > 1);

@@ -81,7 +81,7 @@ class AttentionLaunch {
 
   ShaderLaunch kernel_for(const char* result, bool owns_queries,
                           bool checks_lengths = false) const {
-    ShaderLaunch kernel(backend_, checks_lengths ? attention_lengths_name : function_);
+    ShaderLaunch kernel(backend_, checks_lengths ? form_.lengths_name() : function_);
     kernel.define("CHECKS_LENGTHS", checks_lengths);
     if (checks_lengths) kernel.pass_fault_record();
     kernel.choose("RESULT", result);
@@ -196,6 +196,7 @@ Array row_dots(Backend& backend, const Array& y, const Array& dy, const char* fu
 KernelSupport WebGpuBackend::supports(const Attention& attention, Arrays inputs) {
   const AttentionForm& form = attention.form;
   const AttentionOperands given(form, inputs);
+  if (!given.is_plain(form)) return {};
   if (std::max(given.q.shape[3], given.v.shape[3]) > largest_head) return {};
   const AttentionTiling tiles(*this, given, pairs_of(given), given.v.shape[3]);
   const std::int64_t keys = given.k.shape[2] / std::max<std::int64_t>(tiles.sequences, 1);
