@@ -1,6 +1,7 @@
 #include "ops/blocks/blocks.hpp"
 
 #include "dispatch/tensor.hpp"
+#include "ops/blocks/encode.hpp"
 #include "ops/blocks/parts.hpp"
 
 namespace plait {
@@ -30,8 +31,9 @@ Tensor checked(const Tensor& result, const Tensor& given, std::int64_t length, D
 Tensor encoded(const Tensor& x, DType dtype) {
   const BlockType& type = block_type(dtype);
   const BlockFormat* format = format_of(type);
-  if (format == nullptr || !format->encode) fail<TypeError>("astype", dtype, " has no encode");
   check_whole_blocks(Layout::row_major(x.shape()), dtype, "astype");
+  if (format == nullptr || !format->encode)
+    return from_blocks(encode_blocks(x.detach(), *type.coding), dtype);
   const Shape shape = joined(sublist(x.shape(), 0, -1), {x.shape(-1) / type.size, type.size});
   const Tensor blocks = x.detach().astype(float32, {.copy = false}).reshape(shape);
   return from_blocks(checked(format->encode(blocks), blocks, type.bytes, dtype), dtype);
