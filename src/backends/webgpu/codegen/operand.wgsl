@@ -97,3 +97,16 @@ fn $X_store(at: u32, values: $X_Vector) {
 #end
 }
 #end
+
+// `load` for the inner loop of a product: four floats, by the GPU's own conversion where it has one.
+fn $X_floats(at: u32) -> vec4<f32> {
+#if $HALVES
+  let pair = $B_pair((u.$X_offset + at) >> 2u);
+  return vec4(unpack2x16float(pair.x), unpack2x16float(pair.y));
+#elif $QUARTERS
+  let word = $B_word((u.$X_offset + at) >> 2u);
+  return vec4(odd_bytes_$DTYPE(word << 8u), odd_bytes_$DTYPE(word)).xzyw;
+#else
+  return vec4<f32>($X_load(at));
+#end
+}

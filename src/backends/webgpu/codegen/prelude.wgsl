@@ -84,6 +84,16 @@ fn decode_narrow(code: u32, width: u32, mantissa: u32, first_special: u32) -> f3
   return float_of(bits | select(0u, INFINITE, size >= first_special) | ((code >> width) << 31u));
 }
 
+// GPUs convert `float16` in one instruction, so products load FP8 by way of it. These give the floats
+// of bytes 1 and 3 of a word.
+fn odd_bytes_float8_e5m2(word: u32) -> vec2<f32> { return unpack2x16float(word & 0xFF00FF00u); }
+fn odd_bytes_float8_e4m3fn(word: u32) -> vec2<f32> {
+  let sizes = (word >> 1u) & 0x3F803F80u;
+  // Only the code of NaN carries into the exponent's top bit.
+  let nans = (sizes + 0x00800080u) & 0x40004000u;
+  return unpack2x16float(sizes | nans | (word & 0x80008000u)) * 256.0;
+}
+
 fn encode_narrow(x: f32, width: u32, mantissa: u32, overflow: u32) -> u32 {
   let bits = magnitude(x);
   let shift = 23u - mantissa;

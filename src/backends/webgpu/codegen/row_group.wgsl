@@ -1,10 +1,10 @@
-// Tree reduction (all-reduce) in workgroup memory, by the function $A.
+// Tree reduction (all-reduce) in workgroup memory, by the function $A of the type $B.
 //
 // A *row group* is the threads of a workgroup that share one row, or one result of a reduction. It
 // has `u.row_group_size` *members*, whose thread numbers are `u.spacing` apart. Both are powers of
 // two.
 
-var<workgroup> exchange: array<Accumulator, 2 * THREADS>;
+var<workgroup> exchange: array<$B, 2 * THREADS>;
 // `exchange` is double-buffered, so that each round needs only one barrier.
 var<private> half_in_use: u32;
 
@@ -18,7 +18,7 @@ fn row_group_of(workgroup: u32, thread: u32) -> u32 {
 }
 
 // Gives every member the same total. The whole workgroup must call it.
-fn row_group_$A(own: Accumulator, thread: u32) -> Accumulator {
+fn row_group_$A(own: $B, thread: u32) -> $B {
   var total = own;
   let span = u.spacing * u.row_group_size;
   for (var apart = u.spacing; apart < span; apart *= 4u) {

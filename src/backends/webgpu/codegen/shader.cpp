@@ -63,6 +63,8 @@ class Shader::Writer {
         return identity_source(combine, all_dtypes[values[1]]);
       case Form::function:
         return function_source(name, opcode_of(combine), all_dtypes[values[1]]);
+      case Form::expression:
+        return expression_source(name, *reinterpret_cast<const Program*>(values[0]), function_);
       case Form::program:
         return program_source(*reinterpret_cast<const Program*>(values[0]),
                               static_cast<OutputUse>(values[1]), function_);
@@ -101,13 +103,17 @@ class Shader::Writer {
 
   std::string operand(const std::string& name, Access access, DType dtype, std::int64_t binding) {
     fields_.insert(fields_.end(), {name + "_offset", name + "_step"});
+    const bool is_packed = access == Access::packed;
+    const bool is_fp8 = dtype == float8_e4m3fn || dtype == float8_e5m2;
     return instantiate("operand", {{"X", name},
+                                   {"HALVES", text(is_packed && dtype == float16)},
+                                   {"QUARTERS", text(is_packed && is_fp8)},
                                    {"B", text("binding", binding)},
                                    {"DTYPE", text(dtype)},
                                    {"TYPE", text(compute_type(dtype))},
                                    {"BITS", text(8 * dtype.itemsize())},
                                    {"LANES", access == Access::single ? "1" : "4"},
-                                   {"PACKED", text(access == Access::packed)},
+                                   {"PACKED", text(is_packed)},
                                    {"REPEATED", text(access == Access::repeated)}});
   }
 

@@ -40,6 +40,10 @@ class Shader {
   void define_accumulator(Combine combine, DType total);
   /// A function of two values of a compute type.
   void define_function(Name name, Combine combine, DType dtype);
+  /// A function of the `Inputs` of `define_program`, which gives a program's only output.
+  void define_function(Name name, const Program& program) {
+    add(Form::expression, name, {address(&program)});
+  }
   /// `Inputs`, `Outputs` and `compute`, and the constants `INPUTS`, `OUTPUTS` and `HAS_INDEX`.
   void define_program(const Program& program, OutputUse use);
   /// What `map_rows.wgsl` needs of a row program.
@@ -66,7 +70,8 @@ class Shader {
  private:
   // clang-format off
   enum class Form : std::uint8_t {
-    constant, type, choice, identity, function, program, rows, file, uniform, loop, operand, binding,
+    constant, type, choice, identity, function, expression, program, rows, file, uniform, loop,
+    operand, binding,
   };
   // clang-format on
   struct Definition {

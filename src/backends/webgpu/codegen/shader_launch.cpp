@@ -91,11 +91,15 @@ void ShaderLaunch::define_scan(Combine combine, DType dtype, std::int64_t scratc
 }
 
 void ShaderLaunch::pass_fault_record() {
-  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(function_);
-  pass("function_low", static_cast<std::uint32_t>(address));
-  pass("function_high", static_cast<std::uint32_t>(address >> 32));
+  pass_fault_name("function", function_);
   write_atomically("fault", backend_.fault_record());
   may_fault_ = true;
+}
+
+void ShaderLaunch::pass_fault_name(const char* name, const char* culprit) {
+  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(culprit);
+  pass({name, "_low"}, static_cast<std::uint32_t>(address));
+  pass({name, "_high"}, static_cast<std::uint32_t>(address >> 32));
 }
 
 void ShaderLaunch::bind(Name name, const Array& array, Lanes lanes, bool is_written) {

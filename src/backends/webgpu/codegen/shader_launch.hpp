@@ -58,6 +58,8 @@ class ShaderLaunch : public Shader {
                    std::int64_t scratch = std::int64_t{2} * workgroup_size);
   /// Passes what `fault.wgsl` needs.
   void pass_fault_record();
+  /// Passes a literal for `report_fault` to name, as `u.NAME_low` and `u.NAME_high`.
+  void pass_fault_name(const char* name, const char* culprit);
 
   // Operands. See `operand.wgsl`.
 

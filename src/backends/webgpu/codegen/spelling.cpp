@@ -76,6 +76,16 @@ class ProgramSource {
     }
   }
 
+  /// A statement for each instruction, which names its value `v` and its number.
+  std::string statements() const {
+    const auto name = [](int id) { return text('v', id); };
+    std::string body;
+    for (int id = 0; id < count(); ++id) {
+      body += text("  let v", id, " = ", expression(id, name), ";\n");
+    }
+    return body;
+  }
+
   /// `Inputs`, `Outputs` and the numbers of their operands.
   std::string structures() const {
     std::string inputs;
@@ -220,14 +230,16 @@ std::string identity_source(Combine combine, DType total) {
   return text("fn identity() -> ", total, " { return ", literal(total, bits), "; }\n");
 }
 
+std::string expression_source(std::string_view name, const Program& program, const char* function) {
+  const ProgramSource source(program, OutputUse::consumed, function);
+  const Code::Output& output = source.code().outputs[0];
+  return text("fn ", name, "(inputs: Inputs) -> ", compute_type(output.dtype), " {\n",
+              source.statements(), "  return v", output.value, ";\n}\n");
+}
+
 std::string program_source(const Program& program, OutputUse use, const char* function) {
   const ProgramSource source(program, use, function);
-  const auto name = [](int id) { return text('v', id); };
-  std::string body;
-  for (int id = 0; id < source.count(); ++id) {
-    body += text("  let v", id, " = ", source.expression(id, name), ";\n");
-  }
-  body += "  return Outputs(";
+  std::string body = source.statements() + "  return Outputs(";
   for (const auto& [dtype, value, imaginary] : source.code().outputs) {
     body += imaginary < 0 ? text('v', value, ", ") : text("vec2(v", value, ", v", imaginary, "), ");
   }

@@ -3,24 +3,11 @@
 #include "primitives/experts.hpp"
 
 #include "backends/webgpu/gemm/epilogue.hpp"
+#include "backends/webgpu/gemm/expert_rows.hpp"
 #include "backends/webgpu/gemm/gemm.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
-
-/// For each expert, how many rows chose it, and then those rows.
-Array lists_of_rows(WebGpuBackend& backend, const Array& ids, std::int64_t experts,
-                    const char* function) {
-  Array lists = Array::allocate(backend, {experts, ids.count() + 1}, uint32, function);
-  ShaderLaunch kernel(backend, function);
-  kernel.define_scan(Combine::add, uint32);
-  kernel.pass("count", ids.count());
-  kernel.pass_fault_record();
-  kernel.read("ids", ids);
-  kernel.write("lists", lists);
-  kernel.run("expert_rows", experts);
-  return lists;
-}
 
 /// An operand of three axes, whose last is K if `is_k_major`, and otherwise M or N.
 GemmOperand operand_of(const Array& x, bool is_k_major) {

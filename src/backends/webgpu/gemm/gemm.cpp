@@ -16,6 +16,7 @@ constexpr std::int64_t least_terms_in_split = 256;
 constexpr std::int64_t most_terms_in_split = 2048;
 
 const char* layout_name(const GemmOperand& operand) {
+  if (operand.has_block_loads) return "BLOCKED";
   if (!operand.has_vector_loads) return "SCATTERED";
   return operand.is_k_major ? "K_MAJOR" : "MN_MAJOR";
 }

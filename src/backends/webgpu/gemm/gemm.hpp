@@ -14,6 +14,8 @@ struct GemmOperand {
   bool is_k_major = true;
   /// Whether four neighbours along the axis of the smaller stride can be loaded at once.
   bool has_vector_loads = false;
+  /// Whether it loads 4 by 4 elements at once instead. Only the tiled kernel can take it then.
+  bool has_block_loads = false;
 };
 
 /// A batch of products of M by K matrices with K by N ones, over the semiring of `sum` and `term`.

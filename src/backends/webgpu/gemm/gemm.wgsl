@@ -4,7 +4,7 @@
 // - `begin(batch)`, which finds one pair of matrices, and may lower `valid_m` or `valid_k`;
 // - `left(row, k)` and `right(column, k)`, which load an element;
 // - `left_four` and `right_four`, which load four neighbours along the axis that `left_LAYOUT` and
-//   `right_LAYOUT` name;
+//   `right_LAYOUT` name, or for a BLOCKED layout `right_block`, which loads four columns at four k;
 // - `finish(row, column, acc)`, which stores LANES neighbouring results. Under split-K, each split
 //   stores them `split_offset` further on.
 

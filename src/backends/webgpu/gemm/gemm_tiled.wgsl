@@ -19,6 +19,9 @@ var<workgroup> panels: array<Four, 2 * TILE_K * FOURS>;
 // Past the operand's ends this repeats its last elements, so that no load needs a branch.
 fn fetch_$s(mn: u32, k: u32) -> Block {
   let last = $s_count() - 1u;
+#if $s_LAYOUT == BLOCKED
+  return $s_block(min(mn, last & ~3u), min(k, valid_k - 4u));
+#else
   return Block(
 #for j 4
 #if $s_LAYOUT == K_MAJOR
@@ -34,6 +37,7 @@ fn fetch_$s(mn: u32, k: u32) -> Block {
 #end
 #end
   );
+#end
 }
 
 fn put_$s(block: Block, at: u32, k: u32, end: u32) {

@@ -3,7 +3,7 @@
 // accumulators.
 
 #include gemm
-#include row_group combine
+#include row_group combine Accumulator
 
 alias Run = array<Accumulator, RUN>;
 

@@ -4,7 +4,7 @@
 // workgroups and writes its own partial results.
 
 #include program
-#include row_group combine
+#include row_group combine Accumulator
 
 fn terms_at(origin: steps_Offsets, step: u32) -> array<Accumulator, LANES> {
   var offsets = steps_offsets(step);

@@ -7,8 +7,8 @@
 // Threads past the last row or column work on a valid one and discard the results, so all of them
 // reach every barrier.
 
-#include row_group add_float32
-#include row_group maximum_float32
+#include row_group add_float32 Accumulator
+#include row_group maximum_float32 Accumulator
 
 // The first column of a thread's `v`th vector.
 fn column_of(start: u32, v: u32, thread: u32) -> u32 {

@@ -41,6 +41,10 @@ class WebGpuBackend final : public Backend {
   void fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) override;
   void expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs) override;
   void expert_gradient(const ExpertGradient& gradient, Arrays inputs, const Array& output) override;
+  std::int64_t packed_words(const PackedShape& shape) const override;
+  void pack_weight(const PackWeight& pack, const Array& blocks, const Array& words) override;
+  void unpack_weight(const UnpackWeight& unpack, Arrays inputs, Arrays outputs) override;
+  void packed_matmul(const PackedProduct& product) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
   void sort(const Sort& sort, const Array& input, const Array& output) override;
   void fourier(const Fourier& what, const Array& input, const Array& output) override;

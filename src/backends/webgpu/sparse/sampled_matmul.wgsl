@@ -1,7 +1,7 @@
 // Sampled dense-dense matrix multiplication (SDDMM). A row group computes one entry.
 
 #include numbers
-#include row_group plus
+#include row_group plus Accumulator
 
 fn run(workgroup: u32, thread: u32) {
   let entry = row_group_of(workgroup, thread);
