@@ -35,4 +35,12 @@ JsonObject parse_json_object(const std::string& source, const std::string& subje
   }
 }
 
+bool is_utf8(const std::string& bytes) {
+  try {
+    return !Json(bytes).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
 }  // namespace plait::detail

@@ -22,4 +22,7 @@ struct JsonObject {
 JsonObject parse_json_object(const std::string& source, const std::string& subject,
                              const std::optional<std::string>& listed = std::nullopt);
 
+/// Whether the bytes are well-formed UTF-8.
+bool is_utf8(const std::string& bytes);
+
 }  // namespace plait::detail

@@ -28,6 +28,15 @@ Dims reversed(Dims dims) {
   return dims;
 }
 
+Shape stored_shape(const NpyHeader& header) {
+  return header.is_fortran_order ? reversed(header.shape) : header.shape;
+}
+
+/// Fortran order gives a view, since reordering would need a second copy.
+Tensor in_own_shape(const Tensor& stored, const NpyHeader& header) {
+  return header.is_fortran_order ? permute_dims(stored, reversed(iota(stored.ndim()))) : stored;
+}
+
 }  // namespace
 
 Tensor read_npy_elements(const ByteSource& source, const NpyHeader& header, Device device) {
@@ -35,19 +44,25 @@ Tensor read_npy_elements(const ByteSource& source, const NpyHeader& header, Devi
     source(bytes);
     if (header.is_big_endian) swap_byte_order(bytes, header.dtype);
   };
-  if (!header.is_fortran_order) {
-    return read_elements(little_endian, header.shape, header.dtype, device);
-  }
-  // A view, since reordering would need a second copy.
-  const Tensor stored = read_elements(little_endian, reversed(header.shape), header.dtype, device);
-  return permute_dims(stored, reversed(iota(stored.ndim())));
+  return in_own_shape(read_elements(little_endian, stored_shape(header), header.dtype, device),
+                      header);
 }
 
-Tensor load_npy(const std::filesystem::path& path, Device device) {
+Tensor load_npy(const std::filesystem::path& path, Device device, bool maps) {
   const InputFile file(path, "load");
   refuse_lfs_pointer(file);
   const ByteSource source = bytes_from(file, 0);
-  return read_npy_elements(source, read_npy_header(source, file.size(), text(path)), device);
+  const NpyHeader header = read_npy_header(source, file.size(), text(path));
+  const Mapping mapping = maps && !header.is_big_endian ? mapping_for(file, device) : nullptr;
+  const std::uint64_t start = file.size() - element_count(header.shape) * header.dtype.itemsize();
+  const auto mapped = map_elements(mapping, start, stored_shape(header), header.dtype);
+  return mapped ? in_own_shape(*mapped, header) : read_npy_elements(source, header, device);
+}
+
+io::TensorInfo describe_npy(const std::filesystem::path& path) {
+  const InputFile file(path, "load");
+  refuse_lfs_pointer(file);
+  return read_npy_header(bytes_from(file, 0), file.size(), text(path)).info();
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& x) {

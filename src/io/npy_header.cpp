@@ -197,11 +197,16 @@ NpyHeader read_npy_header(const ByteSource& source, std::uint64_t size,
   return header;
 }
 
+io::TensorInfo NpyHeader::info() const {
+  const char order = dtype.itemsize() == 1 ? '|' : (is_big_endian ? '>' : '<');
+  return {shape, dtype, text(order, std::ranges::find(npy_types, dtype, &NpyType::dtype)->name)};
+}
+
 std::string npy_header_of(const Tensor& x, const std::string& subject) {
   const auto* code = std::ranges::find(npy_types, x.dtype(), &NpyType::dtype);
   if (code == npy_types.end()) {
     fail<TypeError>("save", "NumPy's files cannot hold ", subject, ", which is ", x.dtype(),
-                    "; use .safetensors, or cast it to float32");
+                    "; ", advice_for(x.dtype(), "use .safetensors, or cast it to float32"));
   }
   std::string sizes;
   for (const std::int64_t size : x.shape()) sizes += text(sizes.empty() ? "" : ", ", size);

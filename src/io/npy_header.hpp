@@ -3,11 +3,14 @@
 #include <string>
 
 #include "io/elements.hpp"
+#include "plait/io.hpp"
 
 namespace plait::detail {
 
 /// What the start of an `.npy` file says of the elements that follow.
 struct NpyHeader {
+  io::TensorInfo info() const;
+
   DType dtype;
   Shape shape;
   bool is_fortran_order = false;

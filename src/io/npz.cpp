@@ -19,20 +19,41 @@ std::string tensor_name(const std::string& member) {
   return member.ends_with(suffix) ? member.substr(0, member.size() - suffix.size()) : member;
 }
 
+/// The members that `filter` takes.
+std::vector<ZipMember> members_of(const ZipReader& archive, const std::filesystem::path& path,
+                                  NameFilter filter) {
+  std::set<std::string> names;
+  std::vector<ZipMember> taken;
+  for (const ZipMember& member : archive.members()) {
+    const std::string name = tensor_name(member.name);
+    if (!names.insert(name).second) fail<ValueError>("load", path, " holds \"", name, "\" twice");
+    if (filter.take(name)) taken.push_back(member);
+  }
+  filter.require_all_found(path);
+  return taken;
+}
+
+NpyHeader header_of(const ZipReader& archive, const ZipMember& member) {
+  return read_npy_header(archive.open(member), member.size, member.description);
+}
+
 }  // namespace
 
-io::OrderedTensors load_npz(const std::filesystem::path& path, Device device) {
+io::Description describe_npz(const std::filesystem::path& path) {
   const ZipReader archive(path);
-  std::set<std::string> names;
+  io::Description description;
+  for (const ZipMember& member : members_of(archive, path, NameFilter()))
+    description.emplace_back(tensor_name(member.name), header_of(archive, member).info());
+  return description;
+}
+
+io::OrderedTensors load_npz(const std::filesystem::path& path, Device device, NameFilter filter) {
+  const ZipReader archive(path);
+  const std::vector<ZipMember> members = members_of(archive, path, std::move(filter));
   // Every header is checked before the first tensor is allocated.
-  for (const ZipMember& member : archive.members()) {
-    read_npy_header(archive.open(member), member.size, member.description);
-    if (!names.insert(tensor_name(member.name)).second) {
-      fail<ValueError>("load", path, " holds \"", tensor_name(member.name), "\" twice");
-    }
-  }
+  for (const ZipMember& member : members) header_of(archive, member);
   io::OrderedTensors tensors;
-  for (const ZipMember& member : archive.members()) {
+  for (const ZipMember& member : members) {
     const ByteSource source = archive.open(member);
     const NpyHeader header = read_npy_header(source, member.size, member.description);
     tensors.emplace_back(tensor_name(member.name), read_npy_elements(source, header, device));

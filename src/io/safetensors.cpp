@@ -3,7 +3,7 @@
 
 #include "io/safetensors.hpp"
 
-#include <numeric>
+#include <algorithm>
 #include <utility>
 
 #include "core/shape.hpp"
@@ -13,8 +13,6 @@
 
 namespace plait::detail {
 namespace {
-
-using Entry = SafetensorsFile::Entry;
 
 constexpr std::string_view metadata_key = "__metadata__";
 
@@ -67,38 +65,52 @@ Dims read_sizes(const InputFile& file, const std::string& name, const Json& desc
   return list->get<std::vector<std::int64_t>>();
 }
 
-Entry read_entry(const InputFile& file, const std::string& name, const Json& description) {
+/// Its position counts from the start of the data.
+StoredTensor read_entry(const InputFile& file, const std::string& name, const Json& description) {
   const auto given = description.find("dtype");
   if (given == description.end() || !given->is_string()) {
     refuse(file, "tensor \"", name, "\" has no dtype");
   }
-  const auto* code =
-      std::ranges::find(safetensors_types, given->get<std::string>(), &SafetensorsType::name);
-  const ForeignFloat* stored = ForeignFloat::find(given->get<std::string>());
-  if (code == safetensors_types.end() && stored == nullptr) {
-    fail<ValueError>("load", "tensor \"", name, "\" in ", file.path(),
-                     " has the unsupported dtype ", given->dump());
-  }
-  const DType dtype = stored != nullptr ? stored->dtype : code->dtype;
-
+  const std::string type = *given;
   const Shape shape = read_sizes(file, name, description, "shape");
   check_shape(shape, text("load: tensor \"", name, "\" in ", file.path()).c_str());
   const Dims offsets = read_sizes(file, name, description, "data_offsets");
-  const std::int64_t count = element_count(shape);
-  const int in_byte = stored != nullptr ? 8 / stored->bits : 1;
-  if (count % in_byte != 0) refuse(file, "tensor \"", name, "\" ends within a byte");
-  const std::int64_t bytes = stored != nullptr ? count / in_byte : count * dtype.itemsize();
-  if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
-    refuse(file, "tensor \"", name, "\" is ", stored != nullptr ? stored->name : dtype.name(), ' ',
-           shape, ", which takes ", bytes, " bytes, but its offsets are ", offsets);
+  if (offsets.size() != 2 || offsets[1] < offsets[0]) {
+    refuse(file, "tensor \"", name, "\" has the offsets ", offsets, ", which are no range");
   }
-  return {dtype, shape, static_cast<std::uint64_t>(offsets[0]),
-          static_cast<std::uint64_t>(offsets[1]), stored};
+  StoredTensor stored{.name = name,
+                      .info = {shape, std::nullopt, type},
+                      .position = static_cast<std::uint64_t>(offsets[0]),
+                      .bytes = static_cast<std::uint64_t>(offsets[1] - offsets[0]),
+                      .foreign = ForeignFloat::find(type)};
+  const auto* code = std::ranges::find(safetensors_types, type, &SafetensorsType::name);
+  const ForeignFloat* foreign = stored.foreign;
+  if (code == safetensors_types.end() && foreign == nullptr) return stored;
+
+  stored.info.dtype = foreign != nullptr ? foreign->dtype : code->dtype;
+  const std::int64_t count = element_count(shape);
+  const int in_byte = foreign != nullptr ? 8 / foreign->bits : 1;
+  if (count % in_byte != 0) refuse(file, "tensor \"", name, "\" ends within a byte");
+  const std::uint64_t bytes = foreign != nullptr ? count / in_byte : count * code->dtype.itemsize();
+  if (stored.bytes != bytes) {
+    refuse(file, "tensor \"", name, "\" is ", type, ' ', shape, ", which takes ", bytes,
+           " bytes, but its offsets are ", offsets);
+  }
+  return stored;
+}
+
+/// The format allows only text. Where a writer has put other JSON, that is given as its text.
+io::Metadata read_metadata(const Json& given) {
+  io::Metadata metadata;
+  if (!given.is_object()) return metadata;
+  for (const auto& [key, value] : given.items())
+    metadata[key] = value.is_string() ? value.get<std::string>() : value.dump();
+  return metadata;
 }
 
 /// It lists the tensors as they are given, whatever the order of their data.
 std::string header_of(const io::OrderedTensors& tensors, const io::OrderedTensors& as_stored,
-                      const Metadata& metadata) {
+                      const io::Metadata& metadata) {
   Json entries = Json::object();
   std::int64_t offset = 0;
   for (const auto& [name, x] : as_stored) {
@@ -113,7 +125,9 @@ std::string header_of(const io::OrderedTensors& tensors, const io::OrderedTensor
     members += (members.empty() ? "" : ",") + name.dump() + ':' + value.dump();
   };
   try {
-    if (!metadata.empty()) add(metadata_key, metadata);
+    Json texts;
+    for (const auto& [key, value] : metadata) texts[key] = value.get<std::string>();
+    if (!metadata.empty()) add(metadata_key, texts);
     for (const auto& [name, x] : tensors) add(name, entries[name]);
   } catch (const Json::exception& error) {
     fail<ValueError>("save", "a tensor's name or the metadata is not UTF-8: ", error.what());
@@ -123,75 +137,56 @@ std::string header_of(const io::OrderedTensors& tensors, const io::OrderedTensor
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path, "load") {
-  refuse_lfs_pointer(file_);
-  const std::string header = read_header(file_);
-  data_start_ = sizeof(std::uint64_t) + header.size();
-  const auto [fields, keys] = parse_json_object(header, invalid(file_) + "its header");
+Catalog read_safetensors_catalog(const std::shared_ptr<InputFile>& file) {
+  refuse_lfs_pointer(*file);
+  const std::string header = read_header(*file);
+  const auto [fields, keys] = parse_json_object(header, invalid(*file) + "its header");
+  Catalog catalog;
   for (const std::string& name : keys) {
-    if (name == metadata_key) continue;
-    entries_.emplace(name, read_entry(file_, name, fields.at(name)));
-    names_.push_back(name);
+    if (name == metadata_key) {
+      catalog.metadata = read_metadata(fields.at(name));
+    } else {
+      catalog.tensors.emplace_back(read_entry(*file, name, fields.at(name))).file = file;
+    }
   }
 
   std::uint64_t covered = 0;
-  for (const std::size_t position : by_offset(names_)) {
-    const std::string& name = names_[position];
-    const Entry& entry = entries_.at(name);
-    if (entry.begin != covered) {
-      refuse(file_, "tensor \"", name, "\" starts at byte ", entry.begin,
+  for (const StoredTensor* stored : in_stored_order(catalog.tensors)) {
+    if (stored->position != covered) {
+      refuse(*file, "tensor \"", stored->name, "\" starts at byte ", stored->position,
              " of the data, but the one before it ends at ", covered);
     }
-    covered = entry.end;
+    covered += stored->bytes;
   }
-  const std::uint64_t present = file_.size() - data_start_;
+  const std::uint64_t data_start = sizeof(std::uint64_t) + header.size();
+  const std::uint64_t present = file->size() - data_start;
   if (covered != present) {
-    refuse(file_, covered > present ? "it is truncated: " : "", "the header describes ", covered,
+    refuse(*file, covered > present ? "it is truncated: " : "", "the header describes ", covered,
            " bytes of data and the file has ", present);
   }
+  for (StoredTensor& stored : catalog.tensors) stored.position += data_start;
+  return catalog;
 }
 
-std::vector<std::size_t> SafetensorsFile::by_offset(const std::vector<std::string>& names) const {
-  std::vector<std::size_t> positions(names.size());
-  std::iota(positions.begin(), positions.end(), 0);
-  std::ranges::sort(positions, {}, [&](std::size_t position) {
-    const Entry& entry = entries_.at(names[position]);
-    return std::pair(entry.begin, entry.end);
-  });
-  return positions;
-}
-
-io::OrderedTensors SafetensorsFile::read(const std::vector<std::string>& names,
-                                         Device device) const {
-  io::OrderedTensors tensors(names.size());
-  for (const std::size_t position : by_offset(names)) {
-    const Entry& entry = entries_.at(names[position]);
-    ByteSource source = bytes_from(file_, data_start_ + entry.begin);
-    if (entry.stored != nullptr) source = entry.stored->widened(std::move(source));
-    tensors[position] = {names[position], read_elements(source, entry.shape, entry.dtype, device)};
-  }
-  return tensors;
-}
-
-io::OrderedTensors load_safetensors(const std::filesystem::path& path, Device device) {
-  const SafetensorsFile file(path);
-  return file.read(file.names(), device);
-}
-
-void check_storable(const io::OrderedTensors& tensors) {
+void check_storable(const io::OrderedTensors& tensors, const io::Metadata& metadata) {
   for (const auto& [name, x] : tensors) {
     if (std::ranges::find(safetensors_types, x.dtype(), &SafetensorsType::dtype) ==
         safetensors_types.end()) {
-      fail<TypeError>("save", "safetensors cannot hold \"", name, "\", which is ", x.dtype(),
-                      "; use .npz");
+      fail<TypeError>("save", "safetensors cannot hold \"", name, "\", which is ", x.dtype(), "; ",
+                      advice_for(x.dtype(), "use .npz"));
     }
     if (name == metadata_key) fail<ValueError>("save", "safetensors reserves the name ", name);
+  }
+  for (const auto& [key, value] : metadata) {
+    if (std::holds_alternative<std::string>(value)) continue;
+    fail<TypeError>("save", "the metadata of safetensors is text, but the type of \"", key, "\" is ",
+                    value.type_name());
   }
 }
 
 void save_safetensors(const std::filesystem::path& path, const io::OrderedTensors& tensors,
-                      const Metadata& metadata) {
-  check_storable(tensors);
+                      const io::Metadata& metadata) {
+  check_storable(tensors, metadata);
   // The widest elements go first, which keeps every tensor aligned.
   io::OrderedTensors ordered = tensors;
   std::ranges::stable_sort(ordered, std::greater(),

@@ -74,6 +74,13 @@ Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, const Shape& sh
                   const TensorOptions& options) {
   constexpr const char* function = "asarray";
   detail::check_shape(shape, function);
+  if (detail::is_block_type(dtype)) {
+    const Array blocks{Layout::row_major(shape), dtype, nullptr};
+    check_whole_blocks(blocks, dtype, function);
+    const Shape in_bytes = bytes_of_blocks(blocks).shape;
+    return from_blocks(from_bytes(bytes, uint8, in_bytes, {.device = options.device}), dtype)
+        .astype(options.dtype.value_or(dtype), {.copy = false});
+  }
   if (std::ssize(bytes) != detail::element_count(shape) * dtype.itemsize()) {
     fail<ValueError>(function, bytes.size(), " bytes are not the size of ", dtype, ' ', shape);
   }

@@ -1,6 +1,7 @@
 #include "platform/files.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <system_error>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "platform/errors.hpp"
 
@@ -20,6 +22,11 @@ namespace {
   throw OSError(
       text(function, ": cannot ", action, ' ', path, ": ", std::generic_category().message(code)),
       code);
+}
+
+std::filesystem::path temporary_beside(const std::filesystem::path& path) {
+  std::random_device entropy;
+  return path.parent_path() / text(".plait-", std::hex, entropy(), entropy(), ".tmp");
 }
 
 }  // namespace
@@ -41,15 +48,45 @@ void File::fail_with_errno(const char* action) const {
 }
 
 InputFile::InputFile(const std::filesystem::path& path, const char* function)
-    : File(path, function) {
-  descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    : File(path, function), identity_(open()) {}
+
+InputFile::Identity InputFile::open() {
+  descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
   struct stat status{};
   if (descriptor_ < 0 || ::fstat(descriptor_, &status) != 0) fail_with_errno("open");
   if (S_ISDIR(status.st_mode)) {
     errno = EISDIR;
     fail_with_errno("open");
   }
-  size_ = status.st_size;
+  std::error_code unknown;
+  return {status.st_ino, static_cast<std::uint64_t>(status.st_size),
+          last_write_time(path_, unknown)};
+}
+
+void InputFile::suspend() {
+  if (descriptor_ >= 0) ::close(std::exchange(descriptor_, -1));
+}
+
+void InputFile::resume() {
+  if (descriptor_ >= 0 || open() == identity_) return;
+  fail<ValueError>(function_, path_, " was changed while it was being read");
+}
+
+Mapping InputFile::map() const {
+  // Without MAP_NORESERVE the system may refuse a file larger than its memory, as all of it could
+  // be written.
+  void* start =
+      ::mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_, 0);
+  if (start == MAP_FAILED) fail_with_errno("map");
+  return {static_cast<std::byte*>(start),
+          [bytes = size()](std::byte* mapped) { ::munmap(mapped, bytes); }};
+}
+
+void discard_pages(std::span<std::byte> bytes) noexcept {
+  static const std::size_t page = ::sysconf(_SC_PAGESIZE);
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
+  if (bytes.size() < skipped + page) return;
+  ::madvise(bytes.data() + skipped, (bytes.size() - skipped) / page * page, MADV_DONTNEED);
 }
 
 void InputFile::read(std::uint64_t position, std::span<std::byte> bytes) const {
@@ -104,8 +141,7 @@ AtomicOutputFile::AtomicOutputFile(const std::filesystem::path& path, const char
   refuse_read_only(target_, function);
   const std::optional<std::filesystem::perms> kept = kept_permissions(target_);
 
-  std::random_device entropy;
-  temporary_ = target_.parent_path() / text(".plait-", std::hex, entropy(), entropy(), ".tmp");
+  temporary_ = temporary_beside(target_);
   descriptor_ =
       ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kept ? 0600 : 0666);
   if (descriptor_ < 0) fail_with_errno("write");
@@ -114,7 +150,7 @@ AtomicOutputFile::AtomicOutputFile(const std::filesystem::path& path, const char
     if (::fchown(descriptor_, old.st_uid, old.st_gid) != 0)
       std::ignore = ::fchown(descriptor_, ::geteuid(), old.st_gid);
   }
-  if (kept) ::fchmod(descriptor_, static_cast<mode_t>(*kept));
+  if (kept) set_permissions(*kept);
 }
 
 AtomicOutputFile::~AtomicOutputFile() {
@@ -132,11 +168,47 @@ void AtomicOutputFile::write(std::span<const std::byte> bytes) {
   }
 }
 
-void AtomicOutputFile::commit(bool durable) {
+void AtomicOutputFile::set_permissions(std::filesystem::perms permissions) {
+  ::fchmod(descriptor_, static_cast<mode_t>(permissions));
+}
+
+void AtomicOutputFile::close(bool durable) {
   if (durable && ::fsync(descriptor_) != 0) fail_with_errno("write");
   if (::close(std::exchange(descriptor_, -1)) != 0) fail_with_errno("write");
+}
+
+void AtomicOutputFile::take_name() {
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno("write");
   temporary_.clear();
+}
+
+void AtomicOutputFile::commit(bool durable) {
+  close(durable);
+  take_name();
+}
+
+void AtomicOutputFile::commit_together(std::deque<AtomicOutputFile>& files) {
+  if (files.size() == 1) return files.front().take_name();
+  // Where each old file has been moved to, and its own name.
+  std::vector<std::pair<std::filesystem::path, std::filesystem::path>> set_aside;
+  set_aside.reserve(files.size());
+  try {
+    for (const AtomicOutputFile& file : files) {
+      struct stat old{};
+      if (::lstat(file.target_.c_str(), &old) != 0 || S_ISDIR(old.st_mode)) continue;
+      const auto& [aside, own] =
+          set_aside.emplace_back(temporary_beside(file.target_), file.target_);
+      if (::rename(own.c_str(), aside.c_str()) != 0) file.fail_with_errno("write");
+    }
+    for (AtomicOutputFile& file : files) file.take_name();
+  } catch (...) {
+    for (const AtomicOutputFile& file : files) {
+      if (file.temporary_.empty()) ::unlink(file.target_.c_str());
+    }
+    for (const auto& [aside, own] : set_aside) std::ignore = ::rename(aside.c_str(), own.c_str());
+    throw;
+  }
+  for (const auto& [aside, own] : set_aside) ::unlink(aside.c_str());
 }
 
 }  // namespace plait::detail

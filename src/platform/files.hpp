@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -26,17 +28,40 @@ class File {
   int descriptor_ = -1;
 };
 
+/// The bytes of a whole file in memory, which stay mapped while a copy of this lives.
+using Mapping = std::shared_ptr<std::byte>;
+
+/// Frees the memory of the whole pages among these mapped bytes, and forgets writes to them.
+void discard_pages(std::span<std::byte> bytes) noexcept;
+
 class InputFile : public File {
  public:
   InputFile(const std::filesystem::path& path, const char* function);
 
-  std::uint64_t size() const { return size_; }
+  std::uint64_t size() const { return identity_.size; }
   /// Fills `bytes` from `position`. Throws `ValueError` if the file ends first.
   void read(std::uint64_t position, std::span<std::byte> bytes) const;
   std::string read_text(std::uint64_t position, std::uint64_t length) const;
+  /// Maps the file privately: pages are read when touched, and copied when written.
+  Mapping map() const;
+
+  /// Closes the file until `resume`, since a checkpoint may have more shards than can be open.
+  void suspend();
+  /// Throws `ValueError` if the file has been replaced or changed meanwhile.
+  void resume();
 
  private:
-  std::uint64_t size_ = 0;
+  struct Identity {
+    bool operator==(const Identity&) const = default;
+
+    std::uint64_t inode;
+    std::uint64_t size;
+    std::filesystem::file_time_type modified;
+  };
+
+  Identity open();
+
+  Identity identity_;
 };
 
 /// Throws `ValueError` if this is the stand-in that a clone without Git LFS leaves for a file.
@@ -65,10 +90,18 @@ class AtomicOutputFile : public File {
   /// Where the next write goes.
   std::uint64_t position() const { return position_; }
   void seek(std::uint64_t position) { position_ = position; }
-  /// `durable` also waits until the disk has the data.
+  void set_permissions(std::filesystem::perms permissions);
+  /// Ends the writing. `durable` also waits until the disk has the data.
+  void close(bool durable);
+  /// Closes the file and gives it its name.
   void commit(bool durable);
+  /// Gives closed files their names, or on a failure restores all that they would have replaced.
+  /// In between one name at least has no file, so old and new ones are never a complete set.
+  static void commit_together(std::deque<AtomicOutputFile>& files);
 
  private:
+  void take_name();
+
   std::filesystem::path target_;
   std::filesystem::path temporary_;
   std::uint64_t position_ = 0;

@@ -57,6 +57,67 @@ TEST_P(Files, HoldTensorsByName) {
   }
 }
 
+TEST_P(Files, HoldBlocksInShards) {
+  const TemporaryFolder folder;
+  const Tensor bytes = pl::arange(36).astype(pl::uint8).reshape({2, 1, 18}).to_device(device());
+  pl::io::save(folder / "m.gguf",
+               {{"w", pl::from_blocks(bytes, pl::quant::q4_0)}, {"b", tensor({7})}},
+               {.max_shard_size = 8});
+  const fs::path first = folder / "m-00001-of-00002.gguf";
+  const pl::io::NamedTensors loaded =
+      pl::io::load_tensors(first, device(), {.names = {{"w"}}, .mmap = true});
+  ASSERT_EQ(loaded.size(), 1U);
+  EXPECT_EQ(loaded.at("w").tobytes(), bytes.tobytes());
+  EXPECT_EQ(pl::io::describe(first),
+            (pl::io::Description{{"b", {{1}, pl::int64, "I64"}},
+                                 {"w", {{2, 32}, pl::quant::q4_0, "Q4_0"}}}));
+}
+
+TEST(Gguf, HoldsARegisteredDtypeThatHasTheNameAndBlockOfOneOfItsTypes) {
+  const TemporaryFolder folder;
+  const auto unused = [](const Tensor& x) { return x; };
+  const pl::DType ternary = pl::register_dtype({"tq2_0", 256, 66, unused, unused});
+  pl::io::save(folder / "m.gguf",
+               {{"w", pl::from_blocks(pl::ones({1, 66}, {pl::uint8}), ternary)}});
+  EXPECT_EQ(pl::io::describe(folder / "m.gguf").front().second.stored_as, "TQ2_0");
+  EXPECT_EQ(pl::io::load_tensors(folder / "m.gguf").at("w").dtype(), ternary);
+}
+
+TEST(Metadata, KeepsItsTypes) {
+  using Value = pl::io::MetadataValue;
+  const TemporaryFolder folder;
+  const pl::io::Metadata given{
+      {"name", "m"},
+      {"layers", std::uint8_t{3}},
+      {"epsilon", 0.5F},
+      {"flags", std::vector{true, false}},
+      {"nested", std::vector<Value>{std::vector<std::string>{"a"}, std::vector<Value>{}}}};
+  pl::io::save(folder / "m.gguf", pl::io::NamedTensors(), {.metadata = given});
+  const pl::io::Metadata read = pl::io::metadata(folder / "m.gguf");
+  EXPECT_TRUE(read == given);
+  EXPECT_EQ(read.at("name").get<std::string>(), "m");
+  EXPECT_EQ(read.at("layers").integer(), 3);
+  EXPECT_EQ(read.at("epsilon").number(), 0.5);
+  EXPECT_EQ(message_of<pl::TypeError>([&] { read.at("flags").get<std::string>(); }),
+            "metadata: the value's type is array of bool, not string");
+  EXPECT_THROW(read.at("epsilon").integer(), pl::TypeError);
+  EXPECT_THROW(Value(~std::uint64_t{0}).integer(), pl::ValueError);
+  EXPECT_THROW(pl::io::save(folder / "m.gguf", pl::io::NamedTensors(),
+                            {.metadata = {{"mixed", std::vector<Value>{1, "a"}}}}),
+               pl::TypeError);
+}
+
+TEST(Metadata, MayBeAMapOfStrings) {
+  const TemporaryFolder folder;
+  const std::map<std::string, std::string> texts{{"format", "pt"}, {"step", "1"}};
+  pl::io::SaveOptions options{.metadata = texts};
+  options.metadata = texts;
+  options.metadata["step"] = "2";
+  pl::io::save(folder / "m.safetensors", pl::io::NamedTensors(), options);
+  EXPECT_TRUE(pl::io::metadata(folder / "m.safetensors") ==
+              (pl::io::Metadata{{"format", "pt"}, {"step", "2"}}));
+}
+
 TEST(FileErrors, NameTheLoaderThatSuits) {
   EXPECT_TRUE(
       message_of<pl::ValueError>([] { pl::io::load_tensor("m.npz"); }).ends_with("load_tensors"));
@@ -73,7 +134,7 @@ TEST(FileErrors, RefuseAPathThatTheSystemWouldCutShort) {
 
 TEST(FileErrors, RefuseNamesThatAreNotUtf8) {
   const TemporaryFolder folder;
-  for (const char* name : {"m.npz", "m.safetensors", "m.safetensors.index.json"}) {
+  for (const char* name : {"m.npz", "m.gguf", "m.safetensors", "m.safetensors.index.json"}) {
     EXPECT_THROW(pl::io::save(folder / name, {{"\xff", pl::ones({1})}}), pl::ValueError);
   }
   EXPECT_TRUE(fs::is_empty(folder / ""));

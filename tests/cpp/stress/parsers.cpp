@@ -48,13 +48,28 @@ void load(const fs::path& path) {
     pl::io::load_tensor(path).tobytes();
   } else {
     for (const auto& [name, x] : pl::io::load_tensors(path)) x.tobytes();
+    for (const auto& [name, x] : pl::io::load_tensors(path, {}, {.mmap = true})) x.tobytes();
   }
+}
+
+std::vector<std::string> gguf_seeds(const Tensor& matrix) {
+  using Value = pl::io::MetadataValue;
+  const pl::io::NamedTensors named{
+      {"a", matrix / 2},
+      {"é", pl::from_blocks(pl::ones({2, 1, 18}, {pl::uint8}), pl::quant::q4_0)},
+      {"", pl::zeros({0, 2})}};
+  const pl::io::Metadata metadata{
+      {"general.alignment", 8U},
+      {"flag", true},
+      {"tokens", std::vector<std::string>{"a", "", "bc"}},
+      {"nested", std::vector<Value>{std::vector{0.5F}, std::vector<Value>{std::vector{-1, 2}}}}};
+  return {saved("gguf", named), saved("gguf", named, {.metadata = metadata})};
 }
 
 }  // namespace
 
 const std::vector<std::string>& parser_names() {
-  static const std::vector<std::string> names{"npy", "npz", "safetensors", "mtx", "einsum"};
+  static const std::vector<std::string> names{"npy", "npz", "safetensors", "gguf", "mtx", "einsum"};
   return names;
 }
 
@@ -64,6 +79,7 @@ std::vector<std::string> seeds_for(const std::string& parser) {
   if (parser == "npy") return {saved(parser, matrix), saved(parser, matrix.astype(pl::complex64))};
   if (parser == "npz") return {saved(parser, named), saved(parser, named, {.compress = true})};
   if (parser == "safetensors") return {saved(parser, named, {.metadata = {{"key", "value"}}})};
+  if (parser == "gguf") return gguf_seeds(matrix);
   if (parser == "einsum") return {"ij,kj->ik", "...j,j", "a,b,c,ab->", " iij -> ji"};
   const std::string banner = "%%MatrixMarket matrix ";
   return {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-/// `npy`, `npz`, `safetensors`, `mtx` and `einsum`.
+/// `npy`, `npz`, `safetensors`, `gguf`, `mtx` and `einsum`.
 const std::vector<std::string>& parser_names();
 /// Valid inputs.
 std::vector<std::string> seeds_for(const std::string& parser);

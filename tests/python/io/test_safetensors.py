@@ -81,12 +81,13 @@ def test_a_large_view_goes_in_pieces(path, device):
     assert (pl.io.load(path, device)["x"] == x).all()
 
 
-def test_unaligned_data(path, device):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_unaligned_data(mmap, path, device):
     header = json.dumps({"b": entry("I64", [1], [3, 11]), "a": entry("U8", [3], [0, 3])}).encode()
     path.write_bytes(
         file_of(header + b" " * (len(header) % 2 == 0), b"abc" + np.int64(25).tobytes())
     )
-    assert {name: (x * 2).tolist() for name, x in pl.io.load(path, device).items()} == {
+    assert {name: (x * 2).tolist() for name, x in pl.io.load(path, device, mmap=mmap).items()} == {
         "a": [194, 196, 198],
         "b": [50],
     }
@@ -157,7 +158,18 @@ def test_floats_that_plait_lacks_load_as_their_values(name, stored, path, device
     data = np.arange(256, dtype=np.uint8)
     codes = np.stack([data % 16, data // 16], axis=1) if name == "F4" else data
     path.write_bytes(file_of({"x": entry(name, codes.shape, (0, 256))}, data.tobytes()))
-    assert_equal(pl.io.load(path, device)["x"], codes.view(stored).astype(np.float32))
+    x = pl.io.load(path, device, mmap=True)["x"]
+    assert_equal(x, codes.view(stored).astype(np.float32))
+    info = pl.io.describe(path)["x"]
+    assert (info.shape, info.dtype, info.stored_as) == (codes.shape, x.dtype, name)
+
+
+def test_a_dtype_that_cannot_be_decoded_is_named_and_the_others_load(path):
+    path.write_bytes(file_of({"x": entry(), "y": entry("F6_E2M3", [4], [2, 5])}, b"abcde"))
+    assert_refused(path, 'unsupported dtype "F6_E2M3" in "y".*names')
+    assert pl.io.load(path, names=["x"])["x"].tolist() == [97, 98]
+    info = pl.io.describe(path)["y"]
+    assert (info.shape, info.dtype, info.stored_as) == ((4,), None, "F6_E2M3")
 
 
 def test_metadata_reaches_the_reference(path, index):
@@ -167,6 +179,11 @@ def test_metadata_reaches_the_reference(path, index):
     for file in [path, index.with_name("model-00001-of-00001.safetensors")]:
         with safetensors.safe_open(file, "np") as opened:
             assert opened.metadata() == metadata
+    assert pl.io.metadata(path) == pl.io.metadata(index) == metadata
+    with pytest.raises(TypeError, match='is text, but the type of "step" is uint32'):
+        pl.io.save(index, {}, metadata={"step": 1})
+    pl.io.save(path, {})
+    assert pl.io.metadata(path) == {}
 
 
 def values_in(path, device="cpu"):

@@ -9,7 +9,7 @@ import plait as pl
 from support import processes
 from support.file_checks import snapshot
 
-NAMED = ["m.npz", "m.safetensors", "m.safetensors.index.json"]
+NAMED = ["m.npz", "m.gguf", "m.safetensors", "m.safetensors.index.json"]
 ALL_FILES = ["m.npy", "m.mtx", "m.mtx.gz", *NAMED]
 
 

@@ -98,6 +98,8 @@ TESTED_ELSEWHERE = {
         sparse.linalg.eigsh sparse.linalg.eigs sparse.linalg.svds
     """,
     "io/test_safetensors.py": "io.save io.load",
+    "io/test_gguf.py": "io.metadata",
+    "io/test_loading.py": "io.describe io.TensorInfo",
 }
 
 # The shapes of their results depend on values, so they cannot be compiled.

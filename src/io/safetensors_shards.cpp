@@ -1,14 +1,14 @@
 // Hugging Face's layout: safetensors files, and a JSON index whose "weight_map" gives the file of
 // each tensor.
 
-#include "io/shards.hpp"
+#include "io/safetensors_shards.hpp"
 
-#include <iomanip>
 #include <random>
 #include <set>
 
 #include "io/json.hpp"
 #include "io/lines.hpp"
+#include "io/sharding.hpp"
 #include "platform/errors.hpp"
 
 namespace plait::detail {
@@ -16,7 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Shards = std::vector<io::OrderedTensors>;
 using Names = std::vector<std::string>;
 
 struct ShardIndex {
@@ -59,26 +58,10 @@ ShardIndex read_index(const fs::path& path) {
   return index;
 }
 
-Shards split(const io::OrderedTensors& tensors, std::int64_t max_shard_size) {
-  Shards shards;
-  std::int64_t filled = 0;
-  for (const auto& [name, x] : tensors) {
-    if (shards.empty() || x.nbytes() > max_shard_size - filled) {
-      shards.emplace_back();
-      filled = 0;
-    }
-    shards.back().emplace_back(name, x);
-    filled += x.nbytes();
-  }
-  return shards;
-}
-
 Names shard_names(const std::string& stem, std::size_t count) {
   Names names;
-  for (std::size_t i = 1; i <= count; ++i) {
-    names.push_back(text(stem, '-', std::setfill('0'), std::setw(5), i, "-of-", std::setw(5), count,
-                         ".safetensors"));
-  }
+  for (std::size_t i = 1; i <= count; ++i)
+    names.push_back(shard_name(stem, i, count) + ".safetensors");
   return names;
 }
 
@@ -179,7 +162,7 @@ void remove_files(const fs::path& folder, const Names& names) {
 
 /// Writes shards under names that are free, and then the index, which is what makes them count.
 void publish(const fs::path& index, const Shards& shards, const Names& names,
-             const Metadata& metadata) {
+             const io::Metadata& metadata) {
   AtomicOutputFile file(index, "save", OnLink::replace);
   file.write(index_text(shards, names));
   std::error_code ignored;
@@ -230,33 +213,35 @@ std::optional<std::string> shard_stem(const std::string& filename) {
   return stem.erase(mark_at, mark.size()).erase(format_at, format.size());
 }
 
-io::OrderedTensors load_shards(const fs::path& index, Device device) {
+Catalog read_sharded_catalog(const fs::path& index, NameFilter& filter) {
   const ShardIndex listed = read_index(index);
-  const auto visit_shards = [&](const auto& visit) {
-    for (const auto& [shard, names] : listed.shards) {
-      const fs::path path = index.parent_path() / shard;
-      const SafetensorsFile file(path);
-      for (const std::string& name : names) {
-        if (file.contains(name)) continue;
-        fail<ValueError>("load", index, " lists \"", name, "\" in ", path, ", which lacks it");
-      }
-      visit(file, names);
+  Catalog joined;
+  std::map<std::string, StoredTensor> found;
+  for (auto [shard, names] : listed.shards) {
+    std::erase_if(names, [&](const std::string& name) { return !filter.take(name); });
+    if (names.empty()) continue;
+    const auto file = std::make_shared<InputFile>(index.parent_path() / shard, "load");
+    Catalog catalog = read_safetensors_catalog(file);
+    file->suspend();
+    joined.metadata.merge(catalog.metadata);
+    std::set<std::string> lacking(names.begin(), names.end());
+    for (const StoredTensor& stored : catalog.tensors) {
+      if (lacking.erase(stored.name) > 0) found.emplace(stored.name, stored);
     }
-  };
-  // Every shard is checked first. Each is opened twice, as there may be too many to keep open.
-  visit_shards([](const SafetensorsFile&, const Names&) {});
-  io::NamedTensors by_name;
-  visit_shards([&](const SafetensorsFile& file, const Names& names) {
-    for (auto& named : file.read(names, device)) by_name.insert(std::move(named));
-  });
-  io::OrderedTensors tensors;
-  for (const std::string& name : listed.tensors) tensors.emplace_back(name, by_name.at(name));
-  return tensors;
+    if (!lacking.empty()) {
+      fail<ValueError>("load", index, " lists ", quoted_names(lacking), " in ", file->path(),
+                       ", which lacks it");
+    }
+  }
+  for (const std::string& name : listed.tensors) {
+    if (auto entry = found.extract(name)) joined.tensors.push_back(std::move(entry.mapped()));
+  }
+  return joined;
 }
 
-void save_shards(const fs::path& index, const io::OrderedTensors& tensors, const Metadata& metadata,
+void save_shards(const fs::path& index, const io::OrderedTensors& tensors, const io::Metadata& metadata,
                  std::int64_t max_shard_size) {
-  check_storable(tensors);
+  check_storable(tensors, metadata);
   const fs::path folder = index.parent_path();
   const std::string stem = shard_stem(index.filename().string()).value_or("");
   const Shards shards = split(tensors, max_shard_size);
