@@ -38,6 +38,7 @@ void bind_transforms(nb::module_& m, TensorClass& tensor);
 void bind_quant(nb::module_& parent);
 void bind_blocks(nb::module_& m);
 void bind_packed(nb::module_& parent);
+void bind_checkpoints(nb::module_& parent);
 void bind_sparse24(nb::module_& parent);
 void bind_sparse(nb::module_& parent);
 void bind_nn(nb::module_& m);

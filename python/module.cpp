@@ -81,6 +81,7 @@ NB_MODULE(_core, m) {
   bind_blocks(m);
   bind_sparse24(m);
   bind_packed(m);
+  bind_checkpoints(m);
   bind_sparse(m);
   bind_nn(m);
   bind_normalization(m);

@@ -2,7 +2,9 @@
 
 #include "plait/packed.hpp"
 
-#include "options.hpp"
+#include <nanobind/stl/map.h>
+
+#include "binding.hpp"
 #include "plait/nn.hpp"
 
 namespace plait::python {
@@ -22,6 +24,14 @@ void bind_packed_weight(nb::module_& m) {
         return w.to_device(resolve_or_cpu(device));
       },
       "device"_a);
+  def(weight, "state_dict", &PackedWeight::state_dict);
+  weight.def_static("from_state_dict", &PackedWeight::from_state_dict, "state"_a, Unlocked(),
+                    docstring(weight, "from_state_dict"));
+  weight.def("__getstate__", &PackedWeight::state_dict, Unlocked());
+  weight.def("__setstate__", [](PackedWeight* self, const std::map<std::string, Tensor>& state) {
+    const GilRelease unlocked;
+    new (self) PackedWeight(PackedWeight::from_state_dict(state));
+  });
   weight.def("__repr__", [](const PackedWeight& w) {
     return nb::str("PackedWeight(shape={}, nbytes={}, device='{}')")
         .format(w.shape(), w.nbytes(), w.device());

@@ -1,6 +1,7 @@
 #include "plait/quant.hpp"
 
 #include "options.hpp"
+#include "plait/checkpoints.hpp"
 #include "plait/sparse24.hpp"
 
 namespace plait::python {
@@ -46,6 +47,31 @@ void bind_quant(nb::module_& parent) {
       "scale_b"_a = nb::none(), "out_dtype"_a = nb::none(), bias);
   def(m, "pack_bits", pack_bits, "x"_a, "bits"_a);
   def(m, "unpack_bits", unpack_bits, "packed"_a, "bits"_a, "rows"_a);
+}
+
+void bind_checkpoints(nb::module_& parent) {
+  using namespace quant;
+  using Number = Keyword<Scale>;
+  nb::module_ m = parent.def_submodule("quant");
+  const auto scales = "scales"_a;
+  const auto bits = "bits"_a = 4;
+  def(m, "from_gptq", spread<2>(from_gptq), "qweight"_a, "qzeros"_a, scales, "g_idx"_a = nb::none(),
+      bits);
+  def(m, "from_awq", from_awq, "qweight"_a, "qzeros"_a, scales);
+  def(m, "from_mxfp4", from_mxfp4, "blocks"_a, scales);
+  def(
+      m, "from_nvfp4",
+      [](const Tensor& codes, const Tensor& of_groups, Number::Type global_scale) {
+        return from_nvfp4(codes, of_groups, Number::value(global_scale));
+      },
+      "codes"_a, scales, "global_scale"_a);
+  def(
+      m, "from_scaled",
+      [](const Tensor& q, Number::Type scale, const optional<Shape>& block) {
+        return from_scaled(q, Number::value(scale), {block});
+      },
+      "q"_a, "scale"_a, "block"_a = nb::none());
+  def(m, "from_groups", spread<2>(from_groups), "codes"_a, scales, "zeros"_a = nb::none(), bits);
 }
 
 void bind_sparse24(nb::module_& parent) {

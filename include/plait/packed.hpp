@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <string>
 #include <variant>
 
 #include "plait/sparse24.hpp"
@@ -30,6 +32,12 @@ class PackedWeight {
   Tensor astype(DType dtype) const;
   /// The same values on `device`: itself if it is there, or else a copy that is packed for it.
   PackedWeight to_device(Device device) const;
+
+  /// Copies of its numbers, still compressed and in a form that any device reads, to be saved.
+  std::map<std::string, Tensor> state_dict() const;
+  /// The weight again, on the device of the state's tensors. Throws `ValueError` if they do not
+  /// fit.
+  static PackedWeight from_state_dict(const std::map<std::string, Tensor>& state);
 
  private:
   friend struct detail::PackedAccess;

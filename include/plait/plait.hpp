@@ -3,6 +3,7 @@
 // All of Plait, but for `backend.hpp`.
 
 #include "plait/autograd.hpp"
+#include "plait/checkpoints.hpp"
 #include "plait/compile.hpp"
 #include "plait/creation.hpp"
 #include "plait/decompose.hpp"

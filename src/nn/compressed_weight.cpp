@@ -71,6 +71,15 @@ CompressedWeight CompressedWeight::of(const Tensor& blocks, const char* function
   return {{blocks.shape(), shape, coding, blocks.dtype()}, bytes, function};
 }
 
+CompressedWeight CompressedWeight::of(const Shape& shape, const Tensor& bytes,
+                                      const BlockCoding& coding, const char* function,
+                                      const std::optional<Tensor>& columns) {
+  const Tensor stack = bytes.ndim() == 3 ? expand_dims(bytes, 0) : bytes;
+  const PackedShape stored{coding.format, stack.shape(0), stack.shape(1),
+                           stack.shape(2) * coding.format->block};
+  return {{shape, stored, &coding}, stack, function, columns};
+}
+
 bool CompressedWeight::can_pack() const {
   const PackedShape& shape = compression.shape;
   return shape.format != nullptr && shape.format->is_packable() &&

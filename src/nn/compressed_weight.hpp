@@ -33,6 +33,9 @@ struct Slab {
 struct CompressedWeight {
   /// The blocks of a tensor [out, in] or [experts, out, in], in place.
   static CompressedWeight of(const Tensor& blocks, const char* function);
+  /// The weight of `shape` whose bytes are [out, blocks, bytes], or a stack of those.
+  static CompressedWeight of(const Shape& shape, const Tensor& bytes, const BlockCoding& coding,
+                             const char* function, const std::optional<Tensor>& columns = {});
 
   /// Whether the device has kernels for the format.
   bool can_pack() const;
@@ -67,6 +70,10 @@ struct CompressedWeight {
 struct PackedAccess {
   static nn::PackedWeight wrap(std::variant<Tensor, sparse::Sparse24> data);
   static nn::PackedWeight wrap(const CompressedWeight& weight);
+  /// Packs a weight whose bytes are new, or else keeps those.
+  static nn::PackedWeight adopt(const CompressedWeight& weight) {
+    return wrap(weight.can_pack() ? weight.stored() : weight);
+  }
 
   /// Calls `use` with a `Tensor`, a `Sparse24` or a `CompressedWeight`.
   template <class Use>

@@ -78,7 +78,7 @@ PackedWeight PackedWeight::to_device(Device device) const {
             CompressedWeight moved = weight.unpacked();
             moved.data = moved.data.to_device(device);
             if (moved.columns) moved.columns = moved.columns->to_device(device);
-            return PackedAccess::wrap(moved.can_pack() ? moved.stored() : moved);
+            return PackedAccess::adopt(moved);
           },
       });
 }

@@ -1,7 +1,9 @@
 #include "nn/checks.hpp"
 #include "ops/kit/row_call.hpp"
+#include "plait/checkpoints.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/quant.hpp"
+#include "quant/grouped_weight.hpp"
 
 namespace plait::quant {
 
@@ -33,6 +35,8 @@ class Blocks {
 
   /// How many blocks each axis has.
   const Shape& counts() const { return counts_; }
+  /// A whole block's size along each axis.
+  const Shape& lengths() const { return lengths_; }
   /// The axes of the split view that run within a block.
   detail::AxisSet within() const { return within_; }
   /// Whether a block lies along the split view's last axis only.
@@ -65,6 +69,7 @@ class Blocks {
     const std::int64_t length = is_whole ? size : std::min(wanted, std::max<std::int64_t>(size, 1));
     const std::int64_t count = is_whole ? 1 : detail::ceil_div(size, length);
     counts_.push_back(count);
+    lengths_.push_back(length);
     padded_.push_back(count * length);
     if (!is_whole) split_.push_back(count);
     are_rows_ = length != 1 && within_.empty();
@@ -74,6 +79,7 @@ class Blocks {
 
   Shape shape_;
   Shape counts_;
+  Shape lengths_;
   Shape padded_;
   Shape split_;
   detail::AxisSet within_;
@@ -119,6 +125,12 @@ void require_eight_bits(DType dtype, const char* name, const char* function) {
   }
 }
 
+void require_broadcast(const Tensor& scales, const Tensor& q, const char* function) {
+  if (detail::broadcasts_to(scales.shape(), q.shape())) return;
+  fail<ValueError>(function, "scale is ", scales.shape(), ", which does not broadcast to ",
+                   q.shape(), "; give the block that it was made for");
+}
+
 }  // namespace
 
 Quantized quantize(const Tensor& x, DType dtype, const BlockOptions& options) {
@@ -152,15 +164,38 @@ Tensor dequantize(const Tensor& q, const Scale& scale, DType dtype, const BlockO
   const Tensor& scales = *scale.tensor;
   detail::require_floating(scales, "scale", function);
   if (!options.block) {
-    if (!detail::broadcasts_to(scales.shape(), q.shape())) {
-      fail<ValueError>(function, "scale is ", scales.shape(), ", which does not broadcast to ",
-                       q.shape(), "; give the block that it was made for");
-    }
+    require_broadcast(scales, q, function);
     return decode(q, scales, dtype);
   }
   const Blocks blocks(q.shape(), *options.block, function);
   detail::require_shape(scales, blocks.counts(), "scale", function);
   return blocks.unsplit(decode(blocks.split(q), blocks.split_scales(scales), dtype));
+}
+
+nn::PackedWeight from_scaled(const Tensor& q, const Scale& scale, const BlockOptions& options) {
+  constexpr const char* function = "from_scaled";
+  require_eight_bits(q.dtype(), "q", function);
+  detail::require_matrices(q, "q", function);
+  Tensor scales =
+      scale.tensor ? scale.tensor->detach() : full({}, scale.number, {float32, q.device()});
+  detail::require_floating(scales, "scale", function);
+  std::int64_t group = q.shape(-1);
+  if (scale.tensor && options.block) {
+    const Blocks blocks(q.shape(), *options.block, function);
+    detail::require_shape(scales, blocks.counts(), "scale", function);
+    // Each row gets its own copy of its blocks' scales.
+    for (int axis = 0; axis + 1 < q.ndim(); ++axis)
+      scales =
+          narrow(repeat(scales, blocks.lengths()[axis], {.axis = axis}), axis, 0, q.shape(axis));
+    group = blocks.lengths().back();
+  } else {
+    require_broadcast(scales, q, function);
+    Shape shape = q.shape();
+    shape.back() = scales.ndim() > 0 ? scales.shape(-1) : 1;
+    if (shape.back() > 1) group = 1;
+    scales = broadcast_to(scales, shape);
+  }
+  return detail::pack_groups({.codes = q.detach(), .scales = scales, .group = group}, function);
 }
 
 }  // namespace plait::quant

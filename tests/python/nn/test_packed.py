@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import plait as pl
-from support import assert_equal, host, widened
-from support.weight_formats import BY_NAME, FORMATS, packed
+from support import assert_equal, host
+from support.weight_formats import BY_NAME, FORMATS, assert_near, exact, normal, packed
 
 ROWS = [1, 3, 8, 17, 70, 300]
 OUTS = [37, 1, 131, 64, 259]
@@ -45,23 +45,6 @@ def width_for(format, width):
     return -(-width // format.block) * format.block
 
 
-def normal(rng, shape, dtype, device):
-    return pl.asarray(rng.standard_normal(shape, np.float32), dtype=dtype, device=device)
-
-
-def exact(x):
-    return widened(host(x))
-
-
-def assert_near(y, expected, dtype, case=None):
-    """Within 1% of the norm. A row or column of many elements may not hide in the rest."""
-    assert (y.shape, y.dtype) == (expected.shape, dtype), case
-    error = np.abs(exact(y) - expected)
-    size = np.sqrt(np.mean(expected**2))
-    assert np.sqrt(np.mean(error**2)) <= 0.01 * size, case
-    assert error.max() <= 0.1 * size, case
-
-
 @formats
 def test_packing_keeps_the_values(format, device, rng):
     for turn in turns(format, device, cpu=3, webgpu=1):
@@ -78,7 +61,7 @@ def test_packing_keeps_the_values(format, device, rng):
 def test_packing_adds_at_most_a_tenth(format, device, rng):
     shape = (256, width_for(format, 2880))
     weight, _ = format.draw(rng, shape, device)
-    assert packed(weight).nbytes <= 1.1 * 256 * shape[1] // format.block * format.bytes
+    assert packed(weight).nbytes <= 1.1 * 256 * shape[1] / format.block * format.bytes
 
 
 @formats
@@ -176,17 +159,16 @@ def test_activations_beyond_the_range_of_float16(format, size, device, rng):
 
 @pytest.mark.parametrize("rows", [1, 70])
 def test_compiling_fuses_what_follows_a_product(rows, device, rng):
-    (gate, gates), (up, ups) = (BY_NAME[n].draw(rng, (75, 256), device) for n in ("q4_k", "q8_0"))
-    gate, up = packed(gate), packed(up)
+    gate, up = (packed(BY_NAME[n].draw(rng, (75, 256), device)[0]) for n in ("q4_k", "q8_0"))
 
-    @pl.compile
     def layer(x, residual):
         y = pl.tanh(pl.nn.linear(x, gate)) * pl.nn.linear(x, up)
         return y, y.astype(pl.bfloat16) + residual
 
+    compiled = pl.compile(layer)
     for _ in range(3):
         x, residual = (normal(rng, (rows, n), pl.float32, device) for n in (256, 75))
-        y, total = layer(x, residual)
-        expected = np.tanh(exact(x) @ gates.T) * (exact(x) @ ups.T)
-        assert_near(y, expected, pl.float32)
-        assert_near(total, expected + exact(residual), pl.float32)
+        for actual, eager in zip(compiled(x, residual), layer(x, residual), strict=True):
+            assert_near(actual, exact(eager), pl.float32)
+    steps = compiled.explain()
+    assert steps.count("FusedMatmul") == 2 and "Map" not in steps, steps

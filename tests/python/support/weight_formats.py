@@ -5,6 +5,7 @@ import numpy as np
 import scipy.special
 
 import plait as pl
+from support import host, numpy_dtype, widened
 
 # Where a block of each GGUF type has a `float16` scale or minimum.
 GGUF_HALVES = {
@@ -79,10 +80,113 @@ class NormalFloat:
         return weight, (scales * self.table[codes]).reshape(shape)
 
 
+def on(device, *arrays):
+    return [None if x is None else pl.asarray(x, device=device, copy=True) for x in arrays]
+
+
+def draw_scales(rng, shape, size, dtype):
+    return (size * rng.uniform(0.5, 1.5, shape)).astype(numpy_dtype(dtype))
+
+
+def for_each(numbers, group):
+    return np.repeat(numbers.astype(np.float32), group, axis=-1)
+
+
+class Groups:
+    """For `from_groups`. A group of 0 is a whole row, and `zeros` is a dtype or one number."""
+
+    def __init__(self, bits, group, scales, zeros):
+        self.name = f"int{bits}_in_{group or 'rows'}"
+        self.bits, self.group, self.scales, self.zeros = bits, group, scales, zeros
+        self.block = group or 16
+        header = scales.itemsize + getattr(zeros, "itemsize", 0)
+        self.bytes = self.block * bits / 8 + (header if group else 0)
+
+    def draw(self, rng, shape, device):
+        group, count = self.group or shape[-1], 2**self.bits
+        each = (*shape[:-1], shape[-1] // group)
+        codes = rng.integers(0, count, shape, np.uint8)
+        scales = draw_scales(rng, each, 0.15 / count, self.scales)
+        if isinstance(self.zeros, pl.DType):
+            zeros = rng.uniform(0.2 * count, 0.8 * count, each).astype(numpy_dtype(self.zeros))
+            [given], zeros = on(device, zeros), for_each(zeros, group)
+        else:
+            given, zeros = self.zeros, np.float32(self.zeros)
+        weight = pl.quant.from_groups(*on(device, codes, scales), given, self.bits)
+        return weight, for_each(scales, group) * (codes - zeros)
+
+
+class Scaled:
+    """For `from_scaled`, with a `float32` scale for each group of a row."""
+
+    def __init__(self, dtype, group):
+        self.name, self.dtype, self.group = f"{dtype}_in_{group or 'rows'}_scaled", dtype, group
+        self.block = group or 16
+        self.bytes = self.block + (4 if group else 0)
+
+    def draw(self, rng, shape, device):
+        group = self.group or shape[-1]
+        q = np.clip(40 * rng.standard_normal(shape), -128, 127).astype(numpy_dtype(self.dtype))
+        q[..., 1] = (0.01 * rng.standard_normal(shape[:-1])).astype(q.dtype)  # E4M3's subnormals.
+        scales = draw_scales(rng, (*shape[:-1], shape[-1] // group), 0.001, pl.float32)
+        weight = pl.quant.from_scaled(*on(device, q, scales), (1, group))
+        return weight, for_each(scales, group) * q.astype(np.float32)
+
+
+def e2m1(pairs):
+    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
+    codes = np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], -1)
+    return np.concat([magnitudes, -magnitudes])[codes]
+
+
+class Nvfp4:
+    name, block, bytes = "nvfp4", 16, 9
+
+    def draw(self, rng, shape, device):
+        pairs = rng.integers(0, 256, (*shape[:-1], shape[-1] // 2), np.uint8)
+        scales = draw_scales(rng, (*shape[:-1], shape[-1] // 16), 200, pl.float8_e4m3fn)
+        whole = np.asarray(draw_scales(rng, shape[:-2], 1e-4, pl.float32))
+        weight = pl.quant.from_nvfp4(*on(device, pairs, scales, whole))
+        return weight, e2m1(pairs) * (for_each(scales, 16) * whole[..., None, None])
+
+
 GGUF = [Gguf(name) for name in GGUF_HALVES]
-FORMATS = [*GGUF, NormalFloat()]
+FORMATS = [
+    *GGUF,
+    NormalFloat(),
+    Nvfp4(),
+    Groups(4, 128, pl.float16, pl.uint8),
+    Groups(4, 64, pl.float32, pl.float32),
+    Groups(4, 48, pl.bfloat16, 8),
+    Groups(4, 0, pl.float16, pl.int8),
+    Groups(3, 64, pl.float16, pl.float16),
+    Groups(2, 16, pl.bfloat16, pl.bfloat16),
+    Groups(1, 32, pl.float16, pl.float16),
+    Groups(8, 128, pl.float16, pl.uint8),
+    Groups(8, 0, pl.float32, 0),
+    Scaled(pl.float8_e4m3fn, 128),
+    Scaled(pl.float8_e5m2, 0),
+    Scaled(pl.int8, 0),
+]
 BY_NAME = {format.name: format for format in FORMATS}
 
 
 def packed(weight):
     return weight if isinstance(weight, pl.nn.PackedWeight) else pl.nn.pack(weight)
+
+
+def normal(rng, shape, dtype, device):
+    return pl.asarray(rng.standard_normal(shape, np.float32), dtype=dtype, device=device)
+
+
+def exact(x):
+    return widened(host(x))
+
+
+def assert_near(y, expected, dtype, case=None):
+    """Within 1% of the norm. A row or column of many elements may not hide in the rest."""
+    assert (y.shape, y.dtype) == (expected.shape, dtype), case
+    error = np.abs(exact(y) - expected)
+    size = np.sqrt(np.mean(expected**2))
+    assert np.sqrt(np.mean(error**2)) <= 0.01 * size, case
+    assert error.max() <= 0.1 * size, case
