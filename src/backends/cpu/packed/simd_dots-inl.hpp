@@ -26,6 +26,14 @@ inline constexpr bool sums_pairs = HWY_ARCH_X86 && !has_vnni;
 /// makes them signed and 128 less.
 constexpr bool flips_top_bit(int value_bits) { return value_bits == 8 && !has_vnni; }
 
+/// GCC would otherwise do all of a step's multiplications first, and spill their results.
+template <class V>
+HWY_INLINE void compute_now([[maybe_unused]] V& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
 /// The dot products of a step, for values of up to `value_bits`.
 template <int value_bits, int quads>
 struct Dots {
@@ -49,9 +57,11 @@ struct Dots {
               ? hn::SatWidenMulPairwiseAdd(d16, hn::BitCast(du8, hn::Abs(signed_values)),
                                            hn::IfNegativeThenNegOrUndefIfZero(signed_values, terms))
               : hn::SatWidenMulPairwiseAdd(d16, hn::BitCast(du8, values), terms);
-      // This addition never saturates, but unlike a plain one the compiler leaves it in order.
-      pairs = quad % run == 0 ? next : hn::SaturatedAdd(pairs, next);
-      if ((quad + 1) % run == 0) sums += hn::WidenMulPairwiseAdd(d, pairs, hn::Set(d16, 1));
+      pairs = quad % run == 0 ? next : pairs + next;
+      compute_now(pairs);
+      if ((quad + 1) % run != 0) return;
+      sums += hn::WidenMulPairwiseAdd(d, pairs, hn::Set(d16, 1));
+      compute_now(sums);
     }
   }
 
@@ -182,7 +192,8 @@ inline float round_row(const TiledWeight& weight, const float* x, float factor, 
     }
     const auto set_sum = [&](int step, Vec<std::int32_t> parts) PLAIT_LANES {
       const int sum = hn::ReduceSum(d, parts);
-      slice->starts[step] = -offset * sum;
+      // The sum means nothing if x is not finite, and the product may then wrap.
+      slice->starts[step] = static_cast<std::int32_t>(std::int64_t{-offset} * sum);
       slice->sums[step] = sign * scale * static_cast<float>(sum);
     };
     slice->scale = scale;

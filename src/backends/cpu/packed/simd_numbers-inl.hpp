@@ -10,6 +10,7 @@
 
 #include "backends/cpu/packed/simd_product.hpp"
 #include "backends/cpu/simd/simd_loops-inl.hpp"
+#include "platform/integers.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -55,63 +56,85 @@ HWY_INLINE Vec<float> power_of_two(Vec<std::int32_t> exponent) {
          hn::BitCast(Tag<float>(), hn::ShiftLeft<23>(biased - half));
 }
 
-/// Calls `visitor(read)`, where `read(number, row)` gives that number of a part for a vector of the
-/// tile's rows.
+HWY_INLINE Vec<std::int32_t> load_bytes(const std::byte* from) {
+  const hn::Rebind<std::uint8_t, Tag<float>> d8;
+  return hn::PromoteTo(Tag<std::int32_t>(), load_lanes(d8, from, width));
+}
+
+/// Calls `visitor(read)`, where `read(first, i, row)` gives the value of code `first + i` for a
+/// vector of the tile's rows. `first` is even, so that a constant `i` tells which nibble that is.
 template <class Visitor>
+HWY_INLINE void visit_code_floats(const TiledWeight& weight, std::int64_t tile,
+                                  const Visitor& visitor) {
+  using std::int64_t;
+  const std::byte* cells = weight.data + weight.layout.sections[part_codes].offset_of(tile);
+  const auto floats = [&]<class Stored>(Stored /*type*/) PLAIT_LANES {
+    visitor([=](int64_t first, int64_t i, int64_t row) PLAIT_LANES {
+      return load_floats(reinterpret_cast<const Stored*>(cells) + (first + i) * tile_rows + row,
+                         width);
+    });
+  };
+  const Encoding encoding = weight.format.parts[part_codes].encoding;
+  if (encoding == Encoding::float8_e4m3fn) return floats(Float8E4M3());
+  if (encoding == Encoding::float8_e5m2) return floats(Float8E5M2());
+  const std::array table = weight.format.table;
+  visitor([&](int64_t first, int64_t i, int64_t row) PLAIT_LANES {
+    const auto pair = load_bytes(cells + ((first >> 1) + i / 2) * tile_rows + row);
+    return look_up(table.data(), i % 2 == 0 ? pair & splat(15) : hn::ShiftRight<4>(pair));
+  });
+}
+
+/// Calls `visitor(read)`, where `read(number, row)` gives that number of a part other than the
+/// codes for a vector of the tile's rows.
+template <bool is_of_groups, class Visitor>
 HWY_INLINE void visit_numbers(const TiledWeight& weight, BlockPart part, std::int64_t tile,
                               const Visitor& visitor) {
   using std::int64_t;
   const Section& section = weight.layout.sections[part];
   const std::byte* cells = weight.data + section.offset_of(tile);
-  const int bits = section.width;
-  const auto offset = splat(weight.format.parts[part].offset);
-  const auto bytes = [&](int64_t cell, int64_t row) PLAIT_LANES {
-    const std::byte* from = cells + cell * tile_rows + row;
-    if (row == 0) __builtin_prefetch(from + numbers_ahead);
-    const hn::Rebind<std::uint8_t, Tag<float>> d8;
-    return hn::PromoteTo(Tag<std::int32_t>(), load_lanes(d8, from, width));
-  };
-  const auto shared_bytes = [&](int64_t number, int64_t row) PLAIT_LANES {
-    const int64_t bit = number * bits;
-    return hn::ShiftRightSame(bytes(bit >> 3, row), static_cast<int>(bit & 7)) &
-           splat((1 << bits) - 1);
+  const auto locate = [=](int64_t cell, int64_t row, int64_t row_bytes) {
+    const std::byte* address = cells + (cell * tile_rows + row) * row_bytes;
+    if (row == 0) __builtin_prefetch(address + numbers_ahead);
+    return address;
   };
   const auto floats = [&]<class Stored>(Stored /*type*/) PLAIT_LANES {
-    visitor([&](int64_t number, int64_t row) PLAIT_LANES {
-      const Stored* from = reinterpret_cast<const Stored*>(cells) + number * tile_rows + row;
-      if (row == 0) __builtin_prefetch(from + numbers_ahead / sizeof(Stored));
-      return load_floats(from, width);
+    visitor([=](int64_t number, int64_t row) PLAIT_LANES {
+      return load_floats(reinterpret_cast<const Stored*>(locate(number, row, sizeof(Stored))),
+                         width);
     });
   };
-  switch (weight.format.parts[part].encoding) {
-    case Encoding::float16:
-      return floats(Float16());
-    case Encoding::bfloat16:
-      return floats(BFloat16());
-    case Encoding::float32:
-      return floats(0.0F);
-    case Encoding::float8_e4m3fn:
-      return floats(Float8E4M3());
-    case Encoding::float8_e5m2:
-      return floats(Float8E5M2());
-    case Encoding::power_of_two:
-      return visitor([&](int64_t number, int64_t row)
-                         PLAIT_LANES { return power_of_two(bytes(number, row) - offset); });
-    case Encoding::table:
+  const Encoding encoding = weight.format.parts[part].encoding;
+  const auto offset = splat(weight.format.parts[part].offset);
+  if constexpr (is_of_groups) {
+    if (encoding == Encoding::float8_e4m3fn) return floats(Float8E4M3());
+  } else {
+    if (encoding == Encoding::float16) return floats(Float16());
+    if (encoding == Encoding::bfloat16) return floats(BFloat16());
+    if (encoding == Encoding::float32) return floats(0.0F);
+    if (encoding == Encoding::power_of_two) {
       return visitor([&](int64_t number, int64_t row) PLAIT_LANES {
-        return look_up(weight.format.table.data(), shared_bytes(number, row));
+        return power_of_two(load_bytes(locate(number, row, 1)) - offset);
       });
-    default:
-      return visitor([&](int64_t number, int64_t row) PLAIT_LANES {
-        const auto stored = bits == 8 ? bytes(number, row) : shared_bytes(number, row);
-        return hn::ConvertTo(Tag<float>(), stored - offset);
-      });
+    }
   }
+  const int bits = section.width;
+  if (bits == 8) {
+    return visitor([&](int64_t number, int64_t row) PLAIT_LANES {
+      return hn::ConvertTo(Tag<float>(), load_bytes(locate(number, row, 1)) - offset);
+    });
+  }
+  visitor([&](int64_t number, int64_t row) PLAIT_LANES {
+    const int64_t bit = number * bits;
+    const auto shifted =
+        hn::ShiftRightSame(load_bytes(locate(bit >> 3, row, 1)), static_cast<int>(bit & 7));
+    return hn::ConvertTo(Tag<float>(), (shifted & splat((1 << bits) - 1)) - offset);
+  });
 }
 
-inline void widen_numbers(const TiledWeight& weight, BlockPart part, std::int64_t tile,
-                          std::int64_t first, std::int64_t count, TileFloats* HWY_RESTRICT out) {
-  visit_numbers(weight, part, tile, [&](const auto& read) PLAIT_LANES {
+inline void widen_block_numbers(const TiledWeight& weight, BlockPart part, std::int64_t tile,
+                                std::int64_t first, std::int64_t count,
+                                TileFloats* HWY_RESTRICT out) {
+  visit_numbers<false>(weight, part, tile, [&](const auto& read) PLAIT_LANES {
     for (std::int64_t i = 0; i < count; ++i) {
       for (std::int64_t row = 0; row < tile_rows; row += width)
         hn::Store(read(first + i, row), Tag<float>(), out[i].rows + row);
@@ -119,47 +142,34 @@ inline void widen_numbers(const TiledWeight& weight, BlockPart part, std::int64_
   });
 }
 
-/// Follows which of a part's numbers each step has.
-struct StepCursor {
-  StepCursor(std::int64_t step, std::int64_t steps_each)
-      : number(step < steps_each ? 0 : step / steps_each),
-        left((number + 1) * steps_each - step),
-        steps(steps_each) {}
-
-  void advance() {
-    if (--left > 0) return;
-    left = steps;
-    ++number;
-  }
-
-  std::int64_t number;
-  std::int64_t left;
-  std::int64_t steps;
-};
-
 /// Gives each of some steps its block's number, times its group's if the format has those.
 inline void decode_steps(const TiledWeight& weight, BlockPart of_block, BlockPart of_group,
                          std::int64_t tile, std::int64_t first, std::int64_t count,
                          TileFloats* HWY_RESTRICT out) {
+  using std::int64_t;
   const bool has_groups = weight.format.has(of_group);
-  if (weight.steps_per_block == 1 && !has_groups)
-    return widen_numbers(weight, of_block, tile, first, count, out);
-  StepCursor block(first, weight.steps_per_block);
-  const std::int64_t first_block = block.number;
+  const int64_t per_block = weight.steps_per_block;
+  const int64_t per_group = weight.steps_per_group;
+  if (per_block == 1 && !has_groups)
+    return widen_block_numbers(weight, of_block, tile, first, count, out);
+  const int64_t end = first + count;
+  const int64_t first_block = first / per_block;
   TileFloats blocks[Factors::most_steps];
-  widen_numbers(weight, of_block, tile, first_block,
-                (first + count - 1) / block.steps + 1 - first_block, blocks);
+  widen_block_numbers(weight, of_block, tile, first_block, ceil_div(end, per_block) - first_block,
+                      blocks);
   const auto spread = [&](const auto& read) PLAIT_LANES {
-    StepCursor group(first, weight.steps_per_group);
-    for (std::int64_t i = 0; i < count; ++i, block.advance(), group.advance()) {
-      for (std::int64_t row = 0; row < tile_rows; row += width) {
-        const auto outer = hn::Load(Tag<float>(), blocks[block.number - first_block].rows + row);
-        hn::Store(outer * read(group.number, row), Tag<float>(), out[i].rows + row);
+    for (int64_t block = first_block, step = first; step < end; ++block) {
+      for (const int64_t stop = std::min(end, (block + 1) * per_block); step < stop; ++step) {
+        const int64_t group = per_group > 1 ? step / per_group : step;
+        for (int64_t row = 0; row < tile_rows; row += width) {
+          const auto outer = hn::Load(Tag<float>(), blocks[block - first_block].rows + row);
+          hn::Store(outer * read(group, row), Tag<float>(), out[step - first].rows + row);
+        }
       }
     }
   };
-  if (has_groups) return visit_numbers(weight, of_group, tile, spread);
-  spread([](std::int64_t /*number*/, std::int64_t /*row*/) PLAIT_LANES { return splat(1.0F); });
+  if (has_groups) return visit_numbers<true>(weight, of_group, tile, spread);
+  spread([](int64_t /*group*/, int64_t /*row*/) PLAIT_LANES { return splat(1.0F); });
 }
 
 /// Decodes the factors of `depth` terms from `first_term` on. A zero point becomes a minimum.

@@ -22,6 +22,10 @@ namespace {
 
 using std::int64_t;
 
+/// SSE's kernels are the longest and few processors need them, so it has no `multiply_row` and
+/// strips of one row.
+constexpr bool saves_code = HWY_ARCH_X86 && width == 4;
+
 /// How far one row's product prefetches ahead of the codes that it reads.
 constexpr int64_t codes_ahead = 4096;
 
@@ -55,8 +59,41 @@ void multiply_row(const TiledWeight& weight, const std::byte* row, int64_t first
   }
 }
 
+/// Codes that are multiplied as floats have steps of half a slice.
+constexpr int64_t float_step = slice_terms / 2;
+
+void multiply_float_row(const TiledWeight& weight, const std::byte* row, int64_t first_tile,
+                        int64_t tiles, float* sums) {
+  const Tag<float> d;
+  const auto* x = reinterpret_cast<const float*>(row);
+  const Section& codes = weight.layout.sections[part_codes];
+  const std::byte* ahead = weight.data + codes.offset_of(first_tile) + codes_ahead;
+  std::fill_n(sums, tiles * tile_rows, 0.0F);
+  Factors factors;
+  for (int64_t tile = first_tile; tile < first_tile + tiles; ++tile, sums += tile_rows) {
+    visit_code_floats(weight, tile, [&](const auto& read) PLAIT_LANES {
+      for (int64_t first = 0; first < weight.in; first += float_step) {
+        if (first % decoded_terms == 0)
+          decode_factors(weight, tile, first, std::min(decoded_terms, weight.in - first), factors);
+        for (int line = 0; line < codes.width / 2; ++line, ahead += cache_line)
+          prefetch_to_l2(ahead);
+        const TileFloats& scales = factors.scales[first % decoded_terms / float_step];
+        HWY_UNROLL(1)
+        for (int64_t at = 0; at < tile_rows; at += width) {
+          auto dot = hn::Zero(d);
+          HWY_UNROLL(16)
+          for (int64_t i = 0; i < float_step; ++i)
+            dot = hn::MulAdd(read(first, i, at), splat(x[first + i]), dot);
+          const auto scale = hn::Load(d, scales.rows + at);
+          hn::StoreU(hn::MulAdd(dot, scale, hn::LoadU(d, sums + at)), d, sums + at);
+        }
+      }
+    });
+  }
+}
+
 /// The micro-kernel's registers hold this many rows of x by this many vectors of outputs.
-constexpr int strip_rows = 4;
+constexpr int strip_rows = saves_code ? 1 : HWY_TARGET == HWY_AVX2 ? 3 : 4;
 constexpr int strip_vectors = 2;
 
 /// Floats take four times the room of bytes.
@@ -66,38 +103,39 @@ constexpr int64_t float_depth = decoded_terms / 4;
 struct ExpandedTile {
   Factors factors;
   union {
-    alignas(cache_line) std::int32_t quads[decoded_terms / 4][tile_rows];
+    alignas(cache_line) std::int32_t quads[decoded_terms / slice_terms][slice_quads][tile_rows];
     TileFloats floats[float_depth];
   };
 };
 
-/// Prefetches the next panel's codes, spread over the slices of this one's strips.
+/// Prefetches the next panel's codes at an even pace while this one is expanded and multiplied.
 class PanelPrefetcher {
  public:
-  PanelPrefetcher(const TiledWeight& weight, const PanelProduct& product, int64_t most_terms) {
+  PanelPrefetcher(const TiledWeight& weight, const PanelProduct& product) {
     const Section& codes = weight.layout.sections[part_codes];
     const int64_t slice_bytes = codes.width * quad_cell_bytes;
-    const int64_t terms = std::min(most_terms, weight.in - product.next_term);
     next_ = weight.data + codes.offset_of(product.next_tile) +
             product.next_term / slice_terms * slice_bytes;
-    end_ = next_ + ceil_div(terms, slice_terms) * slice_bytes;
     tile_bytes_ = codes.tile_bytes();
-    const int64_t strips = ceil_div(std::ssize(product.x), strip_rows);
-    lines_ = ceil_div(codes.width, strips * panel_outputs / (strip_vectors * width));
+    const int64_t passes = panel_tiles + ceil_div(std::ssize(product.x), strip_rows) *
+                                             (panel_outputs / (strip_vectors * width));
+    lines_ = ceil_div(codes.width, passes);
+    stride_ = ceil_div(slice_bytes, lines_ * passes);
   }
 
+  /// Is called for each slice of each pass over this panel.
   HWY_INLINE void advance() {
-    for (int64_t i = 0; i < lines_ && next_ < end_; ++i, next_ += cache_line) {
+    for (int64_t i = 0; i < lines_; ++i, next_ += stride_) {
       for (int64_t tile = 0; tile < panel_tiles; ++tile) prefetch_to_l2(next_ + tile * tile_bytes_);
     }
   }
 
  private:
   const std::byte* next_;
-  const std::byte* end_;
   int64_t tile_bytes_;
-  /// How many lines of each tile an `advance` prefetches.
+  /// An `advance` prefetches this many lines of each tile, at addresses this far apart.
   int64_t lines_;
+  int64_t stride_;
 };
 
 struct Panel {
@@ -128,7 +166,7 @@ struct IntegerStrip {
       prefetcher.advance();
       const auto values = [&](int v, int quad) PLAIT_LANES {
         const auto [tile, row] = panel.locate(column, v);
-        return hn::Load(Tag<std::int32_t>(), tile.quads[slice * slice_quads + quad] + row);
+        return hn::Load(Tag<std::int32_t>(), &tile.quads[slice][quad][row]);
       };
       const auto factors = [&](int v) PLAIT_LANES {
         const auto [tile, row] = panel.locate(column, v);
@@ -139,21 +177,20 @@ struct IntegerStrip {
   }
 };
 
-/// The micro-kernel for floats, whose steps are half slices.
+/// The micro-kernel for floats.
 struct FloatStrip {
   static constexpr int64_t depth = float_depth;
 
   template <int rows>
   static HWY_INLINE void add(const Panel& panel, int64_t column, const std::byte* const* prepared,
                              PanelPrefetcher& prefetcher, Totals<rows, strip_vectors>& totals) {
-    constexpr int64_t step_terms = slice_terms / 2;
     const Tag<float> d;
-    for (int64_t step = 0; step * step_terms < panel.depth; ++step) {
+    for (int64_t step = 0; step * float_step < panel.depth; ++step) {
       if (step % 2 == 0) prefetcher.advance();
       Totals<rows, strip_vectors> dots;
       for_each_total(dots, [&](int r, int v) PLAIT_LANES { dots[r][v] = hn::Zero(d); });
       HWY_UNROLL(4)
-      for (int64_t term = step * step_terms; term < (step + 1) * step_terms; ++term) {
+      for (int64_t term = step * float_step; term < (step + 1) * float_step; ++term) {
         for_each_total(dots, [&](int r, int v) PLAIT_LANES {
           const auto [tile, row] = panel.locate(column, v);
           const float x = reinterpret_cast<const float*>(prepared[r])[panel.first_term + term];
@@ -190,17 +227,19 @@ HWY_NOINLINE void multiply_strips(const Panel& panel, const PanelProduct& produc
   }
   if constexpr (rows > 1) {
     if (first < std::ssize(product.x))
-      multiply_strips<Strip, rows / 2>(panel, product, first, prefetcher);
+      multiply_strips<Strip, (rows + 1) / 2>(panel, product, first, prefetcher);
   }
 }
 
 template <class Codes>
-void expand_integers(const TiledWeight& weight, int64_t tile, int64_t first, int64_t depth,
-                     ExpandedTile& expanded) {
+HWY_NOINLINE void expand_integers(const TiledWeight& weight, int64_t tile, int64_t first,
+                                  int64_t depth, PanelPrefetcher& prefetcher,
+                                  ExpandedTile& expanded) {
   const Codes codes(weight);
   const std::byte* cells = weight.data + weight.layout.sections[part_codes].offset_of(tile) +
                            first / slice_terms * Codes::slice_bytes;
   for (int64_t slice = 0; slice * slice_terms < depth; ++slice, cells += Codes::slice_bytes) {
+    prefetcher.advance();
     for (int64_t row = 0; row < tile_rows; row += width) {
       // All are read before any is stored, so that each cell is loaded once.
       Quads values[slice_quads];
@@ -209,28 +248,37 @@ void expand_integers(const TiledWeight& weight, int64_t tile, int64_t first, int
         values[quad] = codes.read(cells + 4 * row, quad);
       HWY_UNROLL(8)
       for (int quad = 0; quad < slice_quads; ++quad)
-        hn::Store(values[quad], Tag<std::int32_t>(),
-                  expanded.quads[slice * slice_quads + quad] + row);
+        hn::Store(values[quad], Tag<std::int32_t>(), &expanded.quads[slice][quad][row]);
     }
   }
 }
 
-void expand_floats(const TiledWeight& weight, int64_t tile, int64_t first, int64_t depth,
-                   ExpandedTile& expanded) {
-  widen_numbers(weight, part_codes, tile, first, depth, expanded.floats);
+HWY_NOINLINE void expand_floats(const TiledWeight& weight, int64_t tile, int64_t first,
+                                int64_t depth, PanelPrefetcher& prefetcher,
+                                ExpandedTile& expanded) {
+  visit_code_floats(weight, tile, [&](const auto& read) PLAIT_LANES {
+    for (int64_t term = 0; term < depth; term += 2) {
+      if (term % slice_terms == 0) prefetcher.advance();
+      for (int64_t row = 0; row < tile_rows; row += width) {
+        for (int64_t i = 0; i < 2; ++i)
+          hn::Store(read(first + term, i, row), Tag<float>(), expanded.floats[term + i].rows + row);
+      }
+    }
+  });
 }
 
 template <class Strip, auto expand>
 void multiply_panel(const TiledWeight& weight, const PanelProduct& product) {
+  PanelPrefetcher prefetcher(weight, product);
   Panel panel;
   panel.first_term = product.first_term;
   panel.depth = std::min(Strip::depth, weight.in - product.first_term);
   panel.has_minimums = weight.format.has(part_minimum);
   for (int64_t i = 0; i < panel_tiles; ++i) {
     decode_factors(weight, product.tiles[i], panel.first_term, panel.depth, panel.tiles[i].factors);
-    expand(weight, product.tiles[i], panel.first_term, panel.depth, panel.tiles[i]);
+    expand(weight, product.tiles[i], panel.first_term, panel.depth, prefetcher, panel.tiles[i]);
   }
-  multiply_strips<Strip>(panel, product, 0, PanelPrefetcher(weight, product, Strip::depth));
+  multiply_strips<Strip>(panel, product, 0, prefetcher);
 }
 
 /// A `PackedKernels::prepare_row` that writes floats.
@@ -249,8 +297,10 @@ PackedKernels integer_kernels() {
   // Only sums of pairs need to know a width. Those of 5 bits gain too little to have their own.
   constexpr int bits = Codes::value_bits;
   using Strip = IntegerStrip<!sums_pairs || bits == 8 ? 8 : bits <= 4 ? 4 : 6, steps>;
-  return {Strip::depth, sizeof(RoundedSlice), round_row, multiply_row<Codes, steps>,
-          multiply_panel<Strip, expand_integers<Codes>>};
+  PackedKernels kernels{Strip::depth, sizeof(RoundedSlice), round_row, nullptr,
+                        multiply_panel<Strip, expand_integers<Codes>>};
+  if constexpr (!saves_code) kernels.multiply_row = multiply_row<Codes, steps>;
+  return kernels;
 }
 
 template <int steps>
@@ -269,7 +319,7 @@ PackedKernels integer_kernels(const TiledWeight& weight) {
 
 PackedKernels find_packed_kernels(const TiledWeight& weight) {
   if (!weight.layout.integers) {
-    return {FloatStrip::depth, slice_terms * sizeof(float), scale_row, nullptr,
+    return {FloatStrip::depth, slice_terms * sizeof(float), scale_row, multiply_float_row,
             multiply_panel<FloatStrip, expand_floats>};
   }
   return weight.step_terms == slice_terms ? integer_kernels<1>(weight) : integer_kernels<2>(weight);
