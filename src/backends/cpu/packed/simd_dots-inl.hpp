@@ -40,6 +40,9 @@ struct Dots {
   /// This many sums of pairs add up within 16 bits, since x is at most 127 in magnitude.
   static constexpr int run = std::min(quads, 1 << std::max(7 - value_bits, 0));
 
+  // GCC would compile an implicit constructor without the target's instructions.
+  HWY_INLINE Dots() {}  // NOLINT(modernize-use-equals-default)
+
   HWY_INLINE void add(int quad, Quads values, Quads x) {
     const Tag<std::int32_t> d;
     const Tag<std::uint8_t> du8;

@@ -1,0 +1,121 @@
+"""What the CPU's kernels of packed weights promise beyond the other devices', and their corners."""
+
+import numpy as np
+import pytest
+
+import plait as pl
+from support import assert_equal, host, num_threads
+from support.solver_checks import assert_near
+from support.weight_formats import BY_NAME, GGUF_HALVES, gguf_values
+
+
+def numbers(encoding="unsigned_integer", offset=0, **field):
+    return pl.BlockNumbers([pl.BitField(**field)], encoding, offset)
+
+
+def brain_float(byte):
+    return numbers("bfloat16", byte=byte, bits=16)
+
+
+def two_planes(low, high, size):
+    fields = [pl.BitField(byte=4, bits=low, run=2), pl.BitField(byte=4 + size, bits=high)]
+    return pl.BlockNumbers(fields, "signed_integer")
+
+
+def layout(codes, **parts):
+    return pl.BlockLayout(codes, brain_float(0), **parts)
+
+
+# A block's size, bytes and layout.
+UNUSUAL = {
+    "one_bit": (16, 7, layout(numbers(byte=4, bits=1), minimum=brain_float(2))),
+    "three_bits": (48, 59, layout(two_planes(1, 2, 43))),
+    "six_bits": (80, 124, layout(two_planes(3, 3, 80))),
+    "zero_point": (
+        96,
+        53,
+        layout(
+            numbers(byte=5, bits=4, run=3),
+            minimum=numbers(byte=4, bits=3, shift=2),
+            minimum_rule="zero_point",
+        ),
+    ),
+    "long_groups": (
+        1152,
+        1171,
+        layout(
+            numbers(byte=19, offset=3),
+            minimum=brain_float(2),
+            group=96,
+            group_scales=numbers(byte=4, bits=5, offset=7),
+            group_minimums=numbers(byte=16, bits=2),
+            minimum_rule="added",
+        ),
+    ),
+    "small_table": (
+        48,
+        31,
+        layout(
+            numbers("table", byte=7, bits=4),
+            group=16,
+            group_scales=numbers("float8_e4m3fn", byte=4),
+            table=[3 * i - 20 for i in range(16)],
+        ),
+    ),
+    "e4m3": (48, 53, layout(numbers("float8_e4m3fn", byte=5))),
+    "e5m2": (16, 21, layout(numbers("float8_e5m2", byte=5))),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_layouts(name, rng):
+    size, count, described = UNUSUAL[name]
+    dtype = pl.register_dtype(f"test_cpu_{name}", size, count, layout=described)
+    for blocks in (1, 1100 // size | 1, 1100 // size + 2):
+        stored = rng.integers(0, 256, (37, blocks, count), np.uint8)
+        stored[..., [1, 3]] = 0x3C
+        if name in ("small_table", "e4m3", "e5m2"):
+            stored[..., 4:] &= 0xBF  # No FP8 code is then NaN or infinite.
+        weight = pl.from_blocks(pl.asarray(stored), dtype)
+        values, packed = host(weight.astype(pl.float32)), pl.nn.pack(weight)
+        assert_equal(packed.astype(pl.float32), values)
+        x = rng.standard_normal((7, blocks * size), np.float32)
+        y = pl.nn.linear(pl.asarray(x), packed)
+        assert_near(y, x.astype(np.float64) @ values.T, 0.01)
+        assert_equal(pl.nn.linear(pl.asarray(x[6]), packed), host(y)[6])
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "q6_k", "q8_0", "nf4"])
+def test_a_row_depends_on_neither_the_others_nor_the_threads(name, rng):
+    weight = pl.nn.pack(BY_NAME[name].draw(rng, (3, 83, 2304), "cpu")[0])
+    x = pl.asarray(rng.standard_normal((290, 2304), np.float32))
+    ids = pl.asarray(rng.choice([0, 0, 0, 1, 2], (290, 1)))
+    with num_threads(1):
+        expected = host(pl.nn.expert_linear(x, weight, ids))
+    with num_threads(7):
+        for rows in (1, 2, 7, 290):
+            assert_equal(pl.nn.expert_linear(x[-rows:], weight, ids[-rows:]), expected[-rows:])
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q5_0", "q6_k", "q8_0", "iq4_nl"])
+def test_the_largest_codes_do_not_saturate(name):
+    format = BY_NAME[name]
+    stored = np.empty((4, 256 // format.block, format.bytes), np.uint8)
+    stored[...] = np.array([0x00, 0x7F, 0x80, 0xFF])[:, None, None]
+    for byte in GGUF_HALVES[name]:
+        stored[..., byte : byte + 2] = np.ones(1, np.float16).view(np.uint8)
+    weight = pl.from_blocks(pl.asarray(stored), format.dtype)
+    x = np.array([[127], [-127]], np.float32).repeat(256, axis=1)
+    expected = x.astype(np.float64) @ gguf_values(name, stored).T
+    for rows in (0, 1, slice(None)):
+        y = pl.nn.linear(pl.asarray(x[rows]), weight)
+        np.testing.assert_allclose(host(y), expected[rows], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["q4_k", "q8_0", "nf4"])
+def test_each_row_keeps_its_accuracy_at_any_magnitude(name, rng):
+    weight, values = BY_NAME[name].draw(rng, (64, 256), "cpu")
+    sizes = np.array([1e-41, 1e-37, 1e-12, 1, 1e19, 2e37])[:, None]
+    x = (rng.standard_normal((len(sizes), 256)) * sizes).astype(np.float32)
+    for row, y in zip(x, pl.nn.linear(pl.asarray(x), weight), strict=True):
+        assert_near(y, row.astype(np.float64) @ values.T, 0.01)
