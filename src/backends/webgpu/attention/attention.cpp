@@ -9,7 +9,10 @@
 namespace plait::detail::webgpu {
 namespace {
 
-constexpr std::int64_t largest_head = 256;
+/// A thread holds its share of a result's rows in registers, which limits their size. Each of the
+/// gradients has more to hold beside that.
+constexpr std::int64_t largest_value = 512;
+constexpr std::int64_t largest_differentiated_head = 256;
 /// How many rows of the other operand a tile meets at once, and how many columns are in one band of
 /// the result.
 constexpr std::int64_t tile_side = 64;
@@ -25,7 +28,7 @@ struct AttentionTiling {
                   std::int64_t size)
       : bands(threads_for(ceil_div(size, tile_side))),
         sequences(operands.is_packed ? operands.query_starts->count() - 1 : 0) {
-    const std::int64_t entries = operands.k.shape[0] * operands.k.shape[1];
+    const std::int64_t entries = operands.q.shape[0] * operands.k.shape[1];
     const Adapter& adapter = backend.adapter();
     if (bands <= 2 && adapter.limits.maxComputeWorkgroupStorageSize >= large_shared_bytes &&
         rows >= (adapter.is_cpu() ? 1024 : tile_side) * std::max<std::int64_t>(sequences, 1) &&
@@ -56,6 +59,19 @@ std::int64_t pairs_of(const AttentionOperands& operands) {
   return operands.q.shape[2] * gqa_ratio_of(operands);
 }
 
+/// The keys of all packed sequences together, or else the most that one sequence can have.
+std::int64_t key_count_of(const AttentionOperands& operands) {
+  const Array* table = operands.page_table;
+  return operands.k.shape[2] * (table != nullptr ? table->shape[1] : 1);
+}
+
+bool is_padding_mask(const Array& mask) {
+  const auto is_constant = [&](int axis) {
+    return mask.shape[axis] == 1 || mask.strides[axis] == 0;
+  };
+  return is_constant(1) && is_constant(2);
+}
+
 class AttentionLaunch {
  public:
   AttentionLaunch(WebGpuBackend& backend, const AttentionForm& form, Arrays inputs,
@@ -79,35 +95,19 @@ class AttentionLaunch {
     return copy;
   }
 
-  ShaderLaunch kernel_for(const char* result, bool owns_queries,
-                          bool checks_lengths = false) const {
-    ShaderLaunch kernel(backend_, checks_lengths ? form_.lengths_name() : function_);
-    kernel.define("CHECKS_LENGTHS", checks_lengths);
-    if (checks_lengths) kernel.pass_fault_record();
+  ShaderLaunch kernel_for(const char* result, bool owns_queries) const {
+    ShaderLaunch kernel(backend_, function_);
     kernel.choose("RESULT", result);
     kernel.define("OWNS_QUERIES", owns_queries);
-    kernel.pass("scale", std::bit_cast<std::uint32_t>(static_cast<float>(form_.scale)));
-    kernel.pass("is_causal", form_.causal);
-    const std::int64_t keys = k_.shape[2];
-    const std::int64_t unlimited = keys + q_.shape[2];
-    kernel.pass("window", form_.window > 0 ? std::min(form_.window, unlimited) : unlimited);
-    kernel.pass("queries", q_.shape[2]);
-    kernel.pass("keys", keys);
     kernel.pass("heads", k_.shape[1]);
     kernel.pass("gqa_ratio", gqa_ratio_of(operands_));
-    kernel.pass("has_lengths", form_.operands.has(AttentionOperand::lengths));
-    read_or_dummy(kernel, "query_starts", operands_.query_starts, int64);
-    read_or_dummy(kernel, "key_starts", form_.is_packed ? operands_.key_starts : operands_.lengths,
-                  int64);
     read_rows(kernel, "q", q_);
     read_rows(kernel, "k", k_);
     read_rows(kernel, "v", v_);
-    const Array* mask = operands_.mask;
-    kernel.choose("MASK", mask == nullptr ? "NONE" : mask->dtype == bool_ ? "BOOLEAN" : "ADDED");
-    if (mask != nullptr) {
-      pass_strides(kernel, "mask", *mask);
-      kernel.read("mask", *mask, {Access::single, mask->strides[3]});
-    }
+    pass_sequences(kernel);
+    if (form_.is_paged()) pass_pages(kernel);
+    pass_masks(kernel);
+    pass_scoring(kernel);
     return kernel;
   }
 
@@ -115,7 +115,8 @@ class AttentionLaunch {
   void read_or_dummy(ShaderLaunch& kernel, const char* name, const Array* x, DType dtype) const {
     Array absent = backend_.fault_record().with_layout({});
     absent.dtype = dtype;
-    kernel.read(name, x != nullptr ? *x : absent);
+    if (x == nullptr) return kernel.read(name, absent);
+    kernel.read(name, *x, {Access::single, x->strides.back()});
   }
 
   static void pass_strides(ShaderLaunch& kernel, const char* name, const Array& x) {
@@ -144,6 +145,7 @@ class AttentionLaunch {
     kernel.define("OWN_LOADS", 2 * tiles.quads);
     kernel.define("OTHER_LOADS", 512 / tiles.threads);
     kernel.define("UNROLL", backend_.unrolling(8));
+    kernel.define("STAGED_UNROLL", backend_.unrolling(std::min(8, 32 / tiles.bands)));
     kernel.pass("packed_sequences", tiles.sequences);
     kernel.pass("tiles", tiles.in_entry);
     kernel.pass("splits", splits);
@@ -162,6 +164,75 @@ class AttentionLaunch {
   }
 
  private:
+  static void pass_float(ShaderLaunch& kernel, const char* name, double value) {
+    kernel.pass(name, std::bit_cast<std::uint32_t>(static_cast<float>(value)));
+  }
+
+  void read_indices(ShaderLaunch& kernel, const char* name, const Array* x) const {
+    kernel.define({name, "_Type"}, x != nullptr ? x->dtype : int64);
+    read_or_dummy(kernel, name, x, int64);
+  }
+
+  void pass_sequences(ShaderLaunch& kernel) const {
+    const Array* lengths = operands_.lengths;
+    kernel.pass("queries", q_.shape[2]);
+    kernel.pass("keys", key_count_of(operands_));
+    kernel.pass("has_lengths", lengths != nullptr);
+    kernel.define("IS_PAGED", form_.is_paged());
+    read_indices(kernel, "query_starts", operands_.query_starts);
+    // No call has both, so they share a binding.
+    read_indices(kernel, "key_bounds", lengths != nullptr ? lengths : operands_.key_starts);
+    const bool checks = lengths != nullptr && operands_.result == nullptr;
+    kernel.define("CHECKS_LENGTHS", checks);
+    if (!checks) return;
+    kernel.pass("sequences", lengths->count());
+    kernel.pass_fault_record();
+    kernel.pass_fault_name("lengths", form_.lengths_name());
+  }
+
+  void pass_pages(ShaderLaunch& kernel) const {
+    kernel.pass("pages", k_.shape[0]);
+    kernel.pass("page_shift", std::countr_zero<std::uint64_t>(k_.shape[2]));
+    kernel.pass("page_table_row", operands_.page_table->strides[0]);
+    read_indices(kernel, "page_table", operands_.page_table);
+    kernel.pass_fault_name("pages", page_table_name);
+    kernel.pass_fault_name("starts", paged_starts_message);
+    pass_float(kernel, "value_scale", form_.value_scale);
+    kernel.pass("k_has_scales", operands_.k_scales != nullptr);
+    kernel.pass("v_has_scales", operands_.v_scales != nullptr);
+    read_or_dummy(kernel, "k_scales", operands_.k_scales, float32);
+    read_or_dummy(kernel, "v_scales", operands_.v_scales, float32);
+  }
+
+  void pass_masks(ShaderLaunch& kernel) const {
+    const std::int64_t unlimited = key_count_of(operands_) + q_.shape[2] + form_.ahead;
+    kernel.pass("is_causal", form_.causal);
+    kernel.pass("ahead", form_.ahead);
+    kernel.pass("window", form_.window > 0 ? form_.window : unlimited);
+    const Array* mask = operands_.mask;
+    kernel.choose("MASK", mask == nullptr ? "NONE" : mask->dtype == bool_ ? "BOOLEAN" : "ADDED");
+    kernel.define("MASK_IS_PADDING", mask != nullptr && is_padding_mask(*mask));
+    if (mask == nullptr) return;
+    pass_strides(kernel, "mask", *mask);
+    kernel.read("mask", *mask, {Access::single, mask->strides[3]});
+  }
+
+  void pass_scoring(ShaderLaunch& kernel) const {
+    const ScoreProgram& score = form_.score;
+    pass_float(kernel, "scale", form_.scale);
+    kernel.define("HAS_PROGRAM", score.program != nullptr);
+    if (!score) return;
+    kernel.define("HAS_DROPOUT", score.has_dropout);
+    kernel.define("DERIVATIVE_OUTPUT", score.derivative_output());
+    kernel.define_program(*score.program, OutputUse::consumed);
+    kernel.pass(score.scalars);
+    for (std::size_t i = 0; i < score.offsets.size(); ++i) {
+      const std::size_t input = ScoreProgram::first_table + i;
+      kernel.define_function({"offset_of_x", input}, *score.offsets[i]);
+      kernel.read({"x", input}, *operands_.tables[i]);
+    }
+  }
+
   Array padded_like(const Array& x) const {
     Shape shape = x.shape;
     shape.back() = round_up(shape.back(), 4);
@@ -196,10 +267,10 @@ Array row_dots(Backend& backend, const Array& y, const Array& dy, const char* fu
 KernelSupport WebGpuBackend::supports(const Attention& attention, Arrays inputs) {
   const AttentionForm& form = attention.form;
   const AttentionOperands given(form, inputs);
-  if (!given.is_plain(form)) return {};
-  if (std::max(given.q.shape[3], given.v.shape[3]) > largest_head) return {};
+  if (given.v.shape[3] > largest_value) return {};
   const AttentionTiling tiles(*this, given, pairs_of(given), given.v.shape[3]);
-  const std::int64_t keys = given.k.shape[2] / std::max<std::int64_t>(tiles.sequences, 1);
+  const std::int64_t keys =
+      key_count_of(given) / (form.is_paged() ? 1 : std::max<std::int64_t>(tiles.sequences, 1));
   const std::int64_t seen = form.window > 0 ? std::min(form.window, keys) : keys;
   const std::int64_t splits =
       std::min({4 * wanted_workgroups() / tiles.count, seen / least_keys_in_split, most_splits});
@@ -207,12 +278,13 @@ KernelSupport WebGpuBackend::supports(const Attention& attention, Arrays inputs)
 }
 
 KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays inputs) {
-  return {.has_kernel = supports(Attention(gradient.function(), gradient.form), inputs).has_kernel};
+  const std::int64_t size = std::max(inputs[0]->shape.back(), inputs[2]->shape.back());
+  return {.has_kernel = !gradient.form.is_paged() && size <= largest_differentiated_head};
 }
 
 void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
-  ShaderLaunch kernel = launch.kernel_for("ATTENTION", true, launch.operands().lengths != nullptr);
+  ShaderLaunch kernel = launch.kernel_for("ATTENTION", true);
   kernel.pass("has_sinks", launch.operands().sinks != nullptr);
   launch.read_or_dummy(kernel, "sinks", launch.operands().sinks, float32);
   AttentionLaunch::pass_strides(kernel, "statistics", launch.by_splits(*outputs[1]));

@@ -87,8 +87,8 @@ const ROWS = 512 / FOURS;
 
 // Adds the staged rows, which start at `first`, to the accumulators.
 fn add_staged(first: u32, thread: u32) {
-  for (var row = 0u; row < ROWS; row += UNROLL) {
-#for j UNROLL
+  for (var row = 0u; row < ROWS; row += STAGED_UNROLL) {
+#for j STAGED_UNROLL
 #for b BANDS
     let values$j_$b = stage[64 * WEIGHTS + (row + $j) * FOURS + 16 * $b + thread % 16u];
 #end
