@@ -3,7 +3,9 @@
 // results do not depend on their number.
 
 #include <cmath>
+#include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/map/interpreter.hpp"
 #include "backends/cpu/packed/simd_product.hpp"
@@ -29,6 +31,8 @@ constexpr int64_t ample_block_work = 1 << 20;
 /// A block's rows of x, over a panel's depth, and its sums stay in L2.
 constexpr int64_t most_block_rows = 128;
 constexpr int64_t most_block_sums = 1 << 15;
+/// The epilogue prefetches its operands this many rows before it needs them.
+constexpr int64_t rows_ahead = 4;
 /// Rows of x that take fewer bytes stay in L2 at their whole length.
 constexpr int64_t most_cached_row_bytes = 1 << 18;
 
@@ -183,13 +187,21 @@ class PackedEpilogue {
                          Arrays(arrays_).subspan(inputs), strides_, columns);
   }
 
+  /// A block's rows are too short for the hardware prefetcher to detect a stream.
+  void prefetch(int64_t expert, int64_t row, int64_t column) const {
+    for (const Array& operand : product_.operands) {
+      if (operand.strides[1] == 0 || operand.strides[2] != 1) continue;
+      const int64_t size = operand.dtype.itemsize();
+      const std::byte* start = operand.data() + offset_in(operand, expert, row, column) * size;
+      for (int64_t at = 0; at < columns_ * size; at += cache_line) prefetch_to_l2(start + at);
+    }
+  }
+
   /// Finishes the sums from `offset` on, as a row of the result from `column` on.
   void run(int64_t offset, int64_t expert, int64_t row, int64_t column) {
     SmallVector<int64_t, 8> offsets{offset};
-    for (const Array& operand : product_.operands) {
-      const Dims& strides = operand.strides;
-      offsets.push_back(expert * strides[0] + row * strides[1] + column * strides[2]);
-    }
+    for (const Array& operand : product_.operands)
+      offsets.push_back(offset_in(operand, expert, row, column));
     if (interpreter_) return interpreter_->run(offsets.data(), columns_);
     const Array& output = product_.operands.back();
     std::byte* to = output.data() + offsets[1] * output.dtype.itemsize();
@@ -202,6 +214,10 @@ class PackedEpilogue {
   }
 
  private:
+  static int64_t offset_in(const Array& operand, int64_t expert, int64_t row, int64_t column) {
+    return expert * operand.strides[0] + row * operand.strides[1] + column * operand.strides[2];
+  }
+
   const PackedProduct& product_;
   const Array& sums_;
   int64_t columns_;
@@ -253,6 +269,8 @@ class PackedGemm {
       if (const float factor = x_.factor_of(rows[i]); factor != 1) {
         for (float& sum : std::span(sums.data<float>() + i * step, end - begin)) sum *= factor;
       }
+      if (i + rows_ahead < block.count)
+        epilogue.prefetch(block.expert, rows[i + rows_ahead], begin);
       epilogue.run(i * step, block.expert, rows[i], begin);
     }
   }
@@ -272,9 +290,11 @@ class PackedGemm {
                            .sums = sums + panel * panel_outputs,
                            .sums_step = step};
       if (is_in_order) {
-        if (++pass == passes) pass = 0, ++panel;
+        pass = (i + 1) % passes;
+        panel = (i + 1) / passes;
       } else {
-        if (++panel == panels) panel = 0, ++pass;
+        panel = (i + 1) % panels;
+        pass = (i + 1) / panels;
       }
       product.next_tile = first_tile + panel * panel_tiles;
       product.next_term = pass * kernels_.panel_depth;
