@@ -10,6 +10,16 @@ target_link_libraries(train_transformer PRIVATE example_support)
 add_executable(gpt2 gpt2/gpt2.cpp)
 target_link_libraries(gpt2 PRIVATE example_support nlohmann_json::nlohmann_json)
 
+find_path(PCRE2_INCLUDE_DIR pcre2.h)
+find_library(PCRE2_LIBRARY pcre2-8)
+if(PCRE2_INCLUDE_DIR AND PCRE2_LIBRARY)
+  add_executable(chat chat/chat.cpp)
+  target_include_directories(chat SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR})
+  target_link_libraries(chat PRIVATE example_support nlohmann_json::nlohmann_json ${PCRE2_LIBRARY})
+else()
+  message(STATUS "The chat example is not built, since its tokenizer needs PCRE2 (libpcre2-dev).")
+endif()
+
 add_executable(gpt_oss_block gpt_oss_block.cpp)
 target_link_libraries(gpt_oss_block PRIVATE example_support)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 
 Option device_option() {
@@ -18,6 +19,7 @@ CommandLine::CommandLine(std::span<char*> arguments, const std::vector<Option>& 
     if (!flag.starts_with("--") || !values_.contains(flag.substr(2))) {
       throw std::invalid_argument("unknown option " + flag + "; see --help");
     }
+    given_.insert(flag.substr(2));
     if (std::ranges::find(options, flag.substr(2), &Option::name)->is_switch) {
       if (equals != std::string::npos) throw std::invalid_argument(flag + " takes no value");
       values_[flag.substr(2)] = flag;
@@ -33,6 +35,13 @@ CommandLine::CommandLine(std::span<char*> arguments, const std::vector<Option>& 
 
 std::int64_t CommandLine::integer(const std::string& name, std::int64_t least) const {
   return parse_integer(text(name), least, "--" + name);
+}
+
+double CommandLine::number(const std::string& name) const {
+  char* end = nullptr;
+  const double value = std::strtod(text(name).c_str(), &end);
+  if (!text(name).empty() && *end == '\0') return value;
+  throw std::invalid_argument("--" + name + " must be a number, not \"" + text(name) + '"');
 }
 
 plait::Device CommandLine::device(int local_rank) const {
@@ -60,7 +69,7 @@ int run_example(std::span<char*> arguments, const char* summary, const std::vect
   if (std::ranges::any_of(arguments, asks_for_help)) {
     std::printf("%s\n\n", summary);
     for (const auto& [name, value, help, is_switch] : options) {
-      std::printf("  --%-9s %s%s%s\n", name.c_str(), help.c_str(),
+      std::printf("  --%-11s %s%s%s\n", name.c_str(), help.c_str(),
                   value.empty() ? "" : "; by default ", value.c_str());
     }
     return 0;

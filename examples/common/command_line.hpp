@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,14 +29,19 @@ class CommandLine {
   const std::string& text(const std::string& name) const { return values_.at(name); }
   /// Whether a switch was given.
   bool has(const std::string& name) const { return !text(name).empty(); }
+  /// Whether an option was given, even with an empty value.
+  bool is_given(const std::string& name) const { return given_.contains(name); }
   /// Throws `std::invalid_argument` unless the value is an integer of at least `least`.
   std::int64_t integer(const std::string& name, std::int64_t least) const;
+  /// Throws `std::invalid_argument` unless the value is a number.
+  double number(const std::string& name) const;
   /// The option `device`, or else the best device present, which is never a software adapter.
   /// The ranks of one host take the devices of that type in turn.
   plait::Device device(int local_rank = 0) const;
 
  private:
   std::map<std::string, std::string> values_;
+  std::set<std::string> given_;
 };
 
 /// Throws `std::invalid_argument`, calling the text `what`, unless it is an integer of at least
