@@ -442,7 +442,7 @@ def test_narrower_keys_and_values(queries, dtype, stored, tensor, rng):
 
 @pytest.mark.parametrize(("dtype", "stored"), NARROWER[::2], ids=str)
 def test_a_narrower_cache_is_not_copied(dtype, stored, device):
-    if device.startswith(("cpu", "cuda")):
+    if device.startswith("cuda"):
         pytest.skip("this back end casts the cache")
     cache = pl.ones((2, 4, 4000, 64), dtype=stored, device=device)
     q = pl.ones((2, 8, 1, 64), dtype=dtype, device=device)

@@ -175,7 +175,7 @@ def test_cpu_results_do_not_depend_on_the_thread_count(rng):
 
 @pytest.mark.parametrize("stored", [BF16, E4M3], ids=str)
 def test_pages_are_read_in_place(stored, device):
-    if device.startswith(("cpu", "cuda")):
+    if device.startswith("cuda"):
         pytest.skip("this back end gathers the pages")
     pages = pl.ones((512, 16, 4, 64), dtype=stored, device=device)
     q = pl.ones((2, 8, 64), dtype=BF16, device=device)

@@ -110,9 +110,20 @@ class Backward {
     return statistics;
   }
 
+  /// Replaces the scores with the weights that the values had, and `gradient`, which is those
+  /// weights', with that of the scores before the score program.
+  void differentiate(const QueryTile& tile, ScoreTile scores, ScoreTile gradient,
+                     const SoftmaxStatistics& statistics) const {
+    const ScoreProgram& program = problem_.form.score;
+    if (program.has_dropout) kernels_.scale_nonzero(gradient, tile.dropout_factors());
+    kernels_.differentiate_softmax(scores, gradient.data, statistics);
+    if (program.has_dropout) kernels_.scale_nonzero(scores, tile.dropout_factors());
+    if (program) kernels_.scale_nonzero(gradient, tile.score_derivatives());
+  }
+
   void add_tile(const Split& split, std::int64_t index) const {
     Workspace workspace(problem_);
-    const QueryTile tile(problem_, split.sequence, split.kv_head, index, workspace);
+    QueryTile tile(problem_, split.sequence, split.kv_head, index, workspace);
     const std::int64_t count = tile.count();
     const std::int64_t columns = round_up(count, kernels_.lanes);
     const std::int64_t size = problem_.k.size();
@@ -134,29 +145,34 @@ class Backward {
     const KeyRange seen = tile.keys();
     for (std::int64_t key = seen.begin; key < seen.end; key += tile_keys) {
       const KeyRange keys = seen.tile(key);
+      if (!tile.move_to(keys)) continue;
       const std::int64_t n = keys.size();
-      const MatrixView k = problem_.k.read(tile.key_row(problem_.k, key), n, k_buffer);
-      const MatrixView v = problem_.v.read(tile.key_row(problem_.v, key), n, v_buffer);
+      const TileRows values = tile.locate(problem_.v, keys);
+      const MatrixView k = problem_.k.read(tile.locate(problem_.k, keys), k_buffer);
+      const MatrixView v = problem_.v.read(values, v_buffer);
       const ScratchMatrix dk = accumulators_of(split, key);
       const ScratchMatrix dv{dk.data + size, dk.step};
-      const ScoreTile scores{probabilities.data, n, count};
-      tile.score(keys, k, scores, problem_.v.rows_ahead(tile.key_row(problem_.v, key), n));
+      const auto score = [&](ScratchMatrix to, RowList rows_ahead) {
+        tile.multiply_keys(k, {to.data, n, count}, rows_ahead);
+        tile.finish_scores({to.data, n, count});
+      };
+      score(probabilities, problem_.v.list(values));
       kernels_.multiply({v, transposed_cotangents, d_scores, n, columns, v_size});
-      kernels_.differentiate_softmax(scores, d_scores.data, statistics);
+      differentiate(tile, {probabilities.data, n, count}, {d_scores.data, n, count}, statistics);
       // A NaN or an infinity in v, a cotangent or the statistics shows in dS.
       const bool is_careful =
-          tile.may_hide(keys) && !(has_finite_queries && kernels_.is_finite(k, n, size) &&
-                                   kernels_.is_finite(d_scores, n, count));
-      if (is_careful) tile.score(keys, k, {kept_scores.data, n, count}, {});
+          tile.may_hide() && !(has_finite_queries && kernels_.is_finite(k, n, size) &&
+                               kernels_.is_finite(d_scores, n, count));
+      if (is_careful) score(kept_scores, {});
       const auto multiply = [&](const TileGemm& gemm, Weights weights) {
         is_careful ? multiply_visible(gemm, weights, kept_scores.data) : kernels_.multiply(gemm);
       };
       multiply({probabilities, cotangents, dv, n, v_size, count, true}, Weights::a);
       multiply({d_scores, tile.scaled_queries(), dk, n, size, count, true}, Weights::a);
-      const KeyRange next = seen.tile(keys.end);
-      multiply({k.transposed(), d_scores, transposed_dq, size, columns, n, true,
-                problem_.k.rows_ahead(tile.key_row(problem_.k, next.begin), next.size())},
-               Weights::b);
+      const TileRows next = tile.locate(problem_.k, seen.tile(keys.end));
+      multiply(
+          {k.transposed(), d_scores, transposed_dq, size, columns, n, true, problem_.k.list(next)},
+          Weights::b);
     }
 
     const ScratchMatrix dq = workspace.rows(size);

@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/attention/simd_attention.hpp"
+#include "backends/cpu/attention/score_interpreter.hpp"
+#include "backends/cpu/attention/simd_decoding.hpp"
 #include "backends/cpu/simd/simd.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/attention.hpp"
@@ -18,12 +19,22 @@ namespace plait::detail::cpu {
 /// tile's scores stay in L1.
 inline constexpr std::int64_t tile_keys = 96;
 
+/// Where a tile's keys or values are stored.
+struct TileRows {
+  std::array<const std::byte*, tile_keys> rows;
+  std::int64_t count;
+  /// Whether the rows are evenly spaced, which pages are not.
+  bool is_even;
+};
+
 /// Reads and writes the rows of a [batch, heads, length, size] array as `float32`.
 class HeadRows {
  public:
   explicit HeadRows(const Array& x);
 
   std::int64_t size() const { return size_; }
+  /// In bytes.
+  std::int64_t row_step() const { return steps_[2]; }
   std::byte* at(std::int64_t batch, std::int64_t head, std::int64_t position) const {
     return data_ + batch * steps_[0] + head * steps_[1] + position * steps_[2];
   }
@@ -32,11 +43,14 @@ class HeadRows {
   /// Writes a whole row of a contiguous array.
   void store(const float* from, std::byte* row) const;
 
-  /// Returns `count` rows from `row` on. They are read in place if they are contiguous `float32`
-  /// whose size is a multiple of `unit`, and are otherwise converted into `buffer`.
-  MatrixView read(const std::byte* row, std::int64_t count, ScratchMatrix buffer,
-                  std::int64_t unit = 1) const;
-  RowsAhead rows_ahead(const std::byte* row, std::int64_t count) const;
+  /// The rows are read in place if they are evenly spaced, contiguous `float32` whose size is a
+  /// multiple of `unit`, and are otherwise converted into `buffer`.
+  MatrixView read(const TileRows& tile, ScratchMatrix buffer, std::int64_t unit = 1) const;
+  /// The list is empty unless each row is contiguous.
+  RowList list(const TileRows& tile) const {
+    return {tile.rows.data(), is_contiguous() ? tile.count : 0, size_ * itemsize_};
+  }
+  bool is_contiguous() const { return steps_[3] == itemsize_; }
 
  private:
   std::byte* data_;
@@ -46,10 +60,13 @@ class HeadRows {
   std::int64_t itemsize_;
   TileKernel widen_;
   TileKernel round_;
+  /// For `int8`, which `widen_` leaves as integers.
+  TileKernel to_float_;
 };
 
 /// A batch entry or a packed sequence, by its positions in the operands.
 struct Sequence {
+  std::int64_t number;
   std::int64_t batch;
   std::int64_t first_query, queries;
   std::int64_t first_key, keys;
@@ -57,7 +74,7 @@ struct Sequence {
   std::int64_t key_slots;
 };
 
-/// Positions in k and v.
+/// Positions in k and v, or for pages in the sequence.
 struct KeyRange {
   std::int64_t begin, end;
 
@@ -86,8 +103,12 @@ struct AttentionProblem {
     });
   }
   std::int64_t worthwhile_tasks() const;
+  /// About how many keys a tile of the sequence's queries sees.
+  std::int64_t keys_in_view(const Sequence& sequence) const {
+    return form.window > 0 ? std::min(form.window, sequence.keys) : sequence.keys;
+  }
 
-  AttentionForm form;
+  const AttentionForm& form;
   AttentionOperands operands;
   AttentionKernels kernels = attention_kernels();
   HeadRows q, k, v;
@@ -109,7 +130,7 @@ class Workspace {
   ScratchMatrix columns() { return {take(), tile_queries}; }
 
  private:
-  static constexpr std::int64_t most_blocks = 13;
+  static constexpr std::int64_t most_blocks = 15;
 
   float* take() { return std::exchange(next_, next_ + block_size_); }
 
@@ -134,32 +155,51 @@ class QueryTile {
 
   /// Where query i is in an array with q's first three axes.
   std::byte* query_row(const HeadRows& x, std::int64_t i) const {
-    return x.at(batch_, heads_[i], positions_[i]);
+    return x.at(sequence_.batch, heads_[i], positions_[i]);
   }
-  std::byte* key_row(const HeadRows& x, std::int64_t key) const {
-    return x.at(batch_, kv_head_, key);
-  }
+  /// Where the keys' rows are in x, which is k or v.
+  TileRows locate(const HeadRows& x, KeyRange keys) const;
   /// Reads each query's row of x.
   void load(const HeadRows& x, ScratchMatrix to) const;
-  /// Multiplies each query's row by attention's scale.
+  /// Multiplies each query's row by attention's scale, and that of the stored keys.
   void scale(ScratchMatrix rows) const;
+  /// What multiplies the stored values.
+  float value_scale() const;
 
-  /// Fills `scores` for a tile of keys, whose rows of k are given. Masked scores are -infinity.
-  void score(KeyRange keys, MatrixView k, ScoreTile scores, RowsAhead rows_ahead) const;
-  /// Whether some of the keys may be hidden from some of the queries.
-  bool may_hide(KeyRange keys) const { return problem_.mask || hides_by_position(keys); }
+  /// Whether the queries are too few to fill a vector, so that vectors should run along their rows.
+  bool is_few() const { return count_ <= problem_.kernels.lanes / 2; }
+  /// Whether `DecodingKernels` suit these queries and the size of x's rows.
+  bool suits_decoding(const HeadRows& x) const {
+    return is_few() && x.size() % problem_.kernels.lanes == 0;
+  }
+
+  /// Makes `keys` the current tile of keys. Returns false if the mask hides it from every query.
+  bool move_to(KeyRange keys);
+  /// Sets `scores` to the products of the scaled queries with the current keys, whose rows are k.
+  void multiply_keys(MatrixView k, ScoreTile scores, RowList rows_ahead) const;
+  /// Runs the score program on those products, and sets the hidden ones to -infinity.
+  void finish_scores(ScoreTile scores);
+  /// Further outputs of the score program, laid out as the scores are.
+  const float* dropout_factors() const { return program_outputs_[0]; }
+  const float* score_derivatives() const {
+    return program_outputs_[problem_.form.score.derivative_output() - 1];
+  }
+  /// Whether some of the current keys may be hidden from some of the queries.
+  bool may_hide() const { return has_mask_ || problem_.form.score.may_hide || hides_by_position(); }
 
  private:
-  bool hides_by_position(KeyRange keys) const {
-    return keys.begin < seen_[count_ - 1].begin || keys.end > seen_[0].end;
+  bool hides_by_position() const {
+    return keys_.begin < seen_[count_ - 1].begin || keys_.end > seen_[0].end;
   }
   /// With so few queries, the micro-kernel's vectors would be nearly empty.
-  bool scores_by_dots() const { return count_ <= problem_.kernels.lanes / 4; }
-  void mask_by_position(KeyRange keys, ScoreTile scores) const;
-  void apply_mask(KeyRange keys, ScoreTile scores) const;
+  bool scores_by_dots() const {
+    return suits_decoding(problem_.k) || count_ <= problem_.kernels.lanes / 4;
+  }
+  void mask_by_position(ScoreTile scores) const;
+  void start_program();
 
   const AttentionProblem& problem_;
-  std::int64_t batch_;
+  const Sequence& sequence_;
   std::int64_t kv_head_;
   std::int64_t count_;
   std::array<std::int64_t, tile_queries> heads_;
@@ -167,6 +207,11 @@ class QueryTile {
   /// The keys that each query sees. Neither bound decreases from one query to the next.
   std::array<KeyRange, tile_queries> seen_;
   ScratchMatrix queries_, transposed_queries_, mask_, transposed_mask_;
+  KeyRange keys_{};
+  /// Whether the mask changes any of the current scores.
+  bool has_mask_ = false;
+  std::optional<ScoreInterpreter> program_;
+  SmallVector<float*, 2> program_outputs_;
 };
 
 /// Which operand of a product is a tile's weights, or their gradient.

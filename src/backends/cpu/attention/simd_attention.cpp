@@ -26,15 +26,13 @@ constexpr int64_t width = lanes<float>;
 constexpr float masked = -std::numeric_limits<float>::infinity();
 
 /// Prefetches the next `rows` rows, or as many as are left.
-HWY_INLINE void fetch(RowsAhead& ahead, int64_t rows) {
-  for (; rows > 0 && ahead.rows > 0; --rows, --ahead.rows, ahead.first += ahead.step_bytes) {
-    for (int64_t byte = 0; byte < ahead.row_bytes; byte += 64) prefetch_to_l2(ahead.first + byte);
-  }
+HWY_INLINE void fetch(RowList& ahead, int64_t rows) {
+  for (; rows > 0 && ahead.count > 0; --rows) ahead.prefetch_first();
 }
 
 void multiply(const TileGemm& gemm) {
-  RowsAhead ahead = gemm.rows_ahead;
-  const int64_t per_panel = ceil_div(ahead.rows, ceil_div(gemm.m, panel_rows));
+  RowList ahead = gemm.rows_ahead;
+  const int64_t per_panel = ceil_div(ahead.count, ceil_div(gemm.m, panel_rows));
   MicroTile<float> panel{};
   panel.a_step = gemm.a.row_step;
   panel.a_column_step = gemm.a.column_step;
@@ -110,6 +108,27 @@ void scale_columns(ScratchMatrix x, int64_t rows, int64_t columns, const float* 
     for (int64_t i = 0; i < rows; ++i)
       hn::StoreU(hn::LoadU(d, x.row(i) + j) * factor, d, x.row(i) + j);
   }
+}
+
+void scale_nonzero(ScoreTile x, const float* factors) {
+  for (int64_t key = 0; key < x.keys; ++key) {
+    for (int64_t j = 0; j < x.queries; j += width) {
+      const int64_t at = key * tile_queries + j;
+      const V element = hn::LoadU(d, x.data + at);
+      const V product = element * hn::LoadU(d, factors + at);
+      hn::StoreU(hn::IfThenZeroElse(element == hn::Zero(d), product), d, x.data + at);
+    }
+  }
+}
+
+bool all_equal(const float* x, int64_t count, std::uint32_t bits) {
+  const Tag<std::uint32_t> du;
+  for (int64_t i = 0; i < count; i += width) {
+    const auto differs = hn::BitCast(du, hn::LoadU(d, x + i)) != splat(bits);
+    if (!hn::AllFalse(du, hn::And(differs, hn::FirstN(du, std::min(count - i, width)))))
+      return false;
+  }
+  return true;
 }
 
 bool is_finite(MatrixView x, int64_t rows, int64_t columns) {
@@ -213,6 +232,8 @@ AttentionKernels find_attention() {
       .transpose = transpose,
       .scale_rows = scale_rows,
       .scale_columns = scale_columns,
+      .scale_nonzero = scale_nonzero,
+      .all_equal = all_equal,
       .is_finite = is_finite,
       .mask_outside = mask_outside,
       .apply_mask = apply_mask,

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/simd/simd.hpp"
+
 namespace plait::detail::cpu {
 
 /// The most queries in a tile, which is also the step between rows that have a column for each.
@@ -29,12 +31,18 @@ struct ScratchMatrix {
   operator MatrixView() const { return {data, step}; }
 };
 
-/// Rows that will be needed next. A GEMM prefetches a few of them before each panel of its rows.
-struct RowsAhead {
-  const std::byte* first = nullptr;
-  std::int64_t rows = 0;
+/// Contiguous rows that may lie anywhere, as in pages.
+struct RowList {
+  /// Prefetches the first row, and drops it from the list.
+  void prefetch_first() {
+    for (std::int64_t byte = 0; byte < row_bytes; byte += 64) prefetch_to_l2(*rows + byte);
+    ++rows;
+    --count;
+  }
+
+  const std::byte* const* rows = nullptr;
+  std::int64_t count = 0;
   std::int64_t row_bytes = 0;
-  std::int64_t step_bytes = 0;
 };
 
 /// c [m, n] is set to, or with `adds` increased by, a [m, k] times b [k, n].
@@ -44,7 +52,8 @@ struct TileGemm {
   ScratchMatrix c;
   std::int64_t m, n, k;
   bool adds = false;
-  RowsAhead rows_ahead{};
+  /// The rows that are needed next, of which a few are prefetched before each panel of a's.
+  RowList rows_ahead{};
 };
 
 /// A tile's scores, or something of their shape.
@@ -86,6 +95,10 @@ struct AttentionKernels {
                      const float* factors);
   void (*scale_columns)(ScratchMatrix x, std::int64_t rows, std::int64_t columns,
                         const float* factors);
+  /// Multiplies by factors that are laid out as x is. A zero stays, whatever its factor.
+  void (*scale_nonzero)(ScoreTile x, const float* factors);
+  /// Whether each of `count` elements has these bits.
+  bool (*all_equal)(const float* x, std::int64_t count, std::uint32_t bits);
   /// x's rows are contiguous.
   bool (*is_finite)(MatrixView x, std::int64_t rows, std::int64_t columns);
 
