@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
 #include <system_error>
@@ -16,6 +17,8 @@
 
 namespace plait::detail {
 namespace {
+
+constexpr std::size_t writeback_bytes = 8 << 20;
 
 [[noreturn]] void fail_with_code(const char* function, const char* action,
                                  const std::filesystem::path& path, int code) {
@@ -159,13 +162,26 @@ AtomicOutputFile::~AtomicOutputFile() {
 
 void AtomicOutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
+    const std::size_t length = std::min(bytes.size(), writeback_bytes);
     const ssize_t count =
-        ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(position_));
+        ::pwrite(descriptor_, bytes.data(), length, static_cast<off_t>(position_));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno("write");
     position_ += count;
     bytes = bytes.subspan(count);
+    start_writeback();
   }
+}
+
+// The disk then works while the rest is copied, and `close` has little left to wait for.
+void AtomicOutputFile::start_writeback() {
+  const std::uint64_t end = position_ / writeback_bytes * writeback_bytes;
+  if (end <= written_back_) return;
+#ifdef SYNC_FILE_RANGE_WRITE
+  ::sync_file_range(descriptor_, static_cast<off_t>(written_back_),
+                    static_cast<off_t>(end - written_back_), SYNC_FILE_RANGE_WRITE);
+#endif
+  written_back_ = end;
 }
 
 void AtomicOutputFile::set_permissions(std::filesystem::perms permissions) {

@@ -100,11 +100,14 @@ class AtomicOutputFile : public File {
   static void commit_together(std::deque<AtomicOutputFile>& files);
 
  private:
+  void start_writeback();
   void take_name();
 
   std::filesystem::path target_;
   std::filesystem::path temporary_;
   std::uint64_t position_ = 0;
+  /// The system has been told to write the bytes before this to the disk.
+  std::uint64_t written_back_ = 0;
 };
 
 }  // namespace plait::detail
