@@ -118,7 +118,7 @@ nb::any describe(const std::filesystem::path& path) {
 }
 
 nb::typed<nb::dict, nb::str, nb::any> read_metadata(const std::filesystem::path& path) {
-  const nb::dict values;
+  nb::dict values;
   for (const auto& [key, value] : read_unlocked(io::metadata, path))
     values[nb::cast(key)] = MetadataToPython()(value);
   return values;
@@ -133,7 +133,8 @@ void bind_tensor_info(nb::module_& area) {
           [](const TensorInfo& info) {
             return info.dtype ? optional(shared(*info.dtype)) : std::nullopt;
           },
-          nb::rv_policy::reference, "The dtype that it loads as, or None if Plait cannot decode it.")
+          nb::rv_policy::reference,
+          "The dtype that it loads as, or None if Plait cannot decode it.")
       .def_ro("stored_as", &TensorInfo::stored_as, "The file's own name for its type.")
       .def(
           "__eq__",

@@ -73,10 +73,10 @@ class MetadataFromPython {
     if (depth > 100) throw ValueError(subject_ + " nests lists too deeply");
 
     const nb::list items(value);
-    if (items.size() == 0 ? !dtype : is_text(items[0])) {
+    if (items.empty() ? !dtype : is_text(items[0])) {
       return convert_each(items, [&](nb::handle item) { return to_bytes(item); });
     }
-    if (items.size() > 0 && is_array(items[0])) {
+    if (!items.empty() && is_array(items[0])) {
       return convert_each(items, [&](nb::handle item) {
         if (!is_array(item)) refuse(item, "a list of lists");
         return convert(item, dtype, depth + 1);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <set>
 #include <utility>
 
@@ -90,7 +89,7 @@ class HeaderParser {
       return byte == 1;
     } else {
       T number{};
-      std::memcpy(&number, take(sizeof number).data(), sizeof number);
+      take(sizeof number).copy(reinterpret_cast<char*>(&number), sizeof number);
       return number;
     }
   }
@@ -144,7 +143,8 @@ class HeaderParser {
 
   Shape read_shape() {
     const auto rank = read<std::uint32_t>();
-    if (rank >= max_rank) refuse(subject_, " has ", rank, " axes, over the limit of ", max_rank - 1);
+    if (rank >= max_rank)
+      refuse(subject_, " has ", rank, " axes, over the limit of ", max_rank - 1);
     Shape shape(rank, 0);
     // The fastest axis comes first.
     for (std::size_t axis = rank; axis-- > 0;) shape[axis] = read<std::int64_t>();

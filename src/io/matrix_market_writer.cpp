@@ -1,7 +1,6 @@
 #include <charconv>
 
 #include "core/dtype.hpp"
-#include "core/dtype.hpp"
 #include "io/elements.hpp"
 #include "io/gzip.hpp"
 #include "io/matrix_market.hpp"
@@ -79,7 +78,8 @@ void save_matrix_market(const std::filesystem::path& path, const sparse::SparseM
 
 void save_matrix_market(const std::filesystem::path& path, const Tensor& x, bool compresses) {
   if (is_block_type(x.dtype())) {
-    fail<TypeError>("save", "Matrix Market cannot hold ", x.dtype(), "; ", advice_for(x.dtype(), ""));
+    fail<TypeError>("save", "Matrix Market cannot hold ", x.dtype(), "; ",
+                    advice_for(x.dtype(), ""));
   }
   if (x.ndim() != 1 && x.ndim() != 2)
     fail<ValueError>("save", path, " holds a matrix or a vector, but the tensor is ", x.shape());

@@ -33,7 +33,7 @@ std::vector<ZipMember> members_of(const ZipReader& archive, const std::filesyste
   return taken;
 }
 
-NpyHeader header_of(const ZipReader& archive, const ZipMember& member) {
+NpyHeader read_member_header(const ZipReader& archive, const ZipMember& member) {
   return read_npy_header(archive.open(member), member.size, member.description);
 }
 
@@ -43,7 +43,7 @@ io::Description describe_npz(const std::filesystem::path& path) {
   const ZipReader archive(path);
   io::Description description;
   for (const ZipMember& member : members_of(archive, path, NameFilter()))
-    description.emplace_back(tensor_name(member.name), header_of(archive, member).info());
+    description.emplace_back(tensor_name(member.name), read_member_header(archive, member).info());
   return description;
 }
 
@@ -51,7 +51,7 @@ io::OrderedTensors load_npz(const std::filesystem::path& path, Device device, Na
   const ZipReader archive(path);
   const std::vector<ZipMember> members = members_of(archive, path, std::move(filter));
   // Every header is checked before the first tensor is allocated.
-  for (const ZipMember& member : members) header_of(archive, member);
+  for (const ZipMember& member : members) read_member_header(archive, member);
   io::OrderedTensors tensors;
   for (const ZipMember& member : members) {
     const ByteSource source = archive.open(member);
