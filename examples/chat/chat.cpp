@@ -1,8 +1,10 @@
 // A chat with Llama 3, SmolLM2, Qwen3 or gpt-oss. docs/inference.md walks through these files.
 
+#include "bench.hpp"
 #include "common/command_line.hpp"
 #include "gguf.hpp"
-#include "measure.hpp"
+#include "perplexity.hpp"
+#include "seeded.hpp"
 #include "serve.hpp"
 
 namespace {
@@ -47,7 +49,10 @@ void run(const CommandLine& options) {
   for (const char* name : {"tokenize", "perplexity"}) {
     if (options.has(name)) tokenizer.encode(read_text(options.text(name)), text);
   }
-  if (options.has("tokenize")) return void(std::cout << json(text) << '\n');
+  if (options.has("tokenize")) {
+    std::cout << json(text) << '\n';
+    return;
+  }
 
   const Loader loader{checkpoint, options.device(), options.text("weights")};
   EngineOptions settings = engine_options(options, loader);

@@ -5,6 +5,11 @@
 
 #include "tokenizer.hpp"
 
+inline std::string trimmed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text.erase(0, text.find_first_not_of(" \t\r\n"));
+}
+
 /// How a family of models expects a conversation to be written. `<|...|>` is a control token.
 struct ChatFormat {
   /// What comes first, with `strftime`'s fields for the date.
@@ -31,12 +36,8 @@ struct ChatFormat {
     add_markup(
         (std::ostringstream() << std::put_time(std::localtime(&today), preamble.c_str())).str());
     for (std::size_t i = 0; i < turns.size(); ++i) {
-      std::string turn = turns[i];
-      if (trims)
-        turn.erase(turn.find_last_not_of(" \t\r\n") + 1)
-            .erase(0, turn.find_first_not_of(" \t\r\n"));
       add_markup(i % 2 == 0 ? user : assistant + channel);
-      text += turn;
+      text += trims ? trimmed(turns[i]) : turns[i];
       add_markup(end);
     }
     add_markup(assistant);
@@ -72,15 +73,14 @@ inline ChatFormat chat_format_of(const Tokenizer& tokenizer, const std::string& 
   const std::string system = header("system") +
                              "Cutting Knowledge Date: December 2023\nToday Date: " +
                              (says("%d %b %Y") ? "%d %b %Y" : "26 Jul 2024") + "\n\n<|eot_id|>";
-  return {"<|begin_of_text|>" + (says("Cutting Knowledge") ? system : ""),
-          header("user"),
-          header("assistant"),
-          "<|eot_id|>",
-          "",
-          true};
+  return {.preamble = "<|begin_of_text|>" + (says("Cutting Knowledge") ? system : ""),
+          .user = header("user"),
+          .assistant = header("assistant"),
+          .end = "<|eot_id|>",
+          .trims = true};
 }
 
-/// The tokens that end an answer.
+/// The tokens that end an answer, with -1 for those of other families.
 inline Tokens stops_of(const Tokenizer& tokenizer) {
   Tokens stops;
   for (const char* name : {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
@@ -88,25 +88,3 @@ inline Tokens stops_of(const Tokenizer& tokenizer) {
     stops.push_back(tokenizer.control(name));
   return stops;
 }
-
-/// Sorts what a model writes into its reasoning, its answer and, for gpt-oss, each part's header.
-struct Reply {
-  std::string reasoning, answer, header;
-  std::string Reply::* part = &Reply::answer;
-
-  void add(Token token, const Tokenizer& tokenizer) {
-    std::string text = tokenizer.decode(token);
-    if (tokenizer.control(text) != token) {
-      // Qwen3 leaves a blank line after its reasoning.
-      if (!reasoning.empty() && (this->*part).empty()) text.erase(0, text.find_first_not_of('\n'));
-      this->*part += text;
-    } else if (text == "<think>" || text == "</think>") {
-      part = text == "<think>" ? &Reply::reasoning : &Reply::answer;
-    } else if (text == "<|start|>" || text == "<|channel|>") {
-      header.clear();
-      part = &Reply::header;
-    } else if (text == "<|message|>") {
-      part = header.starts_with("final") ? &Reply::answer : &Reply::reasoning;
-    }
-  }
-};

@@ -56,6 +56,7 @@ class Engine {
 
  private:
   using Numbers = std::vector<std::int32_t>;
+  using CompiledStep = pl::CompiledAs<Tensor, const Tensor&, int64_t, int64_t, bool>;
   struct Sequence : Request {
     /// The length at which it ends, and why.
     int64_t limit;
@@ -97,6 +98,7 @@ class Engine {
                              model_.device.type() == "cuda" ? 2048 : 512);
   }
 
+  /// Queues a step. It is mixed if it has part of a prompt, and not just a token of each sequence.
   std::optional<Step> launch() {
     auto active = running_;
     std::erase_if(active, [](const auto& s) { return std::ssize(s->tokens) == s->limit; });
@@ -129,7 +131,7 @@ class Engine {
       step.places.emplace_back(active[row], sequence.cached);
       sequence.tokens.push_back(model_.config.vocabulary + row);
     }
-    Numbers plan;
+    Numbers plan;  // One copy to the device is faster than seven.
     for (const Numbers* part : {&tokens, &positions, &slots, &table, &lengths, &starts, &wanted})
       plan.insert(plan.end(), part->begin(), part->end());
     const Tensor uploaded = pl::asarray(plan).to_device(model_.device, {.non_blocking = true});
@@ -145,11 +147,15 @@ class Engine {
       return pl::narrow(plan, 0, std::exchange(read, read + n), n);
     };
     const auto sequences = pl::slice(0, is_mixed ? rows + 1 : rows);
-    Batch batch{token_table_[next(size)], next(size), next(size),
-                next((rows + 1) * table_width_).reshape({rows + 1, -1})[sequences],
-                next(rows + 1)[sequences]};
-    if (is_mixed) batch.starts = next(rows + 2);
-    if (is_mixed) batch.wanted = next(rows);
+    Batch batch{.tokens = token_table_[next(size)],
+                .positions = next(size),
+                .slots = next(size),
+                .page_table = next((rows + 1) * table_width_).reshape({rows + 1, -1})[sequences],
+                .lengths = next(rows + 1)[sequences]};
+    if (is_mixed) {
+      batch.starts = next(rows + 2);
+      batch.wanted = next(rows);
+    }
     Tensor sampled = nn::sample(model_(batch, cache_), options_.sampling);
     pl::narrow(token_table_, 0, model_.config.vocabulary, rows).assign(sampled);
     return sampled;
@@ -188,10 +194,9 @@ class Engine {
   /// one can name them before the host has seen them.
   const Tensor token_table_ =
       pl::arange(model_.config.vocabulary + power_above(options_.batch), {.device = model_.device});
-  /// A compiled function keeps 16 signatures, and these two have that many each.
-  const pl::CompiledAs<Tensor, const Tensor&, int64_t, int64_t, bool> decoding_step_{
-      std::bind_front(&Engine::run, this)},
-      mixed_step_{std::bind_front(&Engine::run, this)};
+  /// A compiled function keeps its 16 latest sizes, so each kind of step has its own.
+  const CompiledStep decoding_step_{std::bind_front(&Engine::run, this)};
+  const CompiledStep mixed_step_{std::bind_front(&Engine::run, this)};
   const pl::Stream reader_{model_.device};
   std::deque<std::shared_ptr<Sequence>> waiting_, running_;
   std::optional<Step> unread_;

@@ -2,6 +2,7 @@
 
 #include "chat_format.hpp"
 #include "engine.hpp"
+#include "reply.hpp"
 
 /// Puts text through an engine. Answers go to standard output, and all else to standard error.
 struct Server {

@@ -57,9 +57,8 @@ struct Loader {
       auto [name, shape] = matrices[i];
       Parts joined = std::move(all[i]);
       pl::Dims cuts;
-      // Outputs come after the experts, and GPTQ and AWQ store the transpose.
-      const int outputs = shape.size() == 3 ? 1 : 0,
-                axis = joined.contains("qweight") ? 1 : outputs;
+      const int outputs = shape.size() == 3 ? 1 : 0;              // They come after the experts.
+      const int axis = joined.contains("qweight") ? 1 : outputs;  // GPTQ and AWQ are transposed.
       for (++i; i < all.size() && can_join(joined, all[i]); ++i) {
         for (auto& [part, x] : joined) x = part == "g_idx" ? x : join(x, all[i].at(part), axis);
         cuts.push_back(shape[outputs]);
@@ -114,6 +113,7 @@ struct Loader {
     }
     if (width % 32 != 0) return pl::bfloat16;
     if (width % 256 == 0 || !(dtype.name().ends_with("_k") || dtype == iq4_xs)) return dtype;
+    // The row is no whole number of blocks of 256, so it gets blocks of 32.
     return dtype == q6_k ? q8_0 : dtype == q5_k ? q5_1 : dtype == q4_k ? q5_0 : iq4_nl;
   }
 
@@ -121,30 +121,36 @@ struct Loader {
     const auto has = [&](const std::string& part) {
       return checkpoint.tensors.contains(name + '.' + part);
     };
-    std::optional<pl::DType> wanted = wanted_dtype(name, shape.back());
-    Strings names;
-    if (has("blocks")) names = {"blocks", "scales"};
-    if (has("weight_scale_inv")) names = {"weight", "weight_scale_inv"};
-    if (has("qweight")) names = {"qweight", "qzeros", "scales"};
-    if (has("g_idx")) names.emplace_back("g_idx");
     if (has("weight_scale")) fail(name, " has a weight_scale, but only FP8 in blocks is supported");
-    Parts parts;
-    for (const std::string& part : names) parts[part] = take(name + '.' += part);
+    Strings quantized;
+    if (has("blocks")) quantized = {"blocks", "scales"};
+    if (has("weight_scale_inv")) quantized = {"weight", "weight_scale_inv"};
+    if (has("qweight")) quantized = {"qweight", "qzeros", "scales"};
+    if (has("g_idx")) quantized.emplace_back("g_idx");
+
+    const std::optional<pl::DType> wanted = wanted_dtype(name, shape.back());
     const pl::DType made_up = shape.size() == 3 ? pl::quant::mxfp4 : wanted.value_or(pl::bfloat16);
-    Tensor weight = names.empty() ? tensor(name + ".weight", shape, made_up) : Tensor();
-    // Experts that were trained in MXFP4 gain nothing from another format.
-    const bool is_mxfp4 =
-        names.empty() ? weight.dtype() == pl::quant::mxfp4 : parts.contains("blocks");
-    if (is_mxfp4 && wanted != pl::float32) wanted.reset();
-    if (wanted && !names.empty()) weight = pack(parts).astype(pl::float32);
-    if (wanted && weight.dtype() != *wanted)
-      weight = (is_block(weight.dtype()) ? weight.astype(pl::float32) : weight).astype(*wanted);
-    if (weight.defined() && !is_block(weight.dtype()) && activations == pl::bfloat16)
-      weight = weight.astype(activations, {.copy = false});
-    if (weight.defined()) parts = {{"weight", weight}};
+    Parts parts;
+    for (const std::string& part : quantized) parts[part] = take(name + '.' += part);
+    if (quantized.empty()) parts["weight"] = tensor(name + ".weight", shape, made_up);
+    if (wanted) parts = converted(parts, *wanted);
+    // A GPU's tensor cores take floats of one dtype.
+    if (activations == pl::bfloat16 && parts.size() == 1 && !is_block(parts["weight"].dtype()))
+      parts = converted(parts, activations);
     if (has("bias") || (config.is_gpt_oss && name.starts_with("model.layers")))
       parts["bias"] = tensor(name + ".bias", pl::Shape(shape.begin(), shape.end() - 1));
     return parts;
+  }
+
+  Parts converted(Parts parts, pl::DType dtype) const {
+    const bool is_plain = parts.size() == 1;
+    const pl::DType stored = is_plain ? parts["weight"].dtype() : pl::uint8;
+    // Experts that were trained in MXFP4 gain nothing from another format.
+    const bool is_mxfp4 = stored == pl::quant::mxfp4 || parts.contains("blocks");
+    if (stored == dtype || (is_mxfp4 && dtype != pl::float32)) return parts;
+    const bool is_dense = is_plain && !is_block(stored);
+    const Tensor values = is_dense ? parts["weight"] : pack(parts).astype(pl::float32);
+    return {{"weight", values.astype(dtype, {.copy = false})}};
   }
 
   nn::PackedWeight pack(Parts& parts) const {
