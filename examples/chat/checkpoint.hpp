@@ -76,6 +76,7 @@ inline pl::io::NamedTensors regularized(const std::string& name, const Tensor& s
           {match.str(1) + "up" + part, rows[{pl::slice(), pl::slice(1, pl::none, 2)}]}};
 }
 
+/// Opens a Hugging Face folder.
 inline Checkpoint open_folder(const fs::path& folder) {
   Checkpoint model{read_json(folder / "config.json")};
   check_support(model.config);

@@ -4,6 +4,7 @@
 
 #include "basics.hpp"
 
+/// A setting that must be a positive number. It may be missing if there is a fallback.
 template <class T = int64_t>
 T positive(const json& settings, const std::string& key, double fallback = 0) {
   const json value = settings.value(key, json());

@@ -7,8 +7,8 @@
 /// A GGUF file only names the patterns that cut text into words.
 inline Strings patterns_named(const std::string& name) {
   const std::string suffix = R"((?i:'s|'t|'re|'ve|'m|'ll|'d))", lead = R"([^\r\n\p{L}\p{N}]?)";
-  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])",
-                    lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+  const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
   const std::string signs = R"(| ?[^\s\p{L}\p{N}]+)", spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
   const std::string words = suffix + '|' + lead + R"(\p{L}+|\p{N})";
   if (name == "smollm") return {R"(\p{N})", gpt2_pattern};
@@ -45,7 +45,8 @@ inline json config_of(const pl::io::Metadata& metadata, const std::string& archi
     "attention.head_count": "/num_attention_heads", "attention.key_length": "/head_dim",
     "attention.head_count_kv": "/num_key_value_heads", "rope.freq_base": "/rope_theta",
     "attention.sliding_window": "/sliding_window", "rope.scaling.type": "/rope_scaling/rope_type",
-    "attention.layer_norm_rms_epsilon": "/rms_norm_eps", "rope.scaling.factor": "/rope_scaling/factor",
+    "attention.layer_norm_rms_epsilon": "/rms_norm_eps",
+    "rope.scaling.factor": "/rope_scaling/factor",
     "rope.scaling.original_context_length": "/rope_scaling/original_max_position_embeddings"})");
   // The converter reorders the rows of Llama's q and k, so that neighbouring channels rotate.
   json config{{"model_type", architecture}, {"rope_interleaved", architecture == "llama"}};
@@ -61,6 +62,7 @@ inline json config_of(const pl::io::Metadata& metadata, const std::string& archi
   return config;
 }
 
+/// Opens a GGUF file, or any of the files that it is split into.
 inline Checkpoint open_gguf(const fs::path& file) {
   const pl::io::Metadata metadata = pl::io::metadata(file);
   const auto value = [&](const std::string& key) -> const pl::io::MetadataValue& {
@@ -81,8 +83,9 @@ inline Checkpoint open_gguf(const fs::path& file) {
   vocabulary.prefers_whole_words = kind == "llama-bpe" || kind == "gpt-4o";
   const auto& names = value("tokenizer.ggml.tokens").get<Strings>();
   const auto& types = value("tokenizer.ggml.token_type").get<std::vector<std::int32_t>>();
+  constexpr std::int32_t normal = 1;
   for (Token id = 0; id < std::ssize(names); ++id)
-    (types.at(id) == 1 ? vocabulary.ordinary : vocabulary.control)[names[id]] = id;
+    (types.at(id) == normal ? vocabulary.ordinary : vocabulary.control)[names[id]] = id;
 
   for (const auto& [name, stored] : pl::io::load_tensors(file, {}, {.mmap = true})) {
     model.tensors[translated(name)] = stored;
