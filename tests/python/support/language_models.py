@@ -217,7 +217,11 @@ def log_probabilities(model, tokens):
         return y.swapaxes(0, 1)
 
     def experts(x, name, chosen):
-        return nn.expert_linear(x, w[name], chosen, w[f"{name}_bias"])
+        rows = np.broadcast_to(x.reshape(len(x), -1, x.shape[-1]), (*chosen.shape, x.shape[-1]))
+        y = w[f"{name}_bias"][chosen]
+        for expert, weight in enumerate(w[name]):
+            y[chosen == expert] += rows[chosen == expert] @ weight.T
+        return y
 
     x = w["model.embed_tokens.weight"][tokens]
     for i in range(config["num_hidden_layers"]):
