@@ -51,6 +51,7 @@ struct Loader {
   /// The matrices of these names and shapes, with their biases if they have any.
   Linear linear(const std::vector<std::pair<std::string, pl::Shape>>& matrices) const {
     std::vector<Parts> all;
+    all.reserve(matrices.size());
     for (const auto& [name, shape] : matrices) all.push_back(read(name, shape));
     Linear linear;
     for (std::size_t i = 0; i < all.size();) {

@@ -92,7 +92,7 @@ Tensor keep_by_weight(const Tensor& masses, const Tensor& logits, const Tensor& 
   static const Formula vote(sample_name, [](Value logit, Value weight, Value known, Value shift,
                                             Value bits, Value last_bin) {
     const Value upper = rank_key(logit) >> shift;
-    const Value counts = (upper >> bits == known) & (weight != 0);
+    const Value counts = ((upper >> bits) == known) & (weight != 0);
     // The others add 0 to bins all over, since a GPU's additions to one bin take turns.
     return Values{where(counts, convert(upper, int64), logit.builder().index()) & last_bin,
                   where(counts, convert(weight, int64), 0)};
