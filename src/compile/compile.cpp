@@ -1,9 +1,11 @@
 #include "plait/compile.hpp"
 
 #include "compile/specialization.hpp"
+#include "ops/blocks/blocks.hpp"
 
 namespace plait {
 
+using detail::BlockTensors;
 using detail::compiler::Specialization;
 
 struct Compiled::State {
@@ -12,6 +14,9 @@ struct Compiled::State {
     std::shared_ptr<Specialization> specialization;
     std::shared_ptr<void> tag;
     Numbers numbers;
+    // A specialization sees block tensors as their bytes.
+    BlockTensors block_arguments;
+    BlockTensors block_results;
   };
   using List = std::vector<std::shared_ptr<Entry>>;
 
@@ -35,13 +40,15 @@ struct Compiled::State {
     entries.pop_back();
   }
 
-  std::shared_ptr<Entry> trace(const Tensors& arguments, const Numbers& numbers) const {
+  std::shared_ptr<Entry> trace(const Tensors& arguments, const Numbers& numbers, const BlockTensors& blocks) const {
     auto traced = std::make_shared<Entry>();
     traced->numbers = numbers;
+    traced->block_arguments = blocks;
     const auto keeping_tag = [&](const Tensors& placeholders) {
-      TaggedTensors results = f(placeholders, numbers);
+      TaggedTensors results = f(blocks.as_blocks(placeholders), numbers);
       traced->tag = std::move(results.tag);
-      return std::move(results.tensors);
+      traced->block_results = BlockTensors(results.tensors);
+      return traced->block_results.as_bytes(std::move(results.tensors));
     };
     traced->specialization = Specialization::trace(keeping_tag, arguments);
     return traced;
@@ -62,20 +69,23 @@ Compiled::Compiled(FunctionOfNumbers f) : state_(new State{std::move(f)}) {}
 TaggedTensors Compiled::call(const Tensors& arguments, const Numbers& numbers) const {
   // Called from a function that is being traced, this one becomes part of that trace.
   if (detail::Trace::current() != nullptr) return state_->f(arguments, numbers);
+  const BlockTensors blocks(arguments);
+  const Tensors with_bytes = blocks.empty() ? Tensors() : blocks.as_bytes(arguments);
+  const Tensors& given = blocks.empty() ? arguments : with_bytes;
   // This repeats only if another thread sets or clears a gradient during the trace.
   while (true) {
     const State::List known = state_->known();
     for (const auto& candidate : known) {
-      if (candidate->numbers != numbers) continue;
-      std::optional<Tensors> results = candidate->specialization->replay(arguments);
+      if (candidate->numbers != numbers || candidate->block_arguments != blocks) continue;
+      std::optional<Tensors> results = candidate->specialization->replay(given);
       if (!results) continue;
       if (candidate != known.front()) state_->put_first(candidate);
-      return {*std::move(results), candidate->tag};
+      return {candidate->block_results.as_blocks(*std::move(results)), candidate->tag};
     }
-    const std::shared_ptr<State::Entry> traced = state_->trace(arguments, numbers);
-    std::optional<Tensors> results = traced->specialization->run_first(arguments);
+    const std::shared_ptr<State::Entry> traced = state_->trace(given, numbers, blocks);
+    std::optional<Tensors> results = traced->specialization->run_first(given);
     state_->put_first(traced);
-    if (results) return {*std::move(results), traced->tag};
+    if (results) return {traced->block_results.as_blocks(*std::move(results)), traced->tag};
   }
 }
 

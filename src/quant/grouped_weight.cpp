@@ -60,7 +60,10 @@ Tensor as_part(const Tensor& numbers) {
 
 /// The entries of x [experts, out, n] that `places` [1 or experts, m] name in each row.
 Tensor along_rows(const Tensor& x, const Tensor& places, const char* function) {
-  return gather(x, select_along_axis(x, expand_dims(places, 1), -1, function));
+  if (x.strides().back() == 1)
+    return gather(x, select_along_axis(x, expand_dims(places, 1), -1, function));
+  // GPTQ's columns are contiguous, and so are copied whole.
+  return gather(x.mT(), select_along_axis(x.mT(), expand_dims(places, 2), 1, function)).mT();
 }
 
 ColumnPlan plan_columns(const GroupedWeight& weight) {

@@ -27,7 +27,8 @@ struct GroupedWeight {
   std::vector<std::vector<std::int64_t>> groups_of_columns{};
 };
 
-nn::PackedWeight pack_groups(const GroupedWeight& weight, const char* function);
+/// Throws `ValueError` if the tensors are on different devices.
+nn::PackedWeight pack_groups(const GroupedWeight& given, const char* function);
 
 /// The weight [..., out, blocks * `block_size`] whose bytes are [..., out, blocks, bytes].
 nn::PackedWeight pack_bytes(const Tensor& bytes, const BlockLayout& layout, std::int64_t block_size,

@@ -1,5 +1,6 @@
 // Moving bits between a block's bytes and its numbers. Either direction cuts the source into
-// `BitSpan`s, and joins those that meet in one entry of the result.
+// `BitSpan`s, and joins those that meet in one entry of the result. A field's runs are short, so
+// the work is done on transposes [entries, blocks], which gives the CPU long loops.
 
 #include <set>
 #include <utility>
@@ -33,9 +34,9 @@ struct BitMove {
 
 /// Bits for some neighbouring entries of each block of a result, from `first` on.
 struct BitSpan {
-  std::int64_t end() const { return first + source.shape(1); }
+  std::int64_t end() const { return first + source.shape(0); }
 
-  /// Unsigned integers [blocks, entries].
+  /// Unsigned integers [entries, blocks].
   Tensor source;
   std::int64_t first;
   BitMove move;
@@ -54,7 +55,7 @@ Tensor merge_spans(const std::vector<BitSpan>& spans, std::int64_t begin, std::i
   Tensor unchanged;
   for (const BitSpan& span : spans) {
     if (span.first > begin || span.end() < end) continue;
-    const Tensor source = narrow(span.source, 1, begin - span.first, end - begin);
+    const Tensor source = narrow(span.source, 0, begin - span.first, end - begin);
     const bool is_alone = !merged.defined() && source.dtype() == dtype;
     unchanged = is_alone && span.move.bits == 8 && span.move.flips == 0 && dtype == uint8
                     ? source
@@ -65,10 +66,10 @@ Tensor merge_spans(const std::vector<BitSpan>& spans, std::int64_t begin, std::i
   if (unchanged.defined()) return unchanged;
   if (merged.defined()) return map.run({cast(merged, dtype)})[0];
   const Tensor& any = spans[0].source;
-  return broadcast_zeros({any.shape(0), end - begin}, dtype, any.device());
+  return broadcast_zeros({end - begin, any.shape(1)}, dtype, any.device());
 }
 
-/// [blocks, length] of the unsigned `dtype`.
+/// [length, blocks] of the unsigned `dtype`.
 Tensor join_spans(const std::vector<BitSpan>& spans, std::int64_t length, DType dtype) {
   std::set<std::int64_t> edges{length};
   for (const BitSpan& span : spans) edges.insert({span.first, span.end()});
@@ -77,7 +78,7 @@ Tensor join_spans(const std::vector<BitSpan>& spans, std::int64_t length, DType 
   std::int64_t begin = 0;
   for (const std::int64_t end : edges)
     pieces.push_back(merge_spans(spans, std::exchange(begin, end), end, dtype));
-  return pieces.size() == 1 ? pieces[0] : concat(pieces, {.axis = 1});
+  return pieces.size() == 1 ? pieces[0] : concat(pieces);
 }
 
 /// A field as `tiles` of `run` bytes that are full, and then runs whose shift is constant.
@@ -96,24 +97,24 @@ struct FieldTiles {
 void add_numbers_of(const StoredField& field, const Tensor& bytes, int flips,
                     std::vector<BitSpan>& spans) {
   const auto [run, tiles, numbers] = FieldTiles(field);
-  const std::int64_t blocks = bytes.shape(0);
+  const std::int64_t blocks = bytes.shape(1);
   if (tiles > 0) {
     const int end = field.shift + field.per_byte() * field.bits;
     const Tensor shifts = arange(field.shift, end, field.bits, {uint32, bytes.device()});
     MapBuilder map(fields_name);
-    const Value byte =
-        map.input(narrow(bytes, 1, field.byte, tiles * run).reshape({blocks, tiles, 1, run}));
-    const Value shifted = convert(byte, uint32) >> map.input(expand_dims(shifts, 1));
+    const Value byte = map.input(
+        narrow(bytes, 0, field.byte, tiles * run).contiguous().reshape({tiles, 1, run, blocks}));
+    const Value shifted = convert(byte, uint32) >> map.input(expand_dims(shifts, {1, 2}));
     const Value moved = BitMove{0, field.bits, field.to_bit % 8, flips}(shifted);
     // Bits that would cross into the next byte are moved when the spans are joined.
     const bool fits = field.to_bit + field.bits <= 8;
     const Tensor read =
-        map.run({cast(fits ? moved : shifted, uint8)})[0].reshape({blocks, numbers});
+        map.run({cast(fits ? moved : shifted, uint8)})[0].reshape({numbers, blocks});
     spans.push_back(fits ? whole_bytes(read, field.first)
                          : BitSpan{read, field.first, {0, field.bits, field.to_bit, flips}});
   }
   for (std::int64_t number = field.first + numbers; field.covers(number); number += run) {
-    spans.push_back({narrow(bytes, 1, field.byte_of(number), run),
+    spans.push_back({narrow(bytes, 0, field.byte_of(number), run),
                      number,
                      {field.shift_of(number), field.bits, field.to_bit, flips}});
   }
@@ -122,22 +123,23 @@ void add_numbers_of(const StoredField& field, const Tensor& bytes, int flips,
 void add_bytes_of(const StoredField& field, const Tensor& stored, int flips,
                   std::vector<BitSpan>& spans) {
   const auto [run, tiles, numbers] = FieldTiles(field);
-  const std::int64_t blocks = stored.shape(0);
+  const std::int64_t blocks = stored.shape(1);
   if (tiles > 0) {
-    const Tensor runs =
-        narrow(stored, 1, field.first, numbers).reshape({blocks, tiles, field.per_byte(), run});
+    const Tensor runs = narrow(stored, 0, field.first, numbers)
+                            .contiguous()
+                            .reshape({tiles, field.per_byte(), run, blocks});
     MapBuilder map(fields_name);
     Value byte;
     for (int slot = 0; slot < field.per_byte(); ++slot) {
       const BitMove move{field.to_bit, field.bits, field.shift + slot * field.bits, flips};
-      const Value moved = move(map.input(narrow(runs, 2, slot, 1)));
+      const Value moved = move(map.input(narrow(runs, 1, slot, 1)));
       byte = slot == 0 ? moved : byte | moved;
     }
     spans.push_back(
-        whole_bytes(map.run({cast(byte, uint8)})[0].reshape({blocks, tiles * run}), field.byte));
+        whole_bytes(map.run({cast(byte, uint8)})[0].reshape({tiles * run, blocks}), field.byte));
   }
   for (std::int64_t number = field.first + numbers; field.covers(number); number += run) {
-    spans.push_back({narrow(stored, 1, number, run),
+    spans.push_back({narrow(stored, 0, number, run),
                      field.byte_of(number),
                      {field.to_bit, field.bits, field.shift_of(number), flips}});
   }
@@ -156,7 +158,7 @@ DType unsigned_type(const NumberFormat& numbers) {
 
 BlockParts read_parts(const Tensor& bytes, const BlockCoding& coding) {
   const WeightFormat& format = *coding.format;
-  const Tensor blocks = bytes.flatten(0, -2);
+  const Tensor blocks = bytes.flatten(0, -2).T();
   BlockParts parts;
   for (const BlockPart part : all_block_parts) {
     if (!format.has(part)) continue;
@@ -165,7 +167,7 @@ BlockParts read_parts(const Tensor& bytes, const BlockCoding& coding) {
       add_numbers_of(field, blocks, flips_in(field, coding.flips[part]), spans);
     const std::int64_t count = format.block / format.span(part);
     const Tensor bits = join_spans(spans, count, unsigned_type(format.parts[part]));
-    parts[part] = bitcast(bits, part_dtype(format.parts[part]))
+    parts[part] = bitcast(bits.T(), part_dtype(format.parts[part]))
                       .reshape(joined(sublist(bytes.shape(), 0, -2), {bytes.shape(-2) * count}));
   }
   return parts;
@@ -178,11 +180,15 @@ Tensor write_parts(const BlockParts& parts, const BlockCoding& coding) {
   for (const BlockPart part : all_block_parts) {
     if (!format.has(part)) continue;
     const Tensor stored = bitcast(parts[part], unsigned_type(format.parts[part]))
-                              .reshape({scales.size(), format.block / format.span(part)});
+                              .reshape({scales.size(), format.block / format.span(part)})
+                              .T();
     for (const StoredField& field : coding.fields[part])
       add_bytes_of(field, stored, flips_in(field, coding.flips[part]), spans);
   }
-  return join_spans(spans, coding.bytes, uint8).reshape(joined(scales.shape(), {coding.bytes}));
+  return join_spans(spans, coding.bytes, uint8)
+      .T()
+      .contiguous()
+      .reshape(joined(scales.shape(), {coding.bytes}));
 }
 
 }  // namespace plait::detail

@@ -50,7 +50,35 @@ Tensor decoded(const Tensor& x, DType dtype) {
       .astype(dtype, {.copy = false});
 }
 
+/// The inverse of `to_blocks`, for bytes whose strides and offset are whole blocks.
+Tensor view_as_blocks(const Tensor& bytes, DType dtype) {
+  const BlockType& type = block_type(dtype);
+  Layout layout{sublist(bytes.shape(), 0, -1), sublist(bytes.strides(), 0, -1),
+                bytes.offset() / type.bytes * type.size};
+  for (std::int64_t& stride : layout.strides) stride = stride / type.bytes * type.size;
+  layout.shape.back() *= type.size;
+  layout.strides.back() = 1;
+  return tensor_of({layout, dtype, array_of(bytes).storage});
+}
+
 }  // namespace
+
+BlockTensors::BlockTensors(const Tensors& tensors) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].defined() && is_block_type(array_of(tensors[i]).dtype)) [[unlikely]]
+      dtypes_.emplace_back(i, tensors[i].dtype());
+  }
+}
+
+Tensors BlockTensors::as_bytes(Tensors tensors) const {
+  for (const auto& [i, dtype] : dtypes_) tensors[i] = to_blocks(tensors[i]);
+  return tensors;
+}
+
+Tensors BlockTensors::as_blocks(Tensors tensors) const {
+  for (const auto& [i, dtype] : dtypes_) tensors[i] = view_as_blocks(tensors[i], dtype);
+  return tensors;
+}
 
 Tensor cast_blocks(const Tensor& x, DType dtype) {
   const Tensor result = is_block_type(dtype) ? encoded(x, dtype) : decoded(x, dtype);
@@ -90,12 +118,7 @@ Tensor from_blocks(const Tensor& bytes, DType dtype) {
                      bytes.shape());
   }
   const bool is_in_place = bytes.is_contiguous() && bytes.offset() % type.bytes == 0;
-  const Tensor whole = is_in_place ? bytes : bytes.copy();
-  Shape shape = sublist(bytes.shape(), 0, -1);
-  shape.back() *= type.size;
-  Layout layout = Layout::row_major(shape);
-  layout.offset = whole.offset() / type.bytes * type.size;
-  return tensor_of({layout, dtype, array_of(whole).storage});
+  return view_as_blocks(is_in_place ? bytes : bytes.copy(), dtype);
 }
 
 }  // namespace plait

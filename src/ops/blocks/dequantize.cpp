@@ -86,7 +86,13 @@ Tensor part_values(const Tensor& stored, const WeightFormat& format, BlockPart p
 Tensor dequantize(const BlockParts& parts, const WeightFormat& format, DType dtype) {
   const Tensors factors = group_factors(parts, format);
   MapBuilder map(dequantize_name);
-  const Value code = value_of_part(map, by_groups(parts, format, part_codes), format, part_codes);
+  const Tensor codes = by_groups(parts, format, part_codes);
+  // The CPU starts each instruction again for each group, so a table's many are a pass of their
+  // own.
+  const bool looks_up_first =
+      format.parts[part_codes].encoding == Encoding::table && codes.device() == Device();
+  const Value code = looks_up_first ? map.input(part_values(codes, format, part_codes))
+                                    : value_of_part(map, codes, format, part_codes);
   const Value scale = map.input(factors[0]);
   const Value element = format.has(part_minimum)
                             ? with_minimum(code, scale, map.input(factors[1]), format.minimum_rule)

@@ -104,6 +104,13 @@ def test_mxfp4(experts, device, rng):
         assert_acts_as(pl.quant.from_mxfp4(*on(device, blocks, scales)), values, rng)
 
 
+def test_nvfp4(device, rng):
+    pairs = rng.integers(0, 256, (32, 24), np.uint8)
+    scales = draw_scales(rng, (32, 3), 100, pl.float8_e4m3fn)
+    values = e2m1(pairs) * (for_each(scales, 16) * np.float32(3e-4))
+    assert_acts_as(pl.quant.from_nvfp4(*on(device, pairs, scales), 3e-4), values, rng)
+
+
 @pytest.mark.parametrize("block", [None, (1, -1), (-1, 1), (16, 64), (2, 8, 24)], ids=str)
 def test_what_quantize_returns(block, device, rng):
     shape = (3, 37, 100) if block and len(block) == 3 else (37, 160)

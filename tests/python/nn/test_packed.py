@@ -171,4 +171,5 @@ def test_compiling_fuses_what_follows_a_product(rows, device, rng):
         for actual, eager in zip(compiled(x, residual), layer(x, residual), strict=True):
             assert_near(actual, exact(eager), pl.float32)
     steps = compiled.explain()
-    assert steps.count("FusedMatmul") == 2 and "Map" not in steps, steps
+    assert steps.count("FusedMatmul") == 2, steps
+    assert "Map" not in steps, steps

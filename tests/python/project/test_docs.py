@@ -45,6 +45,12 @@ def test_the_quantization_pages_product_is_near_the_exact_one():
     assert_close(names["y"], host(names["x"] @ names["w"].T), atol=6)
 
 
+def test_the_weights_pages_own_format_is_near_the_dense_weight(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = names_left_by("docs/weights.md")
+    assert_close(names["y"], host(names["x"] @ names["dense"].T), atol=15)
+
+
 def test_the_solvers_pages_solutions_agree():
     require_suitesparse()
     names = names_left_by("docs/solvers.md")

@@ -60,12 +60,11 @@ TESTED_ELSEWHERE = {
         distributed.DataParallel
     """,
     "nn/test_sampling.py": "nn.sample",
-    "nn/test_checkpoints.py": "quant.from_gptq quant.from_awq quant.from_mxfp4",
-    "core/test_blocks.py": "to_blocks from_blocks",
-    "support/weight_formats.py": """
-        nn.pack nn.PackedWeight register_dtype BlockLayout BlockNumbers BitField
-        quant.from_groups quant.from_scaled quant.from_nvfp4
+    "nn/test_checkpoints.py": "quant.from_gptq quant.from_awq quant.from_mxfp4 quant.from_nvfp4",
+    "core/test_blocks.py": """
+        to_blocks from_blocks register_dtype BlockLayout BlockNumbers BitField
     """,
+    "nn/test_weights.py": "nn.PackedWeight",
     "nn/test_quant.py": "quant.fp8_linear",
     "sparse/test_sparse.py": "sparse.from_scipy",
     "nn/test_sparse24.py": "sparse.Sparse24",

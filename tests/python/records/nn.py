@@ -21,9 +21,10 @@ def linear(x, weight, bias=None, activation=None, residual=0):
     return ACTIVATIONS[activation](x @ weight.T + (0 if bias is None else bias)) + residual
 
 
-def expert_linear(x, weight, ids, bias=None):
+def expert_linear(x, weight, ids, bias=None, activation=None):
     rows = x[:, None] if x.ndim == 2 else x
-    return (weight[ids] @ rows[..., None])[..., 0] + (0 if bias is None else bias[ids])
+    sums = (weight[ids] @ rows[..., None])[..., 0]
+    return ACTIVATIONS[activation](sums + (0 if bias is None else bias[ids]))
 
 
 def elu(x, alpha=1):
@@ -167,6 +168,7 @@ RECORDS = [
         [
             Case(T(3, 9), T(4, 17, 9), np.array([[0, 3], [3, 3], [-1, 1]]), T(4, 17)),
             Case(T(2, 3, 9), T(2, 5, 9), np.array([[0, 1, 1], [1, 1, 1]], np.uint8)),
+            Case(T(2, 9, low=-1, high=1), T(2, 5, 9), np.array([[1], [0]]), T(2, 5), "silu"),
             Case(T(0, 9), T(2, 5, 9), np.zeros((0, 2), int), T(2, 5)),
             Case(T(1, 0), T(2, 5, 0), np.array([[1]]), T(2, 5)),
         ],

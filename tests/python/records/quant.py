@@ -146,6 +146,39 @@ RECORDS = [
         [pl.uint8],
     ),
     Record(
+        "nn.pack",
+        lambda w: w,
+        [Case(T(5, 37)), Case(T(2, 3, 8)), Case(T(0, 3))],
+        [*HALF_AND_SINGLE, *FLOAT8],
+        differentiable=False,
+        call=lambda w: pl.nn.pack(w).astype(w.dtype),
+    ),
+    Record(
+        "quant.from_scaled",
+        lambda q, scale, block=None: dequantize(q, scale, block=block),
+        [
+            Case(T(5, 32), 0.3),
+            Case(T(5, 37), scales(5, 1)),
+            Case(T(2, 5, 37), scales(2, 3, 3), (2, 16)),
+        ],
+        [pl.float8_e4m3fn, pl.int8],
+        always(pl.float32),
+        ulps=1,
+        differentiable=False,
+        call=lambda *arguments: pl.quant.from_scaled(*arguments).astype(pl.float32),
+    ),
+    Record(
+        "quant.from_groups",
+        lambda codes, scale, zeros, _: (
+            np.repeat(scale, 16, -1) * (codes - np.repeat(zeros, 16, -1))
+        ),
+        [Case(T(5, 32, low=0, high=7), scales(5, 2), scales(5, 2), bits) for bits in (3, 8)],
+        [pl.uint8],
+        always(pl.float32),
+        ulps=2,
+        call=lambda *arguments: pl.quant.from_groups(*arguments).astype(pl.float32),
+    ),
+    Record(
         "sparse.prune_2_4",
         prune,
         [Case(T(5, 44)), Case(T(3, 64)), Case(T(0, 8)), Case(T(3, 0))],
