@@ -232,8 +232,8 @@ nn::PackedWeight from_groups(const Tensor& codes, const Tensor& scales,
   } else {
     weight.zeros = broadcast_to(as_tensor(zero, codes), scales.shape());
   }
-  if (bits < 8)
-    require_all(codes < (1 << bits), "from_groups: a code does not fit in the bits given");
+  if (bits < 8 && codes.size() > 0)
+    require_all(codes.max() < (1 << bits), "from_groups: a code does not fit in the bits given");
   return pack_groups(weight, function);
 }
 

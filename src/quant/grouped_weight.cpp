@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "nn/compressed_weight.hpp"
-#include "ops/blocks/parts.hpp"
+#include "ops/blocks/map_builder.hpp"
 #include "ops/indexing/selection.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
@@ -51,11 +51,21 @@ struct TightBlock {
   std::int64_t bytes = 0;
 };
 
-/// Numbers as `BlockParts` holds them, where signed integers are unsigned with an offset.
-Tensor as_part(const Tensor& numbers) {
-  if (numbers.dtype().itemsize() > 1) return numbers;
-  const Tensor bits = bitcast(numbers, uint8);
-  return numbers.dtype() == int8 ? bitwise_xor(bits, 0x80) : bits;
+/// `bits` bits of each of codes [..., n], from bit `from`, side by side in bytes. The codes of a
+/// byte are read as one word, which makes this one long loop.
+Tensor side_by_side(Tensor codes, int from, int bits, const char* function) {
+  if (bits == 8) return codes;
+  const int per_byte = 8 / bits;
+  if (const std::int64_t extra = codes.shape(-1) % per_byte; extra > 0) {
+    const Shape missing = joined(sublist(codes.shape(), 0, -1), {per_byte - extra});
+    codes = concat({codes, broadcast_zeros(missing, uint8, codes.device())}, {.axis = -1});
+  }
+  MapBuilder map(function);
+  const Value word = map.input(bitcast(codes, bits == 4 ? uint16 : bits == 2 ? uint32 : uint64));
+  Value byte = map.constant(0, word.dtype());
+  for (int slot = 0; slot < per_byte; ++slot)
+    byte = byte | (((word >> (8 * slot + from)) & ((1 << bits) - 1)) << (slot * bits));
+  return map.run({cast(byte, uint8)})[0];
 }
 
 /// The entries of x [experts, out, n] that `places` [1 or experts, m] name in each row.
@@ -103,19 +113,24 @@ nn::PackedWeight pack_groups(const GroupedWeight& given, const char* function) {
     const auto lists = std::max<std::int64_t>(std::ssize(weight.groups_of_columns), 1);
     return asarray(numbers, {.device = device}).reshape({lists, -1});
   };
-  const auto part = [&](const Tensor& numbers, const std::optional<Tensor>& places) {
-    const Tensor stack = as_part(numbers.ndim() == 2 ? expand_dims(numbers, 0) : numbers);
-    return places ? along_rows(stack, *places, function) : stack;
+  const auto in_blocks = [&](const Tensor& numbers, const std::optional<Tensor>& places,
+                             std::int64_t count) {
+    Tensor stack = numbers.ndim() == 2 ? expand_dims(numbers, 0) : numbers;
+    if (places) stack = along_rows(stack, *places, function);
+    return bitcast(stack.reshape({stack.shape(0), stack.shape(1), -1, count}), uint8);
   };
   const std::optional<Tensor> columns = uploaded(plan.columns);
   const std::optional<Tensor> groups = uploaded(plan.groups_of_blocks);
-  BlockParts parts;
   // Padding meets zeros of x, so any of the row's codes will do for it.
-  parts[part_codes] =
-      part(weight.codes, columns ? std::optional(minimum(*columns, shape.back() - 1)) : columns);
-  parts[part_scale] = part(weight.scales, groups);
-  if (weight.zeros) parts[part_minimum] = part(*weight.zeros, groups);
-  const Tensor bytes = write_parts(std::exchange(parts, {}), coding);
+  const Tensor codes = in_blocks(
+      weight.codes, columns ? std::optional(minimum(*columns, shape.back() - 1)) : columns,
+      plan.block_size);
+  Tensors pieces;
+  for (const StoredField& field : coding.fields[part_codes])
+    pieces.push_back(side_by_side(codes, field.to_bit, field.bits, function));
+  pieces.push_back(in_blocks(weight.scales, groups, 1));
+  if (weight.zeros) pieces.push_back(in_blocks(*weight.zeros, groups, 1));
+  const Tensor bytes = concat(std::exchange(pieces, {}), {.axis = -1});
   return PackedAccess::adopt(CompressedWeight::of(shape, bytes, coding, function, columns));
 }
 

@@ -32,8 +32,8 @@ def some_formats(*names):
 
 
 def turns(format, device, cpu, webgpu):
-    """Numbers that choose a format's cases. Each distinct shader takes WebGPU long to compile."""
-    count = {"cpu": cpu, "webgpu": webgpu}.get(pl.Device(device).type, 2 * cpu)
+    """Numbers that choose a format's cases. A GPU takes about a second to compile each one."""
+    count = {"cpu": cpu, "webgpu": webgpu}.get(pl.Device(device).type, -(-2 * cpu // 3))
     return range(FORMATS.index(format) * count, (FORMATS.index(format) + 1) * count)
 
 
