@@ -13,7 +13,20 @@ namespace plait::python {
 template <>
 struct Keyword<nn::ScoreFunction> {
   using Type = const optional<nn::ScoreFunction>&;
-  static nn::ScoreFunction value(Type given) { return given.value_or(nullptr); }
+  static nn::ScoreFunction value(Type given) {
+    if (!given) return nullptr;
+    return [f = *given](const auto&... arguments) {
+      try {
+        return f(arguments...);
+      } catch (const nb::cast_error&) {
+        throw TypeError("attention: score must return a tensor");
+      } catch (const nb::builtin_exception& error) {
+        // This is how nanobind refuses None.
+        if (error.type() != nb::exception_type::next_overload) throw;
+        throw TypeError("attention: score must return a tensor, not None");
+      }
+    };
+  }
 };
 
 template <>

@@ -213,6 +213,14 @@ Tensor needed_pages(const AttentionForm& form, const Tensors& operands, const Te
   return where(is_needed, table, 0);
 }
 
+/// x times its scales, whose gradient is kept from the NaN that may lie past a length.
+Tensor scaled_rows(const Tensor& x, const Tensor& scales) {
+  static const Formula formula(attention_name, [](Value element, Value scale) {
+    return element * where(isnan(element) | isinf(element), stop_gradient(scale), scale);
+  });
+  return formula(x, scales);
+}
+
 /// Copies each sequence's pages together, and computes in the compute type so that their scales
 /// round nothing.
 Tensor paged(const AttentionForm& form, Tensors operands, QueryBand band) {
@@ -230,7 +238,7 @@ Tensor paged(const AttentionForm& form, Tensors operands, QueryBand band) {
     const std::int64_t heads = pages.shape(1);
     Tensor x = take_unwrapped(pages, table, page_table_name).astype(wide, {.copy = false});
     if (const Tensor* scales = find_operand(form, operands, scales_name))
-      x = x * scales->reshape({heads, 1, 1});
+      x = scaled_rows(x, scales->reshape({heads, 1, 1}));
     if (scale != 1) x = x * scale;
     if (!form.is_packed)
       return transpose(x, 1, 2).reshape({sequences, heads, capacity, x.shape(4)});

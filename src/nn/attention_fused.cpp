@@ -144,20 +144,45 @@ Tensors gradients_of(const AttentionForm& form, const Tensors& operands, const T
   return gradients;
 }
 
+std::int64_t queries_in_band(const AttentionForm& form, const Tensors& operands) {
+  constexpr std::int64_t least_queries = 64;
+  // A score program keeps several tensors of the scores' size.
+  std::int64_t scores = form.score ? 1 << 18 : 1 << 24;
+  // Each band also pays for a gradient of each table's size.
+  for (const Tensor& table : std::span(operands).last(form.score.offsets.size()))
+    scores = std::max(scores, table.size());
+  const Tensor& q = operands[0];
+  const Tensor* page_table = find_operand(form, operands, AttentionOperand::page_table);
+  const std::int64_t keys = key_capacity(form, operands) *
+                            (form.is_packed && page_table != nullptr ? page_table->shape(0) : 1);
+  const std::int64_t rows_of_query = q.size() / q.shape(-1) / q.shape(query_axis(form));
+  return std::max(scores / (rows_of_query * keys), least_queries);
+}
+
+/// The composition for one band, without the last keys if the shapes show that it sees none of
+/// them.
+Tensor attend_band(const AttentionForm& form, Tensors operands, QueryBand band) {
+  if (form.causal && !form.is_packed && !form.operands.has(AttentionOperand::lengths)) {
+    const std::int64_t unseen = band.all - band.first - operands[0].shape(2) - form.ahead;
+    const std::int64_t seen = operands[1].shape(2) - unseen;
+    if (unseen > 0 && seen > 0) {
+      for (Tensor& x : std::span(operands).subspan(1, 2)) x = narrow(x, 2, 0, seen);
+      if (Tensor* mask = find_operand(form, operands, AttentionOperand::mask))
+        *mask = narrow(*mask, 3, 0, seen);
+      // Dropping as many queries from the end keeps every position.
+      band.all -= unseen;
+    }
+  }
+  return composed_attention(form, operands, band);
+}
+
 /// Without a kernel, as for pages and a score program's tables, the composition is differentiated
 /// for a band of queries at a time, so that memory stays linear in the length.
 Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
                            const Tensor& cotangent, const Flags& wanted) {
-  constexpr std::int64_t scores_in_band = 1 << 22;
   const int axis = query_axis(form);
-  const Tensor& q = operands[0];
-  const std::int64_t queries = q.shape(axis);
-  const Tensor* page_table = find_operand(form, operands, AttentionOperand::page_table);
-  const std::int64_t keys = key_capacity(form, operands) *
-                            (form.is_packed && page_table != nullptr ? page_table->shape(0) : 1);
-  const std::int64_t scores_of_query = q.size() / q.shape(-1) / queries * keys;
-  const std::int64_t budget = form.score ? scores_in_band : 4 * scores_in_band;
-  const std::int64_t band = std::max<std::int64_t>(budget / scores_of_query, 64);
+  const std::int64_t queries = operands[0].shape(axis);
+  const std::int64_t band = queries_in_band(form, operands);
   // All gradients but q's are sums over the bands, and must not be rounded on the way.
   Tensors whole = for_kernels(form, operands);
   for (Tensor& x : std::span(whole).first(form.is_paged() ? 1 : 3))
@@ -176,15 +201,15 @@ Tensors gradients_by_bands(const AttentionForm& form, const Tensors& operands,
     const auto of_band = [&](const Tensor& x) {
       return narrow(x, axis, first, std::min(band, queries - first));
     };
-    const auto attend_band = [&](const Tensors& given) {
+    const auto of_varying = [&](const Tensors& given) {
       Tensors inputs = whole;
       for (std::size_t i = 0; i < given.size(); ++i) inputs[varying[i]] = given[i];
       if (Tensor* mask = find_operand(form, inputs, AttentionOperand::mask)) *mask = of_band(*mask);
-      return Tensors{composed_attention(form, inputs, QueryBand{first, queries})};
+      return Tensors{attend_band(form, std::move(inputs), {first, queries})};
     };
     primals[0] = of_band(whole[0]);
     const Tensors parts =
-        vjp(attend_band, primals).pullback({of_band(cotangent).astype(float32, {.copy = false})});
+        vjp(of_varying, primals).pullback({of_band(cotangent).astype(float32, {.copy = false})});
     query_parts.push_back(parts[0]);
     for (std::size_t i = 1; i < parts.size(); ++i)
       gradients[varying[i]] = first == 0 ? parts[i] : gradients[varying[i]] + parts[i];

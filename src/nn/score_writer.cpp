@@ -101,7 +101,8 @@ ScoreWriter::Interval ScoreWriter::bounds_of(const Value& x) {
     // Other types, and values that may have wrapped around, are not followed.
     const double most = step.dtype == int32 ? largest_offset : step.dtype == int64 ? unbounded : -1;
     const bool is_exact = std::max(-found.low, found.high) <= std::min(most, 0x1p53);
-    const bool only_selects = step.op == Op::minimum || step.op == Op::maximum;
+    const bool only_selects =
+        step.op == Op::minimum || step.op == Op::maximum || step.op == Op::where;
     bounds_.push_back(is_exact || (only_selects && most > 0) ? found
                                                              : Interval{-unbounded, unbounded});
   }
@@ -149,11 +150,23 @@ ScoreWriter::Interval ScoreWriter::bounds_of(const Instruction& step) const {
       return {std::floor(x.low / y.low), std::floor(x.high / y.low)};
     case Op::remainder:
       return y.low >= 1 ? Interval{0, y.high - 1} : any;
-    case Op::where:
-      return spanning({y.low, y.high, operand(2).low, operand(2).high});
+    case Op::where: {
+      const Interval otherwise = bounds_unless(step.args[0], step.args[2]);
+      return spanning({y.low, y.high, otherwise.low, otherwise.high});
+    }
     default:
       return any;
   }
+}
+
+ScoreWriter::Interval ScoreWriter::bounds_unless(int condition, int id) const {
+  const Instruction& test = builder_.code().instructions[condition];
+  const auto [left, right, unused] = test.args;
+  if (test.op == Op::bit_or) return bounds_unless(left, id);
+  Interval bounds = bounds_[id];
+  if (test.op == Op::less && left == id) bounds.low = std::max(bounds.low, bounds_[right].low);
+  if (test.op == Op::less && right == id) bounds.high = std::min(bounds.high, bounds_[left].high);
+  return bounds;
 }
 
 }  // namespace plait::detail

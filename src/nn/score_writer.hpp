@@ -56,6 +56,8 @@ class ScoreWriter {
   /// Bounds on an integer while the coordinates are within their extents, by interval arithmetic.
   Interval bounds_of(const Value& x);
   Interval bounds_of(const Instruction& step) const;
+  /// The bounds of instruction `id` where the instruction `condition` is false, as in `clip`.
+  Interval bounds_unless(int condition, int id) const;
 
   Builder builder_;
   Values inputs_;

@@ -132,6 +132,13 @@ def test_compiled(name, tensor, rng):
     PROBLEMS[name].check(tensor, rng, pl.compile)
 
 
+@pytest.mark.parametrize("name", ["decoding, fp8", "decoding, scores", "mixed"])
+def test_the_cpu_runs_nothing_but_the_kernel(name, rng):
+    attend = pl.compile(PROBLEMS[name].attend(pl.asarray))
+    attend(*map(pl.asarray, PROBLEMS[name].draw(rng)[0]))
+    assert attend.explain().startswith("1 steps from 1 traced")
+
+
 @pytest.mark.parametrize("name", ["decoding, int8", "decoding, window", "mixed, two sides"])
 def test_the_composition_agrees(name, rng):
     problem = Paged(**vars(PROBLEMS[name]) | {"dtype": pl.float64})
@@ -151,16 +158,35 @@ def test_many_sequences_on_a_gpu(is_mixed, page_size, stored, cuda, rng):
     problem.check(lambda x: pl.asarray(x, device=cuda), rng)
 
 
-@pytest.mark.parametrize("name", ["decoding, narrower", "mixed"])
-def test_views(name, tensor, rng):
+@pytest.mark.parametrize(("name", "is_compiled"), [("decoding, narrower", True), ("mixed", False)])
+def test_views(name, is_compiled, tensor, rng):
     """Keys and values share their pages, and the other operands are columns of wider ones."""
     problem = PROBLEMS[name]
     arguments, expected = problem.draw(rng)
     q, k, v, *indices = map(tensor, arguments)
     both = pl.stack([k, v], axis=2)
     q, *indices = (pl.stack([x, x], axis=1)[:, 1] for x in (q, *indices))
-    result = problem.attend(tensor)(q, both[:, :, 0], both[:, :, 1], *indices)
+    attend = pl.compile(problem.attend(tensor)) if is_compiled else problem.attend(tensor)
+    result = attend(q, both[:, :, 0], both[:, :, 1], *indices)
     assert_agree({"result": widened(host(result))}, expected, problem.dtype)
+
+
+def test_what_lies_past_a_length_reaches_no_gradient(tensor, rng):
+    problem = Paged(F32, F32, (2, 1), [20, 3], 8, queries=[3, 2])
+    (q, k, v, table, lengths, starts), _ = problem.draw(rng)
+
+    def attend(q, k, v, k_scale, v_scale):
+        options = {"cu_seqlens_q": tensor(starts), "k_scale": k_scale, "v_scale": v_scale}
+        return pl.nn.attention_paged(q, k, v, tensor(table), tensor(lengths), **options)
+
+    def gradients(k, v):
+        result, pullback = pl.vjp(attend, *map(tensor, (q, k, v, floats(2), floats(3))))
+        return pullback(result)
+
+    clean = gradients(np.nan_to_num(k), np.nan_to_num(v))
+    for found, expected in zip(gradients(k, v), clean, strict=True):
+        assert host(expected).any()
+        assert_close(found, host(expected), 1e-5, 1e-5)
 
 
 def test_cpu_results_do_not_depend_on_the_thread_count(rng):

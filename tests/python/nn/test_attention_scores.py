@@ -1,5 +1,7 @@
 """Attention's score programs: soft caps, ALiBi, dropout and a user's function."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -125,6 +127,29 @@ def test_captured_tensors_get_gradients(is_compiled, tensor, rng):
     assert_close(leaves[2].grad, (by_scores * -age).sum(axis=(1, 2)), 1e-4, 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("queries", "options"), [(150, causal()), (150, {"window": (300, 9)}), (700, causal())]
+)
+def test_a_tables_gradient_adds_up_over_bands_of_queries(queries, options, rng):
+    problem = Problem(F32, (8, 2), queries, 520, 8, options, mask=((queries, 520), pl.bool))
+    problem.score, problem.tables = relative_bias, (uniform(8, 41),)
+    operands, options = problem.draw(rng)
+    *primals, dy = map(pl.asarray, [*problem.tables, *operands])
+
+    def attend(table, q, k, v):
+        score = partial(relative_bias, pl, table)
+        return pl.nn.attention(
+            q, k, v, **options | {"mask": pl.asarray(options["mask"])}, score=score
+        )
+
+    by_table, *by_operands = map(host, pl.vjp(attend, *primals)[1](dy))
+    expected = problem.expected(operands, options)
+    assert_agree(dict(zip("qkv", by_operands, strict=True)), expected, F32)
+    places = np.clip(np.arange(520) - np.arange(queries)[:, None], -20, 20) + 20
+    sums = [np.bincount(places.flat, head.flat) for head in expected["mask"][0]]
+    np.testing.assert_allclose(by_table, sums, atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", [F32, BF16, pl.float64], ids=str)
 def test_a_key_that_the_function_hides_may_hold_nan(dtype, tensor, rng):
     def without_some(xp, score, _batch, _head, query, key):
@@ -178,6 +203,38 @@ def test_an_index_out_of_range_is_an_error_only_where_visible(is_compiled, dtype
     assert_close(attend(x, 4), np.ones(x.shape), 1e-6)
 
 
+INDICES = {
+    "key": (lambda i, j: j, True),
+    "difference": (lambda i, j: i - j, True),
+    "shifted": (lambda i, j: j + 1, False),
+    "below": (lambda i, j: i - j - 2, False),
+    "clipped": (lambda i, j: pl.clip(j * j * 2**28 - i, -4, 4) + 4, True),
+    "clipped too wide": (lambda i, j: pl.clip(j - i, -4, 5) + 4, False),
+    "clipped below": (lambda i, j: pl.clip(j * 2, 3, None), False),
+    "halved": (lambda i, j: (i + j + 1) // 2, True),
+    "remainder": (lambda i, j: (j - 3 * i) % 10, False),
+    "wrapped": (lambda i, j: pl.minimum(abs(j * 2**30), 4), False),
+    "wide": (lambda i, j: j.astype(pl.int64) + 2**32, False),
+}
+
+
+@pytest.mark.parametrize("name", INDICES)
+def test_only_indices_that_may_be_out_of_range_are_checked(name):
+    index, is_in_range = INDICES[name]
+    x, bias = pl.ones((1, 1, 9, 8)), pl.zeros(9)
+
+    @pl.compile
+    def attend(x):
+        return pl.nn.attention(x, x, x, score=lambda s, _b, _h, i, j: s + bias[index(i, j)])
+
+    if is_in_range:
+        attend(x)
+        assert attend.explain().startswith("1 steps")
+    else:
+        with pytest.raises(IndexError, match="out of range"):
+            attend(x)
+
+
 def test_bad_options_are_named():
     x, table = pl.ones((2, 3, 4, 8)), pl.ones(4)
 
@@ -197,6 +254,8 @@ def test_bad_options_are_named():
         ),
         ({"score": lambda s, *_: s + table}, ValueError, r"turns one score into \[4\]"),
         ({"score": lambda s, *_: s + table.sum()}, ValueError, "sum, which is not element-wise"),
+        ({"score": lambda *_: 0.0}, TypeError, "must return a tensor"),
+        ({"score": lambda *_: None}, TypeError, "must return a tensor"),
         ({"score": overwrites}, ValueError, "writes in place"),
         ({"score": lambda s, *_: s > 0}, TypeError, "must return floats, not bool"),
         ({"score": lambda s, *_: s + pl.random.normal(shape=())}, ValueError, "random numbers"),
@@ -301,3 +360,13 @@ def test_memory_is_linear_in_the_length(device):
         pullback(result)
 
     assert peak_bytes(device, step) < 8 * 3 * x.nbytes
+
+
+def test_memory_is_linear_with_a_tables_gradient():
+    """The scores alone would be 64 times x."""
+    x = pl.ones((1, 1, 4096, 64))
+
+    def loss(bias):
+        return pl.nn.attention(x, x, x, causal=True, score=lambda s, *at: s + bias[at[3]]).sum()
+
+    assert peak_bytes("cpu", lambda: pl.grad(loss)(pl.zeros(4096))) < 16 * x.nbytes

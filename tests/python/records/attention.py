@@ -27,7 +27,8 @@ def attention(
     if mask is not None:
         mask = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
         mask = np.broadcast_to(mask, (batch, heads, queries, k.shape[2]))
-    before, after = window if isinstance(window, tuple) else ((window or 99) - 1, 99)
+    every = queries + k.shape[2]
+    before, after = window if isinstance(window, tuple) else ((window or every) - 1, every)
     for b, h, i in np.ndindex(batch, heads, queries):
         valid = k.shape[2] if kv_lengths is None else kv_lengths[b]
         position = valid - queries + i

@@ -54,8 +54,8 @@ class OutputAccumulator {
     std::array<TileRows, 2> k;
     std::array<TileRows, 2> v;
     const auto locate = [&](std::size_t which, std::int64_t first) {
-      k[which] = tile_.locate(problem_.k, keys.tile(first));
-      v[which] = tile_.locate(problem_.v, keys.tile(first));
+      tile_.locate(problem_.k, keys.tile(first), k[which]);
+      tile_.locate(problem_.v, keys.tile(first), v[which]);
     };
     locate(0, keys.begin);
     std::size_t now = 0;

@@ -143,20 +143,22 @@ class Backward {
     std::fill_n(transposed_dq.data, size * tile_queries, 0.0F);
 
     const KeyRange seen = tile.keys();
+    TileRows rows;
     for (std::int64_t key = seen.begin; key < seen.end; key += tile_keys) {
       const KeyRange keys = seen.tile(key);
       if (!tile.move_to(keys)) continue;
       const std::int64_t n = keys.size();
-      const TileRows values = tile.locate(problem_.v, keys);
-      const MatrixView k = problem_.k.read(tile.locate(problem_.k, keys), k_buffer);
-      const MatrixView v = problem_.v.read(values, v_buffer);
+      tile.locate(problem_.k, keys, rows);
+      const MatrixView k = problem_.k.read(rows, k_buffer);
+      tile.locate(problem_.v, keys, rows);
+      const MatrixView v = problem_.v.read(rows, v_buffer);
       const ScratchMatrix dk = accumulators_of(split, key);
       const ScratchMatrix dv{dk.data + size, dk.step};
       const auto score = [&](ScratchMatrix to, RowList rows_ahead) {
         tile.multiply_keys(k, {to.data, n, count}, rows_ahead);
         tile.finish_scores({to.data, n, count});
       };
-      score(probabilities, problem_.v.list(values));
+      score(probabilities, problem_.v.list(rows));
       kernels_.multiply({v, transposed_cotangents, d_scores, n, columns, v_size});
       differentiate(tile, {probabilities.data, n, count}, {d_scores.data, n, count}, statistics);
       // A NaN or an infinity in v, a cotangent or the statistics shows in dS.
@@ -169,9 +171,9 @@ class Backward {
       };
       multiply({probabilities, cotangents, dv, n, v_size, count, true}, Weights::a);
       multiply({d_scores, tile.scaled_queries(), dk, n, size, count, true}, Weights::a);
-      const TileRows next = tile.locate(problem_.k, seen.tile(keys.end));
+      tile.locate(problem_.k, seen.tile(keys.end), rows);
       multiply(
-          {k.transposed(), d_scores, transposed_dq, size, columns, n, true, problem_.k.list(next)},
+          {k.transposed(), d_scores, transposed_dq, size, columns, n, true, problem_.k.list(rows)},
           Weights::b);
     }
 

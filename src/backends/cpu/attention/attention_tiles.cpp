@@ -220,11 +220,10 @@ void QueryTile::start_program() {
                    std::span(queries).first(count_));
 }
 
-TileRows QueryTile::locate(const HeadRows& x, KeyRange keys) const {
+void QueryTile::locate(const HeadRows& x, KeyRange keys, TileRows& tile) const {
   const Array* table = problem_.operands.page_table;
   const std::int64_t page_size = problem_.operands.k.shape[2];
   const std::int64_t step = x.row_step();
-  TileRows tile;
   tile.count = keys.size();
   tile.is_even = table == nullptr;
   for (std::int64_t key = keys.begin; key < keys.end;) {
@@ -236,7 +235,6 @@ TileRows QueryTile::locate(const HeadRows& x, KeyRange keys) const {
     const std::int64_t end = std::min(keys.end, (slot + 1) * page_size);
     for (; key < end; ++key, row += step) tile.rows[key - keys.begin] = row;
   }
-  return tile;
 }
 
 void QueryTile::load(const HeadRows& x, ScratchMatrix to) const {

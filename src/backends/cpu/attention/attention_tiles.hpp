@@ -157,8 +157,8 @@ class QueryTile {
   std::byte* query_row(const HeadRows& x, std::int64_t i) const {
     return x.at(sequence_.batch, heads_[i], positions_[i]);
   }
-  /// Where the keys' rows are in x, which is k or v.
-  TileRows locate(const HeadRows& x, KeyRange keys) const;
+  /// Finds the keys' rows in x, which is k or v.
+  void locate(const HeadRows& x, KeyRange keys, TileRows& tile) const;
   /// Reads each query's row of x.
   void load(const HeadRows& x, ScratchMatrix to) const;
   /// Multiplies each query's row by attention's scale, and that of the stored keys.

@@ -1,5 +1,6 @@
 #include "backends/cpu/attention/score_interpreter.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "backends/cpu/runtime/task_array.hpp"
@@ -61,6 +62,22 @@ ScoreInterpreter::ScoreInterpreter(Runtime& runtime, const ScoreProgram& program
     stages_.emplace_back(score_bytecode(each), program.scalars, pointers_, Arrays(), strides_,
                          pairs, &prefetcher_);
   }
+
+  // What depends on the query alone, such as ALiBi's slope, is read once.
+  std::vector<bool> varies(dtypes.size(), false);
+  varies[ScoreProgram::score] = varies[ScoreProgram::key] = true;
+  const auto reads_varying = [&](const Instruction& step) {
+    return step.op == Op::input && varies[step.immediate];
+  };
+  auto stage = stages_.begin();
+  for (std::size_t i = 0; i < tables.size(); ++i, ++stage) {
+    if (std::ranges::any_of(programs[i]->instructions, reads_varying)) {
+      varies[ScoreProgram::first_table + i] = true;
+      varying_tables_.emplace_back(i, &*stage);
+    } else {
+      look_up(i, *stage, pairs);
+    }
+  }
 }
 
 void ScoreInterpreter::run(std::int64_t first_key, ScoreTile scores,
@@ -76,7 +93,7 @@ void ScoreInterpreter::run(std::int64_t first_key, ScoreTile scores,
                 tile_queries, count, queries_);
     repeat_word(keys, static_cast<std::uint64_t>(first_key + key) * 0x100000001, n * 4);
     add(keys, keys, key_steps_, nullptr, n);
-    look_up(n);
+    for (const auto& [table, stage] : varying_tables_) look_up(table, *stage, n);
     program.evaluate(offsets_.data(), 0, n);
     for (std::size_t i = 0; i <= others.size(); ++i) {
       copy_scores((i == 0 ? scores.data : others[i - 1]) + at, tile_queries,
@@ -85,17 +102,15 @@ void ScoreInterpreter::run(std::int64_t first_key, ScoreTile scores,
   }
 }
 
-void ScoreInterpreter::look_up(std::int64_t n) {
-  auto stage = stages_.begin();
-  for (std::size_t i = 0; i < tables_.size(); ++i, ++stage) {
-    const auto* offsets = static_cast<const std::int32_t*>(stage->evaluate(offsets_.data(), 0, n));
-    visit_size(tables_[i]->dtype.itemsize(), [&]<class T>(std::type_identity<T>) {
-      const T* table = tables_[i]->data<T>();
-      T* elements = inputs_[ScoreProgram::first_table + i].template data<T>();
+void ScoreInterpreter::look_up(std::size_t table, Interpreter& stage, std::int64_t n) {
+  const auto* offsets = static_cast<const std::int32_t*>(stage.evaluate(offsets_.data(), 0, n));
+  visit_size(tables_[table]->dtype.itemsize(), [&]<class T>(std::type_identity<T>) {
+    const T* from = tables_[table]->data<T>();
+    T* to = inputs_[ScoreProgram::first_table + table].template data<T>();
+    const std::int64_t count = n;  // A copy, which the stores cannot alias.
 #pragma GCC unroll 4
-      for (std::int64_t j = 0; j < n; ++j) elements[j] = table[offsets[j]];
-    });
-  }
+    for (std::int64_t i = 0; i < count; ++i) to[i] = from[offsets[i]];
+  });
 }
 
 }  // namespace plait::detail::cpu

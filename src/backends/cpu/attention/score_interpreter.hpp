@@ -24,8 +24,8 @@ class ScoreInterpreter {
   void run(std::int64_t first_key, ScoreTile scores, std::span<float* const> others);
 
  private:
-  /// Reads each table at the offsets that its program gives for `n` pairs.
-  void look_up(std::int64_t n);
+  /// Reads a table at the offsets that `stage` gives for `n` pairs.
+  void look_up(std::size_t table, Interpreter& stage, std::int64_t n);
 
   Arrays tables_;
   std::int64_t queries_;
@@ -41,6 +41,8 @@ class ScoreInterpreter {
   Prefetcher prefetcher_;
   /// One for each table's offsets, and then the program's.
   std::list<Interpreter> stages_;
+  /// The tables that must be read again for other keys, with their stages.
+  std::vector<std::pair<std::size_t, Interpreter*>> varying_tables_;
 };
 
 }  // namespace plait::detail::cpu

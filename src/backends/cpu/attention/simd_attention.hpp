@@ -35,8 +35,8 @@ struct ScratchMatrix {
 struct RowList {
   /// Prefetches the first row, and drops it from the list.
   void prefetch_first() {
-    for (std::int64_t byte = 0; byte < row_bytes; byte += 64) prefetch_to_l2(*rows + byte);
-    ++rows;
+    const std::byte* row = *rows++;
+    for (std::int64_t byte = 0; byte < row_bytes; byte += 64) prefetch_to_l2(row + byte);
     --count;
   }
 
