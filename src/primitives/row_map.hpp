@@ -16,9 +16,9 @@ struct RowMap final : PrimitiveBase<RowMap> {
   const char* name() const override { return "RowMap"; }
   bool operator==(const RowMap&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
-  /// Back ends' own kernels get only rows along the last axis.
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
+  bool is_along_last_axis() const { return axis + 1 == std::ssize(shape); }
   std::int64_t width() const { return shape[axis]; }
   /// `shape`, with 1 for the row's axis or, for a column, for all the others.
   Shape shape_of(Extent extent) const;

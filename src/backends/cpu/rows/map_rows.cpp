@@ -11,6 +11,7 @@
 
 #include "backends/cpu/map/interpreter.hpp"
 #include "backends/cpu/rows/fused_row.hpp"
+#include "backends/cpu/rows/short_rows.hpp"
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/task_array.hpp"
 #include "backends/cpu/simd/simd_pairs.hpp"
@@ -35,7 +36,7 @@ constexpr std::int64_t most_rows_in_part = 64;
 constexpr std::size_t least_prefetched_bytes = 1 << 20;
 
 bool runs_in_batches(const RowMap& map) {
-  return map.width() >= least_width && map.width() <= most_width;
+  return map.is_along_last_axis() && map.width() >= least_width && map.width() <= most_width;
 }
 
 /// The per-row stages cost the same for any number of rows, so a row that is the only one read is
@@ -295,6 +296,7 @@ std::vector<std::optional<FusedRowKind>> fused_row_passes(const RowMap& map, Arr
 }
 
 void CpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  if (!map.is_along_last_axis() && map_rows_side_by_side(map, inputs, outputs)) return;
   if (!runs_in_batches(map)) return Backend::map_rows(map, inputs, outputs);
   const RowProblem problem(map, inputs, outputs);
   const std::int64_t part_rows = problem.part_rows;

@@ -162,7 +162,8 @@ class RowLaunch {
 void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   const std::int64_t width = map.width();
   const std::int64_t rows = element_count(map.shape) / width;
-  if (width > (rows < multiprocessors_ / 2 ? longest_of_few_rows : longest_row)) {
+  if (!map.is_along_last_axis() ||
+      width > (rows < multiprocessors_ / 2 ? longest_of_few_rows : longest_row)) {
     return Backend::map_rows(map, inputs, outputs);
   }
   const RowLaunch planned(map, inputs, outputs);

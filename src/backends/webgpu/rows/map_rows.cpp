@@ -48,7 +48,8 @@ RowMapLayout choose_layout(const Adapter& adapter, std::int64_t rows, std::int64
 void WebGpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   const std::int64_t width = map.width();
   const std::int64_t rows = element_count(map.shape) / width;
-  if (width > (rows < wanted_workgroups() / 8 ? longest_of_few_rows : longest_row)) {
+  if (!map.is_along_last_axis() ||
+      width > (rows < wanted_workgroups() / 8 ? longest_of_few_rows : longest_row)) {
     return Backend::map_rows(map, inputs, outputs);
   }
   const auto [lanes, vectors, row_group_size, threads, holds_row] =
