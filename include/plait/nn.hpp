@@ -147,8 +147,9 @@ struct LinearOptions {
 
 /// activation(x · weightᵀ + bias) + residual as one kernel, with `weight` [out, in]: dense, 2:4,
 /// a block tensor or, much faster than that, its `PackedWeight`. With blocks, x may be rounded to
-/// `int8` or `bfloat16`, which adds at most 1% of the result's norm. The residual broadcasts to the
-/// result. Throws `ValueError` for an unknown activation or shapes that do not fit.
+/// `int8` or `bfloat16`, which adds at most 1% of the result's norm. A dense weight of x's dtype or
+/// a narrower one is read in place. The residual broadcasts to the result. Throws `ValueError` for
+/// an unknown activation or shapes that do not fit.
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},
               const LinearOptions& options = {});
 /// As above. Throws `TypeError` if x is `float64`.
@@ -166,7 +167,7 @@ struct ExpertLinearOptions {
 
 /// For a mixture of experts: row (t, j) of the result [tokens, k, out] is `linear` of x[t], or of
 /// x[t, j], with weight[ids[t, j]] and bias[ids[t, j]]. The weight is [experts, out, in], and is
-/// read in place if it has x's dtype. Negative ids count from the end. Throws as `take` does, and
+/// read in place as in `linear`. Negative ids count from the end. Throws as `take` does, and
 /// `ValueError` for an unknown activation or shapes that do not fit.
 Tensor expert_linear(const Tensor& x, const Tensor& weight, const Tensor& ids,
                      const std::optional<Tensor>& bias = {},

@@ -13,6 +13,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
 #include "plait/operators.hpp"
+#include "primitives/fused_matmul.hpp"
 
 namespace plait::detail {
 namespace {
@@ -79,8 +80,10 @@ const struct ExpertMatmulRules final : ExpertRules {
     Tensors result(wanted.size());
     if (wanted[0]) result[0] = multiply(cotangent, node.input(1).mT(), ids);
     if (wanted[1]) {
-      result[1] =
-          sum_outer_products(node.input(0), cotangent, ids, experts, gradient_spec(node, 1).dtype);
+      const DType dtype = gradient_spec(node, 1).dtype;
+      const DType of_sums = dtype == cotangent.dtype() ? dtype : compute_type(cotangent.dtype());
+      result[1] = sum_outer_products(node.input(0), cotangent, ids, experts, of_sums)
+                      .astype(dtype, {.copy = false});
     }
     if (wanted.size() > bias && wanted[bias]) {
       // Unlike a scatter, this adds in the order of the rows.
@@ -205,12 +208,11 @@ Tensor expert_linear(const Tensor& x, const Tensor& weight, const Tensor& ids,
     return compressed_experts(x, CompressedWeight::of(weight, experts_name), chosen,
                               {bias, activate, dtype});
   }
-  const auto as_factor = [&](const Tensor& operand) {
-    const Tensor rounded = operand.astype(dtype, {.copy = false});
-    return dtype.itemsize() == 1 ? rounded.astype(float32) : rounded;
-  };
-  const Tensor rows = for_each_slot(as_factor(x), chosen);
-  return multiply(rows, as_factor(weight), chosen, {bias, activate, rows.dtype()})
+  const Tensor rows = for_each_slot(dtype.itemsize() == 1 ? x.astype(float32) : x, chosen);
+  // A narrower weight is read in place.
+  const Tensor factor =
+      is_narrower(weight.dtype(), dtype) ? weight : weight.astype(dtype, {.copy = false});
+  return multiply(rows, factor, chosen, {bias, activate, rows.dtype()})
       .astype(dtype, {.copy = false});
 }
 

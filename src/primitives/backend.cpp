@@ -59,6 +59,12 @@ void Backend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays out
   if (product.form != FusedMatmul::Form::dense || a.dtype.itemsize() == 1) {
     lacks(*this, product, "fused_matmul");
   }
+  if (is_narrower(inputs[1]->dtype, a.dtype)) {
+    return product.in_widened_slabs(*this, inputs, outputs,
+                                    [&](const FusedMatmul& slab, Arrays from, Arrays to) {
+                                      Backend::fused_matmul(slab, from, to);
+                                    });
+  }
   const Matmul plain(product.function(), compute_type(a.dtype), product.allows_tf32);
   const Array sums = Array::allocate(*this, outputs[0]->shape, plain.dtype, product.function());
   matmul(plain, a, *inputs[1], sums);

@@ -6,6 +6,7 @@
 // In both, `ids` is contiguous `int64` [tokens, k]. A negative id counts from the end, and one out
 // of range is reported as `Gather` reports it. x is [tokens, k, in], often broadcast along k. It
 // and the other operands are any views of one dtype: `float16`, `bfloat16`, `float32` or `float64`.
+// Only the weight may be a narrower float, and then stands for its values in x's dtype.
 
 #include "primitives/packed.hpp"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "primitives/map.hpp"
 #include "primitives/operand_set.hpp"
 #include "primitives/packed.hpp"
@@ -11,7 +13,8 @@ namespace plait::detail {
 ///
 /// The inputs are a [..., M, K] and b [..., K, N], as any views whose leading axes broadcast; then
 /// those of the form; then the epilogue's others, which broadcast to [..., M, N]. a and b are
-/// floats of one dtype, or two FP8 types, or both `int8`. The sums have their compute type.
+/// floats of one dtype, or two FP8 types, or both `int8`. Or b is a narrower float, and stands for
+/// its values in a's dtype. The sums have a's compute type.
 struct FusedMatmul final : PrimitiveBase<FusedMatmul> {
   enum class Form : std::uint8_t {
     dense,
@@ -44,6 +47,12 @@ struct FusedMatmul final : PrimitiveBase<FusedMatmul> {
   /// Runs the epilogue as a pass of its own, over sums that were stored.
   void finish(Backend& backend, const Array& sums, Arrays inputs, Arrays outputs) const;
 
+  using Kernel = std::function<void(const FusedMatmul&, Arrays inputs, Arrays outputs)>;
+  /// For a kernel that needs b in a's dtype: converts a slab of b's columns at a time, and hands it
+  /// the product for those. Its outputs are not contiguous.
+  void in_widened_slabs(Backend& backend, Arrays inputs, Arrays outputs,
+                        const Kernel& kernel) const;
+
   Form form;
   Map epilogue;
   PackedShape packed;
@@ -51,5 +60,12 @@ struct FusedMatmul final : PrimitiveBase<FusedMatmul> {
   /// Whether FP8 tensor cores may keep the whole sum, in their reduced precision.
   bool accumulates_fast = false;
 };
+
+/// Whether a product's b must be widened to a's dtype.
+inline bool is_narrower(DType b, DType a) { return b.itemsize() < a.itemsize(); }
+
+/// How many columns of b, its last axis, to widen at a time. That is a multiple of any tile, and a
+/// small part of a large b, unless a is so large that there is much to do for each.
+std::int64_t columns_in_slab(const Array& a, const Array& b);
 
 }  // namespace plait::detail

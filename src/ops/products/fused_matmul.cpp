@@ -16,7 +16,7 @@ const struct DenseSumRules final : Rules {
     const Tensor cotangent = as_factor(node, cotangents[0]);
     Tensors result(wanted.size());
     if (wanted[0]) {
-      result[0] = operand_gradient(cotangent, as_factor(node, node.input(1)).mT(),
+      result[0] = operand_gradient(cotangent, as_right_factor(node, node.input(1)).mT(),
                                    gradient_spec(node, 0), function);
     }
     if (wanted[1]) {
@@ -28,7 +28,7 @@ const struct DenseSumRules final : Rules {
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
     const auto product = [&](const Tensor& a, const Tensor& b) {
-      return multiply_matrices(as_factor(node, a), as_factor(node, b), Rounding::none,
+      return multiply_matrices(as_factor(node, a), as_right_factor(node, b), Rounding::none,
                                node.primitive().function());
     };
     return {product_tangent(node, tangents, product)};
@@ -36,6 +36,9 @@ const struct DenseSumRules final : Rules {
 
   static Tensor as_factor(const Node& node, const Tensor& x) {
     return x.astype(gradient_product_type(node.input_spec(0).dtype), {.copy = false});
+  }
+  static Tensor as_right_factor(const Node& node, const Tensor& x) {
+    return is_narrower(x.dtype(), node.input_spec(0).dtype) ? x : as_factor(node, x);
   }
 } dense_rules;
 

@@ -5,6 +5,7 @@
 #include "ops/kit/formula.hpp"
 #include "ops/kit/gradient_type.hpp"
 #include "ops/kit/rules.hpp"
+#include "ops/products/fused_matmul.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/products.hpp"
@@ -80,7 +81,7 @@ Tensor operand_gradient(Tensor a, Tensor b, const Array& operand, const char* fu
   const bool is_summed = element_count(batch) != element_count(sublist(operand.shape, 0, -2));
   const Rounding rounding =
       is_summed || operand.dtype != a.dtype() ? Rounding::none : Rounding::to_operands;
-  const Tensor product = is_column_major(operand)
+  const Tensor product = is_column_major(operand) && a.dtype() == b.dtype()
                              ? multiply_matrices(b.mT(), a.mT(), rounding, function).mT()
                              : multiply_matrices(a, b, rounding, function);
   return sum_to_shape(product, operand.shape).astype(operand.dtype, {.copy = false});
@@ -95,6 +96,11 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b, Rounding rounding,
   if (dtype.itemsize() == 1) {
     return multiply_matrices(a.astype(bfloat16), b.astype(bfloat16), Rounding::none, function)
         .astype(result, {.copy = false});
+  }
+  if (is_narrower(b.dtype(), dtype)) {
+    const ProductCall product(a, b, function);
+    return is_tracked({&a, &b}) ? product.stored().astype(result, {.copy = false})
+                                : product.stored(result);
   }
   return dispatch(Matmul(function, result, allows_tf32), matmul_rules, {&a, &b});
 }

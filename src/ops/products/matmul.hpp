@@ -7,7 +7,8 @@ namespace plait::detail {
 /// Whether a product of narrow floats is rounded to their dtype or left in `float32`.
 enum class Rounding : std::uint8_t { to_operands, none };
 
-/// The product of stacks of matrices of one dtype, whose inner sizes agree.
+/// The product of stacks of matrices of one dtype, whose inner sizes agree. b may also be a
+/// narrower float than a.
 Tensor multiply_matrices(const Tensor& a, const Tensor& b, Rounding rounding, const char* function);
 
 /// `a` times `b`, summed to the shape of `operand` and in its order in memory, so that the gradient

@@ -43,6 +43,19 @@ TEST_P(CudaProducts, TwoOfFour) {
   EXPECT_NO_THROW(nn::linear(make({5, 36}), sparse::prune_2_4(make({20, 36}))));
 }
 
+TEST_P(CudaProducts, NarrowWeights) {
+  for (const auto& [wide, narrow] :
+       {std::pair(float32, bfloat16), std::pair(float16, float8_e4m3fn)}) {
+    const Tensor experts = make({4, 128, 64}, narrow);
+    for (const std::int64_t tokens : {1, 200}) {
+      const Tensor y =
+          nn::expert_linear(make({tokens, 64}, wide), experts, make({tokens, 2}, int64));
+      EXPECT_EQ(y.dtype(), wide);
+    }
+    EXPECT_EQ(nn::linear(make({3, 64}, wide), experts[0]).dtype(), wide);
+  }
+}
+
 TEST_P(CudaProducts, Experts) {
   for (const std::int64_t tokens : {1, 200}) {
     const Tensor weight = make({4, 128, 64}).set_requires_grad();

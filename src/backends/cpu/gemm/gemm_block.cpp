@@ -22,9 +22,10 @@ bool reads_b_in_place(const MatmulShape& shape, Form form) {
   return shape.m <= 4 && shape.b_steps.column == 1 && form != Form::sparse;
 }
 
-GemmKernels kernels_for(DType dtype, Form form) {
+/// The kernels for an operand of `dtype`, in a product whose left operand is of `left`.
+GemmKernels kernels_for(DType dtype, DType left, Form form) {
   // With block scales, a is `float32` by the time it is multiplied.
-  if (dtype.itemsize() == 1 && form != Form::block_scaled) {
+  if (left.itemsize() == 1 && form != Form::block_scaled) {
     if (const auto kernels = eight_bit_gemm_kernels(dtype)) return *kernels;
   }
   return form == Form::sparse ? sparse_gemm_kernels(dtype) : gemm_kernels(dtype);
@@ -61,7 +62,7 @@ GemmProblem::GemmProblem(Form kind, Arrays factors, const Map* finish, Arrays ot
       function(caller),
       shape(a(), b(), *outputs[0]),
       uses_gemv(reads_b_in_place(shape, form)),
-      kernels(kernels_for(b().dtype, form)) {}
+      kernels(kernels_for(b().dtype, a().dtype, form)) {}
 
 EpilogueRunner::EpilogueRunner(const GemmProblem& problem, const Array& accumulators,
                                int64_t columns)
@@ -178,7 +179,8 @@ void BlockGemm::multiply_packed() {
   const int64_t k = problem_.shape.k;
   const DType dtype = problem_.a().dtype;
   const bool is_staged = problem_.form == Form::block_scaled;
-  const auto multiply = kernels_for(is_staged ? compute_ : dtype, problem_.form).multiply_packed;
+  const auto multiply =
+      kernels_for(is_staged ? compute_ : dtype, dtype, problem_.form).multiply_packed;
   std::byte* scratch = thread_scratch(problem_.kernels.scratch_elements * compute_.itemsize());
   for (int64_t p = 0; p < k; p += block_depth_) {
     const int64_t depth = std::min(block_depth_, k - p);

@@ -108,6 +108,9 @@ void CpuBackend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays 
   const Arrays operands = inputs.first(product.operands().size());
   const DType accumulator_dtype = epilogue.program->inputs[0];
   const DType dtype = outputs[0]->dtype;
+  // The kernels convert a narrow b, but only to `float32`.
+  if (accumulator_dtype == float64 && inputs[1]->dtype != float64)
+    return Backend::fused_matmul(product, inputs, outputs);
   const bool only_rounds =
       dtype == accumulator_dtype || (accumulator_dtype == float32 && is_narrow_float(dtype));
   if (only_rounds && epilogue.program == &cast_program(accumulator_dtype, dtype)) {

@@ -108,6 +108,11 @@ void CudaBackend::fused_matmul(const FusedMatmul& fused, Arrays inputs, Arrays o
                      inputs[1]->shape, " on a GPU: a size is over 2^30");
   }
   const bool uses_gemv = suits_gemv(first, first.rows());
+  if (!uses_gemv && is_narrower(first.b.dtype, first.a.dtype)) {
+    return fused.in_widened_slabs(
+        *this, inputs, outputs,
+        [&](const FusedMatmul& slab, Arrays from, Arrays to) { fused_matmul(slab, from, to); });
+  }
   if (!uses_gemv && suits_cublaslt(*this, first))
     return Backend::fused_matmul(fused, inputs, outputs);
   outer.for_each_run(0, outer.count(), origin,

@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/gemv_params.hpp"
 #include "backends/cuda/gemm/problem.hpp"
 #include "backends/cuda/mma/tensor_map.hpp"
+#include "primitives/fused_matmul.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -18,9 +19,10 @@ int vector_width(const Array& a, const Array& b) {
   const int size = a.dtype.itemsize();
   const std::int64_t strides = b.shape[1] | stride_along(a, 0) | stride_along(a, 1) |
                                stride_along(b, 0) | stride_along(b, 2);
-  const std::uint64_t bits = reinterpret_cast<std::uintptr_t>(a.data()) |
-                             reinterpret_cast<std::uintptr_t>(b.data()) | strides * size | 16;
-  return (1 << std::countr_zero(bits)) / size;
+  const auto elements_before = [](const Array& x) {
+    return reinterpret_cast<std::uintptr_t>(x.data()) / x.dtype.itemsize();
+  };
+  return 1 << std::countr_zero(elements_before(a) | elements_before(b) | strides | 16 / size);
 }
 
 }  // namespace
@@ -29,7 +31,8 @@ bool suits_gemv(const GemmProblem& problem, std::int64_t rows) {
   if (problem.b.strides[1] != 1 || !problem.scales.empty()) return false;
   const int size = problem.a.dtype.itemsize();
   const bool is_sparse = problem.is_sparse();
-  // The GEMM would first have to copy b, to align it.
+  // The GEMM would first have to copy b, to widen or to align it.
+  if (is_narrower(problem.b.dtype, problem.a.dtype)) return rows <= 8;
   if ((size <= 2 || is_sparse) && !is_in_chunks(transposed(problem.b))) return rows <= 8;
   // With more rows, converting and multiplying on the CUDA cores takes longer than reading b.
   return size > 2 ? rows <= 4 : size == 2 && !is_sparse && rows <= 2;

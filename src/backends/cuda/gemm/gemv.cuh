@@ -2,7 +2,7 @@
 // matrix. Each warp computes the dot products of one column on the CUDA cores.
 //
 // `Config` has what `fused_epilogue.cuh` lists, with a program of one lane, and:
-//   ElementA, ElementB  the types of the rows and of the matrix
+//   ElementA, ElementB  the types of the rows and of the matrix, which may be the narrower
 //   ROWS                the rows in each batch entry
 //   VECTOR_K            the elements of K that a thread loads at once
 //   IS_SPARSE           whether the matrix is 2:4 sparse
@@ -65,8 +65,9 @@ class GemvKernel : public DefaultLaunchBounds {
   static constexpr int ROWS = Config::ROWS, VECTOR_K = Config::VECTOR_K;
   using VectorA = Vector<ElementA, VECTOR_K>;
   using VectorB = Vector<ElementB, VECTOR_K>;
-  // The loads that a thread has in flight, which hide their latency even from a lone warp.
-  static constexpr int UNROLL = 4;
+  // The loads that a thread has in flight, which hide their latency even from a lone warp. Those
+  // of a narrower matrix are shorter.
+  static constexpr int UNROLL = sizeof(ElementB) < sizeof(ElementA) ? 8 : 4;
 
   // The elements of a row that multiply b's vector `number`. A sparse b's `masks` select them.
   static VectorA load_a(const ElementA* row, int number, uint32 masks) {
@@ -83,9 +84,9 @@ class GemvKernel : public DefaultLaunchBounds {
 
   // An integer sum wraps around.
   static int32 multiply_add(int8 a, int8 b, int32 sum) { return uint32(sum) + a * b; }
-  template <class Float>
-  static Float multiply_add(Float a, Float b, Float sum) {
-    return fma(a, b, sum);
+  template <class Float, class Narrow>
+  static Float multiply_add(Float a, Narrow b, Float sum) {
+    return fma(a, Float(b), sum);
   }
 
   // Adds UNROLL vectors, 32 apart. Past the end it loads the last one again, and drops the sum.
