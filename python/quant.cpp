@@ -45,6 +45,10 @@ void bind_quant(nb::module_& parent) {
   def(m, "fp8_linear", fp8_linear, "x"_a, "weight"_a, bias);
   def(m, "int8_matmul", spread<4>(int8_matmul), "a"_a, "b"_a, "scale_a"_a = nb::none(),
       "scale_b"_a = nb::none(), "out_dtype"_a = nb::none(), bias);
+  def(
+      m, "hqq",
+      [](const Tensor& w, int bits, int64_t group) { return as_tuple<3>(hqq(w, {bits, group})); },
+      "w"_a, "bits"_a = 4, "group"_a = 64);
   def(m, "pack_bits", pack_bits, "x"_a, "bits"_a);
   def(m, "unpack_bits", unpack_bits, "packed"_a, "bits"_a, "rows"_a);
 }

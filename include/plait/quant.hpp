@@ -101,6 +101,28 @@ struct Int8MatmulOptions {
 /// default `float32`. Throws as that does.
 Tensor int8_matmul(const Tensor& a, const Tensor& b, const Int8MatmulOptions& options = {});
 
+/// Options of `hqq`.
+struct HqqOptions {
+  /// 1, 2, 3, 4 or 8.
+  int bits = 4;
+  /// How many neighbours along the last axis share a scale and a zero.
+  std::int64_t group = 64;
+};
+
+/// What `hqq` returns.
+struct Groups {
+  Tensor codes;
+  Tensor scales;
+  Tensor zeros;
+};
+
+/// `uint8` codes in w's shape, and a `float32` scale and zero for each group, with w ≈ scale *
+/// (code - zero), as `from_groups` takes them. They are found by half-quadratic quantization, and
+/// no group loses more than by rounding to nearest. A NaN or an infinity spoils its group, and no
+/// gradient flows. Throws `TypeError` unless w is floating, and `ValueError` for other bits or
+/// unless its last axis is whole groups.
+Groups hqq(const Tensor& w, const HqqOptions& options = {});
+
 /// The lowest 1, 2, 4 or 8 bits of each integer, packed into `uint8`. Axis 0 is padded with zeros
 /// and cut into 8 / bits slabs, of which the first takes the highest bits. Throws `TypeError`
 /// unless x is integer or boolean, and `ValueError` for other bits or if x has no axis.

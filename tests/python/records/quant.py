@@ -62,6 +62,17 @@ def unpack_bits(packed, bits, rows):
     ]
 
 
+def hqq_of_levels(w, bits, group):
+    """`hqq` of groups that each have all their levels, a step of 1 apart, above w's floor."""
+    steps = pl.arange(group, device=w.device) % 2**bits
+    levels = pl.floor(w.astype(pl.float32))[..., None] + steps
+    return pl.quant.hqq(levels.flatten(-2, -1).astype(w.dtype), bits, group)
+
+
+def levels_as_groups(w, bits, group):
+    return np.tile(np.arange(group) % 2**bits, w.shape), np.ones_like(w), -np.floor(w)
+
+
 def kept_by_pruning(w):
     runs = np.abs(w * 1.0).reshape(len(w), w.shape[1] // 4, 4)
     order = np.lexsort((-np.nan_to_num(runs, posinf=np.inf), ~np.isnan(runs)))
@@ -127,6 +138,16 @@ RECORDS = [
         [Case(T(2, 1, 5, 7, low=-128, high=127), T(3, 7, 19, low=-128, high=127))],
         [pl.int8],
         always(pl.int32),
+    ),
+    Record(
+        "quant.hqq",
+        levels_as_groups,
+        [Case(T(5, 3), 4, 64), Case(T(2, 2, 3), 2, 8), Case(T(0, 3), 1, 16)],
+        HALF_AND_SINGLE,
+        always([pl.uint8, pl.float32, pl.float32]),
+        ulps=4,
+        differentiable=False,
+        call=hqq_of_levels,
     ),
     Record(
         "quant.pack_bits",
