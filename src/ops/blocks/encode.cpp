@@ -14,6 +14,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "core/block_types.hpp"
 #include "ir/builder.hpp"
@@ -135,7 +136,7 @@ class SlabEncoder {
                                    Slot::minimum};
     BlockParts parts;
     for (const BlockPart part : all_block_parts) {
-      if (format.has(part)) parts[part] = slots[places[part]].reshape({-1, count}).T().contiguous();
+      if (format.has(part)) parts[part] = slots[places[part]].reshape({-1, count}).T();
     }
     return parts;
   }
@@ -150,15 +151,24 @@ class SlabEncoder {
     steps_.try_emplace(&key, axis, body).first->second.run(slots, start);
   }
 
+  /// A trial through the elements' common step finds those that the format holds exactly. Earlier
+  /// trials win ties, so it comes first, unless its coarser scale would cost the other groups.
   void search(Slots& slots) {
-    run<&SlabEncoder::start_across>(Along::group, slots);
-    run<&SlabEncoder::trial<false, true>>(Along::group, slots, starts_[0]);
-    for (const TrialStart& start : std::span(starts_).subspan(1))
+    bool is_first = true;
+    const auto try_from = [&](const TrialStart& start) {
+      if (std::exchange(is_first, false))
+        return run<&SlabEncoder::trial<false, true>>(Along::group, slots, start);
       run<&SlabEncoder::trial<false, false>>(Along::group, slots, start);
-    if (!fit_.grid(part_codes).is_integer()) return;
-    // This finds elements that the format holds exactly, whichever codes they use.
-    run<&SlabEncoder::start_through>(Along::group, slots);
-    run<&SlabEncoder::trial<false, false>>(Along::group, slots);
+    };
+    const auto try_common_step = [&] {
+      if (!fit_.grid(part_codes).is_integer()) return;
+      run<&SlabEncoder::start_through>(Along::group, slots);
+      try_from({});
+    };
+    if (!fit_.has_groups()) try_common_step();
+    run<&SlabEncoder::start_across>(Along::group, slots);
+    std::ranges::for_each(starts_, try_from);
+    if (fit_.has_groups()) try_common_step();
   }
 
   void search_neighbours(Slots& slots) {
@@ -246,13 +256,14 @@ class SlabEncoder {
     const GroupLine from{step.get(Slot::start_scale), get_if_minimum(step, Slot::start_minimum)};
     const auto [line, error] =
         fit_.refit(group(step), fit_.moved(from, factor, shift, bias, block), block);
-    const auto keep = [&](Slot slot, const Value& value, const Value& own_error) {
-      step.set(slot,
-               is_first ? value : where(own_error < step.get(Slot::error), value, step.get(slot)));
+    // Errors that differ only by their own rounding are ties.
+    const Value wins = is_first ? Value() : error + 4e-7 * abs(error) < step.get(Slot::error);
+    const auto keep = [&](Slot slot, const Value& value) {
+      step.set(slot, is_first ? value : where(wins, value, step.get(slot)));
     };
-    keep(Slot::scale, line.scale, error);
-    if (fit_.has_minimum()) keep(Slot::minimum, line.minimum, error);
-    keep(Slot::error, error, error);
+    keep(Slot::scale, line.scale);
+    if (fit_.has_minimum()) keep(Slot::minimum, line.minimum);
+    keep(Slot::error, error);
   }
 
   /// A number's bits. In a block that is not finite, they make every element NaN or huge.

@@ -154,9 +154,11 @@ std::vector<TrialStart> GroupFit::starts() const {
 std::vector<TrialStart> GroupFit::starts_of_integers() const {
   const int bits = format_.parts[part_codes].bits;
   // By how many codes the furthest element lies beyond the last.
-  auto overshoots = bits > 4 ? std::vector{-1.0, 0.5, -2.0, -3.0} : std::vector{0.5, -0.75, 1.0};
+  std::vector overshoots{0.5, -0.75, 1.0, -0.25, 0.25};
+  if (bits > 4) overshoots = {-1, 0.5, -2, -3, 0.25, -0.25, -0.5, 0.75};
   if (!has_groups()) overshoots.resize(bits > 5 ? 1 : 2);
   std::vector<TrialStart> starts;
+  starts.reserve(overshoots.size());
   for (const double overshoot : overshoots)
     starts.push_back({codes().largest() / (codes().largest() + overshoot)});
   return starts;
@@ -171,6 +173,7 @@ std::vector<TrialStart> GroupFit::starts_of_uneven_codes() const {
     levels.push_back(far < 0 ? table[1] : table[table.size() - 2]);
   std::erase(levels, 0);
   std::vector<TrialStart> starts;
+  starts.reserve(levels.size());
   for (const double level : levels) starts.push_back({far / level});
   return starts;
 }
@@ -182,6 +185,7 @@ std::vector<TrialStart> GroupFit::starts_with_minimum() const {
   if (!has_groups()) overshoots.resize(2);
   const double steps = (1 << format_.parts[part_codes].bits) - 1;
   std::vector<TrialStart> starts;
+  starts.reserve(overshoots.size());
   for (const auto& [below, above] : overshoots)
     starts.push_back({1 - (below + above) / steps, below * code_span() / steps});
   return starts;
