@@ -28,6 +28,8 @@ TEST(RegisteredBackend, GetsTheCompositionsOfItsKernels) {
       [](const Tensor& x) { return abs(sqrt(x.astype(pl::complex64)).mT().copy() + 1); },
       [](const Tensor& x) { return x.var({.axis = 0}) + x.argmax({.axis = 1}); },
       [](const Tensor& x) { return matmul(x.reshape({3, 2, 6}), x.mT()); },
+      [](const Tensor& x) { return pl::nn::linear(x, x.astype(pl::bfloat16), x[0]); },
+      [](const Tensor& x) { return pl::quant::hqq(x, {.bits = 2, .group = 6}).codes; },
       [](const Tensor& x) {
         return cumulative_sum(x, {.axis = 0}) * sort(x, {.descending = true});
       },
