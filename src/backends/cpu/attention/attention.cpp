@@ -58,6 +58,10 @@ class OutputAccumulator {
       tile_.locate(problem_.v, keys.tile(first), v[which]);
     };
     locate(0, keys.begin);
+    // Nothing has prefetched the first tile, and a few queries would wait for it row by row.
+    for (RowList rows : {problem_.k.list(k[0]), problem_.v.list(v[0])}) {
+      while (by_rows_ && rows.count > 0) rows.prefetch_first();
+    }
     std::size_t now = 0;
     for (std::int64_t key = keys.begin; key < keys.end; key += tile_keys, now = 1 - now) {
       locate(1 - now, key + tile_keys);

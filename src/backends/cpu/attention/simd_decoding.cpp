@@ -37,6 +37,14 @@ class PacedPrefetch {
   int64_t owed_ = 0;
 };
 
+/// Prefetches part of a row that is needed soon after row `now`. Prefetches are only hints, and
+/// many of the scattered rows that were requested a tile earlier would otherwise still miss.
+HWY_INLINE void prefetch_near(RowList rows, int64_t now, int64_t first_byte, int64_t bytes) {
+  constexpr int64_t distance = 16;
+  const std::byte* row = rows.rows[std::min(now + distance, rows.count - 1)] + first_byte;
+  for (int64_t byte = 0; byte < bytes; byte += 64) hwy::Prefetch(row + byte);
+}
+
 template <class Stored>
 HWY_INLINE V load_stored(const std::byte* row, int64_t column) {
   const Stored* source = reinterpret_cast<const Stored*>(row) + column;
@@ -97,6 +105,7 @@ void score_block(RowList keys, ScratchMatrix queries, ScoreTile scores, int64_t 
     HWY_UNROLL(4)
     for (int j = 0; j < panel_vectors; ++j) {
       rows[j] = keys.rows[std::min(key + j, keys.count - 1)];
+      prefetch_near(keys, key + j, 0, keys.row_bytes);
       for (V& sum : sums[j]) sum = hn::Zero(d);
     }
     for (int64_t column = 0; column < size; column += width) {
@@ -136,6 +145,7 @@ void score(RowList keys, ScratchMatrix queries, ScoreTile scores, RowList ahead)
 template <class Stored, int Queries, int Vectors>
 void weigh_block(RowList values, const float* weights, ScratchMatrix to, int64_t column, bool adds,
                  PacedPrefetch& shared_prefetch) {
+  constexpr int64_t itemsize = sizeof(Stored);
   PacedPrefetch prefetch = shared_prefetch;
   V sums[Queries][Vectors];
   HWY_UNROLL(4)
@@ -146,6 +156,7 @@ void weigh_block(RowList values, const float* weights, ScratchMatrix to, int64_t
   }
   for (int64_t key = 0; key < values.count; ++key) {
     prefetch.step();
+    prefetch_near(values, key, column * itemsize, Vectors * width * itemsize);
     HWY_UNROLL(4)
     for (int j = 0; j < Vectors; ++j) {
       const V element = load_stored<Stored>(values.rows[key], column + j * width);
