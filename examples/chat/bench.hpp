@@ -2,40 +2,76 @@
 
 #include "engine.hpp"
 
-inline Tokens random_tokens(const Model& model, int64_t count) {
-  return pl::random::integers(0, model.config.vocabulary, {.shape = {{count}}}).to_vector<Token>();
-}
+/// Times a model as requests meet it: through an engine, with every token read by the host.
+struct Bench {
+  const Model& model;
+  EngineOptions options;
+  /// The bytes a second that the device's memory serves, or 0 if that is not known.
+  double read_rate;
+  /// Unless it is empty, how the names of Chrome traces begin.
+  std::string profile;
 
-/// Times a prompt of this length, up to its first new token.
-inline void time_prompt(const Model& model, EngineOptions options, int64_t length) {
-  options.cache = length + 1;
-  options.context = std::max(options.context, options.cache);
-  Engine engine(model, options);
-  double best = INFINITY;
-  for (int run = 0; run < 4; ++run) {  // The first two compile.
-    engine.submit({random_tokens(model, length), 1});
-    const double start = now();
-    while (engine.step()) continue;
-    best = std::min(best, now() - start);
+  /// Times a prompt of this length, up to its first new token.
+  void time_prompt(int64_t length) const {
+    Engine engine(model, with_room(1, length + 1));
+    const auto read = [&] {
+      engine.submit({random_tokens(length), 1});
+      while (engine.step()) continue;
+    };
+    // The first two compile.
+    const double best = std::min({timed(read), timed(read), timed(read), timed(read)});
+    std::printf("prompt of %jd: %.1f tokens a second\n", length, length / best);
+    trace("prompt", read);
   }
-  std::printf("prompt of %jd: %.1f tokens a second\n", length, length / best);
-}
 
-/// Times `steps` steps of a full batch, whose sequences start with `keys` tokens each.
-inline void time_decoding(const Model& model, EngineOptions options, int64_t keys, int64_t steps) {
-  // Early requests decode while the later prompts are read, and a few steps compile.
-  const int64_t warm_up = 4, answer = options.batch * (keys / 512 + 4) + warm_up + steps + 2;
-  options.cache = options.batch * (keys + answer + page_size);
-  options.context = std::max(options.context, keys + answer);
-  Engine engine(model, options);
-  std::vector<int64_t> counts(options.batch);
-  for (int64_t& count : counts)
-    engine.submit({random_tokens(model, keys), answer, [&](Token) { ++count; }});
-  while (counts.back() < warm_up && engine.step()) continue;
-  pl::synchronize(model.device);
-  const double start = now();
-  for (int64_t i = 0; i < steps; ++i) engine.step();
-  pl::synchronize(model.device);
-  std::printf("decoding %jd from %jd keys: %.1f tokens a second\n", options.batch, keys,
-              options.batch * steps / (now() - start));
-}
+  /// Times `steps` steps of a full batch, whose sequences start with `keys` tokens each.
+  void time_decoding(int64_t keys, int64_t steps) const {
+    // Early requests decode while the later prompts are read, and a few steps compile.
+    const int64_t batch = options.batch, warm_up = 4;
+    const int64_t answer = batch * (keys / 512 + 4) + warm_up + steps + 3;
+    Engine engine(model, with_room(batch, keys + answer));
+    std::vector<int64_t> counts(batch);
+    for (int64_t& count : counts)
+      engine.submit({random_tokens(keys), answer, [&](Token) { ++count; }});
+    while (counts.back() < warm_up && engine.step()) continue;
+    const double seconds = timed([&] {
+      for (int64_t i = 0; i < steps; ++i) engine.step();
+    });
+    const double speed = batch * steps / seconds;
+    const double rate =
+        model.bytes_read(batch, keys + steps / 2, options.cache_dtype) * steps / seconds;
+    std::printf("decoding %jd from %jd keys: %.1f tokens a second, reading %.4g GB/s\n", batch,
+                keys, speed, rate / 1e9);
+    if (read_rate > 0)
+      std::printf("that is %.1f%% of the floor, %.1f\n", 100 * rate / read_rate,
+                  speed * read_rate / rate);
+    trace("decoding", [&] { engine.step(); });
+  }
+
+ private:
+  EngineOptions with_room(int64_t sequences, int64_t length) const {
+    EngineOptions roomy = options;
+    roomy.cache = sequences * (length + page_size);
+    roomy.context = std::max(options.context, length);
+    return roomy;
+  }
+
+  Tokens random_tokens(int64_t count) const {
+    return pl::random::integers(0, model.config.vocabulary, {.shape = {{count}}})
+        .to_vector<Token>();
+  }
+
+  double timed(const std::function<void()>& work) const {
+    pl::synchronize(model.device);
+    const double start = now();
+    work();
+    pl::synchronize(model.device);
+    return now() - start;
+  }
+
+  void trace(const std::string& name, const std::function<void()>& work) const {
+    if (profile.empty()) return;
+    const auto scope = pl::profile(profile + '-' + name + ".json");
+    work();
+  }
+};

@@ -18,8 +18,9 @@ Checkpoint open_model(const CommandLine& options) {
   return std::move(*seeded);
 }
 
-int64_t count(const CommandLine& options, const std::string& name, int64_t usual) {
-  const int64_t value = options.has(name) ? options.integer(name, 1) : usual;
+int64_t count(const CommandLine& options, const std::string& name, int64_t usual,
+              int64_t least = 1) {
+  const int64_t value = options.has(name) ? options.integer(name, least) : usual;
   if (value > 1 << 30) fail("--", name, " is too large");
   return value;
 }
@@ -39,8 +40,9 @@ EngineOptions engine_options(const CommandLine& options, const Loader& loader) {
   return chosen;
 }
 
-void run(const CommandLine& options) {
+void run(const CommandLine& options, const std::string& format) {
   if (options.has("seed")) pl::random::seed(options.integer("seed", 0));
+  pl::reset_memory_stats(options.device());
   const double start = now();
   Checkpoint checkpoint = open_model(options);
   const Tokenizer tokenizer(std::exchange(checkpoint.vocabulary, {}));
@@ -54,15 +56,19 @@ void run(const CommandLine& options) {
     return;
   }
 
-  const Loader loader{checkpoint, options.device(), options.text("weights")};
+  const Loader loader{checkpoint, options.device(), format};
   EngineOptions settings = engine_options(options, loader);
   const Model model(loader);
   pl::synchronize(model.device);
   std::fprintf(stderr, "[loaded in %.1f s, on %s: %s]\n", now() - start,
                model.device.name().c_str(), pl::device_info(model.device).name.c_str());
   if (options.has("bench")) {
-    time_prompt(model, settings, count(options, "prompt-size", 512));
-    time_decoding(model, settings, count(options, "keys", 512), count(options, "max-tokens", 128));
+    std::cout << options.text("model") << ' ' << format << '\n';
+    const Bench bench{model, settings, options.number("read-rate") * 1e9, options.text("profile")};
+    const int64_t length = count(options, "prompt-size", 512, 0),
+                  keys = count(options, "keys", 512, 0);
+    if (length > 0) bench.time_prompt(length);
+    if (keys > 0) bench.time_decoding(keys, count(options, "max-tokens", 128));
   } else if (options.has("perplexity")) {
     print_perplexity(model, settings, text, first, options.has("tokens"));
   } else {
@@ -82,6 +88,12 @@ void run(const CommandLine& options) {
   std::fprintf(stderr, "[peak memory %.2f MB]\n", pl::memory_stats(model.device).peak_bytes / 1e6);
 }
 
+void run_each_format(const CommandLine& options) {
+  std::istringstream formats(options.text("weights") + ',');
+  for (std::string format; std::getline(formats, format, ','); std::cout.flush())
+    run(options, format);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -90,7 +102,7 @@ int main(int argc, char** argv) {
       {{"model", "", "a folder or a GGUF file; through ./dev chat, also OWNER/NAME[/FILE.gguf]"},
        {"prompt", "", "answer this text, in place of a conversation"},
        {"prompts", "", "answer each line of this file, by continuous batching"},
-       {"weights", "", "convert them: float32, bfloat16, q8_0, q4_0, q4_k, q4_k_m and so on"},
+       {"weights", "", "convert them: float32, bfloat16, q8_0, q4_k_m and so on; A,B runs each"},
        {"temperature", "0.6", "0 is greedy, as --bench is unless this is given"},
        {"top-p", "0.9", "the share of the probability to sample from"},
        {"seed", "", "makes the answers repeat"},
@@ -100,11 +112,13 @@ int main(int argc, char** argv) {
        {"cache", "", "the tokens that the cache holds; by default a context for up to 4 sequences"},
        {"cache-dtype", "", "such as float8_e4m3fn; by default that of the activations"},
        device_option(),
-       {"bench", "", "time --model, or llama-1b, llama-8b, qwen3-4b or gpt-oss-20b", true},
-       {"prompt-size", "", "with --bench, the length of the timed prompt; by default 512"},
-       {"keys", "", "with --bench, the length that decoding starts from; by default 512"},
+       {"bench", "", "time --model, or llama-1b, llama-8b, qwen3-4b, gpt-oss-20b, moe-128", true},
+       {"prompt-size", "", "with --bench, the timed prompt's length, or 0; by default 512"},
+       {"keys", "", "with --bench, the length that decoding starts from, or 0; by default 512"},
+       {"read-rate", "0", "with --bench, the memory's GB/s, from which the floor follows"},
+       {"profile", "", "with --bench, write the traces PROFILE-prompt.json and -decoding.json"},
        {"perplexity", "", "score the text in this file"},
        {"tokenize", "", "print the tokens of the text in this file"},
        {"tokens", "", "also print token ids, or with --perplexity their log-likelihoods", true}},
-      run);
+      run_each_format);
 }

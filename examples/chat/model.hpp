@@ -57,6 +57,19 @@ class Model {
     return cache;
   }
 
+  /// What a decoding step must read of the weights and the cache, if experts are chosen evenly.
+  double bytes_read(int64_t sequences, int64_t keys, pl::DType page_dtype) const {
+    const double spared = config.is_gpt_oss ? 1 - 1.0 * config.active_experts / config.experts : 0;
+    const int64_t key_bytes = 2 * config.kv_heads * config.head_size * page_dtype.itemsize();
+    double bytes = head_.bytes;
+    for (const Layer& layer : layers_) {
+      bytes += layer.qkv.bytes + layer.attention_out.bytes + layer.router.bytes +
+               (layer.gate_up.bytes + layer.down.bytes) * (1 - std::pow(spared, sequences)) +
+               sequences * key_bytes * (layer.window ? std::min(keys, config.window) : keys);
+    }
+    return bytes;
+  }
+
  private:
   struct Layer {
     Tensor attention_norm, query_norm, key_norm, mlp_norm;

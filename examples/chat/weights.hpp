@@ -12,6 +12,8 @@ struct Linear {
     pl::Dims cuts;
   };
   std::vector<Product> products;
+  /// Their size as a file would store them.
+  int64_t bytes = 0;
 
   /// The only projection, plus the residual.
   Tensor operator()(const Tensor& x, const std::optional<Tensor>& residual = {}) const {
@@ -66,6 +68,7 @@ struct Loader {
         shape[outputs] += matrices[i].second[outputs];
       }
       const auto bias = joined.contains("bias") ? std::optional(joined["bias"]) : std::nullopt;
+      for (const auto& [part, x] : joined) linear.bytes += x.nbytes();
       linear.products.push_back({pack(joined), bias, cuts});
       check_shape(name, linear.products.back().weight.shape(), shape);
     }

@@ -288,10 +288,24 @@ def test_a_bad_option_is_named(options, message, folder):
     assert message in result.stderr
 
 
-def test_the_benchmark_prints_both_speeds(folder):
+def test_the_benchmark_prints_both_speeds_for_each_format(folder, tmp_path):
     options = {"bench": True, "prompt_size": 70, "keys": 70, "batch": 3, "max_tokens": 4}
+    options |= {"weights": "q8_0,bfloat16", "profile": tmp_path / "trace"}
     output = succeed(folder("gpt_oss", "mxfp4"), **options).stdout
-    assert re.fullmatch(r"prompt of 70: [\d.]+ .*\ndecoding 3 from 70 keys: [\d.]+ .*\n", output)
+    speeds = r"prompt of 70: [\d.]+ .*\ndecoding 3 from 70 keys: [\d.]+ .*\n"
+    assert re.fullmatch(rf".* q8_0\n{speeds}.* bfloat16\n{speeds}", output)
+    for name in ("prompt", "decoding"):
+        assert "attention" in (tmp_path / f"trace-{name}.json").read_text()
+
+
+def test_the_floor_follows_from_the_bytes_that_a_step_reads(folder):
+    options = {"bench": True, "prompt_size": 0, "keys": 8, "max_tokens": 4, "read_rate": 100}
+    output = succeed(folder("qwen3"), **options).stdout
+    matrices = [x for name, x in make("qwen3").stored.items() if "proj" in name or "head" in name]
+    cache = 2 * 10 * 2 * 128 * 4  # Layers, keys halfway, K and V, channels, float32.
+    floor = 100e9 / (sum(x.nbytes for x in matrices) + cache)
+    assert float(output.split()[-1]) == pytest.approx(floor, rel=1e-5)
+    assert "prompt of" not in output
 
 
 def test_offline_it_says_what_to_do(tmp_path):
