@@ -55,7 +55,9 @@ struct Server {
     std::deque<json> results;
     int64_t requests = 0, written = 0;
     const double start = now();
-    std::istringstream lines(read_text(file));
+    std::string text = read_text(file);
+    std::ranges::replace(text, '\r', '\n');  // Any line ending serves, as blank lines are skipped.
+    std::istringstream lines(text);
     for (std::string line; read_line(lines, line); ++requests) {
       const Tokens prompt = format.prompt({line}, tokenizer);
       json& result = results.emplace_back(json{{"prompt", line}, {"tokens", json::array()}});

@@ -158,7 +158,7 @@ def test_a_thousand_requests_leave_memory_flat(folder, file):
 
 @pytest.mark.parametrize("limit", ["context", "cache"])
 def test_a_full_context_or_cache_loses_no_other_request(limit, folder, file):
-    path = file("\ufeffHi\r\n\r\n" + "x" * 200 + "\r\n" + "y" * 100 + "\r\nHo")
+    path = file("\ufeffHi\r\n\r\n" + "x" * 200 + "\r\n" + "y" * 100 + "\rHo")
     roomy = answer_all(folder("qwen3"), path, max_tokens=20)
     tight = answer_all(folder("qwen3"), path, max_tokens=20, **{limit: 128})
     assert [result["end"] for result in tight[1:3]] == [f"full {limit}"] * 2
