@@ -26,11 +26,6 @@ AttentionOperands::AttentionOperands(const AttentionForm& form, Arrays inputs)
   statistics = find(AttentionOperand::statistics);
 }
 
-bool AttentionOperands::is_plain(const AttentionForm& form) const {
-  return k.dtype == q.dtype && v.dtype == q.dtype && !form.is_paged() && !form.score &&
-         form.ahead == 0;
-}
-
 Array AttentionOperands::by_heads(const Array& x) const {
   if (!is_packed) return x;
   return x.with_layout({{1, x.shape[1], x.shape[0], x.shape[2]},

@@ -60,10 +60,6 @@ struct AttentionOperands {
   /// A tensor in either form as [batch, heads, length, size], with a batch of 1 if it is packed.
   Array by_heads(const Array& x) const;
 
-  /// Whether a kernel would need no more than one dtype, whole sequences of keys and a plain causal
-  /// window.
-  bool is_plain(const AttentionForm& form) const;
-
   bool is_packed;
   /// After `by_heads`: any views. k and v may have fewer heads than q, each of which a group of q's
   /// shares (grouped-query attention, GQA). If paged, they are [pages, heads, page size, size].

@@ -49,6 +49,23 @@ TEST_F(CudaCalls, Attention) {
   }
 }
 
+TEST_F(CudaCalls, AttentionWithAScoreProgramAndAPaddingMask) {
+  const Tensor x = on_hopper({1, 2, 600, 192}, bfloat16).set_requires_grad();
+  const Tensor v = on_hopper({1, 2, 600, 128}, bfloat16);
+  const Tensor mask = on_hopper({600}, bool_);
+  EXPECT_NO_THROW(
+      nn::attention(x, x, v, {.mask = mask, .softcap = 30, .dropout = 0.1}).backward(v));
+}
+
+TEST_F(CudaCalls, PagedAttentionOfPromptsAndDecoding) {
+  for (const auto make : {on_hopper, on_ampere}) {
+    const Tensor pages = make({64, 16, 2, 64}, float8_e4m3fn);
+    EXPECT_NO_THROW(nn::attention_paged(make({200, 8, 64}, bfloat16), pages, pages,
+                                        make({2, 32}, int32), make({2}, int32),
+                                        {.cu_seqlens_q = make({3}, int32)}));
+  }
+}
+
 TEST_F(CudaCalls, CompiledFunctionsAreRecorded) {
   const Tensor weight = on_hopper({64}, bfloat16).set_requires_grad();
   optim::AdamW optimizer({weight});

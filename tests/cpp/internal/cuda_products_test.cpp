@@ -5,6 +5,7 @@
 
 #include <plait/plait.hpp>
 
+#include "backends/cuda/attention/score_source.hpp"
 #include "backends/cuda/mma/wgmma_source.hpp"
 #include "backends/cuda/runtime/compiler.hpp"
 #include "ir/builder.hpp"
@@ -72,14 +73,20 @@ INSTANTIATE_TEST_SUITE_P(Gpus, CudaProducts, testing::Values("cuda:0", "cuda:1")
 namespace plait::detail::cuda {
 namespace {
 
-KernelSpec decoding_attention(DType element) {
-  KernelSpec kernel("backends/cuda/attention/forward.cuh", "AttentionForwardKernel");
-  kernel.with("Element", element).with("Result", element).with("Mask", bool_);
-  kernel.with("HEAD_DIM", 64).with("TILE_KEYS", 64).with("STAGES", 2);
-  for (const char* name :
-       {"WARPGROUPS", "Q_STAGES", "BLOCKS_PER_SM", "PACKS_GQA", "STORES_VECTORS"})
+/// `forward.cuh` or `decode.cuh`, each of which ignores the other's constants.
+KernelSpec decoding_attention(const char* header, DType element) {
+  KernelSpec kernel(header, "");
+  for (const char* name : {"Element", "Key", "Value", "Result"}) kernel.with(name, element);
+  for (const char* name : {"Length", "Start", "PageNumber"}) kernel.with(name, int64);
+  for (const char* name : {"HEAD_DIM", "VALUE_DIM", "TILE_KEYS"}) kernel.with(name, 64);
+  kernel.with("Mask", bool_).with("STAGES", 2).with("SLICES", 4).with("GROUP_SIZE", 4);
+  for (const char* name : {"WARPGROUPS", "Q_STAGES", "BLOCKS_PER_SM", "PACKS_GQA", "STORES_VECTORS",
+                           "ROW_WARPS", "KV_HEADS", "CLUSTER_SIZE"})
     kernel.with(name, 1);
-  for (const char* name : {"IS_VARLEN", "HAS_MASK", "IS_PRESCALED"}) kernel.with(name, 0);
+  for (const char* name : {"IS_VARLEN", "IS_PAGED", "HAS_MASK", "MASKS_KEYS", "IS_PRESCALED",
+                           "GATHERS_KEYS", "VALUES_ARE_KEYS", "IS_PADDED"})
+    kernel.with(name, 0);
+  add_score_program(kernel, {}, true);
   add_wgmma(kernel, true, element);
   return kernel;
 }
@@ -103,14 +110,15 @@ KernelSpec decoding_gemm(DType element) {
   return kernel;
 }
 
-TEST(CudaTensorCoreKernels, TwoConfigurationsOfEachRunInsideOneKernel) {
+TEST(CudaTensorCoreKernels, SeveralRunInsideOneKernel) {
+  const KernelSpec prompts = decoding_attention("backends/cuda/attention/forward.cuh", float16);
+  const KernelSpec decoding = decoding_attention("backends/cuda/attention/decode.cuh", bfloat16);
   const std::string source =
-      text(decoding_attention(float16).include(), decoding_gemm(float16).include(),
-           "namespace plait::kernels {\n", decoding_attention(float16).config("A"),
-           decoding_attention(bfloat16).config("B"), decoding_gemm(float16).config("C"),
-           decoding_gemm(bfloat16).config("D"), R"(
+      text(prompts.include(), decoding.include(), decoding_gemm(float16).include(),
+           "namespace plait::kernels {\n", prompts.config("A"), decoding.config("B"),
+           decoding_gemm(float16).config("C"), decoding_gemm(bfloat16).config("D"), R"(
 struct All {
-  AttentionParams attention;
+  AttentionArguments<1> attention;
   GemmKernel<C>::Params c;
   GemmKernel<D>::Params d;
 };
@@ -119,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(GemmKernel<C>::THREADS)
   extern __shared__ uint8 shared[];
   const BlockIndex block{blockIdx.x / 4, 0, gridDim.x / 4};
   if (blockIdx.x % 4 == 0) AttentionForwardKernel<A>::run(all.attention, block, shared);
-  if (blockIdx.x % 4 == 1) AttentionForwardKernel<B>::run(all.attention, block, shared);
+  if (blockIdx.x % 4 == 1) AttentionDecodeKernel<B>::run(all.attention, block, shared);
   if (blockIdx.x % 4 == 2) GemmKernel<C>::run(all.c, block, shared);
   if (blockIdx.x % 4 == 3) GemmKernel<D>::run(all.d, block, shared);
 }

@@ -115,6 +115,37 @@ def test_values_and_gradients(name, tensor, rng):
         assert not actual["k"][entry, :, valid:].any()
 
 
+HOLES = padding(700, (150, 520), (0, 700)) & (np.arange(700) % 200 != 7)
+ON_A_GPU = {
+    "size 128 and 64": Problem(BF16, (2, 1), 261, 277, 128, causal(), v_size=64),
+    "size 192 and 192": Problem(F16, (2, 1), 140, 277, 192, causal()),
+    "size 256 and 64": Problem(BF16, (2, 1), 140, 277, 256, v_size=64),
+    "size 192 float32": Problem(F32, (2, 1), 140, 150, 160, causal(), v_size=64),
+    "size 512": Problem(F16, (2, 1), 140, 150, 512, causal(window=90)),
+    "padding with holes": Problem(BF16, (4, 2), 300, 700, 128, causal(mask=HOLES), batch=2),
+    "padding and lengths": Problem(
+        F16,
+        (4, 1),
+        300,
+        700,
+        64,
+        lengths(100, 600, mask=padding(700, (150, 520), (3, 650))),
+        batch=2,
+    ),
+    "padding, few queries": Problem(
+        BF16, (32, 8), 8, 1100, 64, {"mask": padding(1100, (333, 1100), (0, 21))}, batch=2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ON_A_GPU)
+def test_every_plan_on_a_gpu(name, cuda, rng):
+    problem = ON_A_GPU[name]
+    operands, options = problem.draw(rng)
+    actual = problem.actual([pl.asarray(x, device=cuda) for x in operands], options)
+    assert_agree(actual, problem.expected(operands, options), problem.dtype)
+
+
 def inside(x, before, after):
     """x as a view into a buffer of NaN that is longer by so much on each axis."""
     shape = [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)]
@@ -442,8 +473,6 @@ def test_narrower_keys_and_values(queries, dtype, stored, tensor, rng):
 
 @pytest.mark.parametrize(("dtype", "stored"), NARROWER[::2], ids=str)
 def test_a_narrower_cache_is_not_copied(dtype, stored, device):
-    if device.startswith("cuda"):
-        pytest.skip("this back end casts the cache")
     cache = pl.ones((2, 4, 4000, 64), dtype=stored, device=device)
     q = pl.ones((2, 8, 1, 64), dtype=dtype, device=device)
     assert peak_bytes(device, lambda: pl.nn.attention(q, cache, cache)) < cache.size // 2

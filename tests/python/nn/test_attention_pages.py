@@ -158,6 +158,36 @@ def test_many_sequences_on_a_gpu(is_mixed, page_size, stored, cuda, rng):
     problem.check(lambda x: pl.asarray(x, device=cuda), rng)
 
 
+LONG = {"queries": [300, 1, 140], "keys": [700, 90, 140]}
+ON_A_GPU = {
+    "one long sequence": Paged(BF16, E4M3, (8, 1), [40000], 64, {"sinks": floats(*range(8))}),
+    "a chunk of a long prompt": Paged(F16, F16, (2, 1), [5000, 2300], 64, {}, [70, 1]),
+    "a few queries each": Paged(BF16, BF16, (8, 2), [600, 4, 77], 96, {"window": 50}, [4, 4, 3]),
+    "all queries in one sequence": Paged(F16, E5M2, (8, 1), [0, 300, 9], 128, {}, [0, 3, 0]),
+    "a large group": Paged(BF16, pl.int8, (72, 1), [300, 33], 80, {"k_scale": 0.03}),
+    "wider pages": Paged(F16, F32, (4, 2), size=64, **LONG),
+    "float32 prompts": Paged(F32, BF16, (4, 2), size=128, page_size=32, **LONG),
+    "wide prompts": Paged(BF16, E4M3, (2, 1), size=256, options={"window": 200}, **LONG),
+    "latent prompts": Paged(BF16, E4M3, (4, 1), size=576, v_size=512, **MIXED),
+    "latent float32": Paged(F32, F32, (16, 1), [300, 65], 576, v_size=512),
+    "many prompts": Paged(BF16, E4M3, (8, 8), [450] * 9, 128, {}, [400] * 9),
+}
+
+
+@pytest.mark.parametrize("name", ON_A_GPU)
+def test_every_plan_on_a_gpu(name, cuda, rng):
+    ON_A_GPU[name].check(lambda x: pl.asarray(x, device=cuda), rng)
+
+
+@pytest.mark.parametrize(("heads", "size", "v_size"), [(128, 576, 512), (4, 72, 40)])
+def test_values_may_be_a_view_of_the_keys(heads, size, v_size, tensor, rng):
+    (q, k, _, *indices), _ = Paged(BF16, BF16, (heads, 1), [70, 17], size).draw(rng)
+    q, k, table, lengths, _ = map(tensor, (q, k, *indices))
+    expected = pl.nn.attention_paged(q, k, k[..., :v_size].copy(), table, lengths)
+    found = pl.nn.attention_paged(q, k, k[..., :v_size], table, lengths)
+    assert_agree({"result": widened(host(found))}, {"result": widened(host(expected))}, BF16)
+
+
 @pytest.mark.parametrize(("name", "is_compiled"), [("decoding, narrower", True), ("mixed", False)])
 def test_views(name, is_compiled, tensor, rng):
     """Keys and values share their pages, and the other operands are columns of wider ones."""
@@ -201,8 +231,6 @@ def test_cpu_results_do_not_depend_on_the_thread_count(rng):
 
 @pytest.mark.parametrize("stored", [BF16, E4M3], ids=str)
 def test_pages_are_read_in_place(stored, device):
-    if device.startswith("cuda"):
-        pytest.skip("this back end gathers the pages")
     pages = pl.ones((512, 16, 4, 64), dtype=stored, device=device)
     q = pl.ones((2, 8, 64), dtype=BF16, device=device)
     table = pl.arange(512, device=device).reshape(2, 256)

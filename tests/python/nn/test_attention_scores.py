@@ -349,8 +349,6 @@ def test_a_soft_cap_tames_huge_scores_and_spares_the_sinks(dtype, tensor):
 
 def test_memory_is_linear_in_the_length(device):
     """The scores alone would be 20 times the operands."""
-    if device.startswith("cuda"):
-        pytest.skip("this back end composes score programs")
     x = pl.ones((1, 1, 4096, 64), dtype=F32, device=device)
     bias = pl.zeros(4096, device=device)
     options = {"softcap": 9.0, "dropout": 0.1, "score": lambda s, _b, _h, i, j: s + bias[i - j]}

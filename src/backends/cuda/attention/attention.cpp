@@ -1,179 +1,115 @@
-// Launches the FlashAttention kernels of `forward.cuh`, `backward.cuh` and
+// Launches the FlashAttention kernels of `forward.cuh`, `decode.cuh`, `backward.cuh` and
 // `backward_workspace.cuh`.
 
-#include "backends/cuda/attention/attention_plan.hpp"
-#include "backends/cuda/attention/params.hpp"
+#include "backends/cuda/attention/attention_launcher.hpp"
 #include "backends/cuda/mma/launch_shape.hpp"
-#include "backends/cuda/mma/tensor_map.hpp"
-#include "backends/cuda/mma/wgmma_source.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
-constexpr int largest_head = 256;
 /// Kernels count rows and work tiles in 32 bits.
 constexpr std::int64_t most_rows = 1 << 30;
 
-template <class T>
-const T* data_or_null(const Array* array) {
-  return array != nullptr ? array->data<T>() : nullptr;
+bool is_within_limits(const AttentionOperands& operands, const AttentionShape& shape) {
+  const DType dtype = operands.q.dtype;
+  const auto rows = [](const Array& x) { return x.count() / x.shape[3]; };
+  return (dtype == float32 || dtype == float16 || dtype == bfloat16) &&
+         std::max({rows(operands.q), rows(operands.k), shape.keys}) <= most_rows &&
+         shape.sequences >= 1 && shape.sequences * shape.heads <= most_rows / 2;
 }
 
-/// What the forward and the backward pass have in common: their plan and most parameters.
-class AttentionLauncher {
- public:
-  AttentionLauncher(CudaBackend& backend, const AttentionForm& form, Arrays inputs, bool is_forward,
-                    const char* function)
-      : operands(form, inputs),
-        shape(backend, operands),
-        plan(is_forward ? AttentionPlan::forward(shape, form) : AttentionPlan::backward(shape)),
-        backend_(backend),
-        function_(function) {
-    const int resident_rows = 64 * plan.warpgroups;
-    params.q = describe(operands.q, is_forward ? resident_rows : plan.stream_tile);
-    params.k = describe(operands.k, is_forward ? plan.stream_tile : resident_rows);
-    params.v = describe(operands.v, is_forward ? plan.stream_tile : resident_rows);
-    params.statistics_layout =
-        describe_output(inputs[0]->with_layout(Layout::row_major(inputs[0]->shape)));
-    params.sinks = data_or_null<float>(operands.sinks);
-    params.mask = data_or_null<void>(operands.mask);
-    if (operands.mask != nullptr)
-      std::ranges::copy_n(operands.mask->strides.begin(), 4, params.mask_strides);
-    params.lengths = data_or_null<kernels::int64>(operands.lengths);
-    params.query_starts = data_or_null<kernels::int64>(operands.query_starts);
-    params.key_starts = data_or_null<kernels::int64>(operands.key_starts);
-    params.scale = static_cast<float>(form.scale);
-    params.causal = form.causal ? 1 : 0;
-    params.window = form.window < shape.keys ? form.window : 0;
-    params.sequences = shape.sequences;
-    params.heads = shape.heads;
-    params.group_size = shape.group_size;
-    params.packed_heads = plan.packed_heads;
-    params.head_groups = plan.head_groups;
-    params.section = plan.section;
-    params.tiles = plan.tiles;
-    params.splits = plan.splits;
-  }
+bool values_are_keys(const AttentionOperands& operands) {
+  const Array& k = operands.k;
+  const Array& v = operands.v;
+  return v.data() == k.data() && v.dtype == k.dtype && v.strides == k.strides &&
+         v.shape[3] <= k.shape[3];
+}
 
-  /// x is [batch, heads, rows, columns]; if it must be copied, the copy lives as long as this
-  /// object.
-  kernels::GlobalTensor describe(const Array& x, int tile_rows) {
-    const CudaBackend::Scope scope(backend_);
-    return global_tensor(kept_.emplace_back(in_chunks(backend_, x, function_)),
-                         shape.has_wgmma ? tile_rows : 0, function_);
-  }
+void launch_prompts(AttentionLauncher& launcher, const AttentionPlan& plan, DType result) {
+  const AttentionShape& shape = launcher.shape;
+  kernels::AttentionParams& params = launcher.params;
+  launcher.describe_operands(64 * plan.warpgroups, plan.gathers_keys ? 0 : plan.stream_tile);
+  KernelSpec kernel = launcher.tiled_kernel("backends/cuda/attention/forward.cuh",
+                                            "AttentionForwardKernel", result, plan);
+  kernel.with("TILE_KEYS", plan.stream_tile).with("Q_STAGES", plan.q_stages);
+  kernel.with("PACKS_GQA", plan.packed_heads > 1).with("GATHERS_KEYS", plan.gathers_keys);
+  kernel.with("BLOCKS_PER_SM", plan.blocks_per_sm);
+  const int resident = shape.multiprocessors * plan.blocks_per_sm;
+  const bool work_is_uneven = shape.is_varlen || params.lengths != nullptr ||
+                              params.key_spans != nullptr ||
+                              (params.causal != 0 && params.window == 0 && params.tiles > 1);
+  if (work_is_uneven && plan.work_tiles() > resident)
+    params.tile_counter = launcher.allocate<int>({}, int32, true);
+  LaunchShape grid = warp_specialized(std::min<std::int64_t>(plan.work_tiles(), resident),
+                                      plan.warpgroups, shape.has_wgmma, plan.shared_bytes);
+  if (plan.gathers_keys) grid.threads_x = 128 * (plan.warpgroups + 1);
+  launcher.launch(kernel, grid);
+}
 
-  kernels::AttentionOutput describe_output(const Array& output) const {
-    const Array x = operands.by_heads(output);
-    const std::int64_t columns = x.shape[3];
-    return {.data = x.data(),
-            .batch_stride = x.strides[0] / columns,
-            .head_stride = x.strides[1] / columns,
-            .row_stride = x.strides[2] / columns,
-            .columns = columns};
-  }
-
-  /// The workspace lives as long as this object.
-  template <class T>
-  T* allocate(const Shape& size, DType dtype, bool zeroed = false) {
-    const Array& array = kept_.emplace_back(Array::allocate(backend_, size, dtype, function_));
-    if (zeroed) backend_.fill(array, 0, function_);
-    return array.data<T>();
-  }
-
-  /// A kernel with the part of its `Config` that both passes have.
-  KernelSpec kernel(const char* header, const char* name, DType result) const {
-    const bool has_mask = operands.mask != nullptr;
-    KernelSpec kernel(header, name);
-    kernel.with("Element", operands.q.dtype)
-        .with("Result", result)
-        .with("HEAD_DIM", shape.head_dim);
-    kernel.with("WARPGROUPS", plan.warpgroups)
-        .with("STAGES", plan.stages)
-        .with("IS_VARLEN", shape.is_varlen);
-    kernel.with("HAS_MASK", has_mask).with("Mask", has_mask ? operands.mask->dtype : bool_);
-    kernel.with("IS_PRESCALED", has_mask || !(params.scale > 0) || operands.q.dtype == float32);
-    kernel.with("STORES_VECTORS", (operands.q.shape[3] | operands.v.shape[3]) % 4 == 0);
-    add_wgmma(kernel, shape.has_wgmma, operands.q.dtype);
-    return kernel;
-  }
-
-  LaunchShape grid(std::int64_t blocks) const {
-    return warp_specialized(blocks, plan.warpgroups, shape.has_wgmma, plan.shared_bytes);
-  }
-
-  std::int64_t work_tiles() const { return plan.head_groups * plan.tiles * plan.splits; }
-  void launch(const KernelSpec& kernel, LaunchShape grid) const {
-    backend_.launch(kernel, grid, Arguments(params), function_);
-  }
-
-  kernels::AttentionParams params{};
-  const AttentionOperands operands;
-  const AttentionShape shape;
-  const AttentionPlan plan;
-
- private:
-  CudaBackend& backend_;
-  const char* function_;
-  std::vector<Array> kept_;
-};
+void launch_decoding(AttentionLauncher& launcher, const DecodePlan& plan, DType result) {
+  kernels::AttentionParams& params = launcher.params;
+  launcher.describe_operands(0, 0);
+  params.tiles = plan.tiles;
+  KernelSpec kernel =
+      launcher.kernel("backends/cuda/attention/decode.cuh", "AttentionDecodeKernel", result);
+  kernel.with("HEAD_DIM", plan.head_dim).with("VALUE_DIM", plan.value_dim);
+  kernel.with("IS_PADDED", launcher.shape.head_size < plan.head_dim ||
+                               launcher.shape.value_size < plan.value_dim);
+  kernel.with("GROUP_SIZE", params.group_size).with("KV_HEADS", plan.head_groups);
+  kernel.with("VALUES_ARE_KEYS", plan.values_are_keys).with("STAGES", plan.stages);
+  kernel.with("ROW_WARPS", plan.row_warps).with("SLICES", plan.slices);
+  kernel.with("CLUSTER_SIZE", plan.cluster).with("BLOCKS_PER_SM", plan.blocks_per_sm);
+  const std::int64_t clusters = params.sequences * plan.head_groups * plan.tiles * params.splits;
+  launcher.launch(kernel, {.blocks_x = clusters * plan.cluster,
+                           .threads_x = 32 * plan.row_warps * plan.slices,
+                           .shared_bytes = plan.shared_bytes,
+                           .cluster = plan.cluster});
+}
 
 }  // namespace
 
 KernelSupport CudaBackend::supports(const Attention& attention, Arrays inputs) {
-  const AttentionForm& form = attention.form;
-  const AttentionOperands given(form, inputs);
-  if (!given.is_plain(form)) return {};
-  const DType dtype = given.q.dtype;
-  const auto rows = [](const Array& x) { return x.count() / x.shape[3]; };
-  if ((dtype != float32 && dtype != float16 && dtype != bfloat16) ||
-      std::max(given.q.shape[3], given.v.shape[3]) > largest_head ||
-      std::max(rows(given.q), rows(given.k)) > most_rows) {
-    return {};
-  }
-  const AttentionShape shape(*this, given);
-  if (shape.sequences < 1 || shape.sequences * shape.heads > most_rows / 2) return {};
-  const AttentionPlan forward = AttentionPlan::forward(shape, form);
-  if (forward.stages == 0) return {};
-  return {.has_kernel = true, .writes_views = true, .splits = static_cast<int>(forward.splits)};
+  const AttentionOperands operands(attention.form, inputs);
+  const AttentionShape shape(*this, attention.form, operands);
+  if (!is_within_limits(operands, shape)) return {};
+  // The addresses are not known yet. Values that turn out to be the keys only need less room.
+  const ForwardPlan plan(shape, false);
+  if (!plan) return {};
+  return {.has_kernel = true, .writes_views = true, .splits = static_cast<int>(plan.splits())};
 }
 
 KernelSupport CudaBackend::supports(const AttentionGradient& gradient, Arrays inputs) {
-  if (!supports(Attention(gradient.function(), gradient.form), inputs)) return {};
-  const AttentionShape shape(*this, AttentionOperands(gradient.form, inputs));
-  return {.has_kernel = AttentionPlan::backward(shape).stages > 0, .writes_views = true};
+  const AttentionOperands operands(gradient.form, inputs);
+  const AttentionShape shape(*this, gradient.form, operands);
+  return {.has_kernel = is_within_limits(operands, shape) && AttentionPlan::backward(shape),
+          .writes_views = true};
 }
 
 void CudaBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
-  const AttentionForm& form = attention.form;
-  AttentionLauncher launcher(*this, form, inputs, true, attention.function());
+  AttentionLauncher launcher(*this, attention.form, inputs, attention.function());
+  const ForwardPlan plan(launcher.shape, values_are_keys(launcher.operands));
   const Array& result = *outputs[0];
   kernels::AttentionParams& params = launcher.params;
   params.outputs[0] = launcher.describe_output(
       result.with_layout({sublist(result.shape, 1), sublist(result.strides, 1), result.offset}));
   params.statistics = reinterpret_cast<kernels::SoftmaxStatistics*>(outputs[1]->data());
+  params.splits = attention.splits;
   params.split_stride = outputs[1]->count() / 2 / attention.splits;
-  if (params.lengths != nullptr) params.faults = faults(form.lengths_name());
-  const int blocks = multiprocessors_ * launcher.plan.blocks_per_sm;
-  const bool work_is_uneven = form.is_packed || launcher.operands.lengths != nullptr ||
-                              (form.causal && params.window == 0 && params.tiles > 1);
-  if (work_is_uneven && launcher.work_tiles() > blocks)
-    params.tile_counter = launcher.allocate<int>({}, int32, true);
-  KernelSpec kernel = launcher.kernel("backends/cuda/attention/forward.cuh",
-                                      "AttentionForwardKernel", result.dtype);
-  kernel.with("TILE_KEYS", launcher.plan.stream_tile).with("Q_STAGES", launcher.plan.q_stages);
-  kernel.with("PACKS_GQA", params.packed_heads > 1)
-      .with("BLOCKS_PER_SM", launcher.plan.blocks_per_sm);
-  launcher.launch(kernel, launcher.grid(std::min<std::int64_t>(launcher.work_tiles(), blocks)));
+  params.most_decoded_queries = plan.most_decoded_queries;
+  if (plan.decoding) launch_decoding(launcher, *plan.decoding, result.dtype);
+  if (plan.prompts) launch_prompts(launcher, *plan.prompts, result.dtype);
 }
 
 void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays inputs,
                                      Arrays outputs) {
-  AttentionLauncher launcher(*this, gradient.form, inputs, false, gradient.function());
+  AttentionLauncher launcher(*this, gradient.form, inputs, gradient.function());
   const AttentionShape& shape = launcher.shape;
   const AttentionOperands& operands = launcher.operands;
-  const int queries = launcher.plan.stream_tile;
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `supports` has found it.
+  const AttentionPlan plan = *AttentionPlan::backward(shape);
+  const int queries = plan.stream_tile;
   kernels::AttentionParams& params = launcher.params;
+  launcher.describe_operands(queries, 64 * plan.warpgroups);
   params.result = launcher.describe(operands.by_heads(*operands.result), 0);
   params.cotangent = launcher.describe(operands.by_heads(*operands.cotangent), queries);
   params.statistics = reinterpret_cast<kernels::SoftmaxStatistics*>(operands.statistics->data());
@@ -181,10 +117,10 @@ void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays i
   params.query_tiles = shape.tiles(shape.queries, queries);
   const std::int64_t tiles = shape.batch * shape.heads * params.query_tiles;
   params.row_statistics = launcher.allocate<float>({tiles, 3, queries}, float32);
-  params.dq_accumulators = launcher.allocate<float>({tiles, queries, shape.head_dim}, float32);
+  params.dq_accumulators = launcher.allocate<float>({tiles, queries, plan.head_dim}, float32);
   const auto kernel = [&](const char* name) {
-    KernelSpec spec =
-        launcher.kernel("backends/cuda/attention/backward.cuh", name, outputs[0]->dtype);
+    KernelSpec spec = launcher.tiled_kernel("backends/cuda/attention/backward.cuh", name,
+                                            outputs[0]->dtype, plan);
     spec.with("TILE_QUERIES", queries);
     return spec;
   };
@@ -195,7 +131,8 @@ void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays i
   const bool is_serial = is_deterministic();
   for (int tile = 0; tile < (is_serial ? params.tiles : 1); ++tile) {
     params.only_key_tile = is_serial ? tile : -1;
-    launcher.launch(backward, launcher.grid(launcher.work_tiles()));
+    launcher.launch(backward, warp_specialized(plan.work_tiles(), plan.warpgroups, shape.has_wgmma,
+                                               plan.shared_bytes));
   }
   params.only_key_tile = -1;
   launcher.launch(kernel("AttentionBackwardPostprocessKernel"), {tiles});

@@ -49,7 +49,7 @@ struct alignas(16) RowStatistics {
 };
 
 template <class Config>
-inline VarlenTiles varlen_query_tiles(const AttentionParams& params) {
+inline VarlenTiles<Config> varlen_query_tiles(const AttentionParams& params) {
   return {params.query_starts, params.q.rows, 1, Config::TILE_QUERIES};
 }
 
@@ -83,10 +83,11 @@ struct QueryTile {
 // Writes the row statistics and zeroes the accumulators of dQ. Eight threads share a query.
 template <class Config>
 struct AttentionBackwardPreprocessKernel {
-  using Params = AttentionParams;
+  using Params = AttentionArguments<Config::SCORE_WORDS>;
   static constexpr int THREADS = 256, MIN_BLOCKS = 4;
 
-  static void run(const Params& params, BlockIndex block, uint8* /*shared*/) {
+  static void run(const Params& arguments, BlockIndex block, uint8* /*shared*/) {
+    const AttentionParams& params = arguments.params;
     constexpr int queries = Config::TILE_QUERIES, per_thread = queries * 8 / THREADS;
     wait_for_earlier_kernels();
     const QueryTile<Config> tile(params, block.x);
@@ -114,13 +115,13 @@ struct AttentionBackwardPreprocessKernel {
   }
 
   // Adds this thread's share of one row of O ∘ dO.
-  static void add_products(float& sum, const Params& params, const QueryTile<Config>& tile,
+  static void add_products(float& sum, const AttentionParams& params, const QueryTile<Config>& tile,
                            int query) {
     using Element = typename Config::Element;
     constexpr int chunk = CHUNK<Element>;
     using Chunk = Vector<Element, chunk>;
 #pragma unroll
-    for (int panel = 0; panel < Config::HEAD_DIM; panel += PANEL_WIDTH<Element>) {
+    for (int panel = 0; panel < Config::VALUE_DIM; panel += PANEL_WIDTH<Element>) {
       const int column = panel + threadIdx.x % 8 * chunk;
       const int inside = min(column, params.result.columns - chunk);
       const Chunk a = *reinterpret_cast<const Chunk*>(
@@ -136,10 +137,11 @@ struct AttentionBackwardPreprocessKernel {
 // Scales the accumulators of dQ, and stores them in the result's type and layout.
 template <class Config>
 struct AttentionBackwardPostprocessKernel {
-  using Params = AttentionParams;
+  using Params = AttentionArguments<Config::SCORE_WORDS>;
   static constexpr int THREADS = 256, MIN_BLOCKS = 4;
 
-  static void run(const Params& params, BlockIndex block, uint8* /*shared*/) {
+  static void run(const Params& arguments, BlockIndex block, uint8* /*shared*/) {
+    const AttentionParams& params = arguments.params;
     constexpr int across = Config::HEAD_DIM / 64, squares = Config::TILE_QUERIES / 64 * across;
     wait_for_earlier_kernels();
     const QueryTile<Config> tile(params, block.x);
@@ -173,7 +175,8 @@ struct AttentionBackwardPostprocessKernel {
   }
 
   // Computes 64 columns of one row again. See `careful_rows.cuh`.
-  static void redo(const Params& params, const QueryTile<Config>& tile, int row, int column) {
+  static void redo(const AttentionParams& params, const QueryTile<Config>& tile, int row,
+                   int column) {
     const Sequence<Config>& sequence = tile.sequence;
     const AttentionOutput& output = params.outputs[0];
     CarefulPair<Config> pair{params, sequence, tile.head, row - sequence.first_query};
@@ -181,9 +184,9 @@ struct AttentionBackwardPostprocessKernel {
     pair.key = sequence.begin_key(params, pair.query);
 #pragma unroll 1
     for (; pair.key < sequence.end_key(params, pair.query) && !dq.is_all_nan(output); ++pair.key) {
-      const float score = pair.score();
-      if (score == -infinity()) continue;
-      dq.add(pair.score_gradient(pair.probability(score)), pair.of_key(params.k));
+      const Score score = pair.score();
+      if (score.value == -infinity()) continue;
+      dq.add(pair.score_gradient(score, pair.probability(score.value)), pair.key_row());
     }
     dq.store(output, output.row_index(tile.batch, tile.head, row), params.scale, column, 64);
   }

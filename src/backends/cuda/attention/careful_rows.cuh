@@ -4,7 +4,8 @@
 // - those for which `needs_exact_shift` holds.
 //
 // It reads only global memory and has no barriers, so a warp can take it alone. The whole warp must
-// call each function. `Config` has Element, Result and HEAD_DIM, and what `scores.cuh` lists.
+// call each function. `Config` has Element, Key, Value, Result, HEAD_DIM and VALUE_DIM, and what
+// `scores.cuh` lists.
 
 #pragma once
 
@@ -41,10 +42,10 @@ template <class Config>
 class WarpRow {
  public:
   WarpRow() = default;
-  WarpRow(const GlobalTensor& x, int batch, int head, int number) {
-    const auto* row = x.row<typename Config::Element>(batch, head, number);
+  template <class Stored>
+  WarpRow(const Stored* row, int columns) {
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) values_[i] = column(i) < x.columns ? decode(row[column(i)]) : 0;
+    for (int i = 0; i < COUNT; ++i) values_[i] = column(i) < columns ? decode(row[column(i)]) : 0;
   }
 
   // Every lane gets the same bits, whichever of the two rows is `other`.
@@ -82,7 +83,8 @@ class WarpRow {
   }
 
  private:
-  static constexpr int COUNT = Config::HEAD_DIM / 32;
+  static constexpr int COUNT =
+      (Config::HEAD_DIM > Config::VALUE_DIM ? Config::HEAD_DIM : Config::VALUE_DIM) / 32;
   static int column(int i) { return 32 * i + threadIdx.x % 32; }
 
   float values_[COUNT] = {};
@@ -94,15 +96,21 @@ struct CarefulPair {
   using Row = WarpRow<Config>;
 
   Row of_query(const GlobalTensor& x) const {
-    return Row(x, sequence.batch, head, sequence.first_query + query);
+    return Row(x.row<typename Config::Element>(sequence.batch, head, sequence.first_query + query),
+               x.columns);
   }
+  template <class Stored>
   Row of_key(const GlobalTensor& x) const {
-    return Row(x, sequence.batch, head / params.group_size, sequence.first_key + key);
+    const int page = checked_page<Config>(params, page_entry<Config>(params, sequence.number, key));
+    return Row(sequence.template key_row<Stored>(x, page, kv_head(), key), x.columns);
   }
+  Row key_row() const { return of_key<typename Config::Key>(params.k); }
+  Row value_row() const { return of_key<typename Config::Value>(params.v); }
+  int kv_head() const { return head / params.group_size; }
 
-  // It is -infinity if the mask hides the key.
-  float score() const {
-    return prescale(params, sequence, of_query(params.q).dot(of_key(params.k)), head, query, key);
+  Score score() const {
+    const float scaled = of_query(params.q).dot(key_row()) * score_scale<Config>(params, kv_head());
+    return final_score(params, sequence, scaled, head, query, key);
   }
 
   // The softmax's weight P, in the backward pass.
@@ -113,10 +121,10 @@ struct CarefulPair {
     return __fdividef(exp2_approx(fminf(score - row.max, 0) * LOG2_E), row.sum);
   }
 
-  // dS = P (dP − D).
-  float score_gradient(float probability) const {
+  float score_gradient(const Score& score, float probability) const {
     const Row cotangent = of_query(params.cotangent);
-    return probability * (cotangent.dot(of_key(params.v)) - cotangent.dot(of_query(params.result)));
+    return score.gradient(probability, cotangent.dot(value_row()),
+                          cotangent.dot(of_query(params.result)));
   }
 
   const AttentionParams& params;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "backends/cuda/attention/careful_rows.cuh"
+#include "backends/cuda/attention/result_row.cuh"
 #include "backends/cuda/attention/store.cuh"
 #include "backends/cuda/attention/tile_scheduler.cuh"
 
@@ -26,8 +26,10 @@ struct ForwardWorkTile {
     first_head = at.head_group * packed_heads(params);
     first_row = at.tile * ROWS;
     rows = min(ROWS, sequence.queries * packed_heads(params) - first_row);
+    if (Config::IS_PAGED && sequence.queries <= params.most_decoded_queries) rows = 0;
     split = at.split;
-    first_key = sequence.begin_key(params, first_row / packed_heads(params));
+    first_key = begin_key(params);
+    if (Config::IS_PAGED) first_key -= first_key % SMALLEST_PAGE;
     const int keys =
         sequence.end_key(params, (first_row + rows - 1) / packed_heads(params)) - first_key;
     const int all_tiles = (max(keys, 0) + tile_keys - 1) / tile_keys;
@@ -35,6 +37,12 @@ struct ForwardWorkTile {
     first_key += split * per_split * tile_keys;
     key_tiles = min(per_split, all_tiles - split * per_split);
   }
+
+  // The first key that any of the rows sees.
+  int begin_key(const AttentionParams& params) const {
+    return sequence.begin_key(params, first_row / packed_heads(params));
+  }
+  int kv_head(const AttentionParams& params) const { return first_head / params.group_size; }
 
   Sequence<Config> sequence;
   int first_head, first_row, split, first_key, key_tiles;
@@ -46,11 +54,11 @@ struct ForwardWorkTile {
 template <class Config>
 class OnlineSoftmax {
   using WorkTile = ForwardWorkTile<Config>;
-  static constexpr int KEYS = Config::TILE_KEYS;
+  static constexpr int KEYS = Config::TILE_KEYS, VALUE_DIM = Config::VALUE_DIM;
 
  public:
   OnlineSoftmax(const AttentionParams& params, const WorkTile& work)
-      : params_(params), work_(work) {
+      : params_(params), work_(work), scale_(score_scale<Config>(params, work.kv_head(params))) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       begin_key_[half] = work.sequence.begin_key(params, query(half));
@@ -73,54 +81,59 @@ class OnlineSoftmax {
         new_max = fmaxf(new_max, __shfl_xor_sync(~0U, new_max, distance));
       shifts[half] = new_max == -infinity() ? 0
                      : Config::IS_PRESCALED ? new_max
-                                            : new_max * (params_.scale * LOG2_E);
-      correction_[half] = new_max == row_max_[half]
-                              ? 1
-                              : shifted_exp<Config>(row_max_[half], shifts[half], params_.scale);
+                                            : new_max * (scale_ * LOG2_E);
+      correction_[half] =
+          new_max == row_max_[half] ? 1 : shifted_exp<Config>(row_max_[half], shifts[half], scale_);
       row_max_[half] = new_max;
       row_sum_[half] *= correction_[half];
     }
 #pragma unroll
     for (int i = 0; i < KEYS / 2; ++i) {
-      scores[i] = shifted_exp<Config>(scores[i], shifts[i / 2 % 2], params_.scale);
+      scores[i] = shifted_exp<Config>(scores[i], shifts[i / 2 % 2], scale_);
       row_sum_[i / 2 % 2] += scores[i];
     }
+    if constexpr (Config::HAS_DROPOUT) drop_out(scores, first_key);
   }
 
   // Whether the last `update` raised the max of any of the warp's rows.
   bool needs_rescale() const { return __any_sync(~0U, correction_[0] != 1 || correction_[1] != 1); }
 
   // Makes the output so far relative to the new row max.
-  void rescale(float (&acc)[Config::HEAD_DIM / 2]) const {
+  void rescale(float (&acc)[VALUE_DIM / 2]) const {
 #pragma unroll
-    for (int i = 0; i < Config::HEAD_DIM / 2; ++i) acc[i] *= correction_[i / 2 % 2];
+    for (int i = 0; i < VALUE_DIM / 2; ++i) acc[i] *= correction_[i / 2 % 2];
   }
 
   // Adds the attention sink to the denominator, and stores the normalized output and the
   // statistics.
-  void store(const float (&acc)[Config::HEAD_DIM / 2]) const {
+  void store(const float (&acc)[VALUE_DIM / 2]) const {
+    const float scale = value_scale<Config>(params_, work_.kv_head(params_));
+    // Both rows are located before either is stored, so that they share most of that work.
+    const ResultRow<Config> results[] = {result_row(row(0)), result_row(row(1))};
+    const float sinks[] = {results[0].sink(), results[1].sink()};
+    typename Config::Result* const data[] = {results[0].data(), results[1].data()};
+    SoftmaxStatistics* const stored[] = {results[0].statistics(), results[1].statistics()};
+    const int rows = work_.rows;
     bool is_suspect[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float sum = row_sum_[half];
       for (int distance = 1; distance < 4; distance *= 2)
         sum += __shfl_xor_sync(~0U, sum, distance);
-      const float keys_max = Config::IS_PRESCALED ? row_max_[half] : row_max_[half] * params_.scale;
-      const float sink = sink_of(row(half));
-      const float row_max = fmaxf(keys_max, sink);
-      const float shift = row_max == -infinity() ? 0 : row_max;
-      const float correction = exp2_approx((keys_max - shift) * LOG2_E);
-      sum = fma(sum, correction, exp2_approx((sink - shift) * LOG2_E));
-      const AttentionOutput& output = params_.outputs[0];
-      const bool exists = row(half) < work_.rows;
-      store_row<Config>(
-          exists ? output.row<typename Config::Result>(index_in(output, row(half))) : nullptr,
-          output.columns, acc, half, sum == 0 ? 0 : __fdividef(correction, sum));
-      if (exists && threadIdx.x % 4 == 0) store_statistics(row(half), row_max, sum);
+      const float keys_max = Config::IS_PRESCALED ? row_max_[half] : row_max_[half] * scale_;
+      SoftmaxStatistics statistics{keys_max, sum};
+      const float correction = add_sink(statistics, sinks[half]);
+      const bool exists = row(half) < rows;
+      store_row<Config>(exists ? data[half] : nullptr, params_.outputs[0].columns, acc, half,
+                        normalized(correction * scale, statistics.sum));
+      if (exists && threadIdx.x % 4 == 0) store_statistics(stored[half], statistics);
       is_suspect[half] =
           exists && (may_be_non_finite(acc, half) || needs_exact_shift<Config>(keys_max));
     }
-    for_each_flagged_row(is_suspect, [&](int number) { redo(first_row() + number); });
+    for_each_flagged_row(is_suspect, [&](int number) {
+      result_row(first_row() + number)
+          .redo(work_.first_key, work_.first_key + work_.key_tiles * KEYS, 0, VALUE_DIM);
+    });
   }
 
  private:
@@ -135,54 +148,36 @@ class OnlineSoftmax {
   int query(int half) const { return query_of(row(half)); }
   int head(int half) const { return head_of(row(half)); }
 
-  float sink_of(int row) const {
-    return params_.sinks != nullptr && work_.split == 0 ? params_.sinks[head_of(row)] : -infinity();
-  }
-  int64 index_in(const AttentionOutput& layout, int row) const {
-    return work_.split * params_.split_stride +
-           layout.row_index(work_.sequence.batch, head_of(row),
-                            work_.sequence.first_query + query_of(row));
-  }
-  void store_statistics(int row, float row_max, float sum) const {
-    params_.statistics[index_in(params_.statistics_layout, row)] = {row_max, sum == 0 ? 1 : sum};
+  ResultRow<Config> result_row(int row) const {
+    return {params_, work_.sequence, head_of(row), query_of(row), work_.split};
   }
 
-  // See `careful_rows.cuh`.
-  void redo(int row) const {
-    const Sequence<Config>& sequence = work_.sequence;
-    CarefulPair<Config> pair{params_, sequence, head_of(row), query_of(row)};
-    const int end =
-        min(sequence.end_key(params_, pair.query), work_.first_key + work_.key_tiles * KEYS);
-    WarpRow<Config> acc;
-    float row_max = sink_of(row);
-    float sum = row_max == -infinity() ? 0 : exp2_approx(row_max - row_max);
-    pair.key = max(sequence.begin_key(params_, pair.query), work_.first_key);
-    // The votes tell the compiler that the warp stays converged, without which the main loop could
-    // not use uniform registers.
-#pragma unroll 1
-    for (; __all_sync(~0U, pair.key < end && sum == sum); ++pair.key) {
-      const float score = pair.score();
-      if (__all_sync(~0U, score == -infinity())) continue;
-      const float new_max = fmaxf(row_max, score);
-      const float correction = exp2_approx((row_max - new_max) * LOG2_E);
-      const float weight = exp2_approx((score - new_max) * LOG2_E);
-      acc.add(weight, pair.of_key(params_.v), correction);
-      sum = fma(sum, correction, weight);
-      row_max = new_max;
+  // Makes the products final scores. A padding mask mostly leaves nothing to do within its span.
+  template <bool AppliesMask>
+  void prescale(float (&scores)[KEYS / 2], int first_key) const {
+#pragma unroll
+    for (int i = 0; i < KEYS / 2; ++i) {
+      scores[i] =
+          final_score<AppliesMask>(params_, work_.sequence, scores[i] * scale_, head(i / 2 % 2),
+                                   query(i / 2 % 2), first_key + accumulator_column(i))
+              .value;
     }
-    const AttentionOutput& output = params_.outputs[0];
-    acc.store(output, index_in(output, row), sum == 0 ? 0 : __fdividef(1, sum), 0,
-              Config::HEAD_DIM);
-    if (threadIdx.x % 32 == 0) store_statistics(row, row_max, sum);
+  }
+
+  void drop_out(float (&weights)[KEYS / 2], int first_key) const {
+#pragma unroll
+    for (int i = 0; i < KEYS / 2; ++i) {
+      weights[i] *= final_score<false>(params_, work_.sequence, 0, head(i / 2 % 2),
+                                       query(i / 2 % 2), first_key + accumulator_column(i))
+                        .dropout;
+    }
   }
 
   void mask(float (&scores)[KEYS / 2], int first_key) const {
-    if constexpr (Config::IS_PRESCALED) {
-#pragma unroll
-      for (int i = 0; i < KEYS / 2; ++i) {
-        scores[i] = prescale(params_, work_.sequence, scores[i], head(i / 2 % 2), query(i / 2 % 2),
-                             first_key + accumulator_column(i));
-      }
+    if (Config::HAS_MASK && (!Config::MASKS_KEYS || __any_sync(~0U, work_.sequence.needs_mask()))) {
+      prescale<true>(scores, first_key);
+    } else if (Config::IS_PRESCALED) {
+      prescale<false>(scores, first_key);
     }
     // Most tiles lie wholly within the visible keys, and skip both loops.
     const int own_key = first_key + accumulator_column(0);
@@ -200,6 +195,7 @@ class OnlineSoftmax {
 
   const AttentionParams& params_;
   const WorkTile& work_;
+  const float scale_;
   int begin_key_[2], end_key_[2];
   // The sums cover only this thread's columns until `store`.
   float row_max_[2] = {-infinity(), -infinity()}, row_sum_[2] = {}, correction_[2];

@@ -1,7 +1,7 @@
 // The order of attention's work tiles, after FlashAttention-3's schedulers: heads are taken a few
 // at a time so that their K and V stay in L2, and the longest tiles go first.
 //
-// `Config` has IS_VARLEN.
+// `Config` has IS_VARLEN and Start.
 
 #pragma once
 
@@ -11,9 +11,11 @@ namespace plait::kernels {
 
 // Numbers the tiles of variable-length sequences. One spare number after each sequence lets its
 // first tile be computed from its first token alone, with no prefix sum over the tile counts.
+template <class Config>
 struct VarlenTiles {
   int first_of(int sequence) const {
-    return int64(clamped(starts[sequence], 0, tokens)) * rows_per_token / tile_rows + sequence;
+    const int64 first = clamped(start_of<Config>(starts, sequence), 0, tokens);
+    return first * rows_per_token / tile_rows + sequence;
   }
 
   // A binary search.
@@ -25,7 +27,7 @@ struct VarlenTiles {
     return found;
   }
 
-  const int64* starts;
+  const void* starts;
   int tokens, rows_per_token, tile_rows;
 };
 
@@ -36,7 +38,7 @@ template <class Config>
 struct TileCoordinate {
   // Under a causal mask the last tile of queries is the longest, and the first tile of keys.
   TileCoordinate(const AttentionParams& params, uint32 number, bool last_tile_first,
-                 const VarlenTiles& varlen) {
+                 const VarlenTiles<Config>& varlen) {
     split = number % params.splits;
     number /= params.splits;
     const uint32 first = number / (params.section * params.tiles) * params.section;

@@ -26,6 +26,11 @@ inline void cluster_sync() {
   }
 }
 
+// A cluster barrier that does not wait for this thread's writes, nor publish them.
+inline void relaxed_cluster_sync() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 inline void mbarrier_init(uint32 mbarrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(mbarrier), "r"(arrivals) : "memory");
 }

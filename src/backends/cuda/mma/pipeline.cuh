@@ -25,9 +25,9 @@ struct Pipeline {
   uint32 empty_mbarrier() const { return full_mbarrier() + 8; }
 
   // One thread calls this, before a barrier of the whole cluster.
-  void initialize() const {
+  void initialize(int producer_warps = 1) const {
     for (int i = 0; i < Stages; ++i) {
-      mbarrier_init(mbarriers + 16 * i, 32);
+      mbarrier_init(mbarriers + 16 * i, 32 * producer_warps);
       mbarrier_init(mbarriers + 16 * i + 8,
                     ClusterSize * Consumers * (IsReadByThreads ? WARPGROUP_THREADS : 4));
     }

@@ -100,6 +100,12 @@ class StageLoader {
     }
   }
 
+  // This thread alone loads one chunk, or zeros if it does not exist.
+  void load_chunk(uint32 to, const void* from, bool exists) {
+    uses_cp_async_ = true;
+    cp_async(to, from, exists);
+  }
+
   // Loads contiguous bytes. All three numbers are multiples of 16.
   void load_bytes(uint32 to, const void* from, int bytes) {
     if constexpr (Config::HAS_WGMMA) {

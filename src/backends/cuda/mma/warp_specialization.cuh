@@ -32,4 +32,20 @@ inline void specialize_warps(const Produce& produce, const Consume& consume) {
   }
 }
 
+// The same for a producer that needs the threads and the registers of a whole warpgroup. The block
+// has WARPGROUPS + 1 warpgroups.
+template <class Config, class Produce, class Consume>
+inline void specialize_warpgroups(const Produce& produce, const Consume& consume) {
+  constexpr bool reallocates = reallocates_registers(Config::WARPGROUPS, Config::HAS_WGMMA);
+  if (warpgroup_index() == Config::WARPGROUPS) {
+    if constexpr (reallocates) asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    Producer<Config> producer;
+    produce(producer);
+    producer.template commit_deferred<0>();
+  } else {
+    if constexpr (reallocates) asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    consume();
+  }
+}
+
 }  // namespace plait::kernels
