@@ -80,6 +80,7 @@ class Executable {
   void check_borrowed(const Bindings& bindings) const;
   void upload_host_reads(const Bindings& bindings) const;
   void run_steps(const Segment& segment, const Bindings& bindings) const;
+  std::vector<Array> constant_weights(const Segment& segment, const Bindings& bindings) const;
   void replay(Segment& segment, const Bindings& bindings) const;
 
   const char* function_;

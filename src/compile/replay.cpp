@@ -4,10 +4,13 @@
 #include <map>
 
 #include "compile/executable.hpp"
+#include "core/constant_weights.hpp"
 #include "core/scoped_value.hpp"
 #include "dispatch/dispatch.hpp"
 #include "dispatch/profiler.hpp"
 #include "dispatch/recompute_log.hpp"
+#include "primitives/fused_matmul.hpp"
+#include "primitives/matmul.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -169,6 +172,20 @@ void Executable::run_steps(const Segment& segment, const Bindings& bindings) con
   }
 }
 
+std::vector<Array> Executable::constant_weights(const Segment& segment,
+                                                const Bindings& bindings) const {
+  std::vector<Array> weights;
+  for (std::size_t at = segment.begin; at < segment.end; ++at) {
+    const Step& step = schedule_.steps[at];
+    if (step.as<Matmul>() == nullptr && step.as<FusedMatmul>() == nullptr) continue;
+    const BufferView& weight = step.inputs[1];
+    if (const int external = external_of_[weight.buffer];
+        external >= 0 && !externals_[external].is_written)
+      weights.push_back(array_at(weight, bindings[weight.buffer]));
+  }
+  return weights;
+}
+
 void Executable::replay(Segment& segment, const Bindings& bindings) const {
   const auto work = [&] {
     const BufferPool::Scope scope(*segment.pool);
@@ -195,7 +212,10 @@ void Executable::replay(Segment& segment, const Bindings& bindings) const {
   variants.splice(variants.begin(), variants, known);
   segment.pool->keep_all();
   try {
-    if (!known->recording) known->recording = segment.runtime->record_work(work);
+    if (!known->recording) {
+      const ConstantWeights constants(constant_weights(segment, bindings));
+      known->recording = segment.runtime->record_work(work);
+    }
   } catch (const std::exception& reason) {
     work();  // If this throws too, the fault is the work's, and a later call may record it.
     segment.refusal = reason.what();

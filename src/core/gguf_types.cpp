@@ -32,9 +32,6 @@ BlockLayout with_6_bit_groups(std::vector<BitField> codes) {
 
 constexpr std::array<float, 16> iq4_values{-127, -104, -83, -65, -49, -35, -22, -10,
                                            1,    13,   25,  38,  53,  69,  89,  113};
-/// Twice the values of E2M1, which makes them integers.
-constexpr std::array<float, 16> doubled_e2m1{0, 1,  2,  3,  4,  6,  8,  12,
-                                             0, -1, -2, -3, -4, -6, -8, -12};
 
 std::array<BlockType, gguf_type_count> describe_gguf_types() {
   constexpr MinimumRule added = MinimumRule::added;

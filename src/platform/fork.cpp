@@ -1,6 +1,10 @@
 #include "platform/fork.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
 
 #include "platform/errors.hpp"
 
@@ -29,10 +33,18 @@ void after_fork() {
     entry->unlock(entry->mutex);
 }
 
+/// NVIDIA's Vulkan driver has exit handlers that, in a child, hang and destroy the parent's device.
+/// No handler can be taken back, so the child ends before any that it has inherited.
+void skip_inherited_exit_handlers(int status, void* /*unused*/) {
+  std::fflush(nullptr);
+  _exit(status);
+}
+
 void after_fork_in_child() {
   after_fork();
   cuda_driver.note_fork();
   webgpu_driver.note_fork();
+  if (webgpu_driver.is_inherited()) on_exit(skip_inherited_exit_handlers, nullptr);
 }
 
 [[maybe_unused]] const int fork_handlers =

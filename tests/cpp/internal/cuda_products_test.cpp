@@ -57,6 +57,12 @@ TEST_P(CudaProducts, NarrowWeights) {
   }
 }
 
+TEST_P(CudaProducts, PackedWeights) {
+  const nn::PackedWeight weight = nn::pack(from_blocks(make({128, 2, 144}, uint8), quant::q4_k));
+  for (const std::int64_t tokens : {1, 200})
+    EXPECT_EQ(nn::linear(make({tokens, 512}), weight).shape(), Shape({tokens, 128}));
+}
+
 TEST_P(CudaProducts, Experts) {
   for (const std::int64_t tokens : {1, 200}) {
     const Tensor weight = make({4, 128, 64}).set_requires_grad();

@@ -38,4 +38,13 @@ inline void wait_for_earlier_kernels() {
 #endif
 }
 
+// Lets the next kernel's blocks start now, where there is room, instead of as this one's blocks
+// end. They still wait for all of this kernel in `wait_for_earlier_kernels`. A large grid needs the
+// room itself.
+inline void let_later_kernels_start() {
+#if __CUDA_ARCH__ >= 900
+  if (gridDim.x * gridDim.y <= 512) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 }  // namespace plait::kernels

@@ -3,6 +3,8 @@
 #include "primitives/fused_matmul.hpp"
 
 #include "backends/cuda/gemm/problem.hpp"
+#include "ir/builder.hpp"
+#include "primitives/matmul.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -98,6 +100,18 @@ class BatchedOperands {
 
 }  // namespace
 
+void CudaBackend::matmul(const Matmul& matmul, const Array& a, const Array& b,
+                         const Array& output) {
+  if (a.count() == a.shape.back() && output.count() == output.shape.back()) {
+    const Program& store = cast_program(compute_type(a.dtype), output.dtype);
+    const FusedMatmul plain(FusedMatmul::Form::dense, Map(matmul.function(), store, output.shape));
+    const BatchedOperands batched(plain, std::array{&a, &b}, std::array{&output});
+    const GemmProblem row = batched.problem(Loop::Offsets(3, 0), 1);
+    if (suits_streaming_gemv(*this, row, 1)) return launch_streaming_gemv(*this, row);
+  }
+  matmul_by_cublaslt(matmul, a, b, output);
+}
+
 void CudaBackend::fused_matmul(const FusedMatmul& fused, Arrays inputs, Arrays outputs) {
   const BatchedOperands batched(fused, inputs, outputs);
   const Loop& outer = batched.outer();
@@ -107,6 +121,8 @@ void CudaBackend::fused_matmul(const FusedMatmul& fused, Arrays inputs, Arrays o
     fail<ValueError>(fused.function(), "cannot multiply ", inputs[0]->shape, " by ",
                      inputs[1]->shape, " on a GPU: a size is over 2^30");
   }
+  if (outer.count() == 1 && first.rows() == 1 && suits_streaming_gemv(*this, first, 1))
+    return launch_streaming_gemv(*this, first);
   const bool uses_gemv = suits_gemv(first, first.rows());
   if (!uses_gemv && is_narrower(first.b.dtype, first.a.dtype)) {
     return fused.in_widened_slabs(

@@ -4,6 +4,7 @@
 #include "backends/cuda/mma/launch_shape.hpp"
 #include "backends/cuda/mma/tensor_map.hpp"
 #include "backends/cuda/mma/wgmma_source.hpp"
+#include "backends/cuda/packed/layout.hpp"
 
 namespace plait::detail::cuda {
 
@@ -38,6 +39,9 @@ struct StoredOperand {
     array = in_chunks(backend, array, function, 128);
   }
 
+  /// A packed weight, which has a layout of its own.
+  explicit StoredOperand(const Array& words) : is_mn_major(false), array(words) {}
+
   bool is_mn_major;
   /// Its last axis is the contiguous one.
   Array array;
@@ -60,8 +64,9 @@ Array masks_by_k_tile(CudaBackend& backend, const Array& masks, int in_tile, con
 
 KernelSpec gemm_kernel(const GemmProblem& problem, const GemmPlan& plan,
                        const std::array<StoredOperand, 2>& operands, const GemmEpilogue& epilogue) {
-  const DType a = operands[axis_m].array.dtype;
+  const bool is_packed = problem.packed != nullptr;
   const DType b = operands[axis_n].array.dtype;
+  const DType a = is_packed ? b : operands[axis_m].array.dtype;
   const bool has_scales = !problem.scales.empty();
   KernelSpec kernel("backends/cuda/gemm/gemm.cuh", "GemmKernel");
   kernel.with("ElementA", a).with("ElementB", b).with("Accumulator", compute_type(a));
@@ -76,7 +81,10 @@ KernelSpec gemm_kernel(const GemmProblem& problem, const GemmPlan& plan,
   kernel.with("PROMOTES", has_scales || (problem.promotes && plan.has_wgmma));
   kernel.with("HAS_BLOCK_SCALES", has_scales).with("STORE_STAGES", plan.store_stages);
   kernel.with("TMA_INPUT", plan.tma_input).with("PREFETCH_DEPTH", plan.prefetch_depth);
-  add_wgmma(kernel, plan.has_wgmma, {a, b, plan.tile_n / plan.n_slices, problem.is_sparse()});
+  add_wgmma(kernel, plan.has_wgmma,
+            {a, b, plan.tile_n / plan.n_slices, problem.is_sparse(), is_packed});
+  kernel.with("PACKED_STAGES", plan.packed_stages).with("SPLITS", plan.splits);
+  if (is_packed) add_layout(kernel, *problem.packed);
   epilogue.add_to_config(kernel, plan.has_tma_epilogue() ? 2 : epilogue.widest_lanes(),
                          plan.tma_input);
   return kernel;
@@ -92,7 +100,9 @@ void launch_gemm(CudaBackend& backend, const GemmProblem& problem) {
   const int panel_width = 128 / size;
   const int row_axis = plan.swap_ab ? axis_n : axis_m;
   const auto stored = [&](int axis) {
-    const bool may_be_mn_major = size > 1 && !problem.is_sparse() && tile[axis] >= panel_width;
+    if (problem.packed != nullptr && axis == axis_m) return StoredOperand(problem.b);
+    const bool may_be_mn_major =
+        size > 1 && !problem.is_sparse() && problem.packed == nullptr && tile[axis] >= panel_width;
     return StoredOperand(backend, axis == row_axis ? problem.a : transposed(problem.b),
                          may_be_mn_major, problem.grouping == Grouping::by_k, function);
   };
@@ -101,11 +111,15 @@ void launch_gemm(CudaBackend& backend, const GemmProblem& problem) {
   const CudaBackend::Scope scope(backend);
   kernels::GemmOperands gemm{};
   for (const int axis : {axis_m, axis_n}) {
+    gemm.extents[axis] = static_cast<int>(axis == row_axis ? problem.rows() : problem.columns());
+    if (problem.packed != nullptr && axis == axis_m) {
+      gemm.packed = strips_of(*problem.packed, &problem.b);
+      continue;
+    }
     const int rows = operands[axis].is_mn_major ? panel_width : tile[axis];
     const int multicast = axis == plan.multicast_axis ? plan.cluster_size : 1;
     gemm.operands[axis] = batch_tensor(operands[axis].array, plan.has_wgmma ? rows / multicast : 0,
                                        function, axis == axis_m && plan.a_swizzle_64b ? 64 : 128);
-    gemm.extents[axis] = static_cast<int>(axis == row_axis ? problem.rows() : problem.columns());
     if (problem.scales.empty()) continue;
     const Array scales = axis == row_axis ? problem.scales[0] : transposed(problem.scales[1]);
     gemm.scales[axis] = {.data = scales.data<float>(),
@@ -132,6 +146,7 @@ void launch_gemm(CudaBackend& backend, const GemmProblem& problem) {
   gemm.original_rows = problem.original_rows;
   gemm.k = static_cast<int>(problem.k());
   gemm.batches = static_cast<int>(problem.batches());
+  gemm.split_k = plan.split_k;
   gemm.raster_group = plan.raster_group;
 
   const GemmEpilogue epilogue =
@@ -141,7 +156,7 @@ void launch_gemm(CudaBackend& backend, const GemmProblem& problem) {
   arguments.pad_end();
   LaunchShape shape =
       warp_specialized(plan.blocks, plan.warpgroups, plan.has_wgmma, plan.shared_bytes);
-  shape.cluster = plan.cluster_size;
+  shape.cluster = plan.cluster_size * plan.splits;
   backend.launch(gemm_kernel(problem, plan, operands, epilogue), shape, arguments, function);
 }
 

@@ -1,7 +1,7 @@
 // A persistent, warp-specialized GEMM with a fused epilogue, after CUTLASS's cooperative and
 // ping-pong kernels for Hopper: TMA with multicast feeds wgmma through an mbarrier pipeline. On
 // Ampere the same structure runs on cp.async and mma.sync. It is also the grouped GEMM, the 2:4
-// sparse GEMM and the block-scaled FP8 GEMM.
+// sparse GEMM, the block-scaled FP8 GEMM and the mixed-input GEMM of packed weights.
 //
 // `gemm_traits.cuh` lists what `Config` has. With clusters, `block.x % CLUSTER_SIZE` must be the
 // block's rank in its cluster.
@@ -9,6 +9,8 @@
 #pragma once
 
 #include "backends/cuda/gemm/mainloop.cuh"
+#include "backends/cuda/gemm/packed_mainloop.cuh"
+#include "backends/cuda/gemm/split_k.cuh"
 #include "backends/cuda/gemm/tma_epilogue.cuh"
 #include "backends/cuda/gemm/vectorized_epilogue.cuh"
 #include "backends/cuda/mma/warp_specialization.cuh"
@@ -24,6 +26,15 @@ struct EpilogueOf<Traits, false> {
   using Type = VectorizedEpilogue<Traits>;
 };
 
+template <class Traits, bool IsPacked = Traits::IS_PACKED>
+struct MainloopOf {
+  using Type = PackedMainloop<Traits>;
+};
+template <class Traits>
+struct MainloopOf<Traits, false> {
+  using Type = ConsumerMainloop<Traits>;
+};
+
 template <class Config>
 class GemmKernel {
  public:
@@ -35,9 +46,10 @@ class GemmKernel {
     const SharedStorage smem{first_tile_address(shared)};
     if (threadIdx.x == 0) {
       for (int i = 0; i < Config::WARPGROUPS; ++i) mbarrier_init(smem.epilogue_mbarrier(i), 1);
-      smem.stages.pipeline.initialize();
+      smem.stages.initialize();
+      smem.split.initialize();
     }
-    cluster_sync<Config::CLUSTER_SIZE>();
+    cluster_sync<Config::CLUSTER_SIZE * Config::SPLITS>();
     wait_for_earlier_kernels();
     specialize_warps<Traits>(
         [&](Producer<Traits>& producer) { produce(params.gemm, block, producer, smem.stages); },
@@ -47,20 +59,25 @@ class GemmKernel {
  private:
   using Traits = GemmTraits<Config>;
   using Epilogue = typename EpilogueOf<Traits>::Type;
-  using Stages = OperandStages<Traits>;
+  using Mainloop = typename MainloopOf<Traits>::Type;
+  using Stages = typename Mainloop::Stages;
 
-  // The stages, each warpgroup's memory for its epilogue, and then the mbarriers. `GemmPlan`
-  // computes the size.
+  // The stages, each warpgroup's memory for its epilogue, which first holds the other splits' sums,
+  // and then the mbarriers. `GemmPlan` computes the size.
   struct SharedStorage {
     uint32 epilogue_memory(int warpgroup) const {
       return start + Stages::BYTES + warpgroup * Epilogue::BYTES;
     }
     uint32 epilogue_mbarrier(int warpgroup) const {
-      return stages.pipeline.mbarriers + stages.pipeline.BYTES + 8 * warpgroup;
+      return mbarriers() + Stages::MBARRIER_BYTES + 8 * warpgroup;
+    }
+    uint32 mbarriers() const {
+      return epilogue_memory(0) + max(Config::WARPGROUPS * Epilogue::BYTES, SplitK<Traits>::BYTES);
     }
 
     uint32 start;
-    Stages stages{start, {epilogue_memory(Config::WARPGROUPS)}};
+    Stages stages{start, mbarriers()};
+    SplitK<Traits> split{epilogue_memory(0), epilogue_mbarrier(Config::WARPGROUPS)};
   };
 
   static void produce(const GemmOperands& gemm, BlockIndex block, Producer<Traits>& producer,
@@ -68,11 +85,8 @@ class GemmKernel {
     GemmTileScheduler<Traits> scheduler(gemm, block);
     for (GemmWorkTile work; scheduler.next(work);) {
 #pragma unroll 1
-      for (int k_tile = 0; k_tile < work.k_tiles; ++k_tile) {
-        StageLoader loader(producer, stages.pipeline);
-        load_k_tile<Traits, axis_m>(loader, stages.a(), gemm, work, k_tile, block.x);
-        load_k_tile<Traits, axis_n>(loader, stages.b(), gemm, work, k_tile, block.x);
-      }
+      for (int k_tile = 0; k_tile < work.k_tiles; ++k_tile)
+        Mainloop::load(producer, stages, gemm, work, k_tile, block.x);
     }
     stages.pipeline.producer_tail();
   }
@@ -100,7 +114,9 @@ class GemmKernel {
         named_barrier_sync(Traits::PING_PONG_BARRIER + warpgroup, 2 * WARPGROUP_THREADS);
       work.first[axis_m] += m_offset;
       // A warpgroup whose share lies outside the matrix must still release the stages.
-      if (work.first[axis_m] >= work.end[axis_m] || work.first[axis_n] >= work.end[axis_n]) {
+      const bool is_outside =
+          work.first[axis_m] >= work.end[axis_m] || work.first[axis_n] >= work.end[axis_n];
+      if (is_outside && !Traits::IS_PACKED) {
 #pragma unroll 1
         for (int k_tile = 0; k_tile < work.k_tiles; ++k_tile)
           pipeline.consumer_wait(), pipeline.consumer_release();
@@ -108,9 +124,8 @@ class GemmKernel {
         continue;
       }
       typename Traits::Accumulators acc = {};
-      ConsumerMainloop<Traits>(params.gemm, work, smem.stages, m_offset)
-          .run(acc, epilogue, let_other_start);
-      epilogue.run(work, acc);
+      Mainloop(params.gemm, work, smem.stages, m_offset).run(acc, epilogue, let_other_start);
+      if (smem.split.gather(acc, block)) epilogue.run(work, acc);
     }
     epilogue.drain();
   }

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/gemm/epilogue_params.hpp"
 #include "backends/cuda/mma/tensor_params.hpp"
+#include "backends/cuda/packed/layout_params.hpp"
 
 namespace plait::kernels {
 
@@ -28,6 +29,11 @@ struct ScaleTensor {
   int64 batch_stride, mn_stride, k_stride;
 };
 
+/// The K of B in one stage, if A is packed. Narrow tiles take more, and so pass fewer barriers.
+constexpr int packed_tile_k(int tile_n) {
+  return tile_n > 64 ? chunk_columns : tile_n > 32 ? 2 * chunk_columns : panel_columns;
+}
+
 struct GemmOperands {
   GlobalTensor operands[2];
   /// For `tma_epilogue.cuh`: its outputs, and the input that it loads by TMA.
@@ -35,6 +41,8 @@ struct GemmOperands {
   /// With IS_SPARSE, a bit for each element of A. The strides count words, along M and K tiles.
   const uint32* masks;
   int64 mask_m_stride, mask_k_stride;
+  /// With PACKED_STAGES, this is A.
+  PackedStrips packed;
   /// With HAS_BLOCK_SCALES.
   ScaleTensor scales[2];
   /// In a grouped GEMM, one for each batch entry.
@@ -46,6 +54,8 @@ struct GemmOperands {
   int k, batches;
   /// The tiles along M in one group of the tile scheduler's order.
   int raster_group;
+  /// With SPLITS, the K of each split but the last, which is whole panels.
+  int split_k;
 };
 
 template <class Program>

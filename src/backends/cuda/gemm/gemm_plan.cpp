@@ -7,6 +7,7 @@
 
 #include "backends/cuda/mma/launch_shape.hpp"
 #include "backends/cuda/mma/tensor_map.hpp"
+#include "backends/cuda/packed/layout.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -38,11 +39,14 @@ class GemmPlanner {
         rows_(problem.grouping == Grouping::by_rows
                   ? std::min(problem.rows(), 5 * problem.rows() / (4 * problem.batches()) + 8)
                   : problem.rows()),
-        swap_ab_(is_sparse_ || (rows_ <= few_rows && problem.grouping != Grouping::by_k)),
+        swap_ab_(is_sparse_ || problem.packed != nullptr ||
+                 (rows_ <= few_rows && problem.grouping != Grouping::by_k)),
         extents_(swap_ab_ ? std::array{problem.columns(), rows_}
                           : std::array{rows_, problem.columns()}) {}
 
   GemmPlan choose() const {
+    if (problem_.packed != nullptr)
+      return first_that_fits(rank_packed_shapes(backend_, problem_, rows_));
     if (swap_ab_ && rows_ <= few_rows) return memory_bound();
     GemmPlan best = completed({.tile_n = element_ == float64 ? 32 : 64, .blocks_per_sm = 2});
     double least = time(best, 0.36);
@@ -93,6 +97,16 @@ class GemmPlanner {
         small};
   }
 
+  GemmPlan first_that_fits(const std::vector<GemmPlan>& shapes) const {
+    for (const GemmPlan& shape : shapes) {
+      if (const GemmPlan plan = completed(shape);
+          plan.stages >= 2 &&
+          plan.stages * kernels::packed_tile_k(plan.tile_n) >= 3 * kernels::chunk_columns)
+        return plan;
+    }
+    fail<ValueError>(problem_.function(), "the GPU has too little shared memory for this format");
+  }
+
   static bool straddles_sectors(const Array& x) {
     return std::max(x.strides[1], x.strides[2]) * x.dtype.itemsize() % 32 != 0;
   }
@@ -126,8 +140,8 @@ class GemmPlanner {
       return x.dtype.itemsize() == size && suits_tma(x);
     };
     if (!has_wgmma_ || problem_.grouping == Grouping::by_rows || plan.tile_n < 64 ||
-        extents_[1] % 2 != 0 || (size != 2 && (size != 4 || swap_ab_)) || outputs.size() > 2 ||
-        !std::ranges::all_of(outputs, is_like_result)) {
+        plan.splits > 1 || extents_[1] % 2 != 0 || (size != 2 && (size != 4 || swap_ab_)) ||
+        outputs.size() > 2 || !std::ranges::all_of(outputs, is_like_result)) {
       return;
     }
     const int width = 128 / size;
@@ -151,30 +165,55 @@ class GemmPlanner {
     if (plan.prefetch_depth == 0) plan.store_stages = plan.tma_input = 0;
   }
 
+  /// The shared memory of the epilogues, which `split_k.cuh` also uses before them.
+  int epilogue_bytes(const GemmPlan& plan) const {
+    const auto [tile_m, tile_n] = plan.tile();
+    const int subtile_n = std::min(tile_n, 32);
+    const int subtile_elements = swap_ab_ ? subtile_n * (64 + 4) : 64 * (subtile_n + 4);
+    const int each = plan.has_tma_epilogue() ? plan.store_stages * subtile_bytes
+                                             : subtile_elements * compute_type(element_).itemsize();
+    return std::max(plan.warpgroups * each, (plan.splits - 1) * tile_m * tile_n * 4);
+  }
+
+  /// Chooses the depth of a packed weight's pipeline, so that it reaches about as far ahead as that
+  /// of the rows, and returns its bytes.
+  int plan_packed_stages(GemmPlan& plan, int room) const {
+    const int bytes =
+        plan.tile()[0] / kernels::strip_rows * layout_of(*problem_.packed).panel_bytes();
+    plan.packed_stages =
+        std::clamp(room / (bytes + 2 * plan.tile_n * kernels::panel_columns), 2, 8);
+    return static_cast<int>(round_up(plan.packed_stages * bytes, 1024));
+  }
+
   /// Fills in what follows from a tile's shape.
   GemmPlan completed(GemmPlan plan) const {
     plan.swap_ab = swap_ab_;
     plan.has_wgmma = has_wgmma_;
+    if (plan.splits > 1) {
+      plan.split_k =
+          static_cast<int>(round_up(ceil_div(problem_.k(), plan.splits), kernels::panel_columns));
+      plan.splits = static_cast<int>(ceil_div(problem_.k(), plan.split_k));
+    }
     const auto [tile_m, tile_n] = plan.tile();
+    const bool is_packed = problem_.packed != nullptr;
     const int stage_bytes =
-        (plan.a_swizzle_64b ? 64 : 128) * (tile_m + tile_n * (is_sparse_ ? 2 : 1));
-    const int room = (backend_.shared_bytes() + system_shared_bytes) / plan.blocks_per_sm -
-                     system_shared_bytes - spare_shared_bytes;
-    plan_tma_epilogue(plan, room - 3 * stage_bytes);
-    const int subtile_n = std::min(plan.tile_n, 32);
-    const int subtile_elements = swap_ab_ ? subtile_n * (64 + 4) : 64 * (subtile_n + 4);
-    const int epilogue_bytes =
-        plan.warpgroups * (plan.has_tma_epilogue()
-                               ? plan.store_stages * subtile_bytes
-                               : subtile_elements * compute_type(element_).itemsize());
-    plan.stages = std::min((room - epilogue_bytes) / stage_bytes, 16);
-    plan.shared_bytes = plan.stages * stage_bytes + epilogue_bytes + spare_shared_bytes;
+        is_packed ? 2 * tile_n * kernels::packed_tile_k(tile_n)
+                  : (plan.a_swizzle_64b ? 64 : 128) * (tile_m + tile_n * (is_sparse_ ? 2 : 1));
+    int room = (backend_.shared_bytes() + system_shared_bytes) / plan.blocks_per_sm -
+               system_shared_bytes - spare_shared_bytes;
+    const int packed_bytes = is_packed ? plan_packed_stages(plan, room - epilogue_bytes(plan)) : 0;
+    room -= packed_bytes;
+    plan_tma_epilogue(plan, room - (is_packed ? 4 : 3) * stage_bytes);
+    plan.stages = std::min((room - epilogue_bytes(plan)) / stage_bytes, 16);
+    plan.shared_bytes =
+        plan.stages * stage_bytes + packed_bytes + epilogue_bytes(plan) + spare_shared_bytes;
     // If L2 holds all of B, short groups along M are better, since they write the result in order.
     const bool is_cached = extents_[1] * problem_.k() * element_.itemsize() <= cached_bytes;
     plan.raster_group = static_cast<int>(ceil_div(is_cached ? 256 : 2048, plan.cluster_tile()[0]));
     const std::int64_t at_once =
         backend_.multiprocessors() * plan.blocks_per_sm / plan.cluster_size;
-    plan.blocks = std::min(at_once, clusters(plan)) * plan.cluster_size;
+    plan.blocks = plan.splits > 1 ? clusters(plan) * plan.splits
+                                  : std::min(at_once, clusters(plan)) * plan.cluster_size;
     return plan;
   }
 

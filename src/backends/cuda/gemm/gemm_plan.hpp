@@ -32,6 +32,9 @@ struct GemmPlan {
   bool a_swizzle_64b = false;
   bool swap_ab = false;
   bool has_wgmma = false;
+  int splits = 1;
+  int split_k = 0;
+  int packed_stages = 0;
   int store_stages = 0;
   int tma_input = 0;
   int prefetch_depth = 0;
@@ -41,5 +44,9 @@ struct GemmPlan {
   /// The size of the grid.
   std::int64_t blocks = 0;
 };
+
+/// The tile shapes that suit a packed weight and so many rows for each matrix, the fastest first.
+std::vector<GemmPlan> rank_packed_shapes(const CudaBackend& backend, const GemmProblem& problem,
+                                         std::int64_t rows);
 
 }  // namespace plait::detail::cuda

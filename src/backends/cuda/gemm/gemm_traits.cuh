@@ -16,8 +16,13 @@
 //   GROUPING                    a `Grouping`
 //   IS_SPARSE                   whether A is 2:4 sparse, and so stores half of K
 //   A_SWIZZLE_64B               whether A's tile has rows of 64 bytes, which only wgmma can read
-//   PROMOTES                    whether each K tile's sum is added to the total on the CUDA cores
-//   N_SLICES                    the slices of N that are multiplied one after another, since
+//   PACKED_STAGES               0, or if A is a packed weight, the depth of a pipeline of its own.
+//   Then
+//                               `Config` also has what `add_layout` adds.
+//   SPLITS                      the blocks of a cluster that share out a tile's K; see
+//   `split_k.cuh` PROMOTES                    whether each K tile's sum is added to the total on
+//   the CUDA cores N_SLICES                    the slices of N that are multiplied one after
+//   another, since
 //                               promotion needs a second set of accumulators
 //   HAS_BLOCK_SCALES            see `block_scales.cuh`
 //   STORE_STAGES, TMA_INPUT, PREFETCH_DEPTH
@@ -43,10 +48,14 @@ struct GemmTraits : Config {
   // A K tile is one pipeline stage: one row of A's swizzle.
   static constexpr int A_TILE_K =
       PANEL_WIDTH<typename Config::ElementA> / (Config::A_SWIZZLE_64B ? 2 : 1);
-  static constexpr int TILE_K = A_TILE_K * (Config::IS_SPARSE ? 2 : 1);
+  static constexpr bool IS_PACKED = Config::PACKED_STAGES > 0;
+  static constexpr int TILE_K =
+      IS_PACKED ? packed_tile_k(Config::TILE_N) : A_TILE_K * (Config::IS_SPARSE ? 2 : 1);
   // Sparse K tiles come in pairs, each with its own registers for metadata, and the last may be all
   // zeros. An exit from the loop between the two would make the compiler serialize the wgmmas.
-  static constexpr int K_UNROLL = Config::IS_SPARSE ? 2 : 1;
+  // Likewise a packed weight's chunks come in pairs.
+  static constexpr int K_UNROLL =
+      Config::IS_SPARSE || (IS_PACKED && TILE_K == chunk_columns) ? 2 : 1;
 
   // A thread's accumulators in one atom, and in the whole tile.
   static constexpr int ATOM_ACCUMULATORS = Config::TILE_N / 2;

@@ -14,7 +14,7 @@ namespace plait::kernels {
 template <class Traits>
 struct OperandStages {
   static constexpr int A_BYTES =
-      Traits::TILE_M * Traits::A_TILE_K * sizeof(typename Traits::ElementA);
+      Traits::IS_PACKED ? 0 : Traits::TILE_M * Traits::A_TILE_K * sizeof(typename Traits::ElementA);
   static constexpr int B_BYTES =
       Traits::TILE_N * Traits::TILE_K * sizeof(typename Traits::ElementB);
   static constexpr int BYTES = Traits::STAGES * (A_BYTES + B_BYTES);
@@ -23,6 +23,12 @@ struct OperandStages {
     return {start + pipeline.stage * (A_BYTES + B_BYTES)};
   }
   typename TileMma<Traits>::TileB b() const { return {a().address + A_BYTES}; }
+
+  // The mbarriers of all pipelines.
+  static constexpr int MBARRIER_BYTES = 16 * Traits::STAGES;
+
+  OperandStages(uint32 memory, uint32 mbarriers) : start(memory), pipeline{mbarriers} {}
+  void initialize() const { pipeline.initialize(); }
 
   uint32 start;
   Pipeline<Traits, Traits::STAGES, !Traits::HAS_WGMMA, Traits::CLUSTER_SIZE,
@@ -57,6 +63,16 @@ class ConsumerMainloop {
                        K_UNROLL = Traits::K_UNROLL;
 
  public:
+  using Stages = OperandStages<Traits>;
+
+  // The producer's side: starts to load one K tile.
+  static void load(Producer<Traits>& producer, Stages& stages, const GemmOperands& gemm,
+                   const GemmWorkTile& work, int k_tile, uint32 block) {
+    StageLoader loader(producer, stages.pipeline);
+    load_k_tile<Traits, axis_m>(loader, stages.a(), gemm, work, k_tile, block);
+    load_k_tile<Traits, axis_n>(loader, stages.b(), gemm, work, k_tile, block);
+  }
+
   ConsumerMainloop(const GemmOperands& gemm, const GemmWorkTile& work,
                    OperandStages<Traits>& stages, int m_offset)
       : gemm_(gemm), work_(work), stages_(stages), m_offset_(m_offset), scales_(gemm, work) {}

@@ -23,6 +23,8 @@ struct GemmProblem {
   Array a, b;
   /// The masks of a 2:4 sparse b.
   const Array* metadata = nullptr;
+  /// If b is packed, only its shape and its address count, and a is `bfloat16`.
+  const PackedShape* packed = nullptr;
   /// None, or the block scales of a and of b, each with a batch axis.
   std::vector<Array> scales{};
   /// Whether FP8 sums must be promoted to `float32` after each K tile.
@@ -48,5 +50,12 @@ bool suits_gemv(const GemmProblem& problem, std::int64_t rows);
 /// Runs a problem of a few rows on `gemv.cuh`. With `routing`, a is [tokens, slots, K].
 void launch_gemv(CudaBackend& backend, const GemmProblem& problem,
                  const ExpertIds* routing = nullptr);
+
+/// Whether `launch_streaming_gemv` can run so many single rows against the problem's b.
+bool suits_streaming_gemv(const CudaBackend& backend, const GemmProblem& problem,
+                          std::int64_t problems);
+/// Runs a problem on `streaming_gemv.cuh`. a is one row or, with `routing`, [tokens, slots, K].
+void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
+                           const ExpertIds* routing = nullptr);
 
 }  // namespace plait::detail::cuda

@@ -45,6 +45,10 @@ class GemmTileScheduler {
       const GroupRange k = gemm_.groups[work.batch];
       work.first_k = k.begin, work.k_tiles = k_tiles_in(k.end - k.begin);
     }
+    if (Traits::SPLITS > 1) {
+      work.first_k = block_.x % Traits::SPLITS * gemm_.split_k;
+      work.k_tiles = k_tiles_in(min(gemm_.split_k, gemm_.k - work.first_k));
+    }
     const uint32 first_m =
         in_batch / (gemm_.raster_group * tiles(work, axis_n)) * gemm_.raster_group;
     const uint32 height = min(uint32(gemm_.raster_group), tiles(work, axis_m) - first_m);
@@ -54,11 +58,14 @@ class GemmTileScheduler {
     const bool is_reversed = first_m / gemm_.raster_group % 2;
     move_to(work, axis_n,
             is_reversed ? tiles(work, axis_n) - 1 - in_group / height : in_group / height);
-    number_ += block_.grid_x / Traits::CLUSTER_SIZE;
+    number_ += block_.grid_x / BLOCKS;
     return true;
   }
 
  private:
+  // A cluster either multicasts or splits K.
+  static constexpr int BLOCKS = Traits::CLUSTER_SIZE * Traits::SPLITS;
+
   static int k_tiles_in(uint32 k) {
     constexpr int unrolled = Traits::TILE_K * Traits::K_UNROLL;
     return (k + unrolled - 1) / unrolled * Traits::K_UNROLL;
@@ -80,7 +87,7 @@ class GemmTileScheduler {
 
   const GemmOperands& gemm_;
   const BlockIndex block_;
-  uint32 number_ = block_.x / Traits::CLUSTER_SIZE;
+  uint32 number_ = block_.x / BLOCKS;
   int batch_ = 0;
 };
 

@@ -40,6 +40,11 @@ inline void mbarrier_expect_tx(uint32 mbarrier, int bytes) {
   asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(mbarrier), "r"(bytes) : "memory");
 }
 
+inline void mbarrier_arrive_expect_tx(uint32 mbarrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier), "r"(bytes)
+               : "memory");
+}
+
 inline void mbarrier_arrive(uint32 mbarrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(mbarrier)
                : "memory");

@@ -119,6 +119,21 @@ class StageLoader {
     }
   }
 
+  // Loads `Count` pieces of `bytes` each, `pitch` apart, from wherever `address(piece)` says.
+  template <int Count, class Address>
+  void load_pieces(uint32 to, int pitch, const Address& address, int bytes) {
+    if constexpr (Config::HAS_WGMMA) {
+      if (threadIdx.x % 32 != 0) return;
+      mbarrier_expect_tx(pipeline_.full_mbarrier(), Count * bytes);
+#pragma unroll
+      for (int i = 0; i < Count; ++i)
+        tma_load_bytes(to + i * pitch, address(i), bytes, pipeline_.full_mbarrier());
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < Count; ++i) load_bytes(to + i * pitch, address(i), bytes);
+    }
+  }
+
  private:
   template <int Columns, int Multicast, class Element, int Rows>
   void load_by_tma(SmemTile<Element, Rows> tile, const GlobalTensor& from, TensorCoordinate at,

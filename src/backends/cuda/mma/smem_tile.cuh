@@ -13,9 +13,11 @@ constexpr int CHUNK = 16 / sizeof(Element);
 template <class Element>
 constexpr int PANEL_WIDTH = 8 * CHUNK<Element>;
 
+inline uint32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
 // The first address in `shared` at which a swizzled tile can start. It skips up to 1023 bytes.
 inline uint32 first_tile_address(const uint8* shared) {
-  return (uint32(__cvta_generic_to_shared(shared)) + 1023) & ~1023U;
+  return (shared_address(shared) + 1023) & ~1023U;
 }
 
 template <class T>

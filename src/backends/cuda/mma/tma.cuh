@@ -41,6 +41,13 @@ inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarri
       : "memory");
 }
 
+// Starts to bring contiguous bytes into L2, if there is TMA. Both numbers are multiples of 16.
+inline void prefetch_to_l2([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
+
 // Stores what lies inside the tensor of one box, and commits that as a group of its own.
 inline void tma_store(const GlobalTensor& to, TensorCoordinate at, uint32 from) {
   asm volatile(

@@ -13,7 +13,8 @@ const char* ptx_name(DType dtype) {
   return dtype == float8_e5m2 ? "e5m2" : "e4m3";
 }
 
-std::string wgmma_wrapper(const WgmmaForm& form, bool a_in_registers) {
+std::string wgmma_wrapper(const WgmmaForm& form) {
+  const bool a_in_registers = form.a_in_registers;
   const bool is_integer = form.a == int8;
   std::string outputs;
   std::string inputs;
@@ -54,15 +55,15 @@ std::string wgmma_wrapper(const WgmmaForm& form, bool a_in_registers) {
               "\n    : ", inputs, ");\n}\n");
 }
 
-std::string one_wgmma(DType a, DType b, int n, bool is_sparse) {
-  return wgmma_wrapper({a, b, n, is_sparse}, false);
+std::string one_wgmma(DType a, DType b, int n, bool is_sparse, bool a_in_registers) {
+  return wgmma_wrapper({a, b, n, is_sparse, a_in_registers});
 }
 
 std::string dense_wgmmas(DType element) {
   std::string source;
   for (const int n : {32, 64, 128, 256}) {
-    const WgmmaForm form{element, element, n};
-    source += wgmma_wrapper(form, false) + wgmma_wrapper(form, true);
+    for (const bool a_in_registers : {false, true})
+      source += one_wgmma(element, element, n, false, a_in_registers);
   }
   return source;
 }
@@ -71,7 +72,8 @@ std::string dense_wgmmas(DType element) {
 
 void add_wgmma(KernelSpec& kernel, bool has_wgmma, const WgmmaForm& form) {
   kernel.with("HAS_WGMMA", has_wgmma);
-  if (has_wgmma) kernel.with_members<one_wgmma>(form.a, form.b, form.n, form.is_sparse);
+  if (has_wgmma)
+    kernel.with_members<one_wgmma>(form.a, form.b, form.n, form.is_sparse, form.a_in_registers);
 }
 
 void add_wgmma(KernelSpec& kernel, bool is_hopper, DType element) {

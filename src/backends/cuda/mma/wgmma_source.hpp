@@ -17,9 +17,10 @@ struct WgmmaForm {
   DType b;
   int n;
   bool is_sparse = false;
+  bool a_in_registers = false;
 };
 
-/// Adds HAS_WGMMA and, if that is true, the first wrapper for one form.
+/// Adds HAS_WGMMA and, if that is true, the wrapper for one form.
 void add_wgmma(KernelSpec& kernel, bool has_wgmma, const WgmmaForm& form);
 /// Adds HAS_WGMMA, which is true for `float16` and `bfloat16` on Hopper. If so, it adds both dense
 /// wrappers for an N of 32, 64, 128 and 256.

@@ -94,6 +94,10 @@ class CudaBackend final : public Backend {
   void fused_matmul(const FusedMatmul& fused, Arrays inputs, Arrays outputs) override;
   void expert_matmul(const ExpertMatmul& matmul, Arrays inputs, Arrays outputs) override;
   void expert_gradient(const ExpertGradient& gradient, Arrays inputs, const Array& output) override;
+  std::int64_t packed_words(const PackedShape& shape) const override;
+  void pack_weight(const PackWeight& pack, const Array& blocks, const Array& words) override;
+  void unpack_weight(const UnpackWeight& unpack, Arrays inputs, Arrays outputs) override;
+  void packed_matmul(const PackedProduct& product) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
   void sort(const Sort& sort, const Array& input, const Array& output) override;
   void fourier(const Fourier& what, const Array& input, const Array& output) override;
@@ -143,6 +147,8 @@ class CudaBackend final : public Backend {
     std::shared_ptr<void> copied;
   };
 
+  void matmul_by_cublaslt(const Matmul& matmul, const Array& a, const Array& b,
+                          const Array& output);
   int attribute(CUdevice_attribute which) const;
   /// The primary context is retained on first use, since it costs time and memory.
   CUcontext context();

@@ -1,0 +1,212 @@
+// Multiplies single rows by a weight on the tensor cores: the kernel of decoding, whose time goes
+// into reading the weight and into the gaps between kernels.
+//
+// A block takes some neighbouring *strips* of 16 rows, and keeps x in shared memory. Its warps
+// share out the strips' *panels* evenly, as in Stream-K, and each streams its own through a ring of
+// STAGES buffers, so no warp waits for another. Their partial sums meet in shared memory at the
+// end. The rings of a constant weight fill while the kernels before are still running.
+//
+// `Config` has what `fused_epilogue.cuh` lists, with a program of one lane, and:
+//   IS_PACKED      whether it also has what `packed_panels.cuh` lists, or `dense_panels.cuh`
+//   ElementX       the type of x
+//   WARPS, STAGES  the warps of a block, and the panels that each has under way
+//   USES_TMA       whether the panels come by TMA, which only a packed weight's can
+//   IS_ROUTED      see `streaming_gemv_params.hpp`
+
+#pragma once
+
+#include "backends/cuda/codegen/fault.cuh"
+#include "backends/cuda/gemm/dense_panels.cuh"
+#include "backends/cuda/gemm/fused_epilogue.cuh"
+#include "backends/cuda/gemm/streaming_gemv_params.hpp"
+#include "backends/cuda/packed/packed_panels.cuh"
+
+namespace plait::kernels {
+
+template <class Config, bool IsPacked = Config::IS_PACKED>
+struct PanelsOf {
+  using Type = PackedPanels<Config>;
+};
+template <class Config>
+struct PanelsOf<Config, false> {
+  using Type = DensePanels<Config>;
+};
+
+template <class Config>
+class StreamingGemvKernel {
+ public:
+  using Params = StreamingGemvParams<typename Config::Epilogue>;
+  static constexpr int THREADS = 32 * Config::WARPS, MIN_BLOCKS = 1;
+
+  static void run(const Params& params, BlockIndex block, uint8* shared) {
+    const StreamingGemvOperands& gemv = params.gemv;
+    const Share share(gemv, block);
+    const bool starts_early = !Config::IS_ROUTED && gemv.weight.is_constant;
+    if (!starts_early) wait_for_earlier_kernels();
+    const int expert =
+        Config::IS_ROUTED ? gemv.faults.resolve(gemv.ids[share.problem], gemv.experts) : 0;
+    Ring ring(gemv.weight, share, expert, shared);
+    prefetch(gemv.next, block);
+    if (starts_early) wait_for_earlier_kernels();
+
+    // The rings, their mbarriers, x, and then the partial sums. `streaming_gemv.cpp` computes the
+    // size.
+    uint8* x = shared + WARPS * STAGES * (Panels::BYTES + 8);
+    const int padded = (gemv.weight.in + 255) / 256 * 256;
+    float* partials = reinterpret_cast<float*>(x + (Config::IS_PACKED ? 3 : 2) * padded);
+    Panels panels(x, padded);
+
+    const FusedEpilogue<Config> epilogue(params.epilogue);
+    const int first = share.first_strip * strip_rows;
+    const int columns = min(share.strips * strip_rows, gemv.weight.out - first);
+    const auto offsets =
+        epilogue.at(expert, share.problem, first + min(int(threadIdx.x), columns - 1));
+    const auto inputs = epilogue.prefetch(offsets);
+    load_x(gemv, share.problem, padded, panels);
+    __syncthreads();
+    multiply(gemv.weight, share, ring, panels, partials);
+    __syncthreads();
+    if (threadIdx.x < columns)
+      epilogue.evaluate_and_store(inputs, {total(gemv.weight, share, partials)}, offsets);
+  }
+
+ private:
+  using Panels = typename PanelsOf<Config>::Type;
+  static constexpr int WARPS = Config::WARPS, STAGES = Config::STAGES;
+
+  // The block's strips, and this warp's range of their panels.
+  struct Share {
+    // Problems vary fastest, so that rows with the same matrix read its strips at the same time.
+    Share(const StreamingGemvOperands& gemv, BlockIndex block) : problem(block.x % gemv.problems) {
+      const int part = block.x / gemv.problems;
+      first_strip = part * gemv.strips_per_block + min(part, gemv.longer_blocks);
+      strips = gemv.strips_per_block + (part < gemv.longer_blocks);
+      const int all = strips * gemv.weight.panels;
+      per_warp = (all + WARPS - 1) / WARPS;
+      warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+      count = max(min(per_warp, all - warp * per_warp), 0);
+      strip = uint32(warp * per_warp) / gemv.weight.panels;
+      panel = warp * per_warp - strip * gemv.weight.panels;
+    }
+
+    int problem, first_strip, strips, per_warp;
+    // The warp's first strip among the block's, its first panel in that, and its number of panels.
+    int warp, strip, panel, count;
+  };
+
+  // A warp's panels, from when they are requested until it has multiplied them. TMA signals an
+  // mbarrier for each, and otherwise each is a group of cp.async.
+  class Ring {
+   public:
+    Ring(const StreamedMatrix& weight, const Share& share, int expert, uint8* shared)
+        : cursor_(weight, expert, share.first_strip + share.strip, share.panel),
+          buffers_(shared + share.warp * STAGES * Panels::BYTES),
+          mbarriers_(shared_address(shared) + WARPS * STAGES * Panels::BYTES +
+                     share.warp * STAGES * 8),
+          unrequested_(share.count) {
+      if constexpr (Config::USES_TMA) {
+        if (threadIdx.x % 32 < STAGES) mbarrier_init(mbarriers_ + threadIdx.x % 32 * 8, 1);
+        fence_async_proxy<true>();
+        __syncwarp();
+      }
+#pragma unroll 1
+      for (int stage = 0; stage < STAGES; ++stage) request(stage);
+    }
+
+    const uint8* front() const {
+      if constexpr (Config::USES_TMA) {
+        mbarrier_wait(mbarriers_ + 8 * oldest_, phase_);
+      } else {
+        cp_async_wait<STAGES - 1, false>();
+        __syncwarp();
+      }
+      return buffers_ + oldest_ * Panels::BYTES;
+    }
+
+    void pop() {
+      __syncwarp();
+      request(oldest_);
+      if (++oldest_ == STAGES) oldest_ = 0, phase_ ^= 1;
+    }
+
+   private:
+    void request(int stage) {
+      if (unrequested_-- > 0)
+        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage);
+      if constexpr (!Config::USES_TMA) cp_async_commit();
+    }
+
+    typename Panels::Cursor cursor_;
+    uint8* const buffers_;
+    const uint32 mbarriers_;
+    int unrequested_, oldest_ = 0, phase_ = 0;
+  };
+
+  static void prefetch(const NextWeight& next, BlockIndex block) {
+    constexpr int piece = 4096;
+    for (int first = threadIdx.x * piece; first < next.bytes; first += THREADS * piece)
+      prefetch_to_l2(next.data + block.x * next.stride + first,
+                     min(piece, int(next.bytes) - first));
+  }
+
+  static void load_x(const StreamingGemvOperands& gemv, int problem, int padded,
+                     const Panels& panels) {
+    using Eight = Vector<typename Config::ElementX, 8>;
+    constexpr int unroll = 4, stride = 8 * THREADS;
+    const auto* from = static_cast<const typename Config::ElementX*>(gemv.x) +
+                       problem / gemv.slots * gemv.token_stride +
+                       problem % gemv.slots * gemv.slot_stride;
+    for (int first = 8 * threadIdx.x; first < padded; first += unroll * stride) {
+      WordsOf<Eight> own[unroll] = {};
+#pragma unroll
+      for (int i = 0; i < unroll; ++i) {
+        if (first + i * stride < gemv.weight.in)
+          own[i] = *reinterpret_cast<const WordsOf<Eight>*>(from + first + i * stride);
+      }
+#pragma unroll
+      for (int i = 0; i < unroll; ++i) {
+        if (first + i * stride >= padded) break;
+        panels.store_x(first + i * stride, bitcast<Eight>(own[i]));
+      }
+    }
+  }
+
+  // A warp's strips follow those of the warp before, so each pair of the two has a place of its
+  // own.
+  static int place_of_partial(int warp, int strip, int row) {
+    return (warp + strip) * strip_rows + row;
+  }
+
+  static void multiply(const StreamedMatrix& weight, const Share& share, Ring& ring, Panels& panels,
+                       float* partials) {
+    for (int left = share.count, strip = share.strip, panel = share.panel; left > 0;
+         ++strip, panel = 0) {
+      const int end = min(panel + left, weight.panels);
+      left -= end - panel;
+#pragma unroll 1
+      for (; panel < end; ++panel, ring.pop())
+        panels.multiply(ring.front(), panel * Panels::COLUMNS, weight.in);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const float sum = panels.take_sum(row);
+        if (threadIdx.x % 4 == 0)
+          partials[place_of_partial(share.warp, strip, threadIdx.x % 32 / 4 + 8 * row)] = sum;
+      }
+    }
+  }
+
+  // Of this thread's column.
+  static float total(const StreamedMatrix& weight, const Share& share, const float* partials) {
+    const int strip = threadIdx.x / strip_rows, first_panel = strip * weight.panels;
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < WARPS; ++warp) {
+      const int begin = warp * share.per_warp;
+      if (begin < first_panel + weight.panels && begin + share.per_warp > first_panel)
+        sum += partials[place_of_partial(warp, strip, threadIdx.x % strip_rows)];
+    }
+    return sum;
+  }
+};
+
+}  // namespace plait::kernels
