@@ -35,9 +35,8 @@ struct Cache {
 /// A linear layer that keeps the variance of its input.
 struct Dense {
   Dense(std::int64_t in, std::int64_t out, pl::Device device)
-      : weight(pl::random::normal(0, 1 / std::sqrt(in),
-                                  {.shape = pl::Shape{out, in}, .device = device})),
-        bias(pl::random::normal(0, 0.1, {.shape = pl::Shape{out}, .device = device})) {}
+      : weight(pl::random::normal(0, 1 / std::sqrt(in), {.shape = {out, in}, .device = device})),
+        bias(pl::random::normal(0, 0.1, {.shape = {out}, .device = device})) {}
 
   Tensor operator()(const Tensor& x, const pl::nn::LinearOptions& options = {}) const {
     return pl::nn::linear(x, weight, bias, options);
@@ -71,7 +70,7 @@ class Block {
 
  private:
   static Tensor near_one(std::int64_t size, pl::Device device) {
-    return pl::random::normal(1, 0.2, {.shape = pl::Shape{size}, .device = device});
+    return pl::random::normal(1, 0.2, {.shape = {size}, .device = device});
   }
 
   Tensor attend(const Tensor& qkv, Cache& cache) const {
@@ -111,8 +110,7 @@ void run(const CommandLine& options) {
   const std::int64_t tokens = options.integer("tokens", 1);
   pl::random::seed(options.integer("seed", 0));
   const Block block(options.integer("window", 1), device);
-  const Tensor x =
-      pl::random::normal(0, 1, {.shape = pl::Shape{batch, tokens, width}, .device = device});
+  const Tensor x = pl::random::normal(0, 1, {.shape = {batch, tokens, width}, .device = device});
 
   Cache prefill_cache(tokens, device);
   const Tensor prefilled = block(x, prefill_cache);

@@ -9,6 +9,7 @@
 
 #include "binding.hpp"
 #include "fields.hpp"
+#include "plait/optional_list.hpp"
 
 namespace plait::python {
 
@@ -24,6 +25,9 @@ struct Keyword<optional<Device>> {
   using Type = const DeviceArgument&;
   static optional<Device> value(const DeviceArgument& given) { return resolve(given); }
 };
+
+template <class List>
+struct Keyword<OptionalList<List>> : Keyword<optional<List>> {};
 
 template <class... T>
 struct Types {};

@@ -6,7 +6,7 @@ using pl::Tensor;
 namespace {
 
 pl::quant::Quantized quantize_rows(const Tensor& x, pl::DType dtype) {
-  return pl::quant::quantize(x, dtype, {.block = {{1, -1}}});
+  return pl::quant::quantize(x, dtype, {.block = {1, -1}});
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ int main(int count, char** arguments) try {
   const pl::DType q4 =
       pl::register_dtype({.name = "q4", .block_size = 32, .block_bytes = 18, .layout = layout});
 
-  const Tensor weight = pl::random::normal({.shape = {{64, 256}}});
+  const Tensor weight = pl::random::normal({.shape = {64, 256}});
   const Tensor packed = weight.astype(q4).to_device(count > 1 ? arguments[1] : "cpu");
   const pl::Index part = {pl::slice(8, 16), pl::slice(64, 128)};
   const Tensor error = packed[part].astype(pl::float32).to_device("cpu") - weight[part];

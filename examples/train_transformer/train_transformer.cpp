@@ -33,7 +33,7 @@ Tensor batch_loss(const Gpt& model, const Tensor& text, const Communicator& comm
   const std::int64_t first = batch_size * comm.rank() / comm.size();
   const std::int64_t end = batch_size * (comm.rank() + 1) / comm.size();
   const Tensor starts = pl::random::integers(0, text.size() - config.context,
-                                             {.shape = {{batch_size, 1}}, .device = text.device()});
+                                             {.shape = {batch_size, 1}, .device = text.device()});
   const Tensor windows = text[starts[pl::slice(first, end)] +
                               pl::arange(config.context + 1, {.device = text.device()})];
   const Tensor loss = pl::nn::cross_entropy(model.logits(windows[{pl::ellipsis, pl::slice(0, -1)}]),

@@ -14,6 +14,8 @@ namespace nn {
 /// The zeros around x: one count, one for each axis, or a count before and after each in turn.
 struct Padding {
   Padding(std::initializer_list<std::int64_t> sizes) : counts(sizes) {}
+  template <std::integral Integer>
+  Padding(Integer count) : counts(count) {}
   Padding(const Dims& sizes) : counts(sizes) {}
   /// `"valid"` for none, or `"same"`, with which an axis gives its size over the stride, rounded
   /// up. Throws `ValueError` for other names.

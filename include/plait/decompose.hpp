@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
 // Tensors as products of smaller ones. A *mode* is an axis. Decompositions throw `ValueError` for a
@@ -28,7 +29,7 @@ struct Tucker {
 
 /// The largest size of the core: one for all modes, or one for each. By default nothing is lost.
 struct HosvdOptions {
-  std::optional<Dims> ranks{};
+  OptionalDims ranks{};
 };
 
 /// The higher-order SVD: each factor has the leading left singular vectors of an unfolding.
@@ -67,7 +68,7 @@ struct TensorTrain {
 /// Options of `tensor_train`. By default nothing is lost.
 struct TensorTrainOptions {
   /// The largest rank: one for all, or one for each pair of neighbouring modes.
-  std::optional<Dims> ranks{};
+  OptionalDims ranks{};
   /// If positive, ranks shrink while the relative error stays below it. That waits for the device.
   double tol = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
 // Discrete Fourier transforms of any length. They compute in 64-bit floats if x has them, and else
@@ -24,7 +25,7 @@ struct Options {
 /// Options of the transforms along several axes.
 struct AxesOptions {
   /// The length of the signal along each of `axes`, where -1 is the default.
-  std::optional<Dims> s{};
+  OptionalDims s{};
   /// By default the last `s.size()`, or without `s` all of them, or two in `fft2` and its like.
   Axes axes{};
   std::string_view norm = "backward";

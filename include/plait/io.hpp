@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plait/metadata.hpp"
+#include "plait/optional_list.hpp"
 #include "plait/sparse.hpp"
 
 // The extension of a path, in either case, chooses the format. Functions here throw `OSError` if
@@ -73,7 +74,7 @@ void save(const std::filesystem::path& path, const sparse::SparseMatrix& data,
 /// What to load, and how.
 struct LoadOptions {
   /// Only these tensors are read, and a name that the file lacks is a `ValueError`. By default all.
-  std::optional<std::vector<std::string>> names{};
+  OptionalList<std::vector<std::string>> names{};
   /// Whether CPU tensors lie in a private mapping of the file: only what is touched is read, and
   /// writes never reach the file. What is compressed, converted or misaligned is read as usual.
   bool mmap = false;

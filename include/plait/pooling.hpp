@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
 // Pooling takes [batch, channels, height, width] or [channels, height, width]. A kernel size,
@@ -11,7 +12,7 @@ namespace nn {
 /// Options of `max_pool2d`.
 struct MaxPoolOptions {
   /// The kernel size by default.
-  std::optional<Dims> stride{};
+  OptionalDims stride{};
   Dims padding{0};
   Dims dilation{1};
   /// Keep a last window that runs past the end, unless it starts in the padding.
@@ -26,7 +27,7 @@ Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions
 
 /// Options of `avg_pool2d`; those that `max_pool2d` has too mean the same.
 struct AvgPoolOptions {
-  std::optional<Dims> stride{};
+  OptionalDims stride{};
   Dims padding{0};
   bool ceil_mode = false;
   /// Whether the padding's zeros count as elements.

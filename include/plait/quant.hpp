@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
 // Numbers of eight bits and fewer with scales, and their products. Nothing here reads a value on
@@ -37,9 +38,9 @@ struct Scale {
 
 /// Which elements share a scale.
 struct BlockOptions {
-  /// A block's size along each of the last axes, with -1 for a whole axis: `{{1, -1}}` is a row.
+  /// A block's size along each of the last axes, with -1 for a whole axis: `{1, -1}` is a row.
   /// Blocks at the edges may be partial. By default the whole tensor is one block.
-  std::optional<Shape> block{};
+  OptionalDims block{};
 };
 
 /// What `quantize` returns.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 
+#include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
 namespace PLAIT_API plait {
@@ -57,7 +58,7 @@ void seed(std::uint64_t seed);
 /// What to draw. Parameters that are tensors broadcast to the shape and supply the defaults. Where
 /// one draw is a vector or a matrix, its axes follow the shape.
 struct DrawOptions {
-  std::optional<Shape> shape{};
+  OptionalDims shape{};
   std::optional<DType> dtype{};
   std::optional<Device> device{};
   std::optional<Generator> generator{};
@@ -150,7 +151,7 @@ struct SequenceOptions {
   bool scramble = true;
   /// How many of the sequence's first points to leave out.
   std::int64_t skip = 0;
-  std::optional<Shape> shape{};
+  OptionalDims shape{};
   std::optional<DType> dtype{};
   std::optional<Device> device{};
   std::optional<Generator> generator{};
@@ -168,7 +169,7 @@ Tensor halton(std::int64_t n, std::int64_t d, const SequenceOptions& options = {
 struct LatinHypercubeOptions {
   /// Whether a point lies anywhere in its cell, or at the centre.
   bool scramble = true;
-  std::optional<Shape> shape{};
+  OptionalDims shape{};
   std::optional<DType> dtype{};
   std::optional<Device> device{};
   std::optional<Generator> generator{};

@@ -9,6 +9,10 @@
 
 namespace PLAIT_API plait {
 
+namespace detail {
+class VariableNumber;
+}  // namespace detail
+
 /// A number of any kind, held without loss. Beside a tensor it takes the tensor's dtype, unless it
 /// is of a higher kind.
 class Scalar {
@@ -26,7 +30,10 @@ class Scalar {
   explicit Scalar(HugeInteger value) : value_(value) {}
 
   /// The number, in the type that holds it.
-  const Variant& value() const { return value_; }
+  const Variant& value() const {
+    if (variable_ != 0) note_read();
+    return value_;
+  }
   /// The default dtype of its kind: `bool`, `int64`, `float32` or `complex64`; `uint64` for an
   /// integer too large for `int64`.
   DType dtype() const;
@@ -46,6 +53,9 @@ class Scalar {
   static Scalar load(DType dtype, const void* element);
 
  private:
+  friend class detail::VariableNumber;
+
+  void note_read() const;
   template <class T>
   static Variant widen(T value) {
     if constexpr (OneOf<T, bool>) {
@@ -62,6 +72,8 @@ class Scalar {
   }
 
   Variant value_;
+  /// Which argument of a function that is being traced this is, or 0.
+  std::uint64_t variable_ = 0;
 };
 
 /// Writes the number.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -26,6 +27,12 @@ class SmallVector {
 
   SmallVector() noexcept {}  // NOLINT(modernize-use-equals-default): must not zero the buffer.
   SmallVector(std::initializer_list<T> values) : SmallVector(values.begin(), values.end()) {}
+  /// As in NumPy, one integer serves for a list of sizes: `zeros(3)`, `{.stride = 2}`.
+  template <std::integral Integer>
+    requires(std::same_as<T, std::int64_t> && !std::same_as<Integer, bool>)
+  SmallVector(Integer only) {
+    push_back(static_cast<T>(only));
+  }
   SmallVector(const std::vector<T>& values) : SmallVector(values.begin(), values.end()) {}
   SmallVector(std::size_t count, T value) { resize(count, value); }
   template <std::input_iterator Iterator>

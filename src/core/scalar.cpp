@@ -72,7 +72,7 @@ DType Scalar::dtype() const {
 
 void Scalar::store(DType dtype, void* element, const char* function) const {
   detail::visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
-    const T result = std::visit([&](auto value) { return convert<T>(value, function); }, value_);
+    const T result = std::visit([&](auto number) { return convert<T>(number, function); }, value());
     std::memcpy(element, &result, sizeof(T));
   });
 }

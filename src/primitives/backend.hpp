@@ -22,6 +22,8 @@ struct MapEach;
 struct PackedProduct;
 struct PackedShape;
 struct PackWeight;
+struct Prologue;
+struct RowProduct;
 struct UnpackWeight;
 struct Scatter;
 struct Matmul;
@@ -104,6 +106,10 @@ class Backend : public Runtime {
   /// The outputs are contiguous.
   virtual void unpack_weight(const UnpackWeight& unpack, Arrays inputs, Arrays outputs);
   virtual void packed_matmul(const PackedProduct& product);
+  /// The widest row of x that a product of single rows can compute for itself, or 0 for none.
+  virtual std::int64_t widest_prologue() const { return 0; }
+  /// Runs both as one kernel, or does nothing and returns false.
+  virtual bool matmul_with_prologue(const Prologue&, const RowProduct&) { return false; }
   /// Both are contiguous.
   virtual void scan(const Scan& scan, const Array& input, const Array& output);
   /// Both are contiguous.

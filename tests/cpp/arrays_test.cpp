@@ -70,4 +70,26 @@ TEST_P(Arrays, Pooling) {
   EXPECT_EQ(numbers(nn::avg_pool2d(x, {2}, {.padding = {0, 0, 1, 0}})), Numbers({1.25, 4}));
 }
 
+TEST_P(Arrays, OneIntegerServesForAList) {
+  const Tensor x = tensor({{{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}});
+  EXPECT_EQ(numbers(nn::max_pool2d(x, 2, {.stride = 1})), Numbers({5, 6}));
+  EXPECT_EQ(numbers(roll(x, 1)), Numbers({6, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(x.reshape(-1).shape(), Shape({6}));
+  const Tensor weight = ones({1, 1, 1, 1}, {.device = device()});
+  EXPECT_EQ(nn::conv2d(x, weight, {}, {.stride = 2, .padding = 1}).shape(), Shape({1, 2, 3}));
+  EXPECT_EQ(nn::conv2d(x, weight, {}, {.padding = 0}).shape(), x.shape());
+}
+
+TEST(Options, AnOptionalListIsWrittenAsItsItems) {
+  const auto shape = [](const random::DrawOptions& options) { return options.shape; };
+  const std::vector<std::int64_t> sizes{64, 8};
+  EXPECT_EQ(shape({.shape = {64, 8}}), Shape({64, 8}));
+  EXPECT_EQ(shape({.shape = {{64, 8}}}), shape({.shape = sizes}));
+  EXPECT_EQ(shape({.shape = {sizes.size(), 1}}), Shape({2, 1}));
+  EXPECT_EQ(shape({.shape = 0}), Shape({0}));
+  EXPECT_EQ(shape({.shape = {{3}}}), Shape({3}));
+  EXPECT_EQ(shape({.shape = Shape()}), Shape());
+  EXPECT_EQ(shape({.shape = {}}), std::nullopt);
+}
+
 }  // namespace
