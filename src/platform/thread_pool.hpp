@@ -13,8 +13,9 @@ void set_thread_count(int count);
 /// Calls `run(context, i)` for each i below `tasks`; see `parallel_tasks`.
 void run_tasks(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context);
 
-/// Calls `task(i)` for each i below `tasks`, on the pool and this thread. If the pool is busy, this
-/// thread does them all. Rethrows what a task throws.
+/// Calls `task(i)` for each i below `tasks`, on the pool and this thread. While the pool is busy,
+/// this thread works alone. A task may wait for earlier ones, but never for later ones. Rethrows
+/// what a task throws.
 template <class Task>
 void parallel_tasks(std::int64_t tasks, const Task& task) {
   if (tasks == 1) return task(std::int64_t{0});
