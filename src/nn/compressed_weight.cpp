@@ -55,6 +55,14 @@ BlockParts unpack_slab(const CompressedWeight& weight, const Slab& slab) {
   return unpack_rows(weight, row_number(expand_dims(experts, 1), shape.out, rows));
 }
 
+/// Whether whole tiles would add over a tenth to a matrix of few rows. The CPU packs such a one
+/// quickly in each product, where a GPU would pay for a launch.
+bool is_padded_too_much(const CompressedWeight& weight) {
+  const PackedShape& shape = weight.compression.shape;
+  return weight.data.device() == Device() && shape.out < 256 &&
+         4 * Backend::of(Device()).packed_words(shape) > weight.data.nbytes() * 11 / 10;
+}
+
 Tensor decode_bytes(const Tensor& bytes, const Compression& compression, DType dtype) {
   const BlockCoding* coding = compression.coding;
   return coding != nullptr ? dequantize(read_parts(bytes, *coding), *coding->format, dtype)
@@ -98,8 +106,9 @@ CompressedWeight CompressedWeight::packed(const Slab& slab) const {
 }
 
 CompressedWeight CompressedWeight::stored() const {
-  return can_pack() ? packed(whole())
-                    : CompressedWeight{compression, data.copy(), function, columns};
+  return can_pack() && !is_padded_too_much(*this)
+             ? packed(whole())
+             : CompressedWeight{compression, data.copy(), function, columns};
 }
 
 CompressedWeight CompressedWeight::unpacked() const {

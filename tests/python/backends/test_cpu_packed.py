@@ -72,7 +72,7 @@ def test_unusual_layouts(name, rng):
     size, count, described = UNUSUAL[name]
     dtype = pl.register_dtype(f"test_cpu_{name}", size, count, layout=described)
     for blocks in (1, 1100 // size | 1, 1100 // size + 2):
-        stored = rng.integers(0, 256, (37, blocks, count), np.uint8)
+        stored = rng.integers(0, 256, (269, blocks, count), np.uint8)
         stored[..., [1, 3]] = 0x3C
         if name in ("small_table", "e4m3", "e5m2"):
             stored[..., 4:] &= 0xBF  # No FP8 code is then NaN or infinite.
@@ -87,7 +87,7 @@ def test_unusual_layouts(name, rng):
 
 @pytest.mark.parametrize("name", ["q4_0", "q4_k", "q6_k", "q8_0", "nf4"])
 def test_a_row_depends_on_neither_the_others_nor_the_threads(name, rng):
-    weight = pl.nn.pack(BY_NAME[name].draw(rng, (3, 83, 2304), "cpu")[0])
+    weight = pl.nn.pack(BY_NAME[name].draw(rng, (3, 93, 2304), "cpu")[0])
     x = pl.asarray(rng.standard_normal((290, 2304), np.float32))
     ids = pl.asarray(rng.choice([0, 0, 0, 1, 2], (290, 1)))
     with num_threads(1):
@@ -119,3 +119,42 @@ def test_each_row_keeps_its_accuracy_at_any_magnitude(name, rng):
     x = (rng.standard_normal((len(sizes), 256)) * sizes).astype(np.float32)
     for row, y in zip(x, pl.nn.linear(pl.asarray(x), weight), strict=True):
         assert_near(y, row.astype(np.float64) @ values.T, 0.01)
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "q6_k", "q8_0"])
+def test_outliers_keep_the_rounding_within_one_percent(name, rng):
+    weight, values = BY_NAME[name].draw(rng, (512, 1280), "cpu")
+    x = rng.standard_normal((37, 1280), np.float32)
+    x[:8, 5::32] = 30
+    x[8:16] **= 3
+    # The worst case: all but the outliers are almost half a step, and so round to 0.
+    x[16:24] = rng.choice([-0.49, 0.49], (8, 1280))
+    x[16:24, ::32] = 127
+    together = pl.nn.linear(pl.asarray(x), weight)
+    for row, y in zip(x, together, strict=True):
+        assert_near(y, row.astype(np.float64) @ values.T, 0.01)
+        assert_equal(pl.nn.linear(pl.asarray(row), weight), host(y))
+
+
+@pytest.mark.parametrize("size", [60, 1e3, 1e5])
+def test_outliers_that_the_weights_ignore_keep_it_too(size, rng):
+    dense = rng.standard_normal((512, 1024), np.float32)
+    dense[:, [7, 900]] = 0
+    weight = pl.asarray(dense).astype(pl.quant.q8_0)
+    values = host(weight.astype(pl.float32))
+    x = rng.standard_normal((5, 1024), np.float32)
+    x[:, [7, 900]] = size
+    for rows in (x[0], x):
+        assert_near(
+            pl.nn.linear(pl.asarray(rows), weight), rows.astype(np.float64) @ values.T, 0.01
+        )
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "mxfp4"])
+def test_few_rows_take_at_most_a_tenth_more(name, rng):
+    x = rng.standard_normal((3, 256), np.float32)
+    for rows in (1, 17, 63, 129, 161):
+        weight, _ = BY_NAME[name].draw(rng, (rows, 256), "cpu")
+        packed = pl.nn.pack(weight)
+        assert packed.nbytes <= 1.1 * rows * 256 / BY_NAME[name].block * BY_NAME[name].bytes
+        assert_equal(pl.nn.linear(pl.asarray(x), packed), host(pl.nn.linear(pl.asarray(x), weight)))

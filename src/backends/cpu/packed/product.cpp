@@ -34,21 +34,22 @@ constexpr int64_t most_block_sums = 1 << 15;
 /// The epilogue prefetches its operands this many rows before it needs them.
 constexpr int64_t rows_ahead = 4;
 /// Rows of x that take fewer bytes stay in L2 at their whole length.
-constexpr int64_t most_cached_row_bytes = 1 << 18;
+constexpr int64_t most_cached_row_bytes = 1 << 19;
+/// AMX multiplies this many rows at once, and the other kernels a divisor of it.
+constexpr int64_t row_unit = 16;
 
-/// The rows of x as the kernels read them. Rows that are broadcast along the slots exist once.
+/// The rows of x as the kernels read them, in a given order.
 class PreparedRows {
  public:
   PreparedRows(const PackedProduct& product, const TiledWeight& weight,
-               const PackedKernels& kernels)
-      : repeats_(product.x.strides[1] == 0 ? product.x.shape[1] : 1),
-        row_bytes_(ceil_div(weight.in, slice_terms) * kernels.slice_bytes + cache_line) {
-    const int64_t count = product.rows() / repeats_;
-    memory_ = Array::allocate(product.x.runtime(), {count, row_bytes_}, uint8, product.function());
-    parallel_ranges(count, ceil_div(least_prepared_elements, weight.in),
+               const PackedKernels& kernels, std::span<const int64_t> order)
+      : row_bytes_(weight.slices * kernels.slice_bytes + cache_line),
+        memory_(Array::allocate(product.x.runtime(), {product.rows(), row_bytes_}, uint8,
+                                product.function())) {
+    parallel_ranges(product.rows(), ceil_div(least_prepared_elements, weight.in),
                     [&](int64_t begin, int64_t end) {
-                      for (int64_t row = begin * repeats_; row < end * repeats_; row += repeats_)
-                        prepare(weight, kernels, as_floats(product.x, row), start_of(row));
+                      for (int64_t i = begin; i < end; ++i)
+                        prepare(weight, kernels, as_floats(product.x, order[i]), start_of(i));
                     });
   }
 
@@ -59,9 +60,7 @@ class PreparedRows {
 
  private:
   /// A row's first line has its factor.
-  std::byte* start_of(int64_t row) const {
-    return memory_.data() + (repeats_ == 1 ? row : row / repeats_) * row_bytes_;
-  }
+  std::byte* start_of(int64_t row) const { return memory_.data() + row * row_bytes_; }
 
   static const float* as_floats(const Array& x, int64_t row) {
     const int size = x.dtype.itemsize();
@@ -80,17 +79,16 @@ class PreparedRows {
     return floats;
   }
 
-  /// A tiny or a huge row is scaled by a power of two, so that nothing on the way to its sums
-  /// leaves the range of `float`.
+  /// A tiny or a huge row is scaled by a power of two, so that neither its squares nor anything
+  /// on the way to its sums leaves the range of `float`.
   static void prepare(const TiledWeight& weight, const PackedKernels& kernels, const float* x,
                       std::byte* start) {
     const float largest = kernels.prepare_row(weight, x, 1, start + cache_line);
-    const float scale = largest > 0x1p64F ? 0x1p-64F : largest < 0x1p-40F ? 0x1p96F : 1;
+    const float scale = largest > 0x1p50F ? 0x1p-78F : largest < 0x1p-40F ? 0x1p90F : 1;
     if (scale != 1) kernels.prepare_row(weight, x, scale, start + cache_line);
     *reinterpret_cast<float*>(start) = std::isfinite(largest) ? 1 / scale : NAN;
   }
 
-  int64_t repeats_;
   int64_t row_bytes_;
   Array memory_;
 };
@@ -114,7 +112,7 @@ struct Blocks {
                                          most_block_rows / 4, most_block_rows);
     int64_t tallest = 1;
     for (const auto [expert, first, count] : group_by_expert(product)) {
-      const int64_t even = round_up(ceil_div(count, ceil_div(count, most_rows)), 4);
+      const int64_t even = round_up(ceil_div(count, ceil_div(count, most_rows)), row_unit);
       for (int64_t i = 0; i < count; i += even)
         row_blocks.push_back({expert, first + i, std::min(even, count - i)});
       tallest = std::max(tallest, std::min(even, count));
@@ -235,7 +233,7 @@ class PackedGemm {
         weight_(product.shape, product.words.data()),
         kernels_(packed_kernels(weight_)),
         blocks_(product),
-        x_(product, weight_, kernels_) {}
+        x_(product, weight_, kernels_, blocks_.rows) {}
 
   void run() const {
     // Neighbouring tasks have the same rows, which a thread may then still have in its cache.
@@ -254,19 +252,18 @@ class PackedGemm {
     const int64_t first_tile = block.expert * weight_.layout.tiles_per_expert + begin / tile_rows;
     const int64_t tiles = ceil_div(end - begin, tile_rows);
     const int64_t* rows = &blocks_.rows[block.first];
-    std::array<const std::byte*, most_block_rows> x;
-    for (int64_t i = 0; i < block.count; ++i) x[i] = x_.terms_of(rows[i]);
     // An odd number of lines keeps the rows in different cache sets.
     const int64_t step = round_up(end - begin, panel_outputs) + tile_rows;
     const Array sums = task_array(product_.x.runtime(), {block.count * step}, float32);
     if (block.count == 1 && kernels_.multiply_row != nullptr) {
-      kernels_.multiply_row(weight_, x[0], first_tile, tiles, sums.data<float>());
+      kernels_.multiply_row(weight_, x_.terms_of(block.first), first_tile, tiles,
+                            sums.data<float>());
     } else {
-      multiply_panels(std::span(x).first(block.count), first_tile, tiles, sums.data<float>(), step);
+      multiply_panels(block, first_tile, tiles, sums.data<float>(), step);
     }
     PackedEpilogue epilogue(product_, sums, end - begin);
     for (int64_t i = 0; i < block.count; ++i) {
-      if (const float factor = x_.factor_of(rows[i]); factor != 1) {
+      if (const float factor = x_.factor_of(block.first + i); factor != 1) {
         for (float& sum : std::span(sums.data<float>() + i * step, end - begin)) sum *= factor;
       }
       if (i + rows_ahead < block.count)
@@ -277,14 +274,16 @@ class PackedGemm {
 
   /// If x stays in cache, the weight is read in order, a whole panel at a time. Otherwise all
   /// panels take one range of terms before the next.
-  void multiply_panels(std::span<const std::byte* const> x, int64_t first_tile, int64_t tiles,
-                       float* sums, int64_t step) const {
+  void multiply_panels(const RowBlock& block, int64_t first_tile, int64_t tiles, float* sums,
+                       int64_t step) const {
     const int64_t panels = ceil_div(tiles, panel_tiles);
     const int64_t passes = ceil_div(weight_.in, kernels_.panel_depth);
-    const bool is_in_order = std::ssize(x) * x_.row_bytes() <= most_cached_row_bytes;
+    const bool is_in_order = block.count * x_.row_bytes() <= most_cached_row_bytes;
     for (int64_t i = 0, panel = 0, pass = 0; i < panels * passes; ++i) {
       const int64_t tile = first_tile + panel * panel_tiles;
-      PanelProduct product{.x = x,
+      PanelProduct product{.x = x_.terms_of(block.first),
+                           .x_step = x_.row_bytes(),
+                           .rows = block.count,
                            .tiles = {tile, std::min(tile + 1, first_tile + tiles - 1)},
                            .first_term = pass * kernels_.panel_depth,
                            .sums = sums + panel * panel_outputs,
@@ -316,6 +315,7 @@ TiledWeight::TiledWeight(const PackedShape& shape, const std::byte* words)
       layout(shape),
       data(words),
       in(shape.in),
+      slices(ceil_div(in, slice_terms)),
       step_terms(layout.integers && format.group % slice_terms == 0 ? slice_terms
                                                                     : slice_terms / 2),
       steps_per_group(format.group / step_terms),

@@ -1,5 +1,4 @@
-// Integer dot products of a tile's codes with x, and the rounding of x for them. Highway includes
-// this once for each target.
+// Integer dot products of a tile's codes with x. Highway includes this once for each target.
 
 #if defined(PLAIT_SIMD_DOTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_SIMD_DOTS_INL
@@ -9,6 +8,7 @@
 #endif
 
 #include "backends/cpu/packed/simd_numbers-inl.hpp"
+#include "backends/cpu/simd/simd_extensions-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -18,13 +18,17 @@ using Quads = Vec<std::int32_t>;
 
 inline constexpr std::int64_t quad_cell_bytes = 4 * tile_rows;
 
-inline constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
-/// Before VNNI, x86 multiplies bytes into saturating 16-bit sums of pairs.
-inline constexpr bool sums_pairs = HWY_ARCH_X86 && !has_vnni;
-
-/// Only VNNI takes all unsigned bytes. Elsewhere the top bit of 8-bit values is flipped, which
-/// makes them signed and 128 less.
-constexpr bool flips_top_bit(int value_bits) { return value_bits == 8 && !has_vnni; }
+/// How values of up to `bits` bits are multiplied, with or without `Extensions::byte_dots`.
+template <int bits, bool with_dots>
+struct Multiplier {
+  static constexpr int value_bits = bits;
+  static constexpr bool has_dots = with_dots;
+  /// Without VNNI, x86 multiplies bytes into saturating 16-bit sums of pairs.
+  static constexpr bool sums_pairs = HWY_ARCH_X86 && !has_dots;
+  /// Only VNNI takes all unsigned bytes. Elsewhere the top bit of 8-bit values is flipped, which
+  /// makes them signed and 128 less.
+  static constexpr bool flips_top_bit = bits == 8 && !(HWY_ARCH_X86 && has_dots);
+};
 
 /// GCC would otherwise do all of a step's multiplications first, and spill their results.
 template <class V>
@@ -34,11 +38,11 @@ HWY_INLINE void compute_now([[maybe_unused]] V& sum) {
 #endif
 }
 
-/// The dot products of a step, for values of up to `value_bits`.
-template <int value_bits, int quads>
+/// The dot products of a step.
+template <class How, int quads>
 struct Dots {
   /// This many sums of pairs add up within 16 bits, since x is at most 127 in magnitude.
-  static constexpr int run = std::min(quads, 1 << std::max(7 - value_bits, 0));
+  static constexpr int run = std::min(quads, 1 << std::max(7 - How::value_bits, 0));
 
   // GCC would compile an implicit constructor without the target's instructions.
   HWY_INLINE Dots() {}  // NOLINT(modernize-use-equals-default)
@@ -48,15 +52,15 @@ struct Dots {
     const Tag<std::uint8_t> du8;
     const auto signed_values = hn::BitCast(Tag<std::int8_t>(), values);
     const auto terms = hn::BitCast(Tag<std::int8_t>(), x);
-    if constexpr (has_vnni) {
-      sums = hn::SumOfMulQuadAccumulate(d, hn::BitCast(du8, values), terms, sums);
-    } else if constexpr (!sums_pairs) {
+    if constexpr (How::has_dots) {
+      sums = add_byte_dots(values, x, sums);
+    } else if constexpr (!How::sums_pairs) {
       sums = hn::SumOfMulQuadAccumulate(d, signed_values, terms, sums);
     } else {
       const Tag<std::int16_t> d16;
       // The instruction's first operand is unsigned, so signs move to the second.
       const auto next =
-          flips_top_bit(value_bits)
+          How::flips_top_bit
               ? hn::SatWidenMulPairwiseAdd(d16, hn::BitCast(du8, hn::Abs(signed_values)),
                                            hn::IfNegativeThenNegOrUndefIfZero(signed_values, terms))
               : hn::SatWidenMulPairwiseAdd(d16, hn::BitCast(du8, values), terms);
@@ -73,10 +77,10 @@ struct Dots {
 };
 
 /// Reads the values of codes as they are packed.
-template <int bits, bool has_table, int widest_value>
+template <int bits, bool has_table, class Multiplied>
 class PackedCodes {
  public:
-  static constexpr int value_bits = widest_value;
+  using How = Multiplied;
   static constexpr std::int64_t slice_bytes = bits * quad_cell_bytes;
 
   explicit PackedCodes(const TiledWeight& weight)
@@ -94,7 +98,7 @@ class PackedCodes {
     const auto [low, high] = planes_of(bits, quad);
     auto values = high.bits == 0 ? plane(low) : plane(low) | plane(high);
     if constexpr (has_table) values = hn::TableLookupBytes(table_, values);
-    if constexpr (flips_top_bit(value_bits)) values ^= splat(0x80808080U);
+    if constexpr (How::flips_top_bit) values ^= splat(0x80808080U);
     return hn::BitCast(Tag<std::int32_t>(), values);
   }
 
@@ -114,7 +118,7 @@ HWY_INLINE void for_each_total(Totals<rows, vectors>& /*totals*/, const Body& bo
 
 /// Adds one slice to the totals. `values(v, quad)` gives the weight's values for vector v, and
 /// `tile_of(v)` its tile's `Factors` and its first row there.
-template <int value_bits, int steps, int rows, int vectors, class Values, class TileOf>
+template <class How, int steps, int rows, int vectors, class Values, class TileOf>
 HWY_INLINE void add_slice(const RoundedSlice* const (&x)[rows], std::int64_t slice,
                           const Values& values, const TileOf& tile_of, bool has_minimums,
                           Totals<rows, vectors>& totals) {
@@ -123,7 +127,7 @@ HWY_INLINE void add_slice(const RoundedSlice* const (&x)[rows], std::int64_t sli
   Totals<rows, vectors> scaled;
   HWY_UNROLL(2)
   for (int step = 0; step < steps; ++step) {
-    Dots<value_bits, quads> dots[rows][vectors];
+    Dots<How, quads> dots[rows][vectors];
     for_each_total(totals, [&](int r, int v)
                                PLAIT_LANES { dots[r][v].sums = splat(x[r][slice].starts[step]); });
     HWY_UNROLL(8)
@@ -156,54 +160,11 @@ HWY_INLINE void add_slice(const RoundedSlice* const (&x)[rows], std::int64_t sli
   }
 }
 
-/// The bits of magnitudes are in their order, with NaN above infinity.
-HWY_INLINE Vec<std::int32_t> magnitude_bits(Vec<float> x) {
-  return hn::BitCast(Tag<std::int32_t>(), hn::Abs(x));
-}
-
-/// A `PackedKernels::prepare_row` that writes `RoundedSlice`s.
-inline float round_row(const TiledWeight& weight, const float* x, float factor, std::byte* row) {
-  constexpr std::int64_t vectors = slice_terms / width;
-  // A smaller block would overflow the reciprocal, and is negligible beside a row's largest.
-  constexpr float least_magnitude = 0x1p-100F;
-  const Tag<std::int32_t> d;
-  const hn::Rebind<std::int8_t, Tag<float>> d8;
-  const IntegerCodes& codes = *weight.layout.integers;
-  const int offset = codes.offset - (flips_top_bit(codes.bits) ? 128 : 0);
-  const float sign = weight.format.minimum_rule == MinimumRule::added ? 1 : -1;
-  const bool has_halves = weight.step_terms < slice_terms;
-  const std::int64_t count = weight.in;
-  auto* slice = reinterpret_cast<RoundedSlice*>(row);
-  auto largest_of_row = hn::Zero(d);
-  for (std::int64_t first = 0; first < count; first += slice_terms, ++slice) {
-    Vec<float> terms[vectors];
-    auto largest = hn::Zero(d);
-    for (std::int64_t v = 0; v < vectors; ++v) {
-      const std::int64_t at = first + v * width;
-      terms[v] = at < count ? hn::LoadU(Tag<float>(), x + at) * splat(factor) : splat(0.0F);
-      largest = hn::Max(largest, magnitude_bits(terms[v]));
-    }
-    largest_of_row = hn::Max(largest_of_row, largest);
-    const auto magnitude = std::bit_cast<float>(hn::ReduceMax(d, largest));
-    const float scale = std::max(magnitude, least_magnitude) * (1.0F / 127);
-    Vec<std::int32_t> halves[2] = {hn::Zero(d), hn::Zero(d)};
-    for (std::int64_t v = 0; v < vectors; ++v) {
-      const auto rounded = hn::NearestInt(terms[v] * splat(1 / scale));
-      hn::StoreU(hn::DemoteTo(d8, rounded), d8,
-                 reinterpret_cast<std::int8_t*>(slice->quads.data()) + v * width);
-      halves[2 * v / vectors] += rounded;
-    }
-    const auto set_sum = [&](int step, Vec<std::int32_t> parts) PLAIT_LANES {
-      const int sum = hn::ReduceSum(d, parts);
-      // The sum means nothing if x is not finite, and the product may then wrap.
-      slice->starts[step] = static_cast<std::int32_t>(std::int64_t{-offset} * sum);
-      slice->sums[step] = sign * scale * static_cast<float>(sum);
-    };
-    slice->scale = scale;
-    set_sum(0, has_halves ? halves[0] : halves[0] + halves[1]);
-    if (has_halves) set_sum(1, halves[1]);
-  }
-  return std::bit_cast<float>(hn::ReduceMax(d, largest_of_row));
+/// Calls `visit(slice)` for each slice that has a residual, in the pass that starts at x.
+template <class Visit>
+HWY_INLINE void for_each_residual(const RoundedSlice* x, const Visit& visit) {
+  for (std::uint32_t bits = x->residuals; bits != 0; bits &= bits - 1)
+    visit(std::countr_zero(bits));
 }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE

@@ -1,11 +1,6 @@
 // Products with a packed weight. One row of x meets the codes as they stream from memory. For more
 // rows, a panel is expanded into L1 once, and a register-tiled micro-kernel runs down the rows.
 
-// This file gains from the targets that have dot products of bytes.
-#undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_ALL_SVE)
-
 #include "backends/cpu/packed/simd_product.hpp"
 
 #include "platform/integers.hpp"
@@ -14,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/packed/simd_product.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include "backends/cpu/packed/simd_dots-inl.hpp"
+#include "backends/cpu/packed/simd_rounding-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -43,17 +38,23 @@ void multiply_row(const TiledWeight& weight, const std::byte* row, int64_t first
     for (int64_t first = 0; first < weight.in; first += decoded_terms) {
       const int64_t depth = std::min(decoded_terms, weight.in - first);
       decode_factors(weight, tile, first, depth, factors);
-      const RoundedSlice* const x[] = {reinterpret_cast<const RoundedSlice*>(row) +
-                                       first / slice_terms};
-      for (int64_t slice = 0; slice * slice_terms < depth; ++slice, cells += Codes::slice_bytes) {
-        for (int64_t at = 0; at < Codes::slice_bytes; at += cache_line)
-          prefetch_to_l2(cells + codes_ahead + at);
-        add_slice<Codes::value_bits, steps>(
-            x, slice,
-            [&](int v, int quad) PLAIT_LANES { return codes.read(cells + 4 * width * v, quad); },
+      const auto add = [&](const RoundedSlice* terms, int64_t slice) PLAIT_LANES {
+        const std::byte* own = cells + slice * Codes::slice_bytes;
+        add_slice<typename Codes::How, steps>(
+            {terms}, slice,
+            [&](int v, int quad) PLAIT_LANES { return codes.read(own + 4 * width * v, quad); },
             [&](int v) PLAIT_LANES { return std::pair(&factors, v * width); }, has_minimums,
             totals);
+      };
+      const auto* x = reinterpret_cast<const RoundedSlice*>(row) + first / slice_terms;
+      const int64_t slices = ceil_div(depth, slice_terms);
+      for (int64_t slice = 0; slice < slices; ++slice) {
+        for (int64_t at = 0; at < Codes::slice_bytes; at += cache_line)
+          prefetch_to_l2(cells + slice * Codes::slice_bytes + codes_ahead + at);
+        add(x, slice);
       }
+      for_each_residual(x, [&](int64_t slice) PLAIT_LANES { add(x + weight.slices, slice); });
+      cells += slices * Codes::slice_bytes;
     }
     for (int v = 0; v < vectors; ++v) hn::StoreU(totals[0][v], Tag<float>(), sums + v * width);
   }
@@ -117,7 +118,7 @@ class PanelPrefetcher {
     next_ = weight.data + codes.offset_of(product.next_tile) +
             product.next_term / slice_terms * slice_bytes;
     tile_bytes_ = codes.tile_bytes();
-    const int64_t passes = panel_tiles + ceil_div(std::ssize(product.x), strip_rows) *
+    const int64_t passes = panel_tiles + ceil_div(product.rows, strip_rows) *
                                              (panel_outputs / (strip_vectors * width));
     lines_ = ceil_div(codes.width, passes);
     stride_ = ceil_div(slice_bytes, lines_ * passes);
@@ -152,28 +153,55 @@ struct Panel {
 };
 
 /// The micro-kernel for integers.
-template <int value_bits, int steps>
+template <class How, int steps>
 struct IntegerStrip {
   static constexpr int64_t depth = decoded_terms;
 
   template <int rows>
-  static HWY_INLINE void add(const Panel& panel, int64_t column, const std::byte* const* prepared,
-                             PanelPrefetcher& prefetcher, Totals<rows, strip_vectors>& totals) {
+  static HWY_INLINE void add(const Panel& panel, int64_t column, const PanelProduct& product,
+                             int64_t first, PanelPrefetcher& prefetcher,
+                             Totals<rows, strip_vectors>& totals) {
     const RoundedSlice* x[rows];
     for (int r = 0; r < rows; ++r)
-      x[r] = reinterpret_cast<const RoundedSlice*>(prepared[r]) + panel.first_term / slice_terms;
+      x[r] = product.row<RoundedSlice>(first + r) + panel.first_term / slice_terms;
     for (int64_t slice = 0; slice * slice_terms < panel.depth; ++slice) {
       prefetcher.advance();
-      const auto values = [&](int v, int quad) PLAIT_LANES {
-        const auto [tile, row] = panel.locate(column, v);
-        return hn::Load(Tag<std::int32_t>(), &tile.quads[slice][quad][row]);
-      };
-      const auto factors = [&](int v) PLAIT_LANES {
-        const auto [tile, row] = panel.locate(column, v);
-        return std::pair(&tile.factors, row);
-      };
-      add_slice<value_bits, steps>(x, slice, values, factors, panel.has_minimums, totals);
+      add_one(panel, column, x, slice, totals);
     }
+  }
+
+  /// Adds the rows' residuals to their sums, once those have all of the panel's slices.
+  static HWY_NOINLINE void finish(const Panel& panel, const PanelProduct& product, int64_t slices) {
+    const Tag<float> d;
+    for (int64_t row = 0; row < product.rows; ++row) {
+      const RoundedSlice* x = product.row<RoundedSlice>(row) + panel.first_term / slice_terms;
+      if (x->residuals == 0) continue;
+      for (int64_t column = 0; column < panel_outputs; column += strip_vectors * width) {
+        float* sums = product.sums + row * product.sums_step + column;
+        Totals<1, strip_vectors> totals;
+        for (int v = 0; v < strip_vectors; ++v) totals[0][v] = hn::LoadU(d, sums + v * width);
+        for_each_residual(x, [&](int64_t slice) PLAIT_LANES {
+          add_one(panel, column, {x + slices}, slice, totals);
+        });
+        for (int v = 0; v < strip_vectors; ++v) hn::StoreU(totals[0][v], d, sums + v * width);
+      }
+    }
+  }
+
+ private:
+  template <int rows>
+  static HWY_INLINE void add_one(const Panel& panel, int64_t column,
+                                 const RoundedSlice* const (&x)[rows], int64_t slice,
+                                 Totals<rows, strip_vectors>& totals) {
+    const auto values = [&](int v, int quad) PLAIT_LANES {
+      const auto [tile, row] = panel.locate(column, v);
+      return hn::Load(Tag<std::int32_t>(), &tile.quads[slice][quad][row]);
+    };
+    const auto factors = [&](int v) PLAIT_LANES {
+      const auto [tile, row] = panel.locate(column, v);
+      return std::pair(&tile.factors, row);
+    };
+    add_slice<How, steps>(x, slice, values, factors, panel.has_minimums, totals);
   }
 };
 
@@ -182,8 +210,9 @@ struct FloatStrip {
   static constexpr int64_t depth = float_depth;
 
   template <int rows>
-  static HWY_INLINE void add(const Panel& panel, int64_t column, const std::byte* const* prepared,
-                             PanelPrefetcher& prefetcher, Totals<rows, strip_vectors>& totals) {
+  static HWY_INLINE void add(const Panel& panel, int64_t column, const PanelProduct& product,
+                             int64_t first, PanelPrefetcher& prefetcher,
+                             Totals<rows, strip_vectors>& totals) {
     const Tag<float> d;
     for (int64_t step = 0; step * float_step < panel.depth; ++step) {
       if (step % 2 == 0) prefetcher.advance();
@@ -193,7 +222,7 @@ struct FloatStrip {
       for (int64_t term = step * float_step; term < (step + 1) * float_step; ++term) {
         for_each_total(dots, [&](int r, int v) PLAIT_LANES {
           const auto [tile, row] = panel.locate(column, v);
-          const float x = reinterpret_cast<const float*>(prepared[r])[panel.first_term + term];
+          const float x = product.row<float>(first + r)[panel.first_term + term];
           dots[r][v] = hn::MulAdd(hn::Load(d, tile.floats[term].rows + row), splat(x), dots[r][v]);
         });
       }
@@ -211,7 +240,7 @@ template <class Strip, int rows = strip_rows>
 HWY_NOINLINE void multiply_strips(const Panel& panel, const PanelProduct& product, int64_t first,
                                   PanelPrefetcher prefetcher) {
   const Tag<float> d;
-  for (; first + rows <= std::ssize(product.x); first += rows) {
+  for (; first + rows <= product.rows; first += rows) {
     for (int64_t column = 0; column < panel_outputs; column += strip_vectors * width) {
       float* sums = product.sums + first * product.sums_step + column;
       Totals<rows, strip_vectors> totals;
@@ -219,14 +248,14 @@ HWY_NOINLINE void multiply_strips(const Panel& panel, const PanelProduct& produc
         const float* so_far = sums + r * product.sums_step + v * width;
         totals[r][v] = panel.first_term == 0 ? hn::Zero(d) : hn::LoadU(d, so_far);
       });
-      Strip::template add<rows>(panel, column, &product.x[first], prefetcher, totals);
+      Strip::template add<rows>(panel, column, product, first, prefetcher, totals);
       for_each_total(totals, [&](int r, int v) PLAIT_LANES {
         hn::StoreU(totals[r][v], d, sums + r * product.sums_step + v * width);
       });
     }
   }
   if constexpr (rows > 1) {
-    if (first < std::ssize(product.x))
+    if (first < product.rows)
       multiply_strips<Strip, (rows + 1) / 2>(panel, product, first, prefetcher);
   }
 }
@@ -279,6 +308,7 @@ void multiply_panel(const TiledWeight& weight, const PanelProduct& product) {
     expand(weight, product.tiles[i], panel.first_term, panel.depth, prefetcher, panel.tiles[i]);
   }
   multiply_strips<Strip>(panel, product, 0, prefetcher);
+  if constexpr (!std::is_same_v<Strip, FloatStrip>) Strip::finish(panel, product, weight.slices);
 }
 
 /// A `PackedKernels::prepare_row` that writes floats.
@@ -292,27 +322,29 @@ float scale_row(const TiledWeight& weight, const float* x, float factor, std::by
   return std::bit_cast<float>(hn::ReduceMax(Tag<std::int32_t>(), largest));
 }
 
-template <class Codes, int steps>
+template <class Codes, int steps, class How = Codes::How>
 PackedKernels integer_kernels() {
   // Only sums of pairs need to know a width. Those of 5 bits gain too little to have their own.
-  constexpr int bits = Codes::value_bits;
-  using Strip = IntegerStrip<!sums_pairs || bits == 8 ? 8 : bits <= 4 ? 4 : 6, steps>;
-  PackedKernels kernels{Strip::depth, sizeof(RoundedSlice), round_row, nullptr,
-                        multiply_panel<Strip, expand_integers<Codes>>};
+  constexpr int bits = How::value_bits;
+  constexpr int widest = !How::sums_pairs || bits == 8 ? 8 : bits <= 4 ? 4 : 6;
+  using Strip = IntegerStrip<Multiplier<widest, How::has_dots>, steps>;
+  PackedKernels kernels{Strip::depth, 2 * sizeof(RoundedSlice), round_row<How::flips_top_bit>,
+                        nullptr, multiply_panel<Strip, expand_integers<Codes>>};
   if constexpr (!saves_code) kernels.multiply_row = multiply_row<Codes, steps>;
   return kernels;
 }
 
-template <int steps>
+template <int steps, bool has_dots>
 PackedKernels integer_kernels(const TiledWeight& weight) {
   const NumberFormat& codes = weight.format.parts[part_codes];
   if (codes.encoding != Encoding::table) {
     return visit_code_bits(codes.bits, [](auto bits) {
-      return integer_kernels<PackedCodes<bits(), false, bits()>, steps>();
+      return integer_kernels<PackedCodes<bits(), false, Multiplier<bits(), has_dots>>, steps>();
     });
   }
-  if (weight.layout.integers->bits == 8) return integer_kernels<PackedCodes<4, true, 8>, steps>();
-  return integer_kernels<PackedCodes<4, true, 6>, steps>();
+  if (weight.layout.integers->bits == 8)
+    return integer_kernels<PackedCodes<4, true, Multiplier<8, has_dots>>, steps>();
+  return integer_kernels<PackedCodes<4, true, Multiplier<6, has_dots>>, steps>();
 }
 
 }  // namespace
@@ -322,7 +354,10 @@ PackedKernels find_packed_kernels(const TiledWeight& weight) {
     return {FloatStrip::depth, slice_terms * sizeof(float), scale_row, multiply_float_row,
             multiply_panel<FloatStrip, expand_floats>};
   }
-  return weight.step_terms == slice_terms ? integer_kernels<1>(weight) : integer_kernels<2>(weight);
+  return visit_byte_dots([&](auto has_dots) {
+    return weight.step_terms == slice_terms ? integer_kernels<1, has_dots()>(weight)
+                                            : integer_kernels<2, has_dots()>(weight);
+  });
 }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE

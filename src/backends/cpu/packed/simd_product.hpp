@@ -16,6 +16,7 @@ struct TiledWeight {
   TileLayout layout;
   const std::byte* data;
   std::int64_t in;
+  std::int64_t slices;
   /// A *step* is the terms that are summed before they are scaled: a slice, or half of one.
   std::int64_t step_terms;
   std::int64_t steps_per_group;
@@ -23,13 +24,18 @@ struct TiledWeight {
 };
 
 /// A slice of a row of x, rounded to `int8`.
-struct RoundedSlice {
+struct alignas(cache_line) RoundedSlice {
   std::array<std::int32_t, slice_quads> quads;
   float scale;
   /// For each step, what the codes' offset adds to its dot products.
   std::array<std::int32_t, 2> starts;
   /// For each step, what multiplies the weight's minimum: the sum of its terms, or minus that.
   std::array<float, 2> sums;
+  /// The sum of the squares of what rounding lost.
+  float error;
+  /// In the first slice of a pass, a bit for each of the pass's slices that has a *residual*: what
+  /// rounding lost, itself rounded. Residuals lie a row's length after their slices.
+  std::uint32_t residuals;
 };
 
 /// A panel is as many tiles as the micro-kernel multiplies at once.
@@ -38,8 +44,15 @@ inline constexpr std::int64_t panel_outputs = panel_tiles * tile_rows;
 
 /// Some rows of x, times a panel over a range of terms.
 struct PanelProduct {
-  /// The rows as `prepare_row` wrote them.
-  std::span<const std::byte* const> x;
+  template <class T>
+  const T* row(std::int64_t i) const {
+    return reinterpret_cast<const T*>(x + i * x_step);
+  }
+
+  /// The first row as `prepare_row` wrote it, and the bytes from each to the next.
+  const std::byte* x;
+  std::int64_t x_step;
+  std::int64_t rows;
   /// The panel's first tile, and its second. Where there is none, the first is repeated.
   std::array<std::int64_t, panel_tiles> tiles;
   std::int64_t first_term;
@@ -54,7 +67,7 @@ struct PanelProduct {
 struct PackedKernels {
   /// How many terms `multiply_panel` takes, unless the row ends first.
   std::int64_t panel_depth;
-  /// The bytes that a slice of x takes once it is prepared.
+  /// The bytes that a slice of x takes once it is prepared, with room for its residual.
   std::int64_t slice_bytes;
   /// Writes a row of x, times `factor`, as the other kernels read it. Returns its largest
   /// magnitude, which is not finite if any element is not.

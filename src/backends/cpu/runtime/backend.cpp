@@ -1,6 +1,5 @@
 #include "backends/cpu/runtime/backend.hpp"
 
-#include <hwy/targets.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -8,6 +7,7 @@
 #include <cstring>
 
 #include "backends/cpu/entry.hpp"
+#include "backends/cpu/runtime/extensions.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
 #include "backends/cpu/simd/simd.hpp"
 #include "platform/pages.hpp"
@@ -19,24 +19,11 @@ namespace {
 constexpr std::size_t stagger = 21 * cache_line;
 constexpr std::size_t stagger_room = 64 << 10;
 
-/// Honours `PLAIT_SIMD`, which names the best instruction set that kernels may use.
-void limit_simd_level() {
-  const char* setting = std::getenv("PLAIT_SIMD");
-  if (setting == nullptr) return;
-  std::string known;
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    // Better targets have lower bits.
-    if (std::strcmp(hwy::TargetName(target), setting) == 0) return hwy::DisableTargets(target - 1);
-    known += text(' ', hwy::TargetName(target));
-  }
-  fail<ValueError>("PLAIT_SIMD", '"', setting, "\" is not one of this processor's levels:", known);
-}
-
 }  // namespace
 
 const Discovery& discover() {
   static const Discovery* found = [] {
-    limit_simd_level();
+    extensions();
     return new Discovery{{new CpuBackend()}, ""};
   }();
   return *found;

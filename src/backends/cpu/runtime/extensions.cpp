@@ -1,0 +1,79 @@
+#include "backends/cpu/runtime/extensions.hpp"
+
+#include <hwy/targets.h>
+#include <hwy/x86_cpuid.h>
+
+#include <cstdlib>
+#include <ranges>
+#include <string_view>
+
+#include "backends/cpu/simd/simd.hpp"
+#include "platform/errors.hpp"
+
+#if HWY_ARCH_ARM_A64 && HWY_OS_LINUX
+#include <sys/auxv.h>
+#endif
+
+namespace plait::detail::cpu {
+namespace {
+
+#if HWY_ARCH_X86
+enum CpuidRegister : std::uint8_t { eax, ebx, ecx, edx };
+
+/// A bit of CPUID's leaf of extended features.
+bool has_feature(std::uint32_t subleaf, CpuidRegister where, int bit) {
+  std::uint32_t registers[4];
+  hwy::x86::Cpuid(7, subleaf, registers);
+  return hwy::x86::IsBitSet(registers[where], bit);
+}
+
+Extensions find_extensions() {
+  const std::string_view level = simd_level();
+  if (level == "AVX2") return {.byte_dots = has_feature(1, eax, 4)};
+  if (level != "AVX3") return {};
+  return {.byte_dots = has_feature(0, ecx, 11)};
+}
+#elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
+Extensions find_extensions() { return {.byte_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
+#else
+Extensions find_extensions() { return {.byte_dots = HWY_ARCH_ARM_A64 && HWY_OS_APPLE}; }
+#endif
+
+void limit_level(std::string_view level) {
+  std::string known;
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    // Better targets have lower bits.
+    if (hwy::TargetName(target) == level) return hwy::DisableTargets(target - 1);
+    known += text(' ', hwy::TargetName(target));
+  }
+  fail<ValueError>("PLAIT_SIMD", '"', level, "\" is not one of this processor's levels:", known);
+}
+
+/// `setting` is a level, and a "+" before each extension.
+Extensions named_extensions(std::string_view setting) {
+  const std::string_view level = setting.substr(0, setting.find('+'));
+  limit_level(level);
+  const Extensions found = find_extensions();
+  Extensions named;
+  for (const auto part : setting | std::views::split('+') | std::views::drop(1)) {
+    const std::string_view name(part.begin(), part.end());
+    if (name == "DOT" && found.byte_dots) {
+      named.byte_dots = true;
+    } else {
+      fail<ValueError>("PLAIT_SIMD", "this processor has no extension \"", name, "\" of ", level);
+    }
+  }
+  return named;
+}
+
+}  // namespace
+
+const Extensions& extensions() {
+  static const Extensions in_use = [] {
+    const char* setting = std::getenv("PLAIT_SIMD");
+    return setting == nullptr ? find_extensions() : named_extensions(setting);
+  }();
+  return in_use;
+}
+
+}  // namespace plait::detail::cpu
