@@ -61,6 +61,7 @@ from plait._transforms import jacobian as jacobian
 from plait._transforms import jvp as jvp
 from plait._transforms import value_and_grad as value_and_grad
 from plait._transforms import vjp as vjp
+from plait._tree import register_tree as register_tree
 
 __version__ = _core._version
 bool = _core.bool_

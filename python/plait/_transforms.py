@@ -29,7 +29,7 @@ def _require_tensors(structure: Structure, function: str) -> None:
         if is_inexact or (hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0) != 0):
             remedy = "make it a tensor with asarray"
         elif holds_tensors(leaf):
-            remedy = "put its tensors in a dict or a dataclass"
+            remedy = "put its tensors in a dict or a dataclass, or use register_tree"
         else:
             continue
         raise TypeError(

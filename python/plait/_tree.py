@@ -1,12 +1,13 @@
 """Nested containers as a list of tensors and a hashable description of the rest.
 
-Lists, tuples, dicts and dataclasses that compare by value are taken apart. A sparse matrix counts
-as the tensor of its values. Anything else is a constant.
+Lists, tuples, dicts, dataclasses that compare by value and registered types are taken apart. A
+sparse matrix counts as the tensor of its values. Anything else is a constant.
 """
 
 import dataclasses
 import enum
 import functools
+import inspect
 import numbers
 import types
 from collections import defaultdict
@@ -23,7 +24,7 @@ class _Container(NamedTuple):
     # Those of a dict, or an object's attribute names.
     keys: tuple[Hashable, ...]
     items: tuple["Structure", ...]
-    # The state that an instance of a subclass of dict has besides its items.
+    # The state that an instance of a registered type, or of a subclass of dict, has besides those.
     extras: "Structure" = None
 
 
@@ -85,6 +86,42 @@ _PLAIN = frozenset({type(None), bool, int, str, bytes})
 _NEVER_OPENED = (type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
+class _Registration(NamedTuple):
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]]
+    unflatten: Callable[[Any, tuple[Any, ...]], Any]
+
+
+_registrations: dict[type, _Registration] = {}
+
+
+def register_tree[T](
+    type: type[T],
+    flatten: Callable[[T], tuple[Iterable[Any], Any]],
+    unflatten: Callable[[Any, tuple[Any, ...]], T],
+) -> None:
+    """Lets transforms take instances of a class, and of its subclasses, apart as they do dicts.
+
+    `flatten(node)` gives its children, which are trees, and its static data, such as names and
+    flags. `unflatten(data, children)` makes an instance again, and must not compute or check them:
+    they may be gradients, have another axis, or be None. Raises ValueError if the class is
+    registered already, and TypeError for a tensor's class or a built-in one.
+    """
+    if not inspect.isclass(type) or not callable(flatten) or not callable(unflatten):
+        raise TypeError("register_tree: takes a class and two functions")
+    if type.__module__ == "builtins" or issubclass(type, Tensor | SparseMatrix):
+        raise TypeError(f"register_tree: {type.__name__} already has its place in a tree")
+    if type in _registrations:
+        raise ValueError(f"register_tree: {type.__name__} is registered already")
+    _registrations[type] = _Registration(flatten, unflatten)
+
+
+def _registration_of(kind: type) -> _Registration | None:
+    for base in kind.__mro__:
+        if base in _registrations:
+            return _registrations[base]
+    return None
+
+
 def has_value_semantics(kind: type) -> bool:
     """Whether equal instances of a type that is no container can stand for each other."""
     package = kind.__module__.partition(".")[0]
@@ -113,7 +150,7 @@ class Flattener:
             return None
         if kind in _PLAIN:
             return _Constant(node, kind, None)
-        if isinstance(node, tuple):
+        if kind is tuple or (isinstance(node, tuple) and not _registration_of(kind)):
             return _Container(kind, (), tuple(map(self.describe, node)))
         if isinstance(node, Tensor | SparseMatrix):
             self.tensors.append(node if isinstance(node, Tensor) else node.values)
@@ -121,7 +158,7 @@ class Flattener:
         return self.describe_other(node, kind)
 
     def describe_other(self, node: Any, kind: type) -> Structure:
-        if isinstance(node, list | dict) or self.opens(node):
+        if isinstance(node, list | dict) or _registration_of(kind) or self.opens(node):
             return self.open(node, kind)
         if isinstance(node, numbers.Number | frozenset) and kind.__hash__ is not None:
             return _Constant(node, kind, repr(node))
@@ -134,6 +171,9 @@ class Flattener:
 
     def open(self, node: Any, kind: type) -> Structure:
         self.containers.append(node)
+        if registration := _registration_of(kind):
+            children, data = registration.flatten(node)
+            return _Container(kind, (), tuple(map(self.describe, children)), self.describe((data,)))
         if isinstance(node, list):
             return _Container(kind, (), tuple(map(self.describe, node)))
         entries = node if isinstance(node, dict) else attributes_of(node)
@@ -176,15 +216,18 @@ class ResultFlattener(Flattener):
 
 def holds_tensors(tree: object) -> bool:
     """Whether a tensor can be reached through containers and attributes."""
-    waiting, seen = [tree], set()
+    # `seen` keeps its objects, since those that a registered type makes would pass on their ids.
+    waiting, seen = [tree], dict[int, object]()
     while waiting:
         node = waiting.pop()
         if isinstance(node, Tensor | SparseMatrix):
             return True
         if id(node) in seen or type(node) in _PLAIN or isinstance(node, _NEVER_OPENED):
             continue
-        seen.add(id(node))
-        if isinstance(node, dict | list | tuple):
+        seen[id(node)] = node
+        if registration := _registration_of(type(node)):
+            waiting += registration.flatten(node)[0]
+        elif isinstance(node, dict | list | tuple):
             waiting += node.values() if isinstance(node, dict) else node
         elif type(node).__module__.partition(".")[0] != "plait":
             waiting += attributes_of(node).values()
@@ -228,6 +271,8 @@ def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]
 
 
 def _items_like(tree: Any, structure: _Container) -> list[Any] | None:
+    if registration := _registration_of(structure.kind):
+        return list(registration.flatten(tree)[0]) if isinstance(tree, structure.kind) else None
     if issubclass(structure.kind, list | tuple):
         return list(tree) if isinstance(tree, list | tuple) else None
     entries = tree if isinstance(tree, dict) else attributes_of(tree)
@@ -274,6 +319,8 @@ class _Builder(NamedTuple):
 
     def build_container(self, structure: _Container) -> Any:
         kind: Any = structure.kind
+        if registration := _registration_of(kind):
+            return self.build_registered(structure, registration)
         if issubclass(kind, tuple):
             items = [self.build(item) for item in structure.items]
             return kind(*items) if hasattr(kind, "_fields") else kind(items)
@@ -294,3 +341,12 @@ class _Builder(NamedTuple):
             for name, value in [("__dict__", node)] if is_own_dict else extras:
                 object.__setattr__(node, name, value)
         return node
+
+    def build_registered(self, structure: _Container, registration: _Registration) -> Any:
+        # Its number comes before those of its children, though it is made after them.
+        number = len(self.containers)
+        self.containers.append(None)
+        children = tuple(self.build(item) for item in structure.items)
+        (data,) = self._replace(for_constant=None).build(structure.extras)
+        self.containers[number] = registration.unflatten(data, children)
+        return self.containers[number]

@@ -44,6 +44,7 @@ TESTED_ELSEWHERE = {
     "transforms/test_transforms.py": """
         grad value_and_grad jacobian hessian hvp custom_gradient Hook
     """,
+    "transforms/test_trees.py": "register_tree",
     "transforms/test_checkpoint.py": "checkpoint",
     "transforms/test_fuse.py": "fuse",
     "transforms/test_compile.py": "compile Compiled",
