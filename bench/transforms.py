@@ -1,9 +1,10 @@
 """Times transforms on one CPU thread, beside JAX's `jit` and `torch.func`."""
 
 import argparse
+import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -77,6 +78,93 @@ def tall_jacobian() -> Calls:
         for_plait(pl.jacobian(partial(f, pl)), *arrays, normal(10_000))
         | for_jax(jax.jacfwd(partial(f, jnp)), *arrays, normal(10_000))
         | for_torch(torch.func.jacfwd(partial(f, torch)), *arrays, normal(10_000))
+    )
+
+
+def per_sample_gradients(
+    losses: Mapping[Any, Callable[..., Any]], weights: list[Any], x: Any, y: Any
+) -> Calls:
+    """Each library's gradient of its own loss of one example, for all the examples."""
+    axes = (None, 0, 0)
+    return (
+        for_plait(pl.vmap(pl.grad(losses[pl]), axes), weights, x, y)
+        | for_jax(jax.vmap(jax.grad(losses[jnp]), axes), weights, x, y)
+        | for_torch(torch.func.vmap(torch.func.grad(losses[torch]), axes), weights, x, y)
+    )
+
+
+def layers_loss(xp: Any, weights: list[Any], x: Any, y: Any) -> Any:
+    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
+        x = xp.tanh(weight @ x + bias)
+    return ((x - y) ** 2).sum()
+
+
+def layers(*widths: int) -> list[Any]:
+    pairs = itertools.pairwise(widths)
+    return [x for m, n in pairs for x in (normal(n, m, scale=m**-0.5), normal(n))]
+
+
+@row("per-sample gradients: layers of 784, 256, 256 and 10; 64 examples")
+def per_sample_layers() -> Calls:
+    losses = {xp: partial(layers_loss, xp) for xp in (pl, jnp, torch)}
+    return per_sample_gradients(losses, layers(784, 256, 256, 10), normal(64, 784), normal(64, 10))
+
+
+@row("per-sample gradients: two convolutions of 28 x 28; 64 examples")
+def per_sample_convolutions() -> Calls:
+    def loss(xp: Any, convolve: Any, weights: list[Any], x: Any, y: Any) -> Any:
+        x = xp.tanh(convolve(xp.tanh(convolve(x[None], weights[0])), weights[1]))
+        return layers_loss(xp, weights[2:], x.mean(axis=(0, 2, 3)), y)
+
+    convolutions: dict[Any, Any] = {
+        pl: pl.nn.conv2d,
+        jnp: lambda x, weight: jax.lax.conv(x, weight, (1, 1), "VALID"),
+        torch: torch.nn.functional.conv2d,
+    }
+    losses = {xp: partial(loss, xp, convolve) for xp, convolve in convolutions.items()}
+    weights = [normal(32, 1, 3, 3, scale=0.3), normal(64, 32, 3, 3, scale=0.06), *layers(64, 10)]
+    return per_sample_gradients(losses, weights, normal(64, 1, 28, 28), normal(64, 10))
+
+
+@row("per-sample gradients: attention over 64 tokens of width 128; 32 examples")
+def per_sample_attention() -> Calls:
+    def loss(xp: Any, attend: Any, weights: list[Any], x: Any, y: Any) -> Any:
+        q, k, v = ((x @ weight).reshape((1, 64, 4, 32)) for weight in weights[:3])
+        x = x + attend(q, k, v).reshape((64, 128)) @ weights[3]
+        return ((xp.tanh(x @ weights[4]) @ weights[5] - y) ** 2).mean()
+
+    def by_heads(attend: Any, *qkv: Any) -> Any:
+        return attend(*(x.transpose(1, 2) for x in qkv)).transpose(1, 2)
+
+    def composed(q: Any, k: Any, v: Any) -> Any:
+        # PyTorch's own kernel has no batching rule on the CPU.
+        return torch.softmax(q @ k.mT / 32**0.5, dim=-1) @ v
+
+    attentions: dict[Any, Any] = {
+        pl: partial(by_heads, pl.nn.attention),
+        jnp: jax.nn.dot_product_attention,
+        torch: partial(by_heads, composed),
+    }
+    losses = {xp: partial(loss, xp, attend) for xp, attend in attentions.items()}
+    weights = [
+        *normal(4, 128, 128, scale=0.1),
+        normal(128, 512, scale=0.1),
+        normal(512, 128, scale=0.05),
+    ]
+    return per_sample_gradients(losses, weights, *normal(2, 32, 64, 128))
+
+
+@row("gradient of a mean over vmap: layers of 784, 256, 256 and 10; 256 examples")
+def gradient_of_vmap() -> Calls:
+    def gradient(xp: Any, transforms: Any) -> Any:
+        losses = transforms.vmap(partial(layers_loss, xp), (None, 0, 0))
+        return transforms.grad(lambda *given: losses(*given).mean())
+
+    arrays = layers(784, 256, 256, 10), normal(256, 784), normal(256, 10)
+    return (
+        for_plait(gradient(pl, pl), *arrays)
+        | for_jax(gradient(jnp, jax), *arrays)
+        | for_torch(gradient(torch, torch.func), *arrays)
     )
 
 

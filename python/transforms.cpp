@@ -4,11 +4,14 @@
 #include "plait/transforms.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
 
 #include "binding.hpp"
 #include "plait/compile.hpp"
+#include "plait/extend.hpp"
 #include "plait/fuse.hpp"
 #include "plait/profile.hpp"
 #include "plait/runtime.hpp"
@@ -53,6 +56,17 @@ DerivativeRule to_rule(const optional<OptionalRule>& rule) {
   };
 }
 
+template <class T>
+using AuxFunction = std::function<std::pair<T, Tensors>(const Tensors&)>;
+
+template <class T>
+std::function<WithAux<T>(const Tensors&)> with_aux(const AuxFunction<T>& f) {
+  return [&f](const Tensors& arguments) {
+    auto [value, aux] = f(arguments);
+    return WithAux<T>{std::move(value), std::move(aux)};
+  };
+}
+
 thread_local int open_transforms = 0;
 
 struct Differentiating {
@@ -69,9 +83,9 @@ void bind_derivatives(nb::module_& m) {
   nb::class_<Pullback> pullback(m, "_Pullback");
   def(pullback, "__call__",
       [](const Pullback& self, const Tensors& cotangents) { return self.function(cotangents); });
-  def_transform("_vjp", [](const Function& f, const Tensors& primals) {
-    VjpResult result = vjp(f, primals);
-    return std::pair(std::move(result.out), Pullback{std::move(result.pullback)});
+  def_transform("_vjp", [](const AuxFunction<Tensors>& f, const Tensors& primals) {
+    auto [result, aux] = vjp(with_aux(f), primals);
+    return std::tuple(std::move(result.out), Pullback{std::move(result.pullback)}, std::move(aux));
   });
   def_transform("_jvp", [](const Function& f, const Tensors& primals, const Tensors& tangents) {
     JvpResult result = jvp(f, primals, tangents);
@@ -84,14 +98,19 @@ void bind_derivatives(nb::module_& m) {
       options.argnums.push_back(std::ssize(options.argnums));
     return options;
   };
-  def_transform("_grad",
-                [=](const ScalarFunction& f, const Tensors& x) { return grad(f, all_of(x))(x); });
-  def_transform("_value_and_grad", [=](const ScalarFunction& f, const Tensors& x) {
-    ValueAndGrad result = value_and_grad(f, all_of(x))(x);
-    return std::pair(std::move(result.value), std::move(result.grad));
+  def_transform("_grad", [=](const AuxFunction<Tensor>& f, const Tensors& x) {
+    auto [gradients, aux] = grad(with_aux(f), all_of(x))(x);
+    return std::pair(std::move(gradients), std::move(aux));
+  });
+  def_transform("_value_and_grad", [=](const AuxFunction<Tensor>& f, const Tensors& x) {
+    auto [result, aux] = value_and_grad(with_aux(f), all_of(x))(x);
+    return std::tuple(std::move(result.value), std::move(result.grad), std::move(aux));
   });
   def_transform("_jacobian",
-                [=](const Function& f, const Tensors& x) { return jacobian(f, all_of(x))(x); });
+                [=](const AuxFunction<Tensors>& f, const Tensors& x, std::string_view mode) {
+                  auto [blocks, aux] = jacobian(with_aux(f), {all_of(x).argnums, mode})(x);
+                  return std::pair(std::move(blocks), std::move(aux));
+                });
   def_transform("_hessian", [=](const ScalarFunction& f, const Tensors& x) {
     return hessian(f, all_of(x))(x);
   });
@@ -99,11 +118,55 @@ void bind_derivatives(nb::module_& m) {
   def(m, "_checkpoint", [](const Function& f, const Tensors& x) { return checkpoint(f)(x); });
   def(
       m, "_custom_gradient",
-      [](const Function& forward, const OptionalRule& reverse, const optional<OptionalRule>& ahead,
-         const Tensors& x) {
+      [](const Function& forward, const optional<OptionalRule>& reverse,
+         const optional<OptionalRule>& ahead, const Tensors& x) {
         return custom_gradient(forward, to_rule(reverse), to_rule(ahead))(x);
       },
-      "forward"_a, "vjp"_a, "jvp"_a.none(), "inputs"_a);
+      "forward"_a, "vjp"_a.none(), "jvp"_a.none(), "inputs"_a);
+}
+
+/// The function returns its results with their axes.
+Tensors call_vmapped(const std::function<std::pair<Tensors, VmapAxes>(const Tensors&)>& f,
+                     const Tensors& arguments, const VmapAxes& in_axes) {
+  VmapAxes out_axes;
+  const auto noting_axes = [&](const Tensors& example) {
+    Tensors results;
+    std::tie(results, out_axes) = f(example);
+    return results;
+  };
+  return detail::call_vmapped(noting_axes, arguments, in_axes, [&] { return out_axes; });
+}
+
+/// A kernel of `custom_op`, which writes to its second list. The tensors last only for the call.
+using TensorKernel = std::function<void(const Tensors&, const Tensors&)>;
+using Spec = std::pair<Shape, DType>;
+
+Tensors borrowed(std::span<const KernelOperand> operands, Device device) {
+  Tensors tensors;
+  for (const KernelOperand& x : operands) {
+    tensors.push_back(x.data == nullptr
+                          ? empty(x.shape, {x.dtype, device})
+                          : from_memory(x.data, x.shape, {.dtype = x.dtype, .device = device}));
+  }
+  return tensors;
+}
+
+Tensors call_custom_op(const std::string& name, const std::vector<Spec>& outputs,
+                       const std::map<std::string, TensorKernel>& kernels,
+                       const optional<OptionalRule>& reverse, const optional<OptionalRule>& ahead,
+                       const Tensors& inputs) {
+  CustomOp op{.name = name, .vjp = to_rule(reverse), .jvp = to_rule(ahead)};
+  op.outputs = [outputs](const std::vector<TensorSpec>& /*inputs*/) {
+    std::vector<TensorSpec> specs;
+    for (const auto& [shape, dtype] : outputs) specs.push_back({shape, dtype});
+    return specs;
+  };
+  for (const auto& [type, kernel] : kernels) {
+    op.kernels[type] = [kernel](const KernelCall& call) {
+      kernel(borrowed(call.inputs, call.device), borrowed(call.outputs, call.device));
+    };
+  }
+  return custom_op(std::move(op))(inputs);
 }
 
 /// Python wraps the hook, so that a trace in which it runs guards the state that it reaches.
@@ -143,6 +206,9 @@ bool is_differentiating() { return open_transforms > 0; }
 void bind_transforms(nb::module_& m, TensorClass& tensor) {
   bind_scopes(m);
   bind_derivatives(m);
+  def(m, "_vmap", call_vmapped);
+  def(m, "_custom_op", call_custom_op, "name"_a, "outputs"_a, "kernels"_a, "vjp"_a.none(),
+      "jvp"_a.none(), "inputs"_a);
 
   nb::class_<Hook> hook(m, "Hook", docstring(m, "Hook"));
   def(hook, "remove", &Hook::remove);

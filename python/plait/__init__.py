@@ -30,6 +30,7 @@ from plait._compile import Graph as Graph
 from plait._compile import capture as capture
 from plait._compile import compile as compile
 from plait._core import *  # type: ignore[no-redef]  # noqa: F403
+from plait._extend import custom_op as custom_op
 from plait._inspection import __array_api_version__ as __array_api_version__
 from plait._inspection import __array_namespace_info__ as __array_namespace_info__
 from plait._interop import asarray as asarray
@@ -62,6 +63,7 @@ from plait._transforms import jvp as jvp
 from plait._transforms import value_and_grad as value_and_grad
 from plait._transforms import vjp as vjp
 from plait._tree import register_tree as register_tree
+from plait._vmap import vmap as vmap
 
 __version__ = _core._version
 bool = _core.bool_

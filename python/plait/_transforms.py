@@ -4,7 +4,7 @@ import functools
 import itertools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from plait import _core
 from plait._core import Tensor
@@ -20,6 +20,8 @@ from plait._tree import (
     holds_tensors,
     unflatten,
 )
+
+type _Pullback = Callable[[Any], tuple[Any, ...]]
 
 
 def _require_tensors(structure: Structure, function: str) -> None:
@@ -66,22 +68,61 @@ class _FlatFunction:
         return outputs
 
 
-def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+class _Aux:
+    """Takes the auxiliary part off a function's result, and puts it back beside a transform's."""
+
+    def __init__(self, has_aux: bool, function: str) -> None:
+        self._has_aux, self._function = has_aux, function
+        self._structure: Structure = None
+
+    def split(self, result: Any) -> tuple[Any, list[Tensor]]:
+        if not self._has_aux:
+            return result, []
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"{self._function}: with has_aux, the function must return a pair (result, aux)"
+            )
+        tensors, self._structure = flatten_result(result[1])
+        return result[0], tensors
+
+    def beside(self, tensors: Sequence[Tensor], *results: Any) -> Any:
+        if self._has_aux:
+            return *results, unflatten(self._structure, tensors)
+        return results[0] if len(results) == 1 else results
+
+
+@overload
+def vjp(
+    f: Callable[..., Any], *primals: Any, has_aux: Literal[False] = False
+) -> tuple[Any, _Pullback]: ...
+@overload
+def vjp(
+    f: Callable[..., Any], *primals: Any, has_aux: Literal[True]
+) -> tuple[Any, _Pullback, Any]: ...
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Reverse mode: `f(*primals)` and its pullback.
 
     The pullback maps cotangents, nested as the result is, to a tuple with the gradient of each
-    primal. Raises TypeError for a primal that is not floating or complex.
+    primal. With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third. Raises TypeError for
+    a primal that is not floating or complex.
     """
-    tensors, arguments = flatten((primals, {}))
+    tensors, arguments = flatten(primals)
     _require_tensors(arguments, "vjp")
-    flat = _FlatFunction(f, arguments)
-    outputs, flat_pullback = _core._vjp(flat, tensors)
+    aux = _Aux(has_aux, "vjp")
+    results: Structure = None
+
+    def flat(given: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        nonlocal results
+        result, others = aux.split(f(*unflatten(arguments, given)))
+        outputs, results = flatten_result(result, arguments)
+        return outputs, others
+
+    outputs, flat_pullback, others = _core._vjp(flat, tensors)
 
     def pullback(cotangents: Any) -> tuple[Any, ...]:
-        gradients = flat_pullback(flatten_like(cotangents, flat.results, "vjp"))
-        return tuple(_gradients(arguments, gradients)[0])
+        return tuple(_gradients(arguments, flat_pullback(flatten_like(cotangents, results, "vjp"))))
 
-    return unflatten(flat.results, outputs), pullback
+    return aux.beside(others, unflatten(results, outputs), pullback)
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -107,6 +148,7 @@ class _Varying:
         argnums: int | Sequence[int],
         call: tuple[Sequence[Any], dict[str, Any]],
         function: str,
+        has_aux: bool = False,
     ) -> None:
         args, kwargs = call
         chosen = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -132,18 +174,23 @@ class _Varying:
             return f(*given, **kwargs)
 
         self._partial, self._function = partial, function
+        self.aux = _Aux(has_aux, function)
         self.results: Structure = None
 
-    def as_list(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        outputs, self.results = flatten_result(self._partial(unflatten(self.structure, tensors)))
-        return outputs
+    def list_and_aux(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        result, others = self.aux.split(self._partial(unflatten(self.structure, tensors)))
+        outputs, self.results = flatten_result(result)
+        return outputs, others
 
-    def as_scalar(self, tensors: Sequence[Tensor]) -> Tensor:
-        value = self._partial(unflatten(self.structure, tensors))
+    def scalar_and_aux(self, tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        value, others = self.aux.split(self._partial(unflatten(self.structure, tensors)))
         if not isinstance(value, Tensor):
             kind = type(value).__name__
             raise TypeError(f"{self._function}: the function returned a {kind}, not a tensor")
-        return value
+        return value, others
+
+    def as_scalar(self, tensors: Sequence[Tensor]) -> Tensor:
+        return self.scalar_and_aux(tensors)[0]
 
     def nest(self, outer: Structure, blocks: Sequence[Tensor]) -> Any:
         """`outer` with the blocks of one result, nested as the arguments are, for each tensor."""
@@ -151,48 +198,60 @@ class _Varying:
         return _derivatives(outer, [_gradients(self.structure, row) for row in rows])
 
 
-def grad(f: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+def grad(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """The function that gives the gradient of `f`, which returns one real number.
 
     The gradient is nested as the argument is, and for several `argnums` is a tuple. No `grad`
     changes. A call raises TypeError for a tensor there that is not floating or complex, and for a
-    float, an array or an object with tensors; other leaves get None.
+    float, an array or an object with tensors; other leaves get None. With `has_aux`, `f` returns
+    `(value, aux)`, and the new function `(gradient, aux)`.
     """
 
     @functools.wraps(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        call = _Varying(f, argnums, (args, kwargs), "grad")
-        return _gradients(call.structure, _core._grad(call.as_scalar, call.tensors))
+        call = _Varying(f, argnums, (args, kwargs), "grad", has_aux)
+        gradients, others = _core._grad(call.scalar_and_aux, call.tensors)
+        return call.aux.beside(others, _gradients(call.structure, gradients))
 
     return gradient
 
 
 def value_and_grad(
-    f: Callable[..., Tensor], argnums: int | Sequence[int] = 0
-) -> Callable[..., tuple[Tensor, Any]]:
-    """As `grad`, with the value of `f` first."""
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """As `grad`, with what `f` returns first: its value, or with `has_aux` `(value, aux)`."""
 
     @functools.wraps(f)
-    def both(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        call = _Varying(f, argnums, (args, kwargs), "value_and_grad")
-        value, gradients = _core._value_and_grad(call.as_scalar, call.tensors)
-        return value, _gradients(call.structure, gradients)
+    def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        call = _Varying(f, argnums, (args, kwargs), "value_and_grad", has_aux)
+        value, gradients, others = _core._value_and_grad(call.scalar_and_aux, call.tensors)
+        return call.aux.beside(others, value), _gradients(call.structure, gradients)
 
     return both
 
 
-def jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+def jacobian(
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    *,
+    mode: Literal["auto", "forward", "reverse"] = "auto",
+) -> Callable[..., Any]:
     """The function that gives the Jacobian of `f`, with the result's axes and then the argument's.
 
-    Each tensor of a nested result becomes its derivatives, nested as the arguments are. It takes a
-    backward pass for each element of the result. A call raises TypeError except for real floats.
+    Each tensor of a nested result becomes its derivatives, nested as the arguments are. `f` runs
+    once, and its derivative under `vmap`: "forward" over the arguments' elements, or "reverse" over
+    the result's. "auto" takes the fewer, and reverse mode if `f` has no forward derivative.
+    `has_aux` is as for `grad`. A call raises TypeError except for real floats.
     """
 
     @functools.wraps(f)
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        call = _Varying(f, argnums, (args, kwargs), "jacobian")
-        blocks = _core._jacobian(call.as_list, call.tensors)
-        return call.nest(call.results, blocks)
+        call = _Varying(f, argnums, (args, kwargs), "jacobian", has_aux)
+        blocks, others = _core._jacobian(call.list_and_aux, call.tensors, mode)
+        return call.aux.beside(others, call.nest(call.results, blocks))
 
     return derivative
 
@@ -264,11 +323,22 @@ def checkpoint[**P, R](f: Callable[P, R]) -> Callable[P, R]:
     return checkpointed
 
 
-type _Rule = Callable[[list[Tensor], list[Tensor], list[Tensor]], Tensor | Sequence[Tensor | None]]
+type Rule = Callable[[list[Tensor], list[Tensor], list[Tensor]], Tensor | Sequence[Tensor | None]]
+
+
+def giving_list(rule: Rule | None) -> Callable[..., Sequence[Tensor | None]] | None:
+    if rule is None:
+        return None
+
+    def call(*lists: list[Tensor]) -> Sequence[Tensor | None]:
+        results = rule(*lists)
+        return [results] if isinstance(results, Tensor) else results
+
+    return call
 
 
 def custom_gradient[**P, R](
-    forward: Callable[P, R], vjp: _Rule, jvp: _Rule | None = None
+    forward: Callable[P, R], vjp: Rule, jvp: Rule | None = None
 ) -> Callable[P, R]:
     """`forward` with derivatives of the caller's own, by the tensors in its arguments only.
 
@@ -278,14 +348,7 @@ def custom_gradient[**P, R](
     and so does a call in which `forward` uses a captured tensor that requires a gradient.
     """
 
-    def giving_list(rule: _Rule) -> Callable[..., Sequence[Tensor | None]]:
-        def call(*lists: list[Tensor]) -> Sequence[Tensor | None]:
-            results = rule(*lists)
-            return [results] if isinstance(results, Tensor) else results
-
-        return call
-
-    rules = giving_list(vjp), None if jvp is None else giving_list(jvp)
+    rules = giving_list(vjp), giving_list(jvp)
 
     @functools.wraps(forward)
     def function(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -246,12 +246,34 @@ def flatten_result(tree: object, arguments: Structure = None) -> tuple[list[Tens
     return flattener.tensors, flattener.describe(tree)
 
 
-def constants_of(structure: Structure) -> Iterator[Any]:
+def constants_of(structure: Structure, with_matrices: bool = False) -> Iterator[Any]:
     if isinstance(structure, _Constant | _Object):
         yield structure.value
     elif isinstance(structure, _Container):
         for item in structure.items:
-            yield from constants_of(item)
+            yield from constants_of(item, with_matrices)
+    elif with_matrices and isinstance(structure, _Pattern):
+        yield structure.matrix
+
+
+def count_tensors(structure: Structure) -> int:
+    if not isinstance(structure, _Container):
+        return int(structure is None or isinstance(structure, _Pattern))
+    extras = 0 if structure.extras is None else count_tensors(structure.extras)
+    return sum(map(count_tensors, structure.items)) + extras
+
+
+def parts_under(prefix: Any, structure: Structure) -> Iterator[tuple[Any, Structure]]:
+    """Each leaf of a tree that nests as the top of `structure` does, with the part in its place."""
+    if isinstance(structure, _Container) and type(prefix) not in _PLAIN:
+        items = _items_like(prefix, structure)
+        if items is not None and len(items) == len(structure.items):
+            for item, part in zip(items, structure.items, strict=True):
+                yield from parts_under(item, part)
+            if structure.extras is not None:
+                yield None, structure.extras
+            return
+    yield prefix, structure
 
 
 def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]:
@@ -276,11 +298,7 @@ def _items_like(tree: Any, structure: _Container) -> list[Any] | None:
     if issubclass(structure.kind, list | tuple):
         return list(tree) if isinstance(tree, list | tuple) else None
     entries = tree if isinstance(tree, dict) else attributes_of(tree)
-    return (
-        [entries.get(key) for key in structure.keys]
-        if len(entries) == len(structure.keys)
-        else None
-    )
+    return [entries[key] for key in structure.keys] if entries.keys() == {*structure.keys} else None
 
 
 def unflatten(

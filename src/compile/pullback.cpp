@@ -100,6 +100,10 @@ struct Pullback::CallRules final : Rules {
     const auto& call = node.primitive<Call>();
     const Pullback& pullback = *call.pullback;
     if (pullback.failure_) std::rethrow_exception(pullback.failure_);
+    if (Trace::current() != nullptr) {
+      fail<ValueError>(pullback_name, "the backward pass of an earlier compiled call cannot be ",
+                       "traced; make that call inside the function that is traced");
+    }
     Tensors given;
     for (std::size_t i = 0; i < cotangents.size(); ++i) {
       const Array& spec = node.output_spec(i);

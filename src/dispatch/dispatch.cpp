@@ -5,6 +5,7 @@
 
 #include "core/block_types.hpp"
 #include "dispatch/profiler.hpp"
+#include "dispatch/redispatch.hpp"
 #include "dispatch/trace.hpp"
 #include "platform/float_mode.hpp"
 #include "primitives/backend.hpp"
@@ -32,11 +33,8 @@ inline void provide_storage(Array& array, Runtime& runtime, const char* function
     backend.require(array.dtype, function);
   array.set_row_major_strides();
   array.storage = std::make_shared<Storage>(runtime, array.byte_count());
-  if (RecomputeLog::is_open()) [[unlikely]]
-    RecomputeLog::note_new(array.storage);
-  if (Trace* trace = Trace::current()) return trace->add_storage(array.storage);
-  array.storage->materialize(function);
-  if (poisons_new_memory) [[unlikely]]
+  adopt_placeholder(array.storage, function);
+  if (poisons_new_memory && Trace::current() == nullptr) [[unlikely]]
     poison(array);
 }
 
@@ -70,6 +68,20 @@ inline void execute_unless_empty(const Primitive& primitive, Arrays inputs, Arra
   if (std::ranges::any_of(outputs, [](const Array* output) { return output->count() > 0; })) {
     execute(primitive, inputs, outputs);
   }
+}
+
+/// As `execute_unless_empty`, after copying the inputs that the outputs would overwrite too early.
+inline void execute_in_place(const Primitive& primitive, ArrayList& operands, Arrays results) {
+  std::list<Array> copies;
+  for (const Array*& operand : operands) {
+    const auto is_clobbered_by = [&](const Array* result) {
+      return may_overlap(*operand, *result) && !same_elements(*operand, *result);
+    };
+    if (std::ranges::none_of(results, is_clobbered_by)) continue;
+    auto& backend = static_cast<Backend&>(operand->runtime());
+    operand = &copies.emplace_back(backend.copy_as(*operand, operand->dtype, primitive.function()));
+  }
+  execute_unless_empty(primitive, operands, results);
 }
 
 }  // namespace
@@ -129,17 +141,23 @@ void dispatch_into(const Primitive& primitive, const Inputs& inputs,
   }
   for (const Array* result : results) result->storage->note_write();
   if (Trace* trace = Trace::current()) return trace->add(primitive, inputs, destinations, true);
+  execute_in_place(primitive, operands, results);
+}
 
-  std::list<Array> copies;
-  for (const Array*& operand : operands) {
-    const auto is_clobbered_by = [&](const Array* result) {
-      return may_overlap(*operand, *result) && !same_elements(*operand, *result);
-    };
-    if (std::ranges::none_of(results, is_clobbered_by)) continue;
-    auto& backend = static_cast<Backend&>(operand->runtime());
-    operand = &copies.emplace_back(backend.copy_as(*operand, operand->dtype, function));
-  }
-  execute_unless_empty(primitive, operands, results);
+void adopt_placeholder(const std::shared_ptr<Storage>& storage, const char* function) {
+  if (RecomputeLog::is_open()) [[unlikely]]
+    RecomputeLog::note_new(storage);
+  if (Trace* trace = Trace::current()) return trace->add_storage(storage);
+  storage->materialize(function);
+}
+
+void redispatch(const Primitive& primitive, const Inputs& inputs, std::span<const Tensor> outputs,
+                bool writes_in_place) {
+  ArrayList operands = checked_arrays(inputs, primitive.function());
+  const ArrayList results = checked_arrays(inputs_of(outputs), primitive.function());
+  if (Trace* trace = Trace::current())
+    return trace->add(primitive, inputs, outputs, writes_in_place);
+  execute_in_place(primitive, operands, results);
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device, const char* function) {

@@ -29,8 +29,9 @@ void detail::require_one_device(const Tensor& a, const Tensor& b, const char* fu
 
 const detail::Array& detail::readable(const Tensor& x, const char* function) {
   if (Trace::current() != nullptr) {
-    fail<ValueError>(function, "cannot read a value while tracing, which a shape that depends on ",
-                     "values also needs, as with nonzero or a mask for an index");
+    fail<ValueError>(
+        function, "cannot read a value while tracing, as compile and vmap do, which a ",
+        "shape that depends on values also needs, as with nonzero or a mask for an index");
   }
   if (array_of(x).storage->is_placeholder()) {
     fail<ValueError>(function, "a tensor that was made while tracing has no value outside it");

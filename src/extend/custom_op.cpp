@@ -3,6 +3,7 @@
 #include "dispatch/dispatch.hpp"
 #include "plait/extend.hpp"
 #include "primitives/backend.hpp"
+#include "transforms/vmap/batching.hpp"
 
 namespace plait {
 namespace detail {
@@ -26,7 +27,7 @@ std::vector<KernelOperand> operands_of(Arrays arrays) {
   return operands;
 }
 
-struct CustomKernel final : PrimitiveBase<CustomKernel> {
+struct CustomKernel final : PrimitiveBase<CustomKernel>, Batchable {
   CustomKernel(const char* function, std::shared_ptr<const Kernel> code,
                std::vector<TensorSpec> results)
       : PrimitiveBase(function), kernel(std::move(code)), specs(std::move(results)) {}
@@ -46,6 +47,9 @@ struct CustomKernel final : PrimitiveBase<CustomKernel> {
     (*kernel)(
         {operands_of(inputs), operands_of(outputs), backend.device(), backend.current_stream()});
   }
+
+  /// The kernel knows only one example's shapes.
+  Tensors batch(const BatchedCall& /*call*/) const override { return {}; }
 
   std::shared_ptr<const Kernel> kernel;
   std::vector<TensorSpec> specs;

@@ -6,6 +6,7 @@
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
+#include "transforms/vmap/batching.hpp"
 
 namespace plait::nn {
 
@@ -101,7 +102,7 @@ detail::AxisSet taps_of(int rank) { return {{-2, -1}, rank, "pool"}; }
 
 /// The sum, in the compute type, or the maximum of each window of a padded tensor. It runs as a
 /// `Reduce` of a view, but the gradient of that would be as large as all the windows.
-struct Pool final : detail::PrimitiveBase<Pool> {
+struct Pool final : detail::PrimitiveBase<Pool>, detail::Batchable {
   Pool(const char* function, const Windows& where, Combine how)
       : PrimitiveBase(function), windows(where), combine(how) {}
 
@@ -119,6 +120,10 @@ struct Pool final : detail::PrimitiveBase<Pool> {
     const detail::Map terms(function(), detail::cast_program(taps.dtype, dtype), taps.shape);
     detail::Reduce(terms, combine, taps_of(taps.rank()), false, dtype)
         .run(backend, std::array{&taps}, outputs);
+  }
+
+  Tensors batch(const detail::BatchedCall& call) const override {
+    return call.run(*this, {call.stacked(0)});
   }
 
   Windows windows;

@@ -8,8 +8,11 @@
 #include "dispatch/trace.hpp"
 #include "ops/kit/parameter.hpp"
 #include "plait/creation.hpp"
+#include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "random/blocks.hpp"
+#include "transforms/vmap/batching.hpp"
+#include "transforms/vmap/example_scope.hpp"
 
 namespace plait {
 namespace detail {
@@ -111,7 +114,7 @@ Values as_words(const Block& block) {
 }
 
 /// `Generate` from a state that is its input, on the host.
-struct GenerateFrom final : PrimitiveBase<GenerateFrom> {
+struct GenerateFrom final : PrimitiveBase<GenerateFrom>, Batchable {
   explicit GenerateFrom(const Generate& what) : PrimitiveBase(what.function()), generate(what) {}
 
   const char* name() const override { return "GenerateFrom"; }
@@ -124,6 +127,12 @@ struct GenerateFrom final : PrimitiveBase<GenerateFrom> {
     Generate started = generate;
     std::copy_n(inputs[0]->data<std::uint64_t>(), started.state.size(), started.state.begin());
     started.run(backend, {}, outputs);
+  }
+  /// The examples have one state, and take its words one after another.
+  Tensors batch(const BatchedCall& call) const override {
+    GenerateFrom all = *this;
+    all.generate.count *= call.size;
+    return call.run(all, {call.stacked(0)[0]});
   }
 
   Generate generate;
@@ -143,8 +152,21 @@ EngineState GeneratorState::reserve(std::int64_t count) {
 }
 
 HostInput GeneratorState::take(std::int64_t count, Device device) {
-  return read_host_input([self = shared_from_this(), count] { return self->reserve(count); },
-                         device);
+  static const Formula skipped("bits", [](Value word, Value which, Value example, Value blocks) {
+    return word + where(word.builder().index() == which, example * blocks, 0);
+  });
+  const auto source = [&](std::int64_t total) -> HostSource {
+    return [self = shared_from_this(), total] { return self->reserve(total); };
+  };
+  const auto example = ExampleScope::position(first_scope, device);
+  if (!example) return read_host_input(source(count), device);
+  // Under `vmap`, words are reserved for all the examples, and each counter skips to its own.
+  return RecomputeLog::take([&] {
+    const std::int64_t blocks = recurrence_of(engine) ? 0 : ceil_div(count, 2);
+    const std::int64_t total = example->count * std::max(count, 2 * blocks);
+    const Tensor first = Trace::current()->add_host_input(source(total), device);
+    return HostInput{.traced = skipped(first, state_size(engine) - 2, example->index, blocks)};
+  });
 }
 
 Tensor GeneratorState::next_words(std::int64_t count, Device device, const char* function) {
@@ -188,6 +210,7 @@ Generator::Generator(std::uint64_t seed, GeneratorOptions options)
   }
   state_->engine = static_cast<Engine>(name - engine_names.begin());
   state_->words = detail::seeded(state_->engine, seed);
+  state_->first_scope = detail::ExampleScope::next_number();
   if (detail::Trace::current() != nullptr) state_ = detail::restarted_by_replays(state_);
 }
 
@@ -235,7 +258,9 @@ Tensor Generator::bits(std::int64_t n, const TensorOptions& options) const {
 Generator default_generator(Device device) {
   auto& defaults = detail::Defaults::instance();
   const std::scoped_lock lock(defaults.mutex);
-  return defaults.by_device.try_emplace(device.name(), defaults.seed).first->second;
+  const auto [entry, is_new] = defaults.by_device.try_emplace(device.name(), defaults.seed);
+  if (is_new) detail::GeneratorState::of(entry->second).first_scope = 0;
+  return entry->second;
 }
 
 void seed(std::uint64_t seed) {

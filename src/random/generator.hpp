@@ -27,6 +27,8 @@ struct GeneratorState : std::enable_shared_from_this<GeneratorState> {
   EngineState words{};
   /// Whether the words were set since it was made.
   bool is_restarted = false;
+  /// The first `ExampleScope` whose examples share it. One that an example makes is its own.
+  std::uint64_t first_scope = 0;
 };
 
 }  // namespace plait::detail

@@ -6,12 +6,12 @@
 #include "dispatch/untraced.hpp"
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/products/sparse_tiles.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/scan.hpp"
 #include "plait/sorting.hpp"
-#include "primitives/sparse_matmul.hpp"
 
 namespace plait::detail {
 namespace {
@@ -44,15 +44,6 @@ Tensor row_major_order(const Tensor& major, const Tensor& minor, SparsePattern::
   }
   const Tensor by_minor = argsort(minor);
   return take(by_minor, argsort(take(major, by_minor)));
-}
-
-Tensor tile_rows_of(const Tensor& starts, std::int64_t count) {
-  const TensorOptions on_device{.device = starts.device()};
-  const std::int64_t rows = starts.size() - 1;
-  const std::int64_t tiles = ceil_div(rows + count, SparseMatmul::tile);
-  const Tensor last_steps = later(starts) + arange(rows, on_device);
-  return searchsorted(last_steps, arange(tiles + 1, on_device) * SparseMatmul::tile)
-      .astype(starts.dtype());
 }
 
 }  // namespace

@@ -43,6 +43,12 @@ VjpResult vjp(const Function& f, const Tensors& primals) {
   return {call.outputs(), VjpPullback{call}};
 }
 
+WithAux<VjpResult> vjp(const FunctionWithAux& f, const Tensors& primals) {
+  MarkedCall call(f, primals, "vjp");
+  Tensors aux = call.take_aux();
+  return {{call.outputs(), VjpPullback{call}}, std::move(aux)};
+}
+
 JvpResult jvp(const Function& f, const Tensors& primals, const Tensors& tangents) {
   const MarkedCall call(f, primals, "jvp");
   return {call.outputs(), call.push_forward(tangents)};

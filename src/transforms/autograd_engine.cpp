@@ -75,6 +75,13 @@ std::vector<Edge> histories_of(const Tensors& tensors, const char* function) {
   return edges;
 }
 
+Tensor history_stand_in(const Array& spec, const Edge& history) {
+  Tensor x =
+      tensor_of({spec.layout(), spec.dtype, std::make_shared<Storage>(Runtime::of(Device()))});
+  set_history(x, history);
+  return x;
+}
+
 Ancestry::Ancestry(const Tensors& results, std::uint64_t since, const char* function) {
   std::set<std::pair<const Node*, std::size_t>> seen;
   std::vector<std::shared_ptr<Node>> waiting;
@@ -82,9 +89,7 @@ Ancestry::Ancestry(const Tensors& results, std::uint64_t since, const char* func
     const bool is_old = edge && edge.node->sequence() < since;
     if (!edge || !seen.emplace(edge.node.get(), is_old ? edge.output : 0).second) return;
     if (!is_old) return waiting.push_back(edge.node);
-    inputs.push_back(
-        tensor_of({spec.layout(), spec.dtype, std::make_shared<Storage>(Runtime::of(Device()))}));
-    set_history(inputs.back(), edge);
+    inputs.push_back(history_stand_in(spec, edge));
   };
   for (const Tensor& result : results) visit(history_of(result, function), array_of(result));
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
@@ -321,6 +326,15 @@ Tensors Subgraph::reverse_separably(const Tensors& cotangents) const {
 bool Subgraph::has_multiple_outputs() const {
   return std::ranges::any_of(
       nodes_, [&](const Node* node) { return !is_source(node) && node->output_count() > 1; });
+}
+
+std::int64_t Subgraph::largest_output() const {
+  std::int64_t most = 0;
+  for (const Node* node : nodes_) {
+    for (std::size_t i = 0; !node->is_leaf() && i < node->output_count(); ++i)
+      most = std::max(most, node->output_spec(i).count());
+  }
+  return most;
 }
 
 Tensors Subgraph::run(ReversePass& pass, const Tensors& cotangents, bool release) const {

@@ -14,6 +14,9 @@ namespace plait::detail {
 /// hand on a cotangent, or a broadcast of one.
 Tensor unshared(const Tensor& derivative);
 
+/// A tensor with this history and the shape and dtype of `spec`, and no elements.
+Tensor history_stand_in(const Array& spec, const Edge& history);
+
 /// The tensors from before the tape reached the sequence number `since` that some later results
 /// depend on. This is how a transform finds what a function captures.
 struct Ancestry {
@@ -52,6 +55,8 @@ class Subgraph {
   Tensors reverse_separably(const Tensors& cotangents) const;
   /// Whether some node has several outputs, without which the two ways do the same work.
   bool has_multiple_outputs() const;
+  /// The most elements that an output of its nodes has.
+  std::int64_t largest_output() const;
   /// Pushes one tangent for each source to the results.
   Tensors forward(const Tensors& tangents) const;
 

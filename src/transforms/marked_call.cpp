@@ -17,6 +17,9 @@ Tensors or_zeros_like(Tensors derivatives, const Tensors& models) {
 }  // namespace
 
 MarkedCall::MarkedCall(const Function& f, const Tensors& primals, const char* function)
+    : MarkedCall([&](const Tensors& x) { return WithAux<Tensors>{f(x), {}}; }, primals, function) {}
+
+MarkedCall::MarkedCall(const FunctionWithAux& f, const Tensors& primals, const char* function)
     : function_(function), primals_(primals) {
   const bool inside_recording = is_grad_enabled();
   const GradMode recording(true);
@@ -30,8 +33,13 @@ MarkedCall::MarkedCall(const Function& f, const Tensors& primals, const char* fu
     record_view(arguments.back(), primal, Layout::row_major(primal.shape()));
   }
   std::vector<Edge> marks = histories_of(arguments, function);
-  outputs_ = f(arguments);
+  WithAux<Tensors> results = f(arguments);
+  outputs_ = std::move(results.value);
+  aux_ = std::move(results.aux);
 
+  is_aux_tracked_ = inside_recording && !aux_.empty() &&
+                    Subgraph(histories_of(aux_, function), marks, since).reaches_outside();
+  for (Tensor& x : aux_) x = is_aux_tracked_ ? x : x.detach();
   graph_ = std::make_shared<Subgraph>(histories_of(outputs_, function), std::move(marks), since);
   is_tracked_ = inside_recording && graph_->reaches_outside();
   if (is_tracked_) return;
@@ -40,7 +48,8 @@ MarkedCall::MarkedCall(const Function& f, const Tensors& primals, const char* fu
 
 Tensors MarkedCall::pull_back(const Tensors& cotangents, bool is_last) const {
   const GradMode mode(prepare(cotangents, outputs_, "a cotangent"));
-  return or_zeros_like(graph_->reverse(cotangents, is_last && !is_grad_enabled()), primals_);
+  const bool releases = is_last && !is_grad_enabled() && !is_aux_tracked_;
+  return or_zeros_like(graph_->reverse(cotangents, releases), primals_);
 }
 
 Tensors MarkedCall::push_forward(const Tensors& tangents) const {
@@ -61,9 +70,13 @@ bool MarkedCall::prepare(const Tensors& incoming, const Tensors& models, const c
     fail<ValueError>(function_, "got ", incoming.size(), " derivatives for ", models.size(),
                      " tensors");
   }
-  for (std::size_t i = 0; i < incoming.size(); ++i)
+  bool is_recorded = is_tracked_ && is_grad_enabled();
+  for (std::size_t i = 0; i < incoming.size(); ++i) {
+    if (!incoming[i].defined()) continue;
     check_like(incoming[i], models[i], function_, what);
-  return (is_tracked_ && is_grad_enabled()) || is_tracked(inputs_of(incoming));
+    is_recorded = is_recorded || is_tracked({&incoming[i]});
+  }
+  return is_recorded;
 }
 
 }  // namespace plait::detail

@@ -22,6 +22,29 @@ TEST_P(Transforms, TakeFunctionsOfOneTensor) {
             Numbers({2, 0, 2, 1}));
 }
 
+TEST_P(Transforms, MapOverExamples) {
+  const Tensor x = tensor({{1.0, 2.0}, {3.0, 4.0}});
+  EXPECT_EQ(numbers(pl::vmap(pl::grad(cubes))(x)), Numbers({3, 12, 27, 48}));
+  EXPECT_EQ(numbers(pl::vmap(cubes, {.in_axes = {1}})(x)), Numbers({28, 72}));
+  const auto scaled = [](const Tensors& a) { return Tensors{a[0] * a[1]}; };
+  const auto mapped = pl::vmap(scaled, {.in_axes = {0, std::nullopt}, .out_axes = {1}});
+  EXPECT_EQ(numbers(mapped({x, tensor(2.0)})[0]), Numbers({2, 6, 4, 8}));
+  EXPECT_THROW(mapped({x}), pl::ValueError);
+}
+
+TEST_P(Transforms, PassAuxiliaryResultsOn) {
+  const Tensors x{tensor({1.0, 2.0})};
+  const auto loss = [](const Tensors& a) { return pl::WithAux<Tensor>{cubes(a[0]), {-a[0]}}; };
+  const auto [gradients, aux] = pl::grad(loss)(x);
+  EXPECT_EQ(numbers(gradients[0]), Numbers({3, 12}));
+  EXPECT_EQ(numbers(aux[0]), Numbers({-1, -2}));
+  EXPECT_EQ(numbers(pl::value_and_grad(loss)(x).value.value), Numbers({9}));
+  const auto hessian = pl::jacobian(pl::grad(loss), {.mode = "forward"})(x);
+  EXPECT_EQ(numbers(hessian.value[0]), Numbers({6, 0, 0, 12}));
+  EXPECT_EQ(numbers(hessian.aux[0]), Numbers({-1, -2}));
+  EXPECT_EQ(numbers(pl::vjp(pl::grad(loss), x).value.pullback(x)[0]), Numbers({6, 24}));
+}
+
 TEST_P(Transforms, FollowHandlesThatAreRebound) {
   Tensor weight = tensor(1.0);
   const auto times = [&](const Tensor& x) { return x * weight; };

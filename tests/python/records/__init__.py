@@ -44,6 +44,8 @@ TESTED_ELSEWHERE = {
     "transforms/test_transforms.py": """
         grad value_and_grad jacobian hessian hvp custom_gradient Hook
     """,
+    "transforms/test_vmap.py": "vmap",
+    "transforms/test_custom_op.py": "custom_op",
     "transforms/test_trees.py": "register_tree",
     "transforms/test_checkpoint.py": "checkpoint",
     "transforms/test_fuse.py": "fuse",
@@ -130,3 +132,6 @@ READ_VALUES = {
     "unique_inverse",
     "unique_values",
 }
+
+# Under `vmap`, each example's own 2:4 weight takes a kernel of its own.
+MAPPED_ONE_BY_ONE = {"nn.linear 2:4", "sparse.matmul_2_4"}

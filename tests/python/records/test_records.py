@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import plait as pl
-from records import READ_VALUES, RECORDS, TESTED_ELSEWHERE
+from records import MAPPED_ONE_BY_ONE, READ_VALUES, RECORDS, TESTED_ELSEWHERE
 from support import (
     ALL,
     INEXACT,
@@ -254,6 +254,75 @@ def test_compiled_equals_eager(record, device, rng):
             ulps, scale = trial.bound(widened(host(eager)))
             assert_rounded_from(x, host(eager), 2 * ulps, scale)
     assert "again" not in compiled.explain()
+
+
+def kernel_count(f, tensors):
+    compiled = pl.compile(f)
+    compiled(*tensors)
+    return int(re.search(r"from (\d+) traced", compiled.explain())[1])
+
+
+def stacked_examples(record, dtype, device, rng):
+    """A trial, and three examples of each of its inputs. Before those comes one that it ignores."""
+    cases = [x for x in record.cases if Trial(record, x, dtype, device, rng).inputs] or record.cases
+    examples = [Trial(record, cases[0], dtype, device, rng) for _ in range(3)]
+    inputs = zip(*([np.float32(0), *x.inputs] for x in examples), strict=True)
+    return examples[0], [examples[0].on_device(np.stack(x)) for x in inputs]
+
+
+def ways_to_map(stacks, device):
+    """Axes and arguments: all vary, and on the CPU also only the first input or the last."""
+    count = len(stacks)
+    some = [{0, 1}, {0, count - 1}] if count > 2 and device == "cpu" else []
+    for varying in [range(count), *some]:
+        axes = [0 if i in varying else None for i in range(count)]
+        yield axes, [x if axis == 0 else x[0] for x, axis in zip(stacks, axes, strict=True)]
+
+
+def in_a_loop(f, axes):
+    def looped(*tensors):
+        pairs = list(zip(tensors, axes, strict=True))
+        results = [f(*(x[i] if axis == 0 else x for x, axis in pairs)) for i in range(3)]
+        return [pl.stack(x) for x in zip(*results, strict=True)]
+
+    return looped
+
+
+@records()
+def test_vmap_equals_a_loop(record, device, rng):
+    trial, stacks = stacked_examples(record, first_dtype(record, device), device, rng)
+
+    def f(_, *tensors):
+        return trial.actual(*tensors)
+
+    if record.name.split()[0] in READ_VALUES:
+        with pytest.raises(ValueError, match="while tracing"):
+            pl.vmap(f)(*stacks)
+        return
+    for axes, given in ways_to_map(stacks, device):
+        for x, looped in zip(pl.vmap(f, axes)(*given), in_a_loop(f, axes)(*given), strict=True):
+            assert (x.dtype, x.device) == (looped.dtype, looped.device)
+            ulps, scale = trial.bound(widened(host(looped)))
+            assert_rounded_from(x, host(looped), 2 * ulps, scale)
+    if device == "cpu":
+        counts = [kernel_count(pl.vmap(f), [x[:n] for x in stacks]) for n in (2, 3)]
+        assert (counts[0] == counts[1]) == (record.name not in MAPPED_ONE_BY_ONE)
+
+
+@records(lambda r: has_gradient(r) and r.name.split()[0] not in READ_VALUES)
+def test_gradients_of_vmap_equal_a_loops(record, rng):
+    # In float32, as only that reaches the kernels of attention.
+    dtype = pl.float32 if pl.float32 in record.dtypes else wide_dtypes(record)[0]
+    trial, stacks = stacked_examples(record, dtype, "cpu", rng)
+
+    def f(_, *tensors):
+        return inexact_results(trial)(*tensors)
+
+    for axes, given in ways_to_map(stacks, "cpu"):
+        outputs, pullback = pl.vjp(pl.vmap(f, axes), *given)
+        cotangents = like(outputs, rng)
+        exact = pl.vjp(in_a_loop(f, axes), *given)[1](cotangents)
+        compare_with_cpu(pullback(cotangents), exact, 64)
 
 
 @records(lambda r: r.elementwise and " " not in r.name)

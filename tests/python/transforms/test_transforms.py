@@ -50,16 +50,91 @@ def test_grad_names_what_is_wrong(tensor):
             call()
 
 
-def test_jacobian(tensor, rng):
+def test_auxiliary_results_come_back_without_a_history(tensor):
+    def f(x):
+        return (x * x).sum(), {"twice": 2 * x, "name": "f"}
+
+    x = tensor([1.0, 2.0])
+    gradient, aux = pl.grad(f, has_aux=True)(x)
+    (value, same), again = pl.value_and_grad(f, has_aux=True)(x)
+    out, pullback, third = pl.vjp(f, x, has_aux=True)
+    row, fourth = pl.jacobian(f, has_aux=True)(x)
+    assert value.item() == out.item() == 5
+    for derivative in (gradient, again, pullback(tensor(1.0))[0], row):
+        assert derivative.tolist() == [2, 4]
+    for found in (aux, same, third, fourth):
+        assert (found["twice"].tolist(), found["name"]) == ([2, 4], "f")
+        assert not found["twice"].requires_grad
+    with pytest.raises(TypeError, match="grad: with has_aux, the function must return a pair"):
+        pl.grad(pl.sum, has_aux=True)(x)
+
+
+def test_an_outer_transform_differentiates_auxiliary_results(tensor):
+    def inner(x, w):
+        y = pl.exp(x)
+        return y, y * w
+
+    def outer(w):
+        return pl.grad(inner, has_aux=True)(tensor(0.0), w * w)[1]
+
+    assert pl.grad(outer)(tensor(3.0)).item() == 6
+
+
+@pytest.mark.parametrize("mode", ["auto", "forward", "reverse"])
+def test_jacobian(mode, tensor, rng):
     a, x = rng.normal(size=(3, 4)), rng.normal(size=4)
     on_device = tensor(a, pl.float32), tensor(x, pl.float32)
-    blocks = pl.jacobian(lambda a, x: {"y": pl.tanh(a @ x), "s": x.sum()}, (0, 1))(*on_device)
+    blocks = pl.jacobian(lambda a, x: {"y": pl.tanh(a @ x), "s": x.sum()}, (0, 1), mode=mode)(
+        *on_device
+    )
     slope = 1 - np.tanh(a @ x) ** 2
     assert_close(blocks["y"][1], slope[:, None] * a, 1e-4, 1e-6)
     assert_close(blocks["y"][0], np.einsum("ij,k->ijk", np.diag(slope), x), 1e-4, 1e-6)
     assert_equal(blocks["s"][0], np.zeros((3, 4)))
     assert_equal(blocks["s"][1], np.ones(4))
-    assert pl.jacobian(lambda x: x[:0])(on_device[1]).shape == (0, 4)
+    assert pl.jacobian(lambda x: x[:0], mode=mode)(on_device[1]).shape == (0, 4)
+
+
+def test_a_jacobian_takes_the_cheaper_mode_in_one_pass(tensor):
+    passes = []
+
+    def rule(name):
+        return lambda _inputs, _outputs, incoming: passes.append(name) or incoming
+
+    same = pl.custom_gradient(lambda x: x, rule("reverse"), rule("forward"))
+    x = tensor([1.0, 2.0, 3.0])
+    assert_equal(pl.jacobian(lambda x: pl.tile(same(x), (2,)))(x), np.tile(np.eye(3), (2, 1)))
+    assert_equal(pl.jacobian(lambda x: same(x)[1:])(x), np.eye(3)[1:])
+    assert passes == ["forward", "reverse"]
+    with pytest.raises(ValueError, match='jacobian: the mode is "sideways"'):
+        pl.jacobian(same, mode="sideways")(x)
+
+
+def test_a_jacobian_goes_through_rules_that_are_missing_or_cannot_be_traced(tensor):
+    def on_the_host(_inputs, _outputs, cotangents):
+        return tensor(2 * host(cotangents[0]))
+
+    x = tensor([1.0, 2.0])
+    for double in [
+        pl.custom_gradient(lambda x: 2 * x, lambda _inputs, _outputs, seeds: 2 * seeds[0]),
+        pl.custom_gradient(lambda x: 2 * x, on_the_host),
+        pl.compile(lambda x: 2 * x),
+    ]:
+        tall = pl.jacobian(lambda x, double=double: pl.tile(double(x), (2,)))
+        assert tall(x).tolist() == [[2, 0], [0, 2]] * 2
+        with pytest.raises(ValueError, match=r"needs a jvp|only a first derivative"):
+            pl.jacobian(double, mode="forward")(x)
+
+
+def test_a_jacobian_of_large_work_goes_in_batches():
+    wide = pl.ones(2**20)
+
+    def f(x):
+        return (x.sum() * wide)[::-1].reshape((64, -1)).mean(axis=1) * x
+
+    x, found = pl.ones(64), []
+    assert peak_bytes("cpu", lambda: found.append(pl.jacobian(f)(x))) < 40 * wide.nbytes
+    assert_equal(found[0], 1 + 64 * np.eye(64))
 
 
 def test_hessian_and_hvp(tensor):
