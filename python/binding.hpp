@@ -109,6 +109,11 @@ inline const DType* shared(DType dtype) {
   return &every_id[static_cast<std::size_t>(dtype.id())];
 }
 
+/// A float argument of a function that is being traced. `plait/_floats.py` makes it act as a float.
+struct TracedFloat {
+  Scalar value;
+};
+
 /// A Python or NumPy number, or nothing.
 optional<Scalar> to_scalar(nb::handle object) noexcept;
 nb::object from_scalar(const Scalar& scalar);

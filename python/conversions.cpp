@@ -31,6 +31,7 @@ optional<Scalar> from_builtin(PyObject* object) {
 
 optional<Scalar> to_scalar(nb::handle object) noexcept {
   if (const optional<Scalar> number = from_builtin(object.ptr())) return number;
+  if (nb::isinstance<TracedFloat>(object)) return nb::inst_ptr<TracedFloat>(object)->value;
   // NumPy's scalars describe themselves as arrays do, but cannot be indexed into.
   if (!nb::hasattr(object, "__array_interface__") || nb::hasattr(object, "__len__"))
     return std::nullopt;

@@ -8,10 +8,12 @@
 #include <utility>
 
 #include "binding.hpp"
-#include "fields.hpp"
+#include "plait/fields.hpp"
 #include "plait/optional_list.hpp"
 
 namespace plait::python {
+
+using detail::with_fields;
 
 /// How a field of an options struct is passed from Python.
 template <class Field>

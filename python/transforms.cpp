@@ -9,6 +9,9 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 
+#include <cmath>
+#include <map>
+
 #include "binding.hpp"
 #include "plait/compile.hpp"
 #include "plait/extend.hpp"
@@ -182,21 +185,84 @@ Hook register_watched_hook(const Tensor& x,
 struct TraceTag {};
 using TaggedPair = std::pair<Tensors, std::shared_ptr<TraceTag>>;
 
-/// Binds `Compiled` or `Fused`, for a function that returns its tensors and a `TraceTag`.
-template <class Traced>
-nb::class_<Traced> bind_traced(nb::module_& m, const char* name) {
-  nb::class_<Traced> traced(m, name);
-  traced.def("__init__", [](Traced* self, std::function<TaggedPair(const Tensors&)> f) {
-    new (self) Traced([f = std::move(f)](const Tensors& arguments) {
-      auto [tensors, tag] = f(arguments);
-      return TaggedTensors{std::move(tensors), std::move(tag)};
-    });
+TaggedTensors to_tagged(TaggedPair pair) { return {std::move(pair.first), std::move(pair.second)}; }
+
+TaggedPair to_pair(TaggedTensors tagged) {
+  return {std::move(tagged.tensors), std::static_pointer_cast<TraceTag>(std::move(tagged.tag))};
+}
+
+void bind_fused(nb::module_& m) {
+  nb::class_<Fused> fused(m, "_Fused");
+  fused.def("__init__", [](Fused* self, std::function<TaggedPair(const Tensors&)> f) {
+    new (self) Fused([f = std::move(f)](const Tensors& given) { return to_tagged(f(given)); });
   });
-  def(traced, "__call__", [](const Traced& self, const Tensors& arguments) {
-    auto [tensors, tag] = self.call_tagged(arguments);
-    return TaggedPair(std::move(tensors), std::static_pointer_cast<TraceTag>(std::move(tag)));
-  });
-  return traced;
+  def(fused, "__call__",
+      [](const Fused& self, const Tensors& given) { return to_pair(self.call_tagged(given)); });
+}
+
+/// A Python function for one nesting of its arguments and one state. Its traces lie among those for
+/// the others, and go when it does.
+class CompiledVariant {
+ public:
+  using Body = std::function<TaggedPair(const Tensors&, const std::vector<TracedFloat>&)>;
+
+  CompiledVariant(detail::Traces traces, Body body)
+      : traces_(std::move(traces)),
+        f_([body = std::move(body)](const Tensors& tensors, const std::vector<Scalar>& floats) {
+          std::vector<TracedFloat> traced;
+          for (const Scalar& x : floats) traced.push_back({x});
+          return to_tagged(body(tensors, traced));
+        }) {}
+  CompiledVariant(const CompiledVariant&) = delete;
+  CompiledVariant& operator=(const CompiledVariant&) = delete;
+  ~CompiledVariant() { traces_.forget(words()); }
+
+  TaggedPair call(Tensors tensors, std::vector<Scalar> floats) const {
+    return to_pair(traces_.call({{std::move(tensors), std::move(floats), words()}}, f_));
+  }
+
+ private:
+  std::vector<std::uint64_t> words() const { return {reinterpret_cast<std::uintptr_t>(this)}; }
+
+  detail::Traces traces_;
+  detail::FlatFunction f_;
+};
+
+template <class Operator>
+double on_floats(double a, double b) {
+  return static_cast<double>(Operator()(a, b));
+}
+
+TracedFloat combine_floats(std::string_view name, const Scalar& a, const Scalar& b) {
+  static const std::map<std::string_view, double (*)(double, double)> operations{
+      {"add", on_floats<std::plus<>>},
+      {"sub", on_floats<std::minus<>>},
+      {"mul", on_floats<std::multiplies<>>},
+      {"truediv", on_floats<std::divides<>>},
+      {"pow", [](double x, double y) { return std::pow(x, y); }},
+      {"neg", [](double x, double /*unused*/) { return -x; }},
+      {"abs", [](double x, double /*unused*/) { return std::abs(x); }},
+      {"lt", on_floats<std::less<>>},
+      {"le", on_floats<std::less_equal<>>},
+      {"eq", on_floats<std::equal_to<>>},
+      {"ne", on_floats<std::not_equal_to<>>},
+      {"gt", on_floats<std::greater<>>},
+      {"ge", on_floats<std::greater_equal<>>}};
+  return {detail::combine_floats(a, b, operations.at(name))};
+}
+
+void bind_compiled(nb::module_& m) {
+  nb::class_<TracedFloat>(m, "_Float")
+      .def(nb::init<const TracedFloat&>())
+      .def("_read", [](const TracedFloat& self) { return self.value.to<double>(); });
+  m.def("_combine_floats", combine_floats);
+
+  nb::class_<detail::Traces> traces(m, "_Traces");
+  traces.def(nb::init<int64_t, bool>(), "max_signatures"_a, "warns"_a);
+  def(traces, "explain", &detail::Traces::explain);
+  nb::class_<CompiledVariant> compiled(m, "_Compiled");
+  compiled.def(nb::init<detail::Traces, CompiledVariant::Body>());
+  def(compiled, "__call__", &CompiledVariant::call);
 }
 
 }  // namespace
@@ -215,9 +281,8 @@ void bind_transforms(nb::module_& m, TensorClass& tensor) {
   tensor.def("register_hook", register_watched_hook, "hook"_a, docstring(tensor, "register_hook"));
 
   nb::class_<TraceTag>(m, "_TraceTag", nb::is_weak_referenceable()).def(nb::init<>());
-  bind_traced<Fused>(m, "_Fused");
-  nb::class_<Compiled> compiled = bind_traced<Compiled>(m, "_Compiled");
-  def(compiled, "explain", &Compiled::explain);
+  bind_fused(m);
+  bind_compiled(m);
 
   nb::class_<Graph> graph(m, "_Graph");
   def(graph, "replay", &Graph::replay);

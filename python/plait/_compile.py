@@ -14,9 +14,16 @@ from plait._traced import Traced, is_tracing, tracing
 class Compiled[**P, R]:
     """What `compile` returns."""
 
-    def __init__(self, f: Callable[P, R]) -> None:
+    def __init__(self, f: Callable[P, R], max_signatures: int = 16) -> None:
+        if not callable(f):
+            raise TypeError(f"compile: f must be callable, not {type(f).__name__}")
         functools.update_wrapper(self, f, updated=())
-        self._traced = Traced(_core._Compiled, f, "compile")
+        self._traces = _core._Traces(max_signatures, warns=False)
+        kind = functools.partial(_core._Compiled, self._traces)
+        self._traced = Traced(kind, f, "compile", max_signatures)
+
+    def __repr__(self) -> str:
+        return f"compile({getattr(self, '__qualname__', None) or repr(self._traced.f)})"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Called from a function that is being traced, this one becomes part of that trace.
@@ -31,13 +38,11 @@ class Compiled[**P, R]:
 
         If a change of state made it trace again, the last line names that.
         """
-        variant, reason = self._traced.latest, self._traced.reason
-        if variant is None or not isinstance(variant.flat, _core._Compiled):
-            return "not called yet\n"
-        return variant.flat.explain() + (f"last traced again since {reason}\n" if reason else "")
+        reason = self._traced.reason
+        return self._traces.explain() + (f"last traced again since {reason}\n" if reason else "")
 
 
-def compile[**P, R](f: Callable[P, R]) -> Compiled[P, R]:
+def compile[**P, R](f: Callable[P, R], max_signatures: int = 16) -> Compiled[P, R]:
     """`f` traced once for each signature, fused, given its memory, and then replayed.
 
     The signature is the tensors' shapes, strides, dtypes, devices and aliasing, the gradient mode,
@@ -45,8 +50,11 @@ def compile[**P, R](f: Callable[P, R]) -> Compiled[P, R]:
     containers. Backward passes, optimizer steps, writes, random draws and stores of tensors are
     replayed. Prints, and counters that `f` never reads, act only while tracing. A call raises
     ValueError if `f` reads a value, or makes a tensor whose shape depends on values.
+
+    A float argument that only meets tensors causes no new trace. The latest `max_signatures` traces
+    are kept and share their memory; the first trace past that many gives a RuntimeWarning.
     """
-    return Compiled(f)
+    return Compiled(f, max_signatures)
 
 
 class Graph[R]:
@@ -55,6 +63,9 @@ class Graph[R]:
     def __init__(self, graph: _core._Graph, result: R) -> None:
         self._graph = graph
         self.result = result
+
+    def __repr__(self) -> str:
+        return f"Graph({self.explain().partition(';')[0]})"
 
     def replay(self) -> None:
         """Does the work again, on the same tensors."""

@@ -31,7 +31,7 @@ from plait._holders import (
     contents_of,
     getter_for,
 )
-from plait._usage import ANY, Path, Root, Use, paths_of
+from plait._usage import ANY, Path, Root, Use, asks_type, paths_of
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, Tensor})
 _CONTAINERS = (dict, list, deque, set)
@@ -130,6 +130,7 @@ class Reach:
         self.streams: list[Probe] = []
         # Lists that the code only appends to, with their lengths.
         self.logs: dict[int, tuple[list[Any], int]] = {}
+        self.asks_type = False
         self._copies: dict[int, tuple[Any, Contents]] = {}
         self.lifted = {slot.identity for slot in lifted}
         self._home = _package(home)
@@ -241,6 +242,7 @@ class Reach:
         is_installed = (
             code.co_filename.startswith(_LIBRARY_FOLDERS) and _package(module) != self._home
         )
+        self.asks_type |= asks_type(code)
         self._takes_next |= "next" in code.co_names or "__next__" in code.co_names
         for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self._later(self._escape, default, f"a default argument of {function.__name__}")

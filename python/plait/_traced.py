@@ -15,10 +15,12 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from plait._core import Tensor, _Compiled, _Fused, _TraceTag
+from plait._core import Tensor, _Float, _TraceTag
+from plait._floats import ArgumentFlattener, Float, PlainResultFlattener, plain
 from plait._guard import Guard
 from plait._holders import MISSING, Contents, apply_changes, changes_between, contents_of
 from plait._reach import Reach, Slot, holding
+from plait._retracing import RetraceCounter
 from plait._tree import Flattener, ResultFlattener, Structure, holds_tensors, is_atom, unflatten
 
 _MOST_NESTINGS = 64
@@ -75,6 +77,16 @@ def _leaving_no_garbage() -> Iterator[None]:
             gc.enable()
 
 
+class _Nesting(NamedTuple):
+    structure: Any
+    # The position among the leaves, and the type, of each float.
+    floats: tuple[tuple[int, type], ...]
+
+
+def _nesting(structure: Any, given: Flattener) -> _Nesting:
+    return _Nesting(structure, tuple(given.floats) if type(given) is ArgumentFlattener else ())
+
+
 class _Outcome(NamedTuple):
     """What one trace returned and stored."""
 
@@ -89,8 +101,12 @@ class _Outcome(NamedTuple):
 class _Variant:
     """The traces of a function for one nesting of its arguments and one state."""
 
-    def __init__(self, owner: "Traced", arguments: Structure, lifted: list[Slot]) -> None:
+    def __init__(self, owner: "Traced", arguments: _Nesting, lifted: list[Slot]) -> None:
         self.arguments, self._lifted, self._f = arguments, lifted, owner.f
+        self._takes_floats = owner.counter is not None
+        # False once the function has turned out to need real floats.
+        self._floats_vary = True
+        self.trace_count = 0
         self.guards: list[Guard] = []
         # What the function changed that a replay cannot, and the slots that it stored tensors in.
         self.spoiled_by: str | None = None
@@ -104,7 +120,12 @@ class _Variant:
         return all(map(Guard.holds, self.guards))
 
     def call(self, given: Flattener) -> Any:
-        outputs, tag = self.flat(given.tensors)
+        if self.arguments.floats:
+            outputs, tag = self._call_with_floats(given.tensors)
+        else:
+            outputs, tag = (
+                self.flat(given.tensors, ()) if self._takes_floats else self.flat(given.tensors)
+            )
         structure, holders, logs = self._outcomes[tag]
         returned = unflatten(structure, outputs, given.containers)
         if not holders and not logs:
@@ -118,11 +139,28 @@ class _Variant:
             log.extend(items)
         return result
 
+    def _call_with_floats(self, leaves: list[Any]) -> Any:
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        floats = [leaves[at] for at, _ in self.arguments.floats]
+        trace_count = self.trace_count
+        try:
+            return self.flat(tensors, floats)
+        except TypeError:
+            if not self._floats_vary or self.trace_count == trace_count:
+                raise
+        # Some code, such as `json`'s, takes nothing but a real float.
+        self._floats_vary = False
+        try:
+            return self.flat(tensors, floats)
+        except BaseException:
+            self._floats_vary = True
+            raise
+
     def _new_reach(self) -> Reach:
         return Reach(self._lifted, getattr(self._f, "__module__", None))
 
     def _snapshot(self, inputs: Any) -> Reach:
-        reach, found, args = self._new_reach(), Flattener(), inputs[0]
+        reach, found, args = self._new_reach(), ArgumentFlattener(), inputs[0]
         found.describe(inputs)
         receiver = args[0] if args and any(args[0] is x for x in found.objects) else MISSING
         reach.add(self._f, receiver, "the function")
@@ -137,19 +175,36 @@ class _Variant:
         reach.add(hook, name="a hook")
         self.guards.append(Guard(reach))
 
-    def _trace(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], _TraceTag]:
+    def _leaves(
+        self, tensors: Sequence[Tensor], floats: Sequence[_Float], made: list[weakref.ref[Float]]
+    ) -> list[Any]:
+        leaves: list[Any] = list(tensors)
+        for (at, kind), x in zip(self.arguments.floats, floats, strict=True):
+            leaves.insert(at, Float(x, kind, made) if self._floats_vary else kind(x._read()))
+        return leaves
+
+    def _trace(
+        self, tensors: Sequence[Tensor], floats: Sequence[_Float] = ()
+    ) -> tuple[list[Tensor], _TraceTag]:
+        self.trace_count += 1
+        made: list[weakref.ref[Float]] = []
         with _leaving_no_garbage():
-            outputs, outcome = self._run(tensors)
+            outputs, outcome = self._run(self._leaves(tensors, floats, made))
+        # One that is still there was stored where a replay would not renew it.
+        for reference in made:
+            plain(reference())
         tag = _TraceTag()
         self._outcomes[tag] = outcome
         return outputs, tag
 
-    def _run(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], _Outcome]:
+    def _run(self, leaves: list[Any]) -> tuple[list[Tensor], _Outcome]:
         containers: list[Any] = []
-        args, keywords, lifted = inputs = unflatten(self.arguments, tensors, containers)
+        args, keywords, lifted = inputs = unflatten(self.arguments.structure, leaves, containers)
         before = [contents_of(container) for container in containers]
         with holding(self._lifted, lifted):
             reach = self._snapshot(inputs)
+            if self.arguments.floats and self._floats_vary and reach.asks_type:
+                raise TypeError("`type` would tell a stand-in from a float")
             self.guards = self.guards or [Guard(reach)]
             try:
                 with tracing(self._watch):
@@ -164,7 +219,7 @@ class _Variant:
                 changes.append((number, new))
         if changes or logs:
             result = result, tuple(tuple(new.items()) for _, new in changes), appended
-        flattener = ResultFlattener(containers, reach.has)
+        flattener = PlainResultFlattener(containers, reach.has)
         structure = flattener.describe(result)
         return flattener.tensors, _Outcome(structure, [holder for holder, _ in changes], logs)
 
@@ -197,6 +252,7 @@ def _take_appended(reach: Reach) -> tuple[list[list[Any]], tuple[tuple[Any, ...]
     """The lists that only got new items, with tensors among those, and those items, taken off."""
     logs, appended = [], []
     for log, length in reach.logs.values():
+        log[length:] = map(plain, log[length:])
         if id(log) not in reach.containers and holds_tensors(log[length:]):
             logs.append(log)
             appended.append(tuple(log[length:]))
@@ -243,19 +299,31 @@ def _can_lift(value: object) -> bool:
 
 
 class Traced:
-    """`f` as a function that is traced by `kind`, and replayed while that gives the same."""
+    """`f` as a function that is traced by `kind`, and replayed while that gives the same.
+
+    With `max_signatures`, `kind` also takes the floats among the arguments, and there is a warning
+    at the first trace past that many.
+    """
 
     def __init__(
-        self, kind: type[_Compiled | _Fused], f: Callable[..., Any], function: str
+        self,
+        kind: Callable[[Any], Any],
+        f: Callable[..., Any],
+        function: str,
+        max_signatures: int | None = None,
     ) -> None:
         self.kind, self.f, self._function = kind, f, function
-        self._family_for = functools.lru_cache(_MOST_NESTINGS)(lambda _: _Family())
+        self.counter = None if max_signatures is None else RetraceCounter(f, max_signatures)
+        self._flattener = Flattener if max_signatures is None else ArgumentFlattener
+        self._most_states = max(_MOST_STATES, max_signatures or 0)
+        most_nestings = max(_MOST_NESTINGS, max_signatures or 0)
+        self._family_for = functools.lru_cache(most_nestings)(lambda _: _Family())
         self.latest: _Variant | None = None
         # Why the latest variant was made, if an earlier one would not do.
         self.reason: str | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given = Flattener()
+        given = self._flattener()
         own = given.describe(args), given.describe(tuple(kwargs.items()))
         for node in given.objects:
             if not isinstance(node, Hashable):
@@ -263,32 +331,39 @@ class Traced:
                 raise TypeError(
                     f"{self._function}: arguments must be tensors or hashable, not {kind}"
                 )
-        family = self._family_for(own)
+        family = self._family_for(_nesting(own, given))
         if not family.lifted:
             for variant in family.variants:
                 if variant.holds():
-                    return self._use(family, variant, given)
+                    return self._use(family, variant, given, args, kwargs)
         with family.lock:
             return self._call_with_lifted(family, args, kwargs)
 
     def _call_with_lifted(
         self, family: _Family, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        given = Flattener()
+        given = self._flattener()
         values = tuple(slot.read() for slot in family.lifted)
-        arguments = given.describe((args, tuple(kwargs.items()), values))
+        arguments = _nesting(given.describe((args, tuple(kwargs.items()), values)), given)
         for variant in family.variants:
             if variant.arguments == arguments and variant.holds():
-                return self._use(family, variant, given)
+                return self._use(family, variant, given, args, kwargs)
         for guard in family.variants[0].guards if family.variants else ():
             if not guard.holds():
                 self.reason = f"{guard.what_changed()} changed"
                 if family.lift(guard.changed_slots()):
                     return self._call_with_lifted(family, args, kwargs)
-        return self._use(family, _Variant(self, arguments, family.lifted), given)
+        return self._use(family, _Variant(self, arguments, family.lifted), given, args, kwargs)
 
-    def _use(self, family: _Family, variant: _Variant, given: Flattener) -> Any:
-        self.latest = variant
+    def _use(
+        self,
+        family: _Family,
+        variant: _Variant,
+        given: Flattener,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        self.latest, trace_count = variant, variant.trace_count
         result = variant.call(given)
         if variant.spoiled_by is not None:
             self.reason = f"the function changes {variant.spoiled_by}"
@@ -296,5 +371,7 @@ class Traced:
             family.lift(variant.rebound)
         elif not family.variants or family.variants[0] is not variant:
             others = [x for x in family.variants if x is not variant]
-            family.variants = [variant, *others[: _MOST_STATES - 1]]
+            family.variants = [variant, *others[: self._most_states - 1]]
+        if variant.trace_count != trace_count and self.counter is not None:
+            self.counter.count(args, kwargs, self.reason)
         return result

@@ -152,3 +152,13 @@ def paths_of(code: types.CodeType) -> tuple[Path, ...]:
     if Root.RECEIVER not in roots.values() or "super" in code.co_names:
         paths.append(Path(Root.RECEIVER, "", (), Use.READ))
     return tuple(paths)
+
+
+@functools.lru_cache(4096)
+def asks_type(code: types.CodeType) -> bool:
+    """Whether the code, or an inner function's, may call `type` on anything but `self`."""
+    pairs = itertools.pairwise(_instructions(code)) if "type" in code.co_names else ()
+    return any(
+        (letter, name) == ("v", "type") and following != "self"
+        for (letter, _, name), (_, _, following) in pairs
+    ) or any(asks_type(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))

@@ -2,6 +2,7 @@
 
 #include "compile/executable.hpp"
 
+#include <bit>
 #include <iomanip>
 #include <set>
 
@@ -18,8 +19,11 @@ constexpr std::size_t least_recorded = 4;
 }  // namespace
 
 Executable::Executable(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
-                       const char* function)
-    : function_(function), schedule_(std::move(schedule)), traced_steps_(schedule_.steps.size()) {
+                       const char* function, std::shared_ptr<Arenas> arenas)
+    : function_(function),
+      schedule_(std::move(schedule)),
+      traced_steps_(schedule_.steps.size()),
+      arenas_(std::move(arenas)) {
   for (const auto pass :
        {eliminate_dead_code, eliminate_common_subexpressions, elide_copies, redirect_attention,
         fuse_steps, eliminate_dead_code, elide_copies, write_in_place, batch_maps}) {
@@ -28,10 +32,21 @@ Executable::Executable(Schedule schedule, std::size_t changing_inputs, std::size
   if (schedule_.steps.size() >= least_recorded)
     stage_small_buffers(schedule_, changing_inputs, changing_results);
   memory_ = plan_memory(schedule_, changing_results);
-  kept_slots_.resize(memory_.slots.size());
+  places_.resize(memory_.slots.size());
+  find_slot_kinds(changing_results);
   find_externals();
   find_segments();
-  if (!streams_.empty()) reserve_.emplace([this] { drop_memory_if_idle(); });
+}
+
+void Executable::find_slot_kinds(std::size_t returned) {
+  for (const MemoryPlan::Slot& slot : memory_.slots) {
+    slot_bytes_ += slot.bytes;
+    slot_kinds_.push_back(slot.is_result ? Arena::saved : Arena::temporary);
+  }
+  for (const BufferView& result : std::span(schedule_.results).first(returned)) {
+    if (const int slot = memory_.slot_of[result.buffer]; slot >= 0)
+      slot_kinds_[slot] = static_cast<int>(std::bit_width(memory_.slots[slot].bytes));
+  }
 }
 
 void Executable::find_externals() {
@@ -71,7 +86,7 @@ void Executable::find_segments() {
   for (Segment& segment : segments_) {
     if (segment.end - segment.begin < least_recorded) segment.runtime = nullptr;
     if (segment.runtime == nullptr) continue;
-    streams_[segment.runtime] = segment.runtime->current_stream();
+    if (std::ranges::count(recorders_, segment.runtime) == 0) recorders_.push_back(segment.runtime);
     std::set<int> movable;
     for (std::size_t at = segment.begin; at < segment.end; ++at) {
       for_each_view(schedule_.steps[at], [&](const BufferView& view, bool /*is_written*/) {
@@ -105,19 +120,21 @@ std::string name_of(const Step& step) {
 
 std::string Executable::explain() const {
   const std::scoped_lock lock(mutex_);
+  const auto arena_lock =
+      arena_ ? std::unique_lock(arena_->mutex) : std::unique_lock<std::recursive_mutex>();
   std::size_t buffer_bytes = 0;
-  std::size_t slot_bytes = 0;
   for (std::size_t i = 0; i < schedule_.buffers.size(); ++i) {
     if (memory_.slot_of[i] >= 0) buffer_bytes += schedule_.buffers[i].bytes;
   }
-  for (const MemoryPlan::Slot& slot : memory_.slots) slot_bytes += slot.bytes;
   std::string lines =
-      text(schedule_.steps.size(), " steps from ", traced_steps_, " traced; ", slot_bytes,
+      text(schedule_.steps.size(), " steps from ", traced_steps_, " traced; ", slot_bytes_,
            " bytes in ", memory_.slots.size(), " allocations hold ", buffer_bytes, '\n');
   for (const Segment& segment : segments_) {
-    const bool is_recorded = std::ranges::any_of(
-        segment.variants,
-        [](const Segment::Variant& variant) { return variant.recording != nullptr; });
+    const bool is_recorded =
+        segment.recordings &&
+        std::ranges::any_of(segment.recordings->variants, [](const Recordings::Variant& variant) {
+          return variant.recording != nullptr;
+        });
     if (segment.refusal) {
       lines += text("run one by one, since ", segment.runtime->device(), " could not record them (",
                     *segment.refusal, "):\n");

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <list>
 #include <mutex>
 #include <string>
 
+#include "compile/arena.hpp"
 #include "compile/passes/passes.hpp"
-#include "core/buffer_pool.hpp"
-#include "core/reserve.hpp"
 
 namespace plait::detail::compiler {
 
@@ -14,14 +12,14 @@ namespace plait::detail::compiler {
 /// it.
 ///
 /// A recording has fixed addresses, so one is made for each set of addresses that recurs. To make
-/// them recur, the executable keeps its slots, and reuses a result's once the caller has dropped
+/// them recur, the slots stay in an arena, and a result's is reused once the caller has dropped
 /// it. Devices that cannot record take the slots from their cache at each run.
 class Executable {
  public:
   /// The first `changing_inputs` inputs and `changing_results` results are likely to have new
-  /// addresses at each run.
+  /// addresses at each run. Executables with the same `arenas` share their memory.
   Executable(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
-             const char* function);
+             const char* function, std::shared_ptr<Arenas> arenas = std::make_shared<Arenas>());
 
   /// The inputs have the traced shapes, strides and aliasing. Throws `ValueError` if distinct
   /// storages overlap where one is written.
@@ -53,29 +51,23 @@ class Executable {
 
   /// Steps that are recorded together, or if `runtime` is null run one by one.
   struct Segment {
-    struct Variant {
-      std::vector<std::int64_t> addresses;
-      /// Null until these addresses are seen a second time.
-      std::unique_ptr<Recording> recording;
-    };
-
     std::size_t begin;
     std::size_t end;
     Runtime* runtime;
     /// The buffers whose addresses can change.
     std::vector<int> movable{};
-    std::unique_ptr<BufferPool> pool{};
-    /// The most recently used comes first.
-    std::list<Variant> variants{};
+    bool is_prepared = false;
+    std::shared_ptr<Recordings> recordings{};
     /// Why the device could not record the steps, which from then on run one by one.
     std::optional<std::string> refusal{};
   };
 
   void find_externals();
   void find_segments();
-  /// Gives up the slots, the pools, and the recordings that use them.
-  void drop_memory();
-  void drop_memory_if_idle();
+  void find_slot_kinds(std::size_t returned);
+  /// Moves to the arena of the current streams, if it is not there, and locks that. `entered`
+  /// must outlive the lock.
+  std::unique_lock<std::recursive_mutex> enter_arena(std::shared_ptr<Arena>& entered);
   Bindings bind(std::span<const Array> inputs);
   void check_borrowed(const Bindings& bindings) const;
   void upload_host_reads(const Bindings& bindings) const;
@@ -87,6 +79,9 @@ class Executable {
   Schedule schedule_;
   std::size_t traced_steps_;
   MemoryPlan memory_;
+  std::size_t slot_bytes_ = 0;
+  /// The `Arena::Kind` of each slot.
+  std::vector<int> slot_kinds_;
   std::vector<External> externals_;
   /// For each buffer, its position in `externals_`.
   std::vector<int> external_of_;
@@ -94,15 +89,16 @@ class Executable {
 
   std::once_flag is_materialized_;
 
-  /// Guards what follows, if anything is recorded. An allocation within a run may try it again.
+  /// The devices that record.
+  std::vector<Runtime*> recorders_;
+  std::shared_ptr<Arenas> arenas_;
+
+  /// Guards what follows, if anything is recorded. It is locked before the arena is.
   mutable std::recursive_mutex mutex_;
-  bool is_running_ = false;
+  std::shared_ptr<Arena> arena_;
+  /// For each slot; null if its device does not record.
+  std::vector<Arena::Place*> places_;
   std::vector<Segment> segments_;
-  /// The stream that the kept memory serves, for each device that records.
-  std::unordered_map<Runtime*, void*> streams_;
-  std::vector<std::shared_ptr<Storage>> kept_slots_;
-  /// Last, since other threads may call it for as long as it exists.
-  std::optional<Reserve> reserve_;
 };
 
 /// "add + exp": the functions whose work the step does.

@@ -219,13 +219,14 @@ void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const
   }
 }
 
-void Pullback::finish() {
+void Pullback::finish(std::shared_ptr<Arenas> arenas) {
+  arenas_ = std::move(arenas);
   for (ScheduleBuilder& builder : std::exchange(builders_, {}))
     schedules_.push_back(std::move(builder).finish());
 }
 
-Pullback::Variant::Variant(Schedule schedule, Flags present, std::size_t cotangents)
-    : executable(std::move(schedule), cotangents, 0, pullback_name),
+Pullback::Variant::Variant(Schedule schedule, Flags present, const Pullback& owner)
+    : executable(std::move(schedule), owner.tracked_.size(), 0, pullback_name, owner.arenas_),
       has_gradient(std::move(present)) {}
 
 std::shared_ptr<Pullback::Variant> Pullback::variant_for(const Flags& is_given) const {
@@ -233,7 +234,7 @@ std::shared_ptr<Pullback::Variant> Pullback::variant_for(const Flags& is_given) 
   for (const bool flag : is_given) key.push_back(flag ? 1 : 0);
   return variants_.find(key, [&] {
     if (std::ranges::count(is_given, false) == 0)
-      return std::make_shared<Variant>(schedules_.front(), has_gradient_.front(), tracked_.size());
+      return std::make_shared<Variant>(schedules_.front(), has_gradient_.front(), *this);
     Schedule schedule = schedules_.back();
     const Flags has_given_term = drop_absent_cotangents(schedule, is_given);
     Flags has_gradient(has_gradient_.back().size(), false);
@@ -252,7 +253,7 @@ std::shared_ptr<Pullback::Variant> Pullback::variant_for(const Flags& is_given) 
       kept.push_back(has_gradient[source]);
     }
     schedule.keep_results(kept);
-    return std::make_shared<Variant>(std::move(schedule), std::move(has_gradient), tracked_.size());
+    return std::make_shared<Variant>(std::move(schedule), std::move(has_gradient), *this);
   });
 }
 

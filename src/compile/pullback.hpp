@@ -18,7 +18,7 @@ class Pullback : public std::enable_shared_from_this<Pullback> {
   /// What the function's executable must also return, for `record`. Only the first call gives it.
   std::vector<Array> take_saved() { return std::move(saved_); }
   /// Makes the schedules, once the trace has gone.
-  void finish();
+  void finish(std::shared_ptr<Arenas> arenas);
   /// Puts one call on the tape.
   void record(const Tensors& arguments, const Tensors& results, std::span<const Array> saved) const;
 
@@ -36,7 +36,7 @@ class Pullback : public std::enable_shared_from_this<Pullback> {
   };
   /// The pass for one set of cotangents.
   struct Variant {
-    Variant(Schedule schedule, Flags present, std::size_t cotangents);
+    Variant(Schedule schedule, Flags present, const Pullback& owner);
 
     Executable executable;
     /// For each source, whether the executable returns its gradient.
@@ -59,6 +59,7 @@ class Pullback : public std::enable_shared_from_this<Pullback> {
   /// The pass for when every cotangent is given and, if it differs, the one for when some are not.
   std::vector<ScheduleBuilder> builders_;
   std::vector<Schedule> schedules_;
+  std::shared_ptr<Arenas> arenas_;
   /// For each schedule and source, whether it has that gradient among its results.
   std::vector<Flags> has_gradient_;
   mutable LruCache<Variant> variants_{8};

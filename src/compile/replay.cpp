@@ -34,10 +34,14 @@ Array array_at(const BufferView& view, const auto& binding) {
 
 std::vector<Array> Executable::run(std::span<const Array> inputs, bool follows_trace) {
   std::unique_lock lock(mutex_, std::defer_lock);
+  std::shared_ptr<Arena> arena;
+  std::unique_lock<std::recursive_mutex> arena_lock;
   std::optional<ScopedValue<bool>> running;
-  if (reserve_) {
+  if (!recorders_.empty()) {
     lock.lock();
-    running.emplace(is_running_, true);
+    arena_lock = enter_arena(arena);
+    running.emplace(arena_->is_running, true);
+    arena_->expect(slot_bytes_);
   }
   std::call_once(is_materialized_, [&] {
     for (const std::weak_ptr<Storage>& weak : schedule_.kept) {
@@ -70,35 +74,37 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, bool follows_t
   return results;
 }
 
-void Executable::drop_memory() {
-  for (Segment& segment : segments_) {
-    segment.variants.clear();
-    segment.pool = nullptr;
+std::unique_lock<std::recursive_mutex> Executable::enter_arena(std::shared_ptr<Arena>& entered) {
+  // The work of other streams may still be using their arena.
+  entered = arena_ && arena_->is_current() ? arena_ : arenas_->current(recorders_);
+  std::unique_lock lock(entered->mutex);
+  if (entered->is_running) {
+    // A custom kernel of another signature has made this call.
+    lock.unlock();
+    entered = Arenas().current(recorders_);
+    lock = std::unique_lock(entered->mutex);
   }
-  std::ranges::fill(kept_slots_, nullptr);
-}
-
-void Executable::drop_memory_if_idle() {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (lock && !is_running_) drop_memory();
+  if (entered == arena_) return lock;
+  std::map<std::pair<Runtime*, int>, int> ranks;
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    Runtime* runtime = memory_.slots[i].runtime;
+    if (std::ranges::count(recorders_, runtime) > 0)
+      places_[i] = &entered->place(*runtime, slot_kinds_[i], ranks[{runtime, slot_kinds_[i]}]++);
+  }
+  for (Segment& segment : segments_) {
+    if (segment.runtime != nullptr) segment.recordings = entered->add_recordings();
+  }
+  arena_ = entered;
+  return lock;
 }
 
 Executable::Bindings Executable::bind(std::span<const Array> inputs) {
-  const auto is_left = [](const auto& entry) {
-    return entry.first->current_stream() != entry.second;
-  };
-  if (std::ranges::any_of(streams_, is_left)) {
-    // The old streams' work may still be using the memory.
-    for (auto& [runtime, stream] : streams_) stream = runtime->current_stream();
-    drop_memory();
-  }
   std::vector<std::shared_ptr<Storage>> slots(memory_.slots.size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    const MemoryPlan::Slot& slot = memory_.slots[i];
-    std::shared_ptr<Storage>& storage = streams_.contains(slot.runtime) ? kept_slots_[i] : slots[i];
-    if (!storage || (slot.is_result && (storage.use_count() > 1 || storage->has_other_streams())))
-      storage = std::make_shared<Storage>(*slot.runtime, slot.bytes, function_);
-    slots[i] = storage;
+    const auto& [runtime, bytes, is_result] = memory_.slots[i];
+    slots[i] = places_[i] != nullptr
+                   ? arena_->take(*places_[i], *runtime, bytes, is_result, function_)
+                   : std::make_shared<Storage>(*runtime, bytes, function_);
   }
 
   Bindings bindings(schedule_.buffers.size());
@@ -187,30 +193,28 @@ std::vector<Array> Executable::constant_weights(const Segment& segment,
 }
 
 void Executable::replay(Segment& segment, const Bindings& bindings) const {
+  BufferPool& pool = arena_->pool(*segment.runtime);
   const auto work = [&] {
-    const BufferPool::Scope scope(*segment.pool);
+    const BufferPool::Scope scope(pool);
     run_steps(segment, bindings);
   };
-  if (Profiler::is_active()) return segment.pool ? work() : run_steps(segment, bindings);
-  if (!segment.pool) {
-    segment.pool = std::make_unique<BufferPool>(*segment.runtime);
-    segment.runtime->prepare_work(work);
-  }
+  if (Profiler::is_active()) return work();
+  if (!std::exchange(segment.is_prepared, true)) segment.runtime->prepare_work(work);
   std::vector<std::int64_t> addresses;
   for (const int buffer : segment.movable) {
     const auto& [storage, shift] = bindings[buffer];
     addresses.insert(addresses.end(), {reinterpret_cast<std::intptr_t>(storage->memory()), shift,
                                        storage->is_foreign() ? 1 : 0});
   }
-  auto& variants = segment.variants;
-  const auto known = std::ranges::find(variants, addresses, &Segment::Variant::addresses);
+  auto& variants = segment.recordings->variants;
+  const auto known = std::ranges::find(variants, addresses, &Recordings::Variant::addresses);
   if (known == variants.end()) {
     variants.push_front({std::move(addresses), nullptr});
     if (variants.size() > most_variants) variants.pop_back();
     return work();
   }
   variants.splice(variants.begin(), variants, known);
-  segment.pool->keep_all();
+  pool.keep_all();
   try {
     if (!known->recording) {
       const ConstantWeights constants(constant_weights(segment, bindings));

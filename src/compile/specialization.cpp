@@ -85,15 +85,17 @@ bool is_followed(const Trace::Gradient& gradient, const Tensors& arguments,
 
 }  // namespace
 
-std::shared_ptr<Specialization> Specialization::trace(const Function& f, const Tensors& arguments) {
+std::shared_ptr<Specialization> Specialization::trace(const Function& f, const Tensors& arguments,
+                                                      const FunctionMemory& memory) {
   for (Pins pins;;) {
-    std::shared_ptr<Specialization> traced(new Specialization(f, arguments, pins));
+    std::shared_ptr<Specialization> traced(new Specialization(f, arguments, pins, memory));
     if (traced->confused_.empty()) return traced;
     pins.merge(traced->confused_);
   }
 }
 
-Specialization::Specialization(const Function& f, const Tensors& arguments, Pins pins)
+Specialization::Specialization(const Function& f, const Tensors& arguments, Pins pins,
+                               const FunctionMemory& memory)
     : pins_(std::move(pins)), argument_count_(arguments.size()) {
   argument_signature_ = signature_of(arguments, 0);
   Tensors inputs = arguments;
@@ -105,8 +107,8 @@ Specialization::Specialization(const Function& f, const Tensors& arguments, Pins
   if (signature_of(arguments, 0) != argument_signature_)
     single_use_ = "it changes a global setting";
   executable_ = std::make_unique<Executable>(std::move(schedule), argument_count_, result_count_,
-                                             compile_name);
-  if (pullback_) pullback_->finish();
+                                             compile_name, memory.forward);
+  if (pullback_) pullback_->finish(memory.backward);
   confused_ = confused_among(inputs);
   gradient_signature_ = signature_of(inputs, argument_count_);
   for (const Tensor& x : inputs) {

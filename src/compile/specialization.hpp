@@ -12,7 +12,8 @@ namespace plait::detail::compiler {
 class Specialization {
  public:
   /// Traces `f`: twice, if the first time shows that inputs must be pinned.
-  static std::shared_ptr<Specialization> trace(const Function& f, const Tensors& arguments);
+  static std::shared_ptr<Specialization> trace(const Function& f, const Tensors& arguments,
+                                               const FunctionMemory& memory);
 
   /// The results, or nothing if the trace does not apply to these arguments and the present state.
   std::optional<Tensors> replay(const Tensors& arguments);
@@ -37,7 +38,8 @@ class Specialization {
     std::uint64_t hooks_version;
   };
 
-  Specialization(const Function& f, const Tensors& arguments, Pins pins);
+  Specialization(const Function& f, const Tensors& arguments, Pins pins,
+                 const FunctionMemory& memory);
   /// Appends to `found` what each `grad` that the function reads was.
   ScheduleBuilder trace_schedule(const Function& f, const Tensors& arguments, Tensors& found);
   std::optional<Tensors> run(const Tensors& arguments, bool follows_trace);

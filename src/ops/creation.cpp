@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/kit/float_arguments.hpp"
 #include "ops/kit/formula.hpp"
 #include "primitives/backend.hpp"
 
@@ -55,9 +56,9 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
 
 Tensor full(const Shape& shape, const Scalar& fill_value, const TensorOptions& options) {
   static const Formula formula("full", [](Value x, Value to) { return cast(x, to.dtype()); });
-  return formula.bind(fill_value, options.dtype.value_or(fill_value.dtype()))
-      .over(shape, options.device.value_or(Device()))
-      .run();
+  const DType dtype = options.dtype.value_or(fill_value.dtype());
+  const Device device = options.device.value_or(Device());
+  return formula.bind(detail::for_cast(fill_value, dtype, device), dtype).over(shape, device).run();
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {

@@ -1,5 +1,6 @@
 // Moving elements between tensors, the host and other devices.
 
+#include "core/variable_number.hpp"
 #include "dispatch/dispatch.hpp"
 #include "dispatch/trace.hpp"
 #include "ops/blocks/blocks.hpp"
@@ -142,6 +143,8 @@ NestedList::NestedList(const Shape& shape, std::vector<Scalar> numbers)
 
 Tensor asarray(const NestedList& values, const TensorOptions& options) {
   const DType dtype = options.dtype ? *options.dtype : default_dtype(values.numbers());
+  if (values.shape().empty() && detail::VariableNumber::of(values.numbers()[0]))
+    return full({}, values.numbers()[0], {dtype, options.device});
   std::vector<std::byte> bytes(values.numbers().size() * dtype.itemsize());
   std::byte* element = bytes.data();
   const detail::StandardFloatMode mode;

@@ -3,6 +3,7 @@
 #include "ops/indexing/write.hpp"
 
 #include "ops/blocks/blocks.hpp"
+#include "ops/kit/float_arguments.hpp"
 #include "ops/shape/views.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
@@ -27,7 +28,10 @@ Tensor broadcast_values(const Tensor& values, const Shape& shape, const char* fu
 }
 
 void write_untracked(const Tensor& x, const Argument& values) {
-  cast_formula().bind(values, x.dtype()).over(x.shape(), x.device()).run_into({&x, 1});
+  cast_formula()
+      .bind(for_cast(values, x.dtype(), x.device()), x.dtype())
+      .over(x.shape(), x.device())
+      .run_into({&x, 1});
 }
 
 /// The tensor that owns the elements gets a new history. Its views then derive theirs from it.
@@ -67,7 +71,10 @@ Tensor as_values_for(const Tensor& x, const Operand& values, const Shape& shape,
                      const char* function) {
   const Tensor typed = values.tensor()
                            ? values.tensor()->astype(x.dtype(), {.copy = false})
-                           : cast_formula().bind(values, x.dtype()).over({}, x.device()).run();
+                           : cast_formula()
+                                 .bind(for_cast(values, x.dtype(), x.device()), x.dtype())
+                                 .over({}, x.device())
+                                 .run();
   return broadcast_values(typed, shape, function);
 }
 

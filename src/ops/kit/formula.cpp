@@ -1,6 +1,7 @@
 #include "ops/kit/formula.hpp"
 
 #include "core/block_types.hpp"
+#include "ops/kit/float_arguments.hpp"
 
 namespace plait::detail {
 
@@ -22,6 +23,11 @@ MapCall Formula::bind_all(std::span<const Argument> arguments) const {
     if (argument.tensor == nullptr) continue;
     call.inputs.push_back(argument.tensor);
     broadcast_with(call.map.shape, array_of(*argument.tensor).shape, function_);
+  }
+  if (instance->bindings.empty()) return call;
+  if (FloatArguments* floats = FloatArguments::current()) [[unlikely]] {
+    floats->bind_scalars(call, instance->bindings, arguments);
+    return call;
   }
   for (const ScalarBinding& binding : instance->bindings) {
     call.map.scalars.push_back(binding.bits(arguments[binding.operand].number, function_));

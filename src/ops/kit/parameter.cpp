@@ -3,16 +3,12 @@
 #include "dispatch/trace.hpp"
 
 namespace plait::detail {
-namespace {
 
-/// The start of one traced word, as a single element of `dtype`.
 Tensor element_at(const Tensor& words, int which, DType dtype) {
   const Array& array = array_of(words);
   const std::int64_t offset = (array.offset + which) * int64.itemsize() / dtype.itemsize();
   return tensor_of({{{}, {}, offset}, dtype, array.storage});
 }
-
-}  // namespace
 
 Parameter word_of(const HostInput& input, int which) {
   if (input.traced.defined()) return element_at(input.traced, which, int64);

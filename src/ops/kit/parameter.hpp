@@ -23,6 +23,8 @@ struct Parameter {
   std::optional<DType> dtype;
 };
 
+/// The start of one traced word, as a single element of `dtype`.
+Tensor element_at(const Tensor& words, int which, DType dtype);
 /// One word of host state, as `int64`.
 Parameter word_of(const HostInput& input, int which);
 

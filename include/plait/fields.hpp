@@ -4,8 +4,13 @@
 
 #include <array>
 #include <cstddef>
+#include <type_traits>
+#include <utility>
 
-namespace plait::python {
+#include "plait/export.hpp"
+
+namespace PLAIT_API plait {
+namespace detail {
 
 // C++20 has no variadic structured binding, so each number of fields needs a case of its own.
 // `PLAIT_CASES_N` writes N cases, starting from the names that it is given and adding one name to
@@ -13,7 +18,7 @@ namespace plait::python {
 // clang-format off
 #define PLAIT_CASE(n, ...)               \
   if constexpr (Count == (n)) {          \
-    const auto& [__VA_ARGS__] = whole;   \
+    auto& [__VA_ARGS__] = whole;         \
     return use(__VA_ARGS__);             \
   }
 #define PLAIT_4(x) x##0, x##1, x##2, x##3
@@ -28,7 +33,7 @@ namespace plait::python {
 
 /// `use(fields...)`. It does not compile unless the struct has exactly `Count` fields.
 template <std::size_t Count, class Struct, class Use>
-constexpr auto with_fields(const Struct& whole, const Use& use) {
+constexpr auto with_fields(Struct& whole, const Use& use) {
   static_assert(Count >= 1 && Count <= 64, "one more PLAIT_CASES line doubles the range");
   PLAIT_CASES_64(1, first)
 }
@@ -43,6 +48,25 @@ constexpr auto with_fields(const Struct& whole, const Use& use) {
 #undef PLAIT_4
 #undef PLAIT_CASE
 
+struct Anything {
+  template <class T>
+  operator T() const&;
+};
+
+/// How many fields a plain struct has, or 0 for any other type.
+template <class T, class... Fields>
+consteval std::size_t field_count() {
+  if constexpr (!std::is_aggregate_v<T> || !std::is_class_v<T> || sizeof...(Fields) > 64) {
+    return 0;
+  } else if constexpr (
+      requires { T{std::declval<Fields>()...}; } &&
+      !requires { T{std::declval<Fields>()..., Anything()}; }) {
+    return sizeof...(Fields);
+  } else {
+    return field_count<T, Fields..., Anything>();
+  }
+}
+
 // The fields of a wide struct all arrive, in their order.
 static_assert([] {
   struct Wide {
@@ -53,4 +77,5 @@ static_assert([] {
          std::array{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20};
 }());
 
-}  // namespace plait::python
+}  // namespace detail
+}  // namespace plait
