@@ -3,11 +3,16 @@
 import argparse
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from allocator import ALLOCATOR_SETTINGS
+
+if not ALLOCATOR_SETTINGS.items() <= os.environ.items():
+    os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR_SETTINGS)
 # XLA sizes its pool by the cores that the process may use, so this comes before its import.
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 os.environ["JAX_PLATFORMS"] = "cpu"

@@ -10,15 +10,17 @@ namespace {
 /// A sampler's first three arguments: Philox's state, or the two words of each element's block.
 using BlockSource = std::array<Parameter, 3>;
 
-BlockSource take_blocks(const Shape& shape, const Draw& request) {
+/// A block for each element of `shape`. The generator also moves past `unused` more.
+BlockSource take_blocks(const Shape& shape, const Draw& request, std::int64_t unused = 0) {
   GeneratorState& state = GeneratorState::of(request.generator);
-  const std::int64_t count = element_count(shape);
+  const std::int64_t count = element_count(shape) + unused;
   if (state.engine == Engine::philox) {
     const HostInput start = state.take(2 * count, request.device);
     return {word_of(start, 0), word_of(start, 1), word_of(start, 2)};
   }
   const Tensor words = state.next_words(2 * count, request.device, request.function);
-  const Tensors halves = unstack(words.reshape({count, 2}), {.axis = 1});
+  const Tensors halves =
+      unstack(narrow(words.reshape({count, 2}), 0, 0, count - unused), {.axis = 1});
   return {halves[0].reshape(shape), halves[1].reshape(shape), Scalar(0)};
 }
 
@@ -131,9 +133,11 @@ Tensor Sampler::draw_slabs(const Draw& request, std::int64_t slabs,
                            const std::vector<Argument>& parameters) const {
   const std::int64_t count = element_count(request.shape);
   // Slabs stay aligned for vector stores.
-  const std::int64_t blocks = round_up(ceil_div(count, slabs), 16);
+  const std::int64_t reserved = round_up(ceil_div(count, slabs), 16);
+  // A small draw lies within the first slab, and under `vmap` there may be millions of those.
+  const std::int64_t blocks = std::min(reserved, count);
   const Tensor drawn = allocate({slabs, blocks}, request.dtype, request.device, request.function);
-  const BlockSource source = take_blocks({blocks}, request);
+  const BlockSource source = take_blocks({blocks}, request, reserved - blocks);
   bind_blocks(formula_, source, parameters).over({blocks}, request.device).run_into(unstack(drawn));
   return narrow(drawn.flatten(), 0, 0, count).reshape(request.shape).detach();
 }

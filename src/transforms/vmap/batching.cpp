@@ -140,8 +140,6 @@ Tensors one_by_one(const Primitive& primitive, const BatchedCall& call) {
 
 Tensors batch(const Primitive& primitive, const BatchedCall& call) {
   if (const auto* map = primitive.as<Map>()) return batch_rule(*map, call);
-  if (primitive.has_effects() && primitive.as<Batchable>() == nullptr)
-    fail<ValueError>("vmap", primitive.function(), " cannot run for each example; call it outside");
   if (!call.any_varies()) {
     Tensors outputs = call.run(primitive, all_shared(call));
     for (Tensor& x : outputs) x = broadcast_to(x, joined({call.size}, x.shape()));

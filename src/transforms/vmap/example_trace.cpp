@@ -118,6 +118,10 @@ void ExampleTrace::find_varying() {
   for (bool has_grown = true; std::exchange(has_grown, false);) {
     for (const Step& step : steps_) {
       if (!is_batched(step)) continue;
+      if (step.primitive->has_effects() && step.primitive->as<Batchable>() == nullptr) {
+        fail<ValueError>(function_, step.primitive->function(),
+                         " cannot run for each example; call it outside");
+      }
       for (const Array& output : step.outputs) {
         if (varies(output)) continue;
         if (!made_.contains(output.storage.get())) {
@@ -195,9 +199,7 @@ Batched ExampleTrace::at(const Place& place, const Array& array) const {
 Batched ExampleTrace::resolve(const Array& array) {
   const Storage* storage = array.storage.get();
   if (varies(array) && !places_.contains(storage)) {
-    // Whole elements of any dtype apart.
-    const std::int64_t bytes =
-        round_up(static_cast<std::int64_t>(storage->bytes()), array.dtype.itemsize());
+    const auto bytes = static_cast<std::int64_t>(storage->bytes());
     const Shape shape = is_summed(array) ? Shape{bytes} : Shape{size_, bytes};
     place({{}, uint8, array.storage},
           {allocate(shape, uint8, array.runtime().device(), function_), !is_summed(array)});

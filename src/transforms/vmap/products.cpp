@@ -9,10 +9,10 @@
 namespace plait::detail::batching {
 namespace {
 
-/// With fewer columns than this in each example, one large product repays transposing them.
+/// Fewer columns than this in each example make a poor inner loop.
 constexpr std::int64_t least_columns = 64;
-/// With fewer terms than this in all, a product's kernel spends its time on starting.
-constexpr std::int64_t least_terms = 128;
+/// A dot product of fewer terms than this is faster as a reduction.
+constexpr std::int64_t least_terms = 64;
 
 /// The number of axes of one example's product.
 std::size_t product_rank(const BatchedCall& call) { return call.outputs[0].shape.size(); }
@@ -36,7 +36,7 @@ Tensor by_folded_rows(const BatchedCall& call, std::size_t input, std::size_t ra
               static_cast<int>(rank) - 2);
 }
 
-/// Each example's products of few terms, or of a column and a row, by element-wise kernels.
+/// Outer products and short dot products, by element-wise kernels.
 Tensor multiply_elementwise(const Matmul& product, const Tensor& a, const Tensor& b) {
   static const Formula outer(
       "matmul", [](Value x, Value y, Value to) { return cast(widen(x) * widen(y), to.dtype()); });
@@ -83,8 +83,9 @@ Tensors batch_rule(const Matmul& product, const BatchedCall& call) {
     const Tensor turned = call.run(product, {all_rows(b.mT()), a.mT()})[0];
     return {turned.reshape(joined(sublist(b.mT().shape(), 0, -1), {a.shape(0)})).mT()};
   }
-  if (a.shape(-1) == 1 || a.shape(-2) * a.shape(-1) * b.shape(-1) < least_terms)
-    return {multiply_elementwise(product, a, b)};
+  const bool is_short_dot = a.shape(-2) * b.shape(-1) == 1 && a.shape(-1) < least_terms;
+  const bool is_wide_outer = a.shape(-1) == 1 && b.shape(-1) >= least_columns;
+  if (is_short_dot || is_wide_outer) return {multiply_elementwise(product, a, b)};
   return call.run(product, {a, b});
 }
 

@@ -259,6 +259,18 @@ def test_an_example_has_its_own_dropout_and_its_own_generator(device):
     assert len(np.unique(host(seeded), axis=0)) == 1
 
 
+def assert_value_and_gradient_like_a_loop(f, axes, *args):
+    def results(vmap):
+        floats = [i for i, x in enumerate(args) if x.dtype == pl.float32]
+        gradients, y = pl.grad(lambda *x: (pl.sin(y := vmap(f, axes)(*x)).sum(), y), floats, True)(
+            *args
+        )
+        return y, *gradients
+
+    for x, y in zip(results(pl.vmap), results(loop), strict=True):
+        assert_close(x, host(y), 1e-3, 1e-4)
+
+
 def attention_cases(tensor):
     starts, pages = tensor([0, 2, 5]), tensor([[1], [0]])
     heads, packed, paged = (2, 2, 3, 8), (5, 2, 8), (2, 16, 1, 8)
@@ -292,14 +304,44 @@ def test_attention_takes_examples_as_sequences_or_heads(case, normal, tensor):
             normal(*x) if axis is None else normal(3, *x)
             for x, axis in zip(shapes, axes, strict=True)
         ]
-        found, expected = (
-            pl.value_and_grad(
-                lambda *x, vmap=vmap, axes=axes: pl.sin(vmap(f, axes)(*x)).sum(), (0, 1)
-            )(*args)
-            for vmap in (pl.vmap, loop)
-        )
-        for x, y in zip([found[0], *found[1]], [expected[0], *expected[1]], strict=True):
-            assert_close(x, host(y), 1e-3, 1e-4)
+        assert_value_and_gradient_like_a_loop(f, axes, *args)
+
+
+def indexed_cases(normal, below):
+    """Each has a function, the shape of its first argument, and three examples of the others."""
+    packed = pl.nn.pack(normal(4, 8, 64).astype(pl.quant.q8_0))
+    return {
+        "subscript": (lambda x, i: x[i, 1:], (5, 4), below(5)),
+        "embedding": (lambda w, i: pl.nn.embedding(i, w), (6, 4), below(6, 5)),
+        "targets": (pl.nn.cross_entropy, (5, 6), below(6, 5)),
+        "experts": (
+            lambda w, x, i: pl.nn.expert_linear(x, w, i),
+            (4, 6, 8),
+            normal(3, 5, 8),
+            below(4, 5, 2),
+        ),
+        "packed": (lambda x, i: pl.nn.expert_linear(x, packed, i), (5, 64), below(4, 5, 2)),
+        "lengths": (
+            lambda q, n: pl.nn.attention(q, q, q, kv_lengths=n + 1),
+            (2, 2, 5, 8),
+            below(5, 2),
+        ),
+        "pages": (
+            lambda k, q, pages, n: pl.nn.attention_paged(q, k, k, pages, n + 1),
+            *((4, 16, 2, 8), normal(3, 2, 2, 8), below(4, 2, 2), below(30, 2)),
+        ),
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["subscript", "embedding", "targets", "experts", "packed", "lengths", "pages"]
+)
+def test_each_example_has_its_own_indices(name, normal, tensor, rng):
+    f, shape, *others = indexed_cases(normal, lambda n, *x: tensor(rng.integers(n, size=(3, *x))))[
+        name
+    ]
+    assert_value_and_gradient_like_a_loop(f, (0, *[0] * len(others)), normal(3, *shape), *others)
+    assert_value_and_gradient_like_a_loop(f, (None, *[0] * len(others)), normal(*shape), *others)
 
 
 def test_what_cannot_be_mapped_is_an_error(tensor):
