@@ -42,6 +42,8 @@ void bind_checkpoints(nb::module_& parent);
 void bind_sparse24(nb::module_& parent);
 void bind_sparse(nb::module_& parent);
 void bind_nn(nb::module_& m);
+void bind_layers(nb::module_& parent);
+void bind_optim(nb::module_& parent);
 void bind_normalization(nb::module_& parent);
 void bind_attention(nb::module_& parent);
 void bind_pooling(nb::module_& parent);

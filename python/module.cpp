@@ -65,6 +65,7 @@ NB_MODULE(_core, m) {
   });
   wait_for_threads_at_fork_and_exit();
   m.attr("_version") = PLAIT_VERSION;
+  m.def("_docstring", docstring);
 
   bind_runtime(m);
   TensorClass tensor = bind_tensor(m);
@@ -90,6 +91,8 @@ NB_MODULE(_core, m) {
   bind_fft(m);
   bind_distributed(m);
   bind_random(m);
+  bind_layers(m);
+  bind_optim(m);
   bind_io(m);
   bind_linalg(m);
   bind_sparse_linalg(m);

@@ -1,21 +1,9 @@
 #include "plait/nn.hpp"
 
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/pair.h>
-
-#include "options.hpp"
-#include "plait/optim.hpp"
+#include "padding.hpp"
 #include "plait/sampling.hpp"
 
 namespace plait::python {
-
-template <>
-struct Keyword<nn::Padding> {
-  using Type = const std::variant<std::string_view, Dims>&;
-  static nn::Padding value(Type given) {
-    return std::visit([](const auto& form) { return nn::Padding(form); }, given);
-  }
-};
 
 template <>
 struct Keyword<nn::RowSetting> {
@@ -78,63 +66,11 @@ void bind_convolutions(nb::module_ m) {
   }
 }
 
-void bind_sgd(nb::module_& m) {
-  using optim::SGD;
-  const optim::SGDOptions defaults;
-  nb::class_<SGD, optim::Optimizer> sgd(m, "SGD", docstring(m, "SGD"));
-  sgd.def(
-      "__init__",
-      [](SGD* self, const ParameterList& params, double lr, double momentum, double dampening,
-         double weight_decay, bool nesterov, bool maximize) {
-        new (self) SGD(to_tensors(params, "SGD"),
-                       {lr, momentum, dampening, weight_decay, nesterov, maximize});
-      },
-      "params"_a, "lr"_a = defaults.lr, "momentum"_a = defaults.momentum,
-      "dampening"_a = defaults.dampening, "weight_decay"_a = defaults.weight_decay,
-      "nesterov"_a = defaults.nesterov, nb::kw_only(), "maximize"_a = defaults.maximize,
-      docstring(sgd, "SGD"));
-}
-
-void bind_adamw(nb::module_& m) {
-  using optim::AdamW;
-  const optim::AdamWOptions defaults;
-  nb::class_<AdamW, optim::Optimizer> adamw(m, "AdamW", docstring(m, "AdamW"));
-  adamw.def(
-      "__init__",
-      [](AdamW* self, const ParameterList& params, double lr, std::pair<double, double> betas,
-         double eps, double weight_decay) {
-        new (self) AdamW(to_tensors(params, "AdamW"), {lr, betas, eps, weight_decay});
-      },
-      "params"_a, "lr"_a = defaults.lr, "betas"_a = defaults.betas, "eps"_a = defaults.eps,
-      "weight_decay"_a = defaults.weight_decay, docstring(adamw, "AdamW"));
-}
-
-void bind_optimizers(nb::module_ m) {
-  using optim::Optimizer;
-  nb::class_<Optimizer> optimizer(m, "Optimizer", docstring(m, "Optimizer"));
-  optimizer.def_prop_rw("lr", &Optimizer::lr, &Optimizer::set_lr);
-  def(optimizer, "step", &Optimizer::step);
-  def(optimizer, "zero_grad", &Optimizer::zero_grad);
-  def(optimizer, "state_dict", &Optimizer::state_dict);
-  def(optimizer, "load_state_dict", &Optimizer::load_state_dict, "state"_a);
-  bind_sgd(m);
-  bind_adamw(m);
-  m.def(
-      "clip_grad_norm",
-      [](const ParameterList& params, double max_norm) {
-        const std::vector<Tensor> tensors = to_tensors(params, "clip_grad_norm");
-        const GilRelease unlocked;
-        return optim::clip_grad_norm(tensors, max_norm);
-      },
-      "params"_a, "max_norm"_a, docstring(m, "clip_grad_norm"));
-}
-
 }  // namespace
 
 void bind_nn(nb::module_& m) {
   bind_functions(m.def_submodule("nn"));
   bind_convolutions(m.def_submodule("nn"));
-  bind_optimizers(m.def_submodule("optim"));
 }
 
 }  // namespace plait::python

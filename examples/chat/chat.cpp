@@ -56,7 +56,9 @@ void run(const CommandLine& options, const std::string& format) {
     return;
   }
 
-  const Loader loader{checkpoint, options.device(), format};
+  Loader loader{checkpoint, options.device(), format};
+  if (options.has("adapter"))
+    loader.adapters = Adapters::load(options.text("adapter"), loader.config, loader.device);
   EngineOptions settings = engine_options(options, loader);
   const Model model(loader);
   pl::synchronize(model.device);
@@ -103,6 +105,7 @@ int main(int argc, char** argv) {
        {"prompt", "", "answer this text, in place of a conversation"},
        {"prompts", "", "answer each line of this file, by continuous batching"},
        {"weights", "", "convert them: float32, bfloat16, q8_0, q4_k_m and so on; A,B runs each"},
+       {"adapter", "", "a file of LoRA weights from ./dev lora"},
        {"temperature", "0.6", "0 is greedy, as --bench is unless this is given"},
        {"top-p", "0.9", "the share of the probability to sample from"},
        {"seed", "", "makes the answers repeat"},

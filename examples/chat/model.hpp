@@ -39,11 +39,12 @@ class Model {
     pl::empty_cache(device);
   }
 
-  /// Adds the batch's tokens to the cache, and returns logits [wanted tokens, vocabulary].
+  /// Adds the batch's tokens to the cache, and returns logits [wanted tokens, vocabulary]. With an
+  /// empty cache, as in training, the batch holds whole sequences.
   Tensor operator()(const Batch& batch, const std::vector<Pages>& cache) const {
     Tensor x = nn::embedding(batch.tokens, embeddings_.products[0].weight, {.dtype = dtype});
     for (std::size_t i = 0; i < layers_.size(); ++i) {
-      x = add_attention(x, layers_[i], batch, cache[i]);
+      x = add_attention(x, layers_[i], batch, cache.empty() ? nullptr : &cache[i]);
       x = config.is_gpt_oss ? add_experts(x, layers_[i]) : add_mlp(x, layers_[i]);
     }
     return head_(norm(batch.wanted ? x[*batch.wanted] : x, final_norm_));
@@ -83,17 +84,24 @@ class Model {
   }
 
   Tensor add_attention(const Tensor& x, const Layer& layer, const Batch& batch,
-                       const Pages& pages) const {
+                       const Pages* pages) const {
     pl::Tensors qkv = layer.qkv.each(norm(x, layer.attention_norm));
     for (Tensor& y : qkv) y = y.reshape({x.shape(0), -1, config.head_size});
     const auto rotated = [&](const Tensor& y, const Tensor& weight) {
       return nn::rope(config.has_head_norms ? norm(y, weight) : y, batch.positions, rope_);
     };
     const Tensor q = rotated(qkv[0], layer.query_norm);
-    pages.keys.flatten(0, 1).set(batch.slots, rotated(qkv[1], layer.key_norm));
-    pages.values.flatten(0, 1).set(batch.slots, qkv[2]);
+    const Tensor k = rotated(qkv[1], layer.key_norm);
+    if (pages == nullptr) {
+      const Tensor mixed =
+          nn::attention_varlen(q, k, qkv[2], *batch.starts, *batch.starts,
+                               {.causal = true, .window = layer.window, .sinks = layer.sinks});
+      return layer.attention_out(mixed.flatten(1), x);
+    }
+    pages->keys.flatten(0, 1).set(batch.slots, k);
+    pages->values.flatten(0, 1).set(batch.slots, qkv[2]);
     const Tensor mixed = nn::attention_paged(
-        q, pages.keys, pages.values, batch.page_table, batch.lengths,
+        q, pages->keys, pages->values, batch.page_table, batch.lengths,
         {.cu_seqlens_q = batch.starts, .window = layer.window, .sinks = layer.sinks});
     return layer.attention_out(mixed.flatten(1), x);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "adapters.hpp"
 #include "checkpoint.hpp"
-#include "config.hpp"
 
 /// One or more projections of the same input. Neighbours of the same format are one product.
 struct Linear {
@@ -12,12 +12,15 @@ struct Linear {
     pl::Dims cuts;
   };
   std::vector<Product> products;
+  /// By the positions of the projections that have one.
+  std::map<std::size_t, Adapter> adapters;
   /// Their size as a file would store them.
   int64_t bytes = 0;
 
   /// The only projection, plus the residual.
   Tensor operator()(const Tensor& x, const std::optional<Tensor>& residual = {}) const {
-    return nn::linear(x, products[0].weight, products[0].bias, {.residual = residual});
+    const Tensor y = nn::linear(x, products[0].weight, products[0].bias, {.residual = residual});
+    return adapters.empty() ? y : adapters.at(0)(x, y);
   }
   /// Each projection; with `experts` [tokens, k], by those experts.
   pl::Tensors each(const Tensor& x, const std::optional<Tensor>& experts = {}) const {
@@ -27,6 +30,7 @@ struct Linear {
           experts ? nn::expert_linear(x, weight, *experts, bias) : nn::linear(x, weight, bias);
       for (const Tensor& part : pl::split(y, cuts, {.axis = -1})) outputs.push_back(part);
     }
+    for (const auto& [i, adapter] : adapters) outputs[i] = adapter(x, outputs[i]);
     return outputs;
   }
 };
@@ -40,6 +44,7 @@ struct Loader {
   Config config{checkpoint.config};
   pl::DType activations =
       device.type() == "cuda" && format != "float32" ? pl::bfloat16 : pl::float32;
+  Adapters adapters{};
 
   /// A tensor as it is stored. Throws, naming it, if it is missing or has another shape.
   Tensor tensor(const std::string& name, const pl::Shape& shape,
@@ -56,6 +61,10 @@ struct Loader {
     all.reserve(matrices.size());
     for (const auto& [name, shape] : matrices) all.push_back(read(name, shape));
     Linear linear;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      const auto found = adapters.by_name.find(matrices[i].first);
+      if (found != adapters.by_name.end()) linear.adapters[i] = found->second;
+    }
     for (std::size_t i = 0; i < all.size();) {
       auto [name, shape] = matrices[i];
       Parts joined = std::move(all[i]);

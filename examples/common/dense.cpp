@@ -11,17 +11,27 @@ pl::quant::Quantized quantize_rows(const Tensor& x, pl::DType dtype) {
 
 }  // namespace
 
-Dense::Dense(const Tensor& weight, Tensor bias, WeightFormat format)
-    : format_(format), bias_(std::move(bias)) {
+Dense::Dense(std::int64_t in, std::int64_t out, double deviation, pl::Device device)
+    : weight_(pl::random::normal(0, deviation, {.shape = {in, out}, .device = device})
+                  .set_requires_grad()),
+      bias_(pl::zeros({out}, {.device = device}).set_requires_grad()) {}
+
+void Dense::visit(const pl::nn::Visitor& v) {
+  v("weight", weight_);
+  v("bias", bias_);
+  v("scale", scale_, pl::nn::Role::buffer);
+  v("format", format_);
+}
+
+void Dense::use(WeightFormat format) {
+  format_ = format;
   if (format == WeightFormat::fp8 || format == WeightFormat::int8) {
-    const auto [q, scale] =
-        quantize_rows(weight.T(), format == WeightFormat::fp8 ? pl::float8_e4m3fn : pl::int8);
+    const auto [q, scale] = quantize_rows(
+        weight_.detach().T(), format == WeightFormat::fp8 ? pl::float8_e4m3fn : pl::int8);
     weight_ = q.T();
     scale_ = scale.T();
   } else if (format == WeightFormat::two_of_four) {
-    pruned_ = pl::sparse::prune_2_4(weight.T());
-  } else {
-    weight_ = weight;
+    pruned_ = pl::sparse::prune_2_4(std::exchange(weight_, {}).detach().T());
   }
 }
 
@@ -43,9 +53,4 @@ Tensor Dense::eight_bit_product(const Tensor& x) const {
     return pl::quant::int8_matmul(q, weight_, {scale, scale_, x.dtype(), bias_});
   }
   return pl::quant::fp8_matmul(q, weight_, {scale, scale_, x.dtype(), bias_});
-}
-
-std::int64_t Dense::compressed_bytes() const {
-  if (pruned_) return pruned_->nbytes();
-  return scale_.defined() ? weight_.nbytes() + scale_.nbytes() : 0;
 }

@@ -18,22 +18,26 @@ enum class WeightFormat : std::uint8_t {
   two_of_four_training,
 };
 
-/// A linear layer.
-class Dense {
+/// A linear layer whose weight is [in, out], as in GPT-2's checkpoints.
+class Dense : public plait::nn::Module {
  public:
-  /// `weight` is [in, out].
-  Dense(const plait::Tensor& weight, plait::Tensor bias, WeightFormat format);
+  /// The weight starts normal, and the bias as zeros.
+  Dense(std::int64_t in, std::int64_t out, double deviation, plait::Device device);
+  void visit(const plait::nn::Visitor& v) override;
+
+  /// Changes a plain layer's format.
+  void use(WeightFormat format);
 
   /// The only activation is `"gelu_tanh"`.
   plait::Tensor operator()(const plait::Tensor& x, const plait::nn::LinearOptions& options) const;
 
-  /// The bytes of the compressed copy, or 0 if the layer uses the weight itself.
-  std::int64_t compressed_bytes() const;
+  /// The bytes of a 2:4 weight, which is not in the layer's state.
+  std::int64_t pruned_bytes() const { return pruned_ ? pruned_->nbytes() : 0; }
 
  private:
   plait::Tensor eight_bit_product(const plait::Tensor& x) const;
 
-  WeightFormat format_;
+  WeightFormat format_ = WeightFormat::plain;
   /// [in, out], and perhaps quantized.
   plait::Tensor weight_;
   plait::Tensor scale_;

@@ -1,7 +1,6 @@
 #include "gpt.hpp"
 
 #include <cmath>
-#include <sstream>
 #include <stdexcept>
 
 namespace pl = plait;
@@ -10,84 +9,64 @@ using pl::Tensor;
 
 namespace {
 
-std::string block_name(std::int64_t layer) { return "h." + std::to_string(layer) + '.'; }
+constexpr double deviation = 0.02;
 
-std::map<std::string, pl::Shape> weight_shapes(const GptConfig& config) {
-  const std::int64_t width = config.width;
-  std::map<std::string, pl::Shape> shapes{{"wte.weight", {config.vocabulary, width}},
-                                          {"wpe.weight", {config.context, width}}};
-  const auto add = [&](const std::string& name, const pl::Shape& shape) {
-    shapes[name + ".weight"] = shape;
-    shapes[name + ".bias"] = {shape.back()};
-  };
-  add("ln_f", {width});
-  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
-    const std::string block = block_name(layer);
-    add(block + "ln_1", {width});
-    add(block + "attn.c_attn", {width, 3 * width});
-    add(block + "attn.c_proj", {width, width});
-    add(block + "ln_2", {width});
-    add(block + "mlp.c_fc", {width, 4 * width});
-    add(block + "mlp.c_proj", {4 * width, width});
-  }
-  return shapes;
+/// Each block adds twice to the residual stream, whose variance should not grow with depth.
+double output_deviation(const GptConfig& config) {
+  return deviation / std::sqrt(2 * config.layers);
+}
+
+pl::nn::LayerNorm new_norm(const GptConfig& config, pl::Device device) {
+  return pl::nn::LayerNorm(config.width, {.eps = config.norm_eps, .device = device});
 }
 
 }  // namespace
 
-Gpt::Gpt(const GptConfig& config, const pl::io::NamedTensors& weights, WeightFormat format)
-    : config_(config) {
+Gpt::Block::Block(const GptConfig& config, pl::Device device)
+    : attention_norm(new_norm(config, device)),
+      mlp_norm(new_norm(config, device)),
+      to_heads(config.width, 3 * config.width, deviation, device),
+      from_heads(config.width, config.width, output_deviation(config), device),
+      widen(config.width, 4 * config.width, deviation, device),
+      narrow(4 * config.width, config.width, output_deviation(config), device) {}
+
+void Gpt::Block::visit(const pl::nn::Visitor& v) {
+  v("ln_1", attention_norm), v("attn.c_attn", to_heads), v("attn.c_proj", from_heads);
+  v("ln_2", mlp_norm), v("mlp.c_fc", widen), v("mlp.c_proj", narrow);
+}
+
+Gpt::Gpt(const GptConfig& config, pl::Device device)
+    : config_(config),
+      tokens_(config.vocabulary, config.width, {.device = device}),
+      positions_(config.context, config.width, {.device = device}),
+      final_norm_(new_norm(config, device)) {
   if (config.heads < 1 || config.width % config.heads != 0) {
     throw std::invalid_argument("the number of heads must divide the width");
   }
-  for (const auto& [name, shape] : weight_shapes(config)) {
-    // A checkpoint saved with its language-model head has a prefix.
-    const auto found = weights.find(weights.contains(name) ? name : "transformer." + name);
-    if (found == weights.end() || found->second.shape() != shape) {
-      std::ostringstream message;
-      message << "the checkpoint has no " << name << " of the shape " << shape;
-      throw std::invalid_argument(message.str());
-    }
-    weights_.emplace(name, found->second);
-  }
-  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
-    for (const char* part : {"attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"}) {
-      const std::string name = block_name(layer) + part;
-      const Dense made(weights_.at(name + ".weight"), weights_.at(name + ".bias"), format);
-      if (made.compressed_bytes() > 0) weights_.erase(name + ".weight");
-      layers_.emplace(name, made);
-    }
+  for (const Tensor& table : {tokens_.weight, positions_.weight})
+    pl::nn::init::normal(table, {.std = deviation});
+  while (std::ssize(blocks_) < config.layers) blocks_.emplace_back(config, device);
+}
+
+void Gpt::visit(const pl::nn::Visitor& v) {
+  v("wte", tokens_), v("wpe", positions_), v("h", blocks_), v("ln_f", final_norm_);
+}
+
+void Gpt::use(WeightFormat format) {
+  for (Block& block : blocks_) {
+    for (Dense* layer : {&block.to_heads, &block.from_heads, &block.widen, &block.narrow})
+      layer->use(format);
   }
 }
 
 std::int64_t Gpt::weight_bytes() const {
   std::int64_t bytes = 0;
-  for (const auto& [name, weight] : weights_) bytes += weight.nbytes();
-  for (const auto& [name, layer] : layers_) bytes += layer.compressed_bytes();
-  return bytes;
-}
-
-Gpt Gpt::random(const GptConfig& config, pl::Device device) {
-  pl::io::NamedTensors weights;
-  for (const auto& [name, shape] : weight_shapes(config)) {
-    // Each block adds twice to the residual stream, whose variance should not grow with depth.
-    const double deviation =
-        name.ends_with("c_proj.weight") ? 0.02 / std::sqrt(2 * config.layers) : 0.02;
-    weights[name] = shape.size() == 2
-                        ? pl::random::normal(0, deviation, {.shape = shape, .device = device})
-                        : pl::full(shape, name.ends_with("bias") ? 0.0 : 1.0, {.device = device});
+  for (const auto& [name, weight] : state_dict()) bytes += weight.nbytes();
+  for (const Block& block : blocks_) {
+    for (const Dense* layer : {&block.to_heads, &block.from_heads, &block.widen, &block.narrow})
+      bytes += layer->pruned_bytes();
   }
-  return {config, weights};
-}
-
-Tensor Gpt::norm(const Tensor& x, const std::string& name) const {
-  return pl::nn::layer_norm(x, weights_.at(name + ".weight"), weights_.at(name + ".bias"),
-                            {.eps = config_.norm_eps});
-}
-
-Tensor Gpt::dense(const Tensor& x, const std::string& name,
-                  const pl::nn::LinearOptions& options) const {
-  return layers_.at(name)(x, options);
+  return bytes;
 }
 
 Tensor Gpt::self_attention(const Tensor& qkv, std::int64_t layer, const Cache* cache) const {
@@ -115,29 +94,26 @@ Tensor Gpt::hidden_states(const Tensor& ids, Cache* cache) const {
     throw std::invalid_argument("the model takes at most " + std::to_string(config_.context) +
                                 " tokens");
   }
-  Tensor x = pl::nn::embedding(ids, weights_.at("wte.weight")) +
-             pl::narrow(weights_.at("wpe.weight"), 0, start, ids.shape(1));
+  Tensor x = tokens_(ids) + pl::narrow(positions_.weight, 0, start, ids.shape(1));
   for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
-    const std::string block = block_name(layer);
-    const Tensor qkv = dense(norm(x, block + "ln_1"), block + "attn.c_attn");
-    x = dense(self_attention(qkv, layer, cache), block + "attn.c_proj", {.residual = x});
-    const Tensor wide =
-        dense(norm(x, block + "ln_2"), block + "mlp.c_fc", {.activation = "gelu_tanh"});
-    x = dense(wide, block + "mlp.c_proj", {.residual = x});
+    const Block& block = blocks_[layer];
+    const Tensor qkv = block.to_heads(block.attention_norm(x), {});
+    x = block.from_heads(self_attention(qkv, layer, cache), {.residual = x});
+    x = block.narrow(block.widen(block.mlp_norm(x), {.activation = "gelu_tanh"}), {.residual = x});
   }
   if (cache != nullptr) cache->length += ids.shape(1);
   return x;
 }
 
 Tensor Gpt::head(const Tensor& hidden) const {
-  return pl::nn::linear(norm(hidden, "ln_f"), weights_.at("wte.weight"));
+  return pl::nn::linear(final_norm_(hidden), tokens_.weight);
 }
 
 std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> tokens, std::int64_t count,
                                         const std::function<Tensor(const Tensor&)>& choose) const {
   if (tokens.empty()) throw std::invalid_argument("the prompt needs at least one token");
   const auto scope = pl::no_grad();
-  const Tensor& table = weights_.at("wte.weight");
+  const Tensor& table = tokens_.weight;
   const pl::Shape shape{config_.layers, 1, config_.heads, config_.context,
                         config_.width / config_.heads};
   const pl::TensorOptions like_weights{table.dtype(), table.device()};

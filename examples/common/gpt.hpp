@@ -19,17 +19,15 @@ struct GptConfig {
 
 /// GPT-2. Its weights have the names and shapes of the published checkpoints, whose matrices are
 /// [in, out].
-class Gpt {
+class Gpt : public plait::nn::Module {
  public:
-  /// Throws `std::invalid_argument` if a weight is missing or has the wrong shape. The format is
-  /// that of the blocks' matrices; the embeddings, which are also the head, stay as they are.
-  Gpt(const GptConfig& config, const plait::io::NamedTensors& weights,
-      WeightFormat format = WeightFormat::plain);
-  /// A new network, drawn from the default generator.
-  static Gpt random(const GptConfig& config, plait::Device device);
+  /// A new network, drawn from the device's default generator.
+  Gpt(const GptConfig& config, plait::Device device);
+  void visit(const plait::nn::Visitor& v) override;
 
-  /// The weights by name, without the matrices that were compressed.
-  const plait::io::NamedTensors& weights() const { return weights_; }
+  /// Gives the blocks' matrices a format. The embeddings, which are also the head, stay as they
+  /// are.
+  void use(WeightFormat format);
   /// The memory of all weights, compressed or not.
   std::int64_t weight_bytes() const;
 
@@ -42,6 +40,14 @@ class Gpt {
       const std::function<plait::Tensor(const plait::Tensor&)>& choose) const;
 
  private:
+  struct Block : plait::nn::Module {
+    Block(const GptConfig& config, plait::Device device);
+    void visit(const plait::nn::Visitor& v) override;
+
+    plait::nn::LayerNorm attention_norm, mlp_norm;
+    Dense to_heads, from_heads, widen, narrow;
+  };
+
   /// The keys and values of the tokens so far, [layers, batch, heads, context, head size].
   struct Cache {
     plait::Tensor keys;
@@ -54,11 +60,9 @@ class Gpt {
   plait::Tensor self_attention(const plait::Tensor& qkv, std::int64_t layer,
                                const Cache* cache) const;
   plait::Tensor head(const plait::Tensor& hidden) const;
-  plait::Tensor norm(const plait::Tensor& x, const std::string& name) const;
-  plait::Tensor dense(const plait::Tensor& x, const std::string& name,
-                      const plait::nn::LinearOptions& options = {}) const;
 
   GptConfig config_;
-  plait::io::NamedTensors weights_;
-  std::map<std::string, Dense> layers_;
+  plait::nn::Embedding tokens_, positions_;
+  std::vector<Block> blocks_;
+  plait::nn::LayerNorm final_norm_;
 };

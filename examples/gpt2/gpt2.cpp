@@ -37,6 +37,18 @@ GptConfig read_config(const fs::path& path) {
   }
 }
 
+/// Without the prefix of a checkpoint that has a head, that head, and the causal masks of old ones.
+pl::io::NamedTensors read_weights(const fs::path& path) {
+  constexpr std::string_view prefix = "transformer.";
+  pl::io::NamedTensors weights;
+  for (const auto& [name, x] : pl::io::load_tensors(path, {}, {.mmap = true})) {
+    if (name == "lm_head.weight" || name.ends_with(".attn.bias") || name.ends_with(".masked_bias"))
+      continue;
+    weights[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = x;
+  }
+  return weights;
+}
+
 std::vector<std::int64_t> parse_tokens(std::string list) {
   std::ranges::replace(list, ',', ' ');
   std::istringstream words(list);
@@ -78,8 +90,11 @@ void run(const CommandLine& options) {
   if (format != WeightFormat::plain && prompt.size() < 2) {
     throw std::invalid_argument("a perplexity needs at least two tokens");
   }
-  const Gpt original(config, pl::io::load_tensors(folder / "model.safetensors", device));
-  const Gpt model(config, original.weights(), format);
+  const auto scope = pl::no_grad();
+  Gpt original(config, device);
+  original.load_state_dict(read_weights(folder / "model.safetensors"));
+  Gpt model = original;
+  model.use(format);
 
   for (const std::int64_t token : model.generate(prompt, options.integer("generate", 0), greedy)) {
     std::cout << token << ' ';

@@ -2,9 +2,7 @@
 // mpirun the ranks share each batch.
 
 #include <chrono>
-#include <cmath>
 #include <cstdio>
-#include <numbers>
 
 #include "common/command_line.hpp"
 #include "common/gpt.hpp"
@@ -19,13 +17,6 @@ namespace {
 constexpr GptConfig config{.vocabulary = 256, .context = 64, .width = 96, .layers = 2, .heads = 3};
 constexpr std::int64_t batch_size = 16;
 constexpr double peak_rate = 6e-3;
-
-/// A short warm-up, then a cosine down to a tenth.
-double learning_rate(std::int64_t step, std::int64_t steps) {
-  const double progress = static_cast<double>(step) / static_cast<double>(steps);
-  return peak_rate * std::min(1.0, progress * 20) *
-         (0.55 + 0.45 * std::cos(progress * std::numbers::pi));
-}
 
 /// The loss of predicting each byte of some random windows of the text from those before it.
 /// Every rank draws the same windows and takes its share, so their mean loss is the batch's.
@@ -42,11 +33,12 @@ Tensor batch_loss(const Gpt& model, const Tensor& text, const Communicator& comm
 }
 
 void train(const Gpt& model, const Tensor& text, std::int64_t steps, const Communicator& comm) {
-  std::vector<Tensor> parameters;
-  for (const auto& [name, weight] : model.weights())
-    parameters.push_back(weight.set_requires_grad());
+  namespace schedules = pl::optim::schedules;
+  const std::vector<Tensor> parameters = model.parameters();
   const pl::distributed::DataParallel parallel(parameters, comm, {.bucket_bytes = 256 << 10});
-  pl::optim::AdamW optimizer(parameters, {.betas = {0.9, 0.99}});
+  pl::optim::AdamW optimizer(model, {.betas = {0.9, 0.99}});
+  const auto rate =
+      schedules::warmup(schedules::cosine(peak_rate, steps, {peak_rate / 10}), steps / 20);
 
   const Tensor recent_loss = pl::zeros({}, {.device = text.device()});
   const auto take_step = pl::compile([&] {
@@ -62,7 +54,7 @@ void train(const Gpt& model, const Tensor& text, std::int64_t steps, const Commu
   std::int64_t reported = 0;
   auto since = std::chrono::steady_clock::now();
   for (std::int64_t step = 1; step <= steps; ++step) {
-    optimizer.set_lr(learning_rate(step, steps));
+    optimizer.set_lr(rate(step - 1));
     take_step();
     if (step != 1 && step != steps && step % std::max<std::int64_t>(steps / 15, 1) != 0) continue;
     const auto count = static_cast<double>(step - reported);
@@ -101,8 +93,7 @@ WeightFormat training_format(const CommandLine& options) {
 
 /// Zeroes what sparse training left out, so that the saved file is the network that was trained.
 void drop_pruned_weights(const Gpt& model) {
-  const auto scope = pl::no_grad();
-  for (const auto& [name, weight] : model.weights()) {
+  for (const auto& [name, weight] : model.state_dict()) {
     if (!name.starts_with("h.") || weight.ndim() != 2) continue;
     weight.T().assign(pl::sparse::prune_2_4(weight.T()).to_dense());
   }
@@ -130,9 +121,10 @@ void run(const CommandLine& options) {
                                      {std::ssize(corpus)}, {.device = device});
 
   pl::random::seed(options.integer("seed", 0));
-  const Gpt model(config, Gpt::random(config, device).weights(), format);
+  Gpt model(config, device);
+  model.use(format);
   long long parameter_count = 0;
-  for (const auto& [name, weight] : model.weights()) parameter_count += weight.size();
+  for (const Tensor& weight : model.parameters()) parameter_count += weight.size();
   const pl::DeviceInfo info = pl::device_info(device);
   const std::string ranks = comm.size() > 1 ? ", in " + std::to_string(comm.size()) + " ranks" : "";
   if (comm.rank() == 0) {
@@ -144,9 +136,11 @@ void run(const CommandLine& options) {
   if (comm.rank() != 0) return;
   if (options.has("sparse")) drop_pruned_weights(model);
 
-  pl::io::save(out, model.weights());
+  pl::io::save(out, model.state_dict());
   std::printf("\nSaved %s. A sample from it:\n\n", out.c_str());
-  print_sample(Gpt(config, pl::io::load_tensors(out, device)), sample_length);
+  Gpt saved(config, device);
+  saved.load_state_dict(pl::io::load_tensors(out));
+  print_sample(saved, sample_length);
 }
 
 }  // namespace

@@ -21,9 +21,9 @@ struct CompileOptions {
 ///
 /// The signature is the arguments' shapes, strides, dtypes, devices and aliasing, the numbers among
 /// them, the gradient mode, and which `grad()` that it reads are set. Backward passes, optimizer
-/// steps, writes and random draws are replayed. Captured tensors, learning rates and generators are
-/// read at each call. It is traced again once a captured tensor has been frozen or thawed or has
-/// fewer handles than it had, or if it stored a new tensor outside its results.
+/// steps, writes and random draws are replayed. Captured tensors, learning rates, generators and
+/// training flags are read at each call. It is traced again once a captured tensor has been frozen
+/// or thawed or has fewer handles than it had, or if it stored a new tensor outside its results.
 ///
 /// A number or a flag that a lambda captures cannot be seen, and keeps the value that it had in the
 /// trace. Nor can a captured variable be seen to get another tensor while a new handle keeps the
@@ -139,9 +139,9 @@ struct Refused {
 
 }  // namespace detail
 
-/// `f` compiled; see `Compiled`. `f` takes and returns any mix of tensors, numbers, strings, dtypes
-/// and devices, and pairs, tuples, optionals, vectors, maps and plain structs of those, such as
-/// `topk`'s result:
+/// `f` compiled; see `Compiled`. `f` takes and returns any mix of tensors, layers, numbers,
+/// strings, dtypes and devices, and pairs, tuples, optionals, vectors, maps and plain structs of
+/// those, such as `topk`'s result:
 ///
 ///     const auto step = compile([&](const Tensor& batch, Scalar decay, bool training) {
 ///       optimizer.zero_grad();
@@ -160,11 +160,12 @@ auto compile(F f, const CompileOptions& options = {}) {
   if constexpr (is_compilable) {
     return CompiledAs(std::function(std::move(f)), options);
   } else {
-    static_assert(is_compilable,
-                  "compile: the function must name its parameters' types (no auto), take them by "
-                  "value or const reference, and take and return only tensors, numbers, strings, "
-                  "dtypes, devices, and pairs, tuples, optionals, vectors, maps or plain structs "
-                  "of those");
+    static_assert(
+        is_compilable,
+        "compile: the function must name its parameters' types (no auto), take them by "
+        "value or const reference, and take and return only tensors, layers, numbers, strings, "
+        "dtypes, devices, and pairs, tuples, optionals, vectors, maps or plain structs "
+        "of those");
     return detail::Refused();
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Nested values as flat lists. A *tree* is a tensor, a number, a string, a dtype or a device, or
-// any pair, tuple, optional, container or plain struct of trees.
+// Nested values as flat lists. A *tree* is a tensor, a number, a string, a dtype, a device or a
+// layer, or any pair, tuple, optional, container or plain struct of trees.
 
 #include <cstring>
 #include <ranges>
@@ -9,7 +9,7 @@
 #include <tuple>
 
 #include "plait/fields.hpp"
-#include "plait/tensor.hpp"
+#include "plait/module.hpp"
 
 namespace PLAIT_API plait {
 namespace detail {
@@ -17,6 +17,7 @@ namespace detail {
 /// The leaves of some trees.
 struct Leaves {
   void add(const Tensor& x);
+  void add(const nn::Module& layer) { layer.append_leaves(tensors, words); }
   void add(const Scalar& x);
   void add(std::string_view text);
   void add(const std::string& text) { add(std::string_view(text)); }
@@ -42,6 +43,8 @@ template <class T>
 concept Constant = Element<T> || std::is_arithmetic_v<T> || std::is_enum_v<T> ||
                    OneOf<T, DType, Device, std::string, std::string_view>;
 template <class T>
+concept Leaf = OneOf<T, Tensor, Scalar> || Constant<T> || std::derived_from<T, nn::Module>;
+template <class T>
 concept OptionalLike = std::derived_from<T, std::optional<typename T::value_type>>;
 template <class T>
 concept TupleLike = requires { std::tuple_size<T>::value; };
@@ -65,7 +68,7 @@ template <class T>
 consteval bool is_tree() {
   if constexpr (std::is_const_v<T> || !std::is_object_v<T> || !std::is_copy_constructible_v<T>) {
     return false;
-  } else if constexpr (OneOf<T, Tensor, Scalar> || Constant<T>) {
+  } else if constexpr (Leaf<T>) {
     return true;
   } else if constexpr (OptionalLike<T> || Container<T> || Dictionary<T>) {
     return is_tree<typename T::value_type>();
@@ -88,7 +91,7 @@ template <class Tree, class Visit>
 void for_each_leaf(Tree& tree, const Visit& visit) {
   using T = std::remove_const_t<Tree>;
   const auto each = [&](auto&... parts) { (for_each_leaf(parts, visit), ...); };
-  if constexpr (OneOf<T, Tensor, Scalar> || Constant<T>) {
+  if constexpr (Leaf<T>) {
     visit(tree);
   } else if constexpr (OptionalLike<T>) {
     visit(tree.has_value());
@@ -114,11 +117,13 @@ void add_leaves(const Tree& tree, Leaves& leaves) {
 /// one.
 template <class Tree, class NextTensor, class NextFloat>
 void replace_leaves(Tree& tree, const NextTensor& next_tensor, const NextFloat& next_float) {
-  for_each_leaf(tree, [&]<class Leaf>(Leaf&& leaf) {
-    if constexpr (std::same_as<Leaf, Tensor&>) {
+  for_each_leaf(tree, [&]<class Part>(Part&& leaf) {
+    if constexpr (std::same_as<Part, Tensor&>) {
       if (leaf.defined()) leaf = next_tensor();
-    } else if constexpr (std::same_as<Leaf, Scalar&>) {
+    } else if constexpr (std::same_as<Part, Scalar&>) {
       if (leaf.dtype() == float32) leaf = next_float(leaf);
+    } else if constexpr (std::derived_from<std::remove_reference_t<Part>, nn::Module>) {
+      leaf.set_leaves(next_tensor);
     }
   });
 }

@@ -3,6 +3,7 @@
 This package binds the C++ library, whose headers describe each function in full.
 """
 
+import sys as _sys
 from math import e as e
 from math import inf as inf
 from math import nan as nan
@@ -65,6 +66,8 @@ from plait._transforms import vjp as vjp
 from plait._tree import register_tree as register_tree
 from plait._vmap import vmap as vmap
 
+# The import of all of `_core` has hidden these two, which add classes to its modules.
+globals().update({name: _sys.modules[f"plait.{name}"] for name in ("nn", "optim")})
 __version__ = _core._version
 bool = _core.bool_
 newaxis = None

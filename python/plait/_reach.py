@@ -31,6 +31,7 @@ from plait._holders import (
     contents_of,
     getter_for,
 )
+from plait._module import Module, state_names
 from plait._usage import ANY, Path, Root, Use, asks_type, paths_of
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, Tensor})
@@ -384,7 +385,12 @@ class Reach:
             return
         for part in self._parts_of(node, name):
             self._later(self._escape, part, name)
-        if _package(type(node).__module__) == "plait" or "__wrapped__" in attributes_of(node):
+        if isinstance(node, Module):
+            for attribute in state_names(node):
+                self._later(self._follow, node, name, (attribute,), Use.READ)
+        elif isinstance(node, type) and issubclass(node, Module):
+            self._loose_names.update(("forward", "train"))
+        elif _package(type(node).__module__) == "plait" or "__wrapped__" in attributes_of(node):
             self._call(attributes_of(node).get("__wrapped__", MISSING), MISSING, name)
             if _is_opaque(type(node).__module__):
                 return

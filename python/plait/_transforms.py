@@ -17,6 +17,7 @@ from plait._tree import (
     flatten,
     flatten_like,
     flatten_result,
+    flatten_varying,
     holds_tensors,
     unflatten,
 )
@@ -106,7 +107,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     primal. With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third. Raises TypeError for
     a primal that is not floating or complex.
     """
-    tensors, arguments = flatten(primals)
+    tensors, arguments = flatten_varying(primals)
     _require_tensors(arguments, "vjp")
     aux = _Aux(has_aux, "vjp")
     results: Structure = None
@@ -132,7 +133,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     """
     if isinstance(primals, Tensor):
         primals, tangents = [primals], [tangents]
-    tensors, arguments = flatten((primals, {}))
+    tensors, arguments = flatten_varying((primals, {}))
     _require_tensors(arguments, "jvp")
     flat = _FlatFunction(f, arguments)
     outputs, derivatives = _core._jvp(flat, tensors, flatten_like((tangents, {}), arguments, "jvp"))
@@ -157,12 +158,12 @@ class _Varying:
         if len({number % len(args) for number in chosen}) < len(chosen):
             raise ValueError(f"{function}: argnums is {argnums}, which names an argument twice")
         for number in chosen:
-            tensors, structure = flatten(args[number])
+            tensors, structure = flatten_varying(args[number])
             if tensors or holds_tensors(args[number]):
                 _require_tensors(structure, function)
             if not tensors:
                 raise TypeError(f"{function}: argument {number} holds no tensor")
-        self.tensors, self.structure = flatten(
+        self.tensors, self.structure = flatten_varying(
             args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in chosen)
         )
 

@@ -1,7 +1,7 @@
 """Nested containers as a list of tensors and a hashable description of the rest.
 
-Lists, tuples, dicts, dataclasses that compare by value and registered types are taken apart. A
-sparse matrix counts as the tensor of its values. Anything else is a constant.
+Lists, tuples, dicts, dataclasses that compare by value, layers and registered types are taken
+apart. A sparse matrix counts as the tensor of its values. Anything else is a constant.
 """
 
 import dataclasses
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from plait._core import Device, DType, Tensor, broadcast_to, empty
 from plait._core._sparse import SparseMatrix
 from plait._holders import attributes_of, store
+from plait._module import Module, Varying
 
 
 class _Container(NamedTuple):
@@ -167,7 +168,8 @@ class Flattener:
 
     def opens(self, node: object) -> bool:
         """Whether an object is taken apart into its attributes."""
-        return dataclasses.is_dataclass(type(node)) and type(node).__eq__ is not object.__eq__
+        is_value = dataclasses.is_dataclass(type(node)) and type(node).__eq__ is not object.__eq__
+        return is_value or isinstance(node, Module)
 
     def open(self, node: Any, kind: type) -> Structure:
         self.containers.append(node)
@@ -186,6 +188,18 @@ class Flattener:
             extras["default_factory"] = node.default_factory
         is_own_dict = getattr(node, "__dict__", None) is node
         return _Container(kind, tuple(node), items, self.describe((is_own_dict, *extras.items())))
+
+
+class _VaryingFlattener(Flattener):
+    """For the arguments of derivatives, where a layer's tensors are its parameters alone."""
+
+    def describe_other(self, node: Any, kind: type) -> Structure:
+        if isinstance(node, Module):
+            return self.open(Varying(node), Varying)
+        return super().describe_other(node, kind)
+
+
+register_tree(Varying, Varying.flatten, lambda with_parameters, own: with_parameters(own))
 
 
 class ResultFlattener(Flattener):
@@ -229,13 +243,19 @@ def holds_tensors(tree: object) -> bool:
             waiting += registration.flatten(node)[0]
         elif isinstance(node, dict | list | tuple):
             waiting += node.values() if isinstance(node, dict) else node
-        elif type(node).__module__.partition(".")[0] != "plait":
+        elif isinstance(node, Module) or type(node).__module__.partition(".")[0] != "plait":
             waiting += attributes_of(node).values()
     return False
 
 
 def flatten(tree: object) -> tuple[list[Tensor], Structure]:
     flattener = Flattener()
+    return flattener.tensors, flattener.describe(tree)
+
+
+def flatten_varying(tree: object) -> tuple[list[Tensor], Structure]:
+    """As `flatten`, for what a derivative is taken by."""
+    flattener = _VaryingFlattener()
     return flattener.tensors, flattener.describe(tree)
 
 
@@ -293,6 +313,8 @@ def flatten_like(tree: Any, structure: Structure, function: str) -> list[Tensor]
 
 
 def _items_like(tree: Any, structure: _Container) -> list[Any] | None:
+    if structure.kind is Varying and isinstance(tree, Module):
+        tree = Varying(tree)
     if registration := _registration_of(structure.kind):
         return list(registration.flatten(tree)[0]) if isinstance(tree, structure.kind) else None
     if issubclass(structure.kind, list | tuple):

@@ -138,8 +138,11 @@ ScheduleBuilder Specialization::trace_schedule(const Function& f, const Tensors&
   }
   result_count_ = returned.size();
   std::vector<Array> results;
+  std::unordered_map<const TensorImpl*, std::size_t> first_positions;
   for (const Tensor& x : returned) {
     Trace::note_use(x);
+    const auto [first, is_first] = first_positions.try_emplace(&impl_of(x), results.size());
+    if (!is_first) repeated_results_.emplace_back(results.size(), first->second);
     const Node* leaf = as_leaf(x);
     if (leaf != nullptr && leaf->sequence() >= trace.first_sequence())
       new_leaves_.push_back(results.size());
@@ -316,6 +319,7 @@ std::optional<Tensors> Specialization::run(const Tensors& arguments, bool follow
   }
   for (const std::size_t position : new_leaves_) results[position].set_requires_grad();
   if (pullback_) pullback_->record(arguments, results, {next, made.end()});
+  for (const auto& [position, first] : repeated_results_) results[position] = results[first];
   return results;
 }
 

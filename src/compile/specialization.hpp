@@ -70,6 +70,8 @@ class Specialization {
   std::shared_ptr<Pullback> pullback_;
   /// The positions of the results that are new leaves.
   std::vector<std::size_t> new_leaves_;
+  /// The results that are an earlier one again, as tied weights are, with its position.
+  std::vector<std::pair<std::size_t, std::size_t>> repeated_results_;
   Assumptions assumptions_;
   /// Why the trace serves only the call that made it, or null.
   const char* single_use_ = nullptr;

@@ -2,6 +2,7 @@
 // of rows, and then rescales the rows that the pixels of one sample's channel make.
 
 #include "nn/norms.hpp"
+#include "nn/running.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/normalization.hpp"
 #include "plait/operators.hpp"
@@ -196,6 +197,7 @@ class Running {
       fail<ValueError>(function_, "a variance needs more than one element in each channel");
     }
     if (!mean_ || !variance_ || count == 0 || seen.mean.size() == 0) return;
+    if (!detail::updates_running({*mean_, *variance_})) return;
     const auto move = [&](const Tensor& running, const Tensor& recent, double factor) {
       const Tensor old = running.detach();
       const Tensor average = sum(recent, {.axis = {0, 2}});

@@ -1,9 +1,10 @@
 #include "optim/state.hpp"
 
 #include <algorithm>
-#include <set>
+#include <cmath>
 
 #include "ops/kit/map_batch.hpp"
+#include "optim/replaced.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 
@@ -15,13 +16,77 @@ void require_within(double value, double limit, const char* name, const char* fu
   }
 }
 
-void require_leaves(const Tensors& parameters, const char* function) {
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (!parameters[i].requires_grad() || impl_of(parameters[i]).is_leaf) continue;
-    fail<ValueError>(function, "parameter ", i,
+std::string label_of(const optim::Parameters& parameters, std::size_t position) {
+  return position < parameters.names.size() ? parameters.names[position] : text(position);
+}
+
+void require_leaves(const optim::Parameters& parameters, const char* function) {
+  for (std::size_t i = 0; i < parameters.tensors.size(); ++i) {
+    const Tensor& parameter = parameters.tensors[i];
+    if (!parameter.requires_grad() || impl_of(parameter).is_leaf) continue;
+    fail<ValueError>(function, "parameter ", label_of(parameters, i),
                      " is computed from another tensor, so it never gets ",
                      "a grad; pass that one, or detach this one and set its requires_grad");
   }
+}
+
+void require_state_fits(const std::map<std::string, Tensor>& state,
+                        const std::map<std::string, Shape>& shapes,
+                        const std::map<std::string, Tensor>& optional) {
+  std::string faults;
+  for (const auto& [name, given] : state) {
+    if (!shapes.contains(name) && !optional.contains(name))
+      faults += text("; this optimizer has no \"", name, '"');
+  }
+  for (const auto& [name, shape] : shapes) {
+    const auto found = state.find(name);
+    if (found == state.end()) {
+      if (!optional.contains(name)) faults += text("; the state lacks \"", name, '"');
+    } else if (found->second.shape() != shape) {
+      faults += text("; \"", name, "\" is ", found->second.shape(), " but must be ", shape);
+    }
+  }
+  if (!faults.empty()) fail<ValueError>("load_state_dict", faults.substr(2));
+}
+
+void require_unmoved(OptimizerGroups groups) {
+  for (const auto& group : groups) {
+    for (const OptimizerState::Slot& slot : group->slots) {
+      // One that still gets a gradient belongs to a layer of which only a copy was moved.
+      if (!impl_of(slot.parameter).is_leaf || slot.parameter.grad() ||
+          !was_replaced(slot.parameter))
+        continue;
+      fail<ValueError>(group->function, "to_device or astype has given the layer new parameters; ",
+                       "make the optimizer afterwards");
+    }
+  }
+}
+
+Skip::Skip(OptimizerGroups groups) {
+  // 0 times an infinity is NaN, so this sum is NaN or 0.
+  static const Formula poison("step", [](Value g) { return convert(widen(g) * 0, float32); });
+  static const Formula is_poisoned("step", [](Value term) { return isnan(term); });
+  const Device first = groups[0]->slots[0].parameter.device();
+  Tensors parts{zeros({}, {.device = first})};
+  std::vector devices{first};
+  for (const auto& group : groups) {
+    for (const OptimizerState::Slot& slot : group->slots) {
+      const Device device = slot.parameter.device();
+      if (std::ranges::find(devices, device) == devices.end()) devices.push_back(device);
+      if (const std::optional<Tensor> g = slot.parameter.grad(); g && g->size() > 0) {
+        parts.push_back(poison.bind(*g)
+                            .reduce(Combine::add, AxisSet({}, g->ndim(), "step"), false)
+                            .to_device(first));
+      }
+    }
+  }
+  const Tensor flag = is_poisoned(stack(parts).sum());
+  for (const Device device : devices) flags_.push_back(flag.to_device(device));
+}
+
+Argument Skip::on(Device device) const {
+  if (flags_.empty()) return false;
+  return *std::ranges::find(flags_, device, &Tensor::device);
 }
 
 Tensors OptimizerState::Slot::written() const {
@@ -33,32 +98,37 @@ Tensors OptimizerState::Slot::written() const {
   return tensors;
 }
 
-OptimizerState::OptimizerState(const char* optimizer, const Tensors& parameters,
-                               std::vector<const char*> names)
-    : function(optimizer), moment_names(std::move(names)) {
-  if (parameters.empty())
+OptimizerState::OptimizerState(const char* optimizer, const optim::Parameters& parameters,
+                               double rate, std::vector<const char*> moments, std::size_t factors,
+                               Update step)
+    : function(optimizer),
+      moment_names(std::move(moments)),
+      update(std::move(step)),
+      names(parameters.names),
+      given_lr(rate),
+      lr(rate) {
+  require_within(rate, INFINITY, "lr", function);
+  if (parameters.tensors.empty())
     fail<ValueError>(function, "there are no parameters; an iterator may have been used up");
+  if (!names.empty() && names.size() != parameters.tensors.size())
+    fail<ValueError>(function, names.size(), " names are not one for each parameter");
   require_leaves(parameters, function);
-  std::set<const TensorImpl*> seen;
-  for (const Tensor& parameter : parameters) {
+  for (const Tensor& parameter : parameters.tensors) {
     if (!parameter.dtype().is_floating()) {
-      fail<TypeError>(function, "parameter ", slots.size(), " is ", parameter.dtype(),
-                      ", not floating");
+      fail<TypeError>(function, "parameter ", label_of(parameters, slots.size()), " is ",
+                      parameter.dtype(), ", not floating");
     }
-    if (!seen.insert(&impl_of(parameter)).second) {
-      fail<ValueError>(function, "parameter ", slots.size(), " is also given earlier");
-    }
-    Tensors moments(moment_names.size());
-    for (Tensor& moment : moments)
+    Tensors own(moment_names.size());
+    for (Tensor& moment : own)
       moment = zeros_like(parameter, {.dtype = compute_type(parameter.dtype())});
     std::optional<Tensor> master;
     if (is_narrow_float(parameter.dtype())) master = parameter.detach().astype(float32);
-    slots.push_back({parameter, std::move(master), std::move(moments), {}});
+    slots.push_back({parameter, std::move(master), std::move(own), {}});
   }
-  if (!moment_names.empty()) open_ledgers();
+  if (!moment_names.empty()) open_ledgers(factors);
 }
 
-void OptimizerState::open_ledgers() {
+void OptimizerState::open_ledgers(std::size_t factors) {
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Tensor& moment = slots[i].moments[0];
     const auto found = std::ranges::find_if(ledgers, [&](const Ledger& ledger) {
@@ -71,7 +141,7 @@ void OptimizerState::open_ledgers() {
     }
   }
   for (auto& [device, dtype, members, counters] : ledgers) {
-    while (counters.size() <= moment_names.size()) {
+    while (counters.size() <= factors) {
       counters.push_back(zeros({std::ssize(members)}, {counters.empty() ? int64 : dtype, device}));
       const Tensors entries = unstack(counters.back());
       for (std::size_t i = 0; i < members.size(); ++i)
@@ -81,7 +151,7 @@ void OptimizerState::open_ledgers() {
 }
 
 std::vector<OptimizerState::Active> OptimizerState::begin_step(
-    const Formula& advance, std::initializer_list<HostNumber> numbers) const {
+    const Formula& advance, const Skip& skip, std::initializer_list<HostNumber> numbers) const {
   std::vector<Active> active;
   active.reserve(slots.size());
   for (const Slot& slot : slots)
@@ -99,7 +169,8 @@ std::vector<OptimizerState::Active> OptimizerState::begin_step(
       const auto last = std::find_if(first, end, is_idle);
       Tensors counters = ledger.counters;
       for (Tensor& x : counters) x = narrow(x, 0, first - ledger.slots.begin(), last - first);
-      std::vector<Argument> arguments{Argument(counters[0]), Argument(ledger.dtype)};
+      std::vector<Argument> arguments{Argument(counters[0]), skip.on(ledger.device),
+                                      Argument(ledger.dtype)};
       arguments.insert(arguments.end(), given.begin(), given.end());
       batch.add(advance.bind_all(arguments), counters);
       first = std::find_if_not(last, end, is_idle);
@@ -112,19 +183,6 @@ std::vector<OptimizerState::Active> OptimizerState::begin_step(
 
 HostNumber OptimizerState::live_rate(double scale, double shift) const {
   return HostNumber([self = shared_from_this(), scale, shift] { return self->lr * scale + shift; });
-}
-
-std::map<std::string, Tensor> OptimizerState::named() const {
-  std::map<std::string, Tensor> state;
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    if (const std::optional<Tensor>& master = slots[i].master)
-      state.emplace(master_name(i), *master);
-    if (moment_names.empty()) continue;
-    state.emplace(text(i, ".step"), slots[i].counters[0]);
-    for (std::size_t j = 0; j < moment_names.size(); ++j)
-      state.emplace(text(i, '.', moment_names[j]), slots[i].moments[j]);
-  }
-  return state;
 }
 
 }  // namespace plait::detail

@@ -177,6 +177,20 @@ def test_a_conversation_reuses_its_cache_and_outlives_a_full_context(folder):
     assert "full context" in result.stderr
 
 
+def test_an_adapter_that_lora_trains_changes_the_answer(folder, file, tmp_path):
+    adapter, lessons = tmp_path / "adapter.safetensors", file("Who?\tthe hens\r\n\nWhy?\tthe end")
+    model = [f"--model={folder('llama')}", "--device=cpu", f"--lessons={lessons}"]
+    trained = processes.run(
+        CHAT.with_name("lora"), *model, "--steps=150", "--lr=0.01", "--out", adapter
+    )
+    assert trained.returncode == 0, trained.stderr
+    options = {"weights": "q4_0", "prompt": "Who?", "max_tokens": 12}
+    assert succeed(folder("llama"), adapter=adapter, **options).stdout.strip() == "the hens"
+    assert "the hens" not in succeed(folder("llama"), **options).stdout
+    pl.io.save(adapter, pl.io.load(adapter) | {"stray": pl.ones(1)})
+    assert 'has no "stray"' in run(folder("llama"), adapter=adapter, **options).stderr
+
+
 def test_a_seed_repeats_a_sampled_answer(folder):
     options = {"prompt": "Hi", "temperature": 1, "max_tokens": 12}
     answers = [succeed(folder("qwen3"), seed=seed, **options).stdout for seed in (1, 1, 2)]

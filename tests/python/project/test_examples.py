@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,21 @@ def test_the_demo_learns_saves_and_samples(switches, device, tmp_path):
     assert saved["wte.weight"].shape[0] == 256
     zeros = (saved["h.1.mlp.c_fc.weight"].T.reshape(-1, 4) == 0).sum(axis=1)
     assert (zeros == (2 if "--sparse" in switches else 0)).all()
+
+
+def test_a_cnn_that_is_killed_ends_as_one_that_is_not(tmp_path):
+    def command(name):
+        options = ["--device=cpu", "--steps=150", "--save-every=3"]
+        return [PROGRAMS / "train_cnn", *options, f"--checkpoint={tmp_path / name}.safetensors"]
+
+    whole = subprocess.check_output(command("whole"), text=True)
+    assert float(whole.split()[-1]) > 0.8
+    for _ in range(3):
+        with subprocess.Popen(command("killed"), stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            process.kill()
+    assert "resumed after step" in subprocess.check_output(command("killed"), text=True)
+    assert len({(tmp_path / f"{x}.safetensors").read_bytes() for x in ("whole", "killed")}) == 1
 
 
 def test_the_demo_takes_the_best_device_and_names_it(tmp_path):

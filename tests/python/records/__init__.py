@@ -71,7 +71,14 @@ TESTED_ELSEWHERE = {
     "nn/test_quant.py": "quant.fp8_linear",
     "sparse/test_sparse.py": "sparse.from_scipy",
     "nn/test_sparse24.py": "sparse.Sparse24",
-    "nn/test_optim.py": "optim.Optimizer optim.SGD optim.AdamW optim.clip_grad_norm",
+    "nn/test_optim.py": "optim.SGD optim.AdamW optim.clip_grad_norm",
+    "nn/test_optimizers.py": "optim.Optimizer optim.Adam optim.Muon optim.LBFGS",
+    "nn/test_module.py": "nn.Module nn.Sequential",
+    "nn/test_layers.py": """
+        nn.Linear nn.Embedding nn.Conv1d nn.Conv2d nn.Conv3d nn.ConvTranspose1d nn.ConvTranspose2d
+        nn.LayerNorm nn.RMSNorm nn.GroupNorm nn.BatchNorm nn.Dropout nn.MultiheadAttention nn.LSTM
+        nn.GRU
+    """,
     "core/test_random.py": """
         random.Generator random.seed random.default_generator random.uniform random.normal
         random.integers random.categorical

@@ -1,3 +1,0 @@
-"""Optimizers."""
-
-from plait._core.optim import *  # noqa: F403
