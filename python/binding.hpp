@@ -33,6 +33,7 @@ void bind_manipulation(nb::module_& m, TensorClass& tensor);
 void bind_reductions(nb::module_& m, TensorClass& tensor);
 void bind_sorting(nb::module_& m);
 void bind_statistics(nb::module_& m);
+void bind_numeric(nb::module_& m);
 void bind_special(nb::module_& parent);
 void bind_transforms(nb::module_& m, TensorClass& tensor);
 void bind_quant(nb::module_& parent);
@@ -45,6 +46,7 @@ void bind_nn(nb::module_& m);
 void bind_layers(nb::module_& parent);
 void bind_optim(nb::module_& parent);
 void bind_normalization(nb::module_& parent);
+void bind_losses(nb::module_& parent);
 void bind_attention(nb::module_& parent);
 void bind_pooling(nb::module_& parent);
 void bind_fft(nb::module_& parent);
@@ -123,6 +125,8 @@ nb::object from_scalar(const Scalar& scalar);
 int64_t to_saturated(nb::handle object);
 /// An integer or a sequence of them, or nothing.
 optional<Dims> to_dims(nb::handle object) noexcept;
+/// What stands between brackets, with its lists on `device`. Throws `IndexError` for anything else.
+Index to_index(nb::handle key, Device device);
 /// `plait.asarray(object)`.
 Tensor to_tensor(nb::handle object);
 

@@ -33,6 +33,19 @@ void bind_fft(nb::module_& parent) {
   }
   for (const auto& [name, shift] : {std::pair{"fftshift", &fftshift}, {"ifftshift", ifftshift}})
     def(m, name, spread<1>(shift), "x"_a, nb::kw_only(), "axes"_a = nb::none());
+
+  const auto none = nb::none();
+  const auto def_framed = [&](const char* name, auto function, const auto&... own) {
+    def(m, name, function, "x"_a, "n_fft"_a, "hop_length"_a = none, "win_length"_a = none,
+        "window"_a = none, "center"_a = true, own...);
+  };
+  const auto normalized = "normalized"_a = false;
+  const auto onesided = "onesided"_a = none;
+  def_framed("stft", spread<7>(stft), "pad_mode"_a = "reflect", normalized, onesided);
+  def_framed("istft", spread<8>(istft), normalized, onesided, "length"_a = none,
+             "return_complex"_a = false);
+  def(m, "hann_window", spread<3>(hann_window), "window_length"_a, "periodic"_a = true,
+      nb::kw_only(), "dtype"_a = none, "device"_a = none);
 }
 
 }  // namespace plait::python

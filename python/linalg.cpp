@@ -53,6 +53,8 @@ void bind_tuples(nb::module_& m) {
   def(m, "_lu_factor", [](const Tensor& a) { return as_tuple<2>(lu_factor(a)); });
   def(m, "_qr", [](const Tensor& x, Name mode) { return as_tuple<2>(qr(x, {mode})); });
   def(m, "_eigh", [](const Tensor& x) { return as_tuple<2>(eigh(x)); });
+  def(m, "_generalized_eigh",
+      [](const Tensor& a, const Tensor& b) { return as_tuple<2>(eigh(a, b)); });
   def(m, "_eig", [](const Tensor& x) { return as_tuple<2>(eig(x)); });
   def(m, "_svd", [](const Tensor& x, bool is_full) { return as_tuple<3>(svd(x, {is_full})); });
   def(m, "_polar", [](const Tensor& a, Name side) { return as_tuple<2>(polar(a, {side})); });
@@ -90,6 +92,12 @@ void bind_solvers(nb::module_& m) {
         return lu_solve({factors.first, factors.second}, b, {to_trans(trans)});
       },
       "lu_and_piv"_a, "b"_a, "trans"_a = 0);
+  def(
+      m, "cho_solve",
+      [](const std::pair<Tensor, bool>& factor, const Tensor& b) {
+        return cho_solve(factor.first, b, {.upper = !factor.second});
+      },
+      "c_and_lower"_a, "b"_a);
 }
 
 void bind_matrices(nb::module_ m) {

@@ -76,6 +76,7 @@ NB_MODULE(_core, m) {
   bind_reductions(m, tensor);
   bind_sorting(m);
   bind_statistics(m);
+  bind_numeric(m);
   bind_special(m);
   bind_transforms(m, tensor);
   bind_quant(m);
@@ -86,6 +87,7 @@ NB_MODULE(_core, m) {
   bind_sparse(m);
   bind_nn(m);
   bind_normalization(m);
+  bind_losses(m);
   bind_attention(m);
   bind_pooling(m);
   bind_fft(m);

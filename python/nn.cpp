@@ -29,6 +29,9 @@ void bind_functions(nb::module_ m) {
   def(m, "relu", relu, x);
   def(m, "sigmoid", sigmoid, x);
   def(m, "silu", silu, x);
+  def(m, "log_sigmoid", log_sigmoid, x);
+  def(m, "hardswish", hardswish, x);
+  def(m, "mish", mish, x);
   def(m, "gelu", spread<1>(gelu), x, "approximate"_a = false);
   def(m, "elu", spread<1>(elu), x, "alpha"_a = EluOptions().alpha);
   def(m, "leaky_relu", spread<1>(leaky_relu), x,

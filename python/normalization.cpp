@@ -13,8 +13,10 @@ void bind_normalization(nb::module_& parent) {
   const auto eps = "eps"_a = NormOptions().eps;
   def(m, "softmax", spread<2>(softmax), x, "axis"_a = -1, bias);
   def(m, "log_softmax", spread<1>(log_softmax), x, "axis"_a = -1);
-  def(m, "cross_entropy", spread<2>(cross_entropy), "logits"_a, "targets"_a,
-      "ignore_index"_a = CrossEntropyOptions().ignore_index, "reduction"_a = "mean");
+  def(m, "normalize", spread<3>(normalize), x, "p"_a = 2.0, "axis"_a.none() = 1,
+      "eps"_a = NormalizeOptions().eps);
+  def(m, "cosine_similarity", spread<2>(cosine_similarity), "x1"_a, "x2"_a, "axis"_a = 1,
+      "eps"_a = CosineOptions().eps);
   def(m, "rms_norm", spread<1>(rms_norm), x, weight, eps);
   def(m, "layer_norm", spread<1>(layer_norm), x, weight, bias, eps);
   def(m, "softmax_with_sinks", softmax_with_sinks, "logits"_a, "sinks"_a, "mask"_a = nb::none());

@@ -68,6 +68,12 @@ void bind_distributions(nb::module_& m) {
   def_draw("permutation", nb::overload_cast<const Tensor&, int, const DrawOptions&>(permutation),
            "x"_a, "axis"_a = 0);
   def_draw("permutation", nb::overload_cast<int64_t, const DrawOptions&>(permutation), "x"_a);
+  const auto def_choice = [&](auto function) {
+    def_spread<7>(m, "choice", function, "a"_a, nb::kw_only(), "replace"_a = true,
+                  "p"_a = nb::none(), "axis"_a = 0);
+  };
+  def_choice(nb::overload_cast<const Tensor&, const ChoiceOptions&>(choice));
+  def_choice(nb::overload_cast<int64_t, const ChoiceOptions&>(choice));
   def_draw("categorical", categorical, "logits"_a);
   def_draw("bernoulli", bernoulli, "p"_a);
   def_draw("poisson", poisson, "lam"_a = 1.0);

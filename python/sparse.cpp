@@ -61,6 +61,16 @@ void bind_methods(MatrixClass& matrix) {
   def(matrix, "astype", &SparseMatrix::astype, "dtype"_a);
   def(matrix, "conj", &SparseMatrix::conj);
   def(matrix, "prune", &SparseMatrix::prune, "threshold"_a = 0.0);
+  matrix.def(
+      "__getitem__",
+      [](const SparseMatrix& a, nb::handle key) {
+        const Index index = to_index(key, a.device());
+        const GilRelease unlocked;
+        return a[index];
+      },
+      "key"_a.none(), "Some rows, or `a[rows, cols]`, as a matrix; an integer keeps its axis.");
+  // Otherwise Python would iterate by indexing, until an error that a GPU may raise only later.
+  matrix.attr("__iter__") = nb::none();
   def(matrix, "diagonal", &SparseMatrix::diagonal, "offset"_a = 0);
   def(
       matrix, "sum",

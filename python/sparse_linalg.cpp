@@ -150,12 +150,13 @@ void bind_eigensolvers(nb::module_& m) {
   for (const auto& [name, search] : {std::pair{"eigsh", &eigsh}, {"eigs", eigs}}) {
     const auto call = [search](const OperatorArgument& a, int64_t k, optional<double> sigma,
                                std::string_view which, OptionalTensor v0, Count ncv, Count maxiter,
-                               double tol) {
-      return as_tuple<2>(search(to_operator(a), {k, sigma, which, v0, ncv, maxiter, tol}));
+                               double tol, const optional<OperatorArgument>& mass) {
+      const auto metric = mass ? optional(to_operator(*mass)) : std::nullopt;
+      return as_tuple<2>(search(to_operator(a), {k, sigma, which, v0, ncv, maxiter, tol, metric}));
     };
     def(m, name, call, "A"_a, "k"_a = EigsOptions().k, nb::kw_only(), "sigma"_a = nb::none(),
         "which"_a = "LM", "v0"_a = nb::none(), "ncv"_a = nb::none(), "maxiter"_a = nb::none(),
-        "tol"_a = 0.0);
+        "tol"_a = 0.0, "M"_a = nb::none());
   }
   const auto call = [](const OperatorArgument& a, int64_t k, Count ncv, double tol,
                        std::string_view which, OptionalTensor v0, Count maxiter) {

@@ -8,12 +8,16 @@ void bind_special(nb::module_& parent) {
   nb::module_ m = parent.def_submodule("special");
   using Unary = std::pair<const char*, Tensor (*)(const Tensor&)>;
 #define F(name) Unary(#name, special::name)
-  for (const auto& [name, function] : {F(erf), F(erfc), F(gamma), F(gammaln), F(digamma), F(j0),
-                                       F(j1), F(y0), F(y1), F(i0), F(i1), F(k0), F(k1)}) {
+  for (const auto& [name, function] :
+       {F(erf), F(erfc), F(ndtr), F(expit), F(gamma), F(gammaln), F(digamma), F(j0), F(j1), F(y0),
+        F(y1), F(i0), F(i1), F(k0), F(k1)}) {
     def(m, name, function, "x"_a);
   }
 #undef F
   def(m, "erfinv", special::erfinv, "y"_a);
+  def(m, "ndtri", special::ndtri, "p"_a);
+  def(m, "logit", special::logit, "p"_a);
+  def(m, "xlogy", special::xlogy, "x"_a, "y"_a);
   def(m, "ellipk", special::ellipk, "m"_a);
   def(m, "ellipe", special::ellipe, "m"_a);
   def(m, "beta", special::beta, "a"_a, "b"_a);

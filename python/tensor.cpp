@@ -37,21 +37,25 @@ IndexItem to_index_item(nb::handle item, Device device) {
                    " is not an integer, a slice, None, an ellipsis or an array");
 }
 
-Index to_index(nb::handle key, const Tensor& x) {
-  if (!nb::isinstance<nb::tuple>(key)) return to_index_item(key, x.device());
+}  // namespace
+
+Index to_index(nb::handle key, Device device) {
+  if (!nb::isinstance<nb::tuple>(key)) return to_index_item(key, device);
   Index index;
-  for (const nb::handle item : key) index.items.push_back(to_index_item(item, x.device()));
+  for (const nb::handle item : key) index.items.push_back(to_index_item(item, device));
   return index;
 }
 
+namespace {
+
 Tensor get_item(const Tensor& x, nb::handle key) {
-  const Index index = to_index(key, x);
+  const Index index = to_index(key, x.device());
   const GilRelease unlocked;
   return x[index];
 }
 
 void set_item(const Tensor& x, nb::handle key, nb::handle given) {
-  const Index index = to_index(key, x);
+  const Index index = to_index(key, x.device());
   const optional<Scalar> number = to_scalar(given);
   Tensor values;
   if (nb::isinstance<Tensor>(given)) {

@@ -87,5 +87,56 @@ Tensor fftshift(const Tensor& x, const ShiftOptions& options = {});
 /// The inverse of `fftshift`.
 Tensor ifftshift(const Tensor& x, const ShiftOptions& options = {});
 
+/// Options of `hann_window`.
+struct WindowOptions {
+  /// Leave out the zero at the end, as frames of a signal need. NumPy's `hanning` keeps it.
+  bool periodic = true;
+  std::optional<DType> dtype{};
+  std::optional<Device> device{};
+};
+
+/// One arch of sin², as in PyTorch. Throws `ValueError` for a negative length, and `TypeError` for
+/// a dtype that is no real float.
+Tensor hann_window(std::int64_t window_length, const WindowOptions& options = {});
+
+/// Options of `stft`.
+struct StftOptions {
+  /// The distance between frames; by default a quarter of `n_fft`.
+  std::optional<std::int64_t> hop_length{};
+  /// By default the window's length, or without one `n_fft`.
+  std::optional<std::int64_t> win_length{};
+  /// Real, and by default ones. It lies in the middle of each frame.
+  std::optional<Tensor> window{};
+  /// Pad both ends by half a frame, with a mode of `pad`, so that frame t is about sample t · hop.
+  bool center = true;
+  std::string_view pad_mode = "reflect";
+  /// Divide by the square root of `n_fft`.
+  bool normalized = false;
+  /// Keep only the terms of `rfft`; by default if x is real.
+  std::optional<bool> onesided{};
+};
+
+/// The short-time Fourier transform of x [..., samples], as in PyTorch: complex [..., frequencies,
+/// frames]. Throws `ValueError` for lengths that do not fit each other.
+Tensor stft(const Tensor& x, std::int64_t n_fft, const StftOptions& options = {});
+
+/// Options of `istft`; those that `stft` has too mean the same.
+struct IstftOptions {
+  std::optional<std::int64_t> hop_length{};
+  std::optional<std::int64_t> win_length{};
+  std::optional<Tensor> window{};
+  bool center = true;
+  bool normalized = false;
+  /// By default unless x has `n_fft` frequencies.
+  std::optional<bool> onesided{};
+  /// The signal is cut, or padded with zeros, to this.
+  std::optional<std::int64_t> length{};
+  bool return_complex = false;
+};
+
+/// The signal whose `stft` is nearest to x. Throws as that does, and `ValueError` if the windows
+/// leave a sample uncovered, which a GPU reports at the next read.
+Tensor istft(const Tensor& x, std::int64_t n_fft, const IstftOptions& options = {});
+
 }  // namespace fft
 }  // namespace plait

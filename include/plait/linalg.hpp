@@ -107,6 +107,9 @@ struct CholeskyOptions {
 /// The lower triangular L with x = L @ L.H, or with `upper` its conjugate transpose. Only that
 /// triangle of x is read. Throws `LinAlgError` unless x is positive definite and finite.
 Tensor cholesky(const Tensor& x, CholeskyOptions options = {});
+/// The x for which a @ x = b, given the `cholesky` factor c of a, of which one triangle is read. In
+/// Python, c comes with whether it is lower, as in SciPy. Throws as `solve_triangular` does.
+Tensor cho_solve(const Tensor& c, const Tensor& b, CholeskyOptions options = {});
 
 /// What `lu` returns.
 struct LuResult {
@@ -162,6 +165,9 @@ struct EigResult {
 /// The ascending eigenvalues and the eigenvectors of a Hermitian matrix, of which the lower
 /// triangle is read. Throws `LinAlgError` if that is not finite.
 EigResult eigh(const Tensor& x);
+/// The same for a @ v = value · b @ v, with vᴴ @ b @ v = 1. Also throws `LinAlgError` unless b is
+/// positive definite, and `ValueError` unless the matrices have one size.
+EigResult eigh(const Tensor& a, const Tensor& b);
 /// The eigenvalues of `eigh`.
 Tensor eigvalsh(const Tensor& x);
 

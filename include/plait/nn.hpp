@@ -4,10 +4,12 @@
 
 #include "plait/attention.hpp"
 #include "plait/convolution.hpp"
+#include "plait/losses.hpp"
 #include "plait/normalization.hpp"
 #include "plait/packed.hpp"
 #include "plait/pooling.hpp"
 #include "plait/random.hpp"
+#include "plait/resampling.hpp"
 #include "plait/sparse24.hpp"
 
 // The functions of neural networks. Floats narrower than 32 bits are computed in `float32`. Those
@@ -22,6 +24,12 @@ Tensor relu(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 /// x * sigmoid(x).
 Tensor silu(const Tensor& x);
+/// log(sigmoid(x)), without underflow.
+Tensor log_sigmoid(const Tensor& x);
+/// x * clip(x + 3, 0, 6) / 6.
+Tensor hardswish(const Tensor& x);
+/// x * tanh(softplus(x)).
+Tensor mish(const Tensor& x);
 
 /// Options of `gelu`.
 struct GeluOptions {

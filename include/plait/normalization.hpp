@@ -35,10 +35,15 @@ struct CrossEntropyOptions {
   std::int64_t ignore_index = -100;
   /// `"mean"` over the rows not ignored, `"sum"` or `"none"`.
   std::string_view reduction = "mean";
+  /// The share of each target that is spread evenly over all classes.
+  double label_smoothing = 0;
+  /// One for each class. With integer targets, the mean divides by the sum of their weights.
+  std::optional<Tensor> weight{};
 };
 
-/// The loss of logits [..., classes] against integer targets [...], in at least `float32`. Throws
-/// `IndexError` for a target that is no class, and `ValueError` for an unknown reduction.
+/// The loss of logits [..., classes] against integer targets [...] or probabilities [..., classes],
+/// in at least `float32`. Throws `IndexError` for a target that is no class, and `ValueError` for
+/// shapes that do not fit, an unknown reduction, or a smoothing outside [0, 1].
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
 
@@ -71,6 +76,29 @@ NormedSum add_rms_norm(const Tensor& x, const Tensor& residual,
 NormedSum add_layer_norm(const Tensor& x, const Tensor& residual,
                          const std::optional<Tensor>& weight = {},
                          const std::optional<Tensor>& bias = {}, NormOptions options = {});
+
+/// Options of `normalize`.
+struct NormalizeOptions {
+  double p = 2;
+  Axes axis = 1;
+  /// The least that x is divided by.
+  double eps = 1e-12;
+};
+
+/// x over its p-norm along the axis, by default the second, as in PyTorch. Throws `IndexError` if
+/// there is no such axis.
+Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
+
+/// Options of `cosine_similarity`.
+struct CosineOptions {
+  int axis = 1;
+  /// The least that either vector's length counts as.
+  double eps = 1e-8;
+};
+
+/// The cosine of the angle between x1 and x2 along the axis, by default the second, after
+/// broadcasting. Throws `IndexError` if there is no such axis.
+Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, CosineOptions options = {});
 
 /// x [batch, channels, ...] with mean 0 and variance 1 in each sample's group of channels, times
 /// each channel's weight, plus its bias. Throws `ValueError` unless `num_groups` divides the

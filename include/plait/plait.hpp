@@ -21,6 +21,7 @@
 #include "plait/linalg.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
+#include "plait/numeric.hpp"
 #include "plait/operators.hpp"
 #include "plait/optim.hpp"
 #include "plait/parallel.hpp"

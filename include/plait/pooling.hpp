@@ -3,13 +3,13 @@
 #include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
-// Pooling takes [batch, channels, height, width] or [channels, height, width]. A kernel size,
-// stride or dilation has one entry, or one for each of the two axes. Padding may also have four:
-// top, bottom, left, right. It must be less than the span of a window.
+// Pooling takes [batch, channels, ...] or [channels, ...]. A kernel size, stride or dilation has
+// one entry, or one for each pooled axis. Padding may also have one before and one after each in
+// turn. It must be less than the span of a window.
 namespace PLAIT_API plait {
 namespace nn {
 
-/// Options of `max_pool2d`.
+/// Options of `max_pool2d` and its like.
 struct MaxPoolOptions {
   /// The kernel size by default.
   OptionalDims stride{};
@@ -24,8 +24,12 @@ struct MaxPoolOptions {
 /// `ValueError` if no window fits or an argument is out of range, and `TypeError` for complex
 /// numbers.
 Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
+/// As `max_pool2d`, over the last axis.
+Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
+/// As `max_pool2d`, over the last three axes.
+Tensor max_pool3d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
 
-/// Options of `avg_pool2d`; those that `max_pool2d` has too mean the same.
+/// Options of `avg_pool2d` and its like; those that `max_pool2d` has too mean the same.
 struct AvgPoolOptions {
   OptionalDims stride{};
   Dims padding{0};
@@ -40,6 +44,15 @@ struct AvgPoolOptions {
 /// (top, bottom, left, right). Throws `ValueError` if no window fits or an argument is out of
 /// range, and `TypeError` unless x is floating.
 Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
+/// As `avg_pool2d`, over the last axis.
+Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
+/// As `avg_pool2d`, over the last three axes.
+Tensor avg_pool3d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
+
+/// The means of windows that cut the last two axes into `output_size` parts, as in PyTorch. They
+/// overlap where the sizes do not divide. Throws `ValueError` for a size below 1, and `TypeError`
+/// unless x is floating.
+Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size);
 
 }  // namespace nn
 }  // namespace plait

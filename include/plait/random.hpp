@@ -124,6 +124,26 @@ Tensor permutation(const Tensor& x, const DrawOptions& options = {});
 /// The integers from 0 up to but without x, in a random order.
 Tensor permutation(std::int64_t x, const DrawOptions& options = {});
 
+/// Options of `choice`.
+struct ChoiceOptions {
+  /// Whether an entry may be drawn again.
+  bool replace = true;
+  /// The probability of each entry; by default all are alike.
+  std::optional<Tensor> p{};
+  int axis = 0;
+  std::optional<Shape> shape{};
+  std::optional<DType> dtype{};
+  std::optional<Device> device{};
+  std::optional<Generator> generator{};
+};
+
+/// Random entries of `a` along `axis`, whose place `shape` takes, or integers from 0 up to `a`.
+/// Throws `ValueError` if there are too few, or unless `p` has one share for each and those sum to
+/// 1, which a GPU reports at the next read.
+Tensor choice(const Tensor& a, const ChoiceOptions& options = {});
+/// As above.
+Tensor choice(std::int64_t a, const ChoiceOptions& options = {});
+
 /// For logits [..., classes], a class drawn from the softmax of each row. A row whose largest logit
 /// is not finite gives the dtype's lowest value, or its highest if unsigned. Throws `ValueError` if
 /// there is no class or the dtype cannot hold them all, and `TypeError` unless that is an integer.

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "plait/tensor.hpp"
+#include "plait/index.hpp"
 
 namespace PLAIT_API plait {
 
@@ -88,6 +88,11 @@ class SparseMatrix {
   /// The matrix without the elements whose magnitude is at most `threshold`. NaN stays. Throws
   /// `ValueError` for a threshold that is negative or NaN.
   SparseMatrix prune(double threshold = 0) const;
+
+  /// Some rows, or with `{rows, cols}` some columns of those, as a matrix in the same format. Each
+  /// is a slice, a vector of positions or a mask, or an integer, which keeps its axis. Waits for
+  /// the device. Throws `IndexError` for a position out of range, or for two vectors.
+  SparseMatrix operator[](const Index& index) const;
 
   /// The elements (i, i + offset) as a vector.
   Tensor diagonal(std::int64_t offset = 0) const;

@@ -337,13 +337,16 @@ struct EigsOptions {
   std::optional<std::int64_t> maxiter{};
   /// The relative accuracy of the eigenvalues; by default all that the dtype has.
   double tol = 0;
+  /// A Hermitian positive definite matrix, for A @ v = value · M @ v with vᴴ @ M @ v = 1.
+  std::optional<LinearOperator> M{};
 };
 
 /// k eigenvalues of a Hermitian A, ascending and as often as they repeat, and their eigenvectors as
 /// columns. `which` takes those of largest or smallest magnitude (`"LM"`, `"SM"`) or value (`"LA"`,
 /// `"SA"`). With `sigma`, A is a matrix, which is factored by `splu`, and `which` is about
-/// 1 / (eigenvalue - sigma). Throws `ValueError` if A is far from Hermitian, and `LinAlgError` if
-/// it is not finite or they do not converge.
+/// 1 / (eigenvalue - sigma). With the matrix `M`, they solve A @ v = value · M @ v. Throws
+/// `ValueError` if A or M is far from Hermitian, and `LinAlgError` if A is not finite, M is not
+/// positive definite, or they do not converge.
 EigResult eigsh(const LinearOperator& a, const EigsOptions& options = {});
 /// As `eigsh`, for any square A, with complex results in the order of `which`. That may also choose
 /// by real part (`"LR"`, `"SR"`) or imaginary part (`"LI"`, `"SI"`; its magnitude if A is real).

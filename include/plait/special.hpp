@@ -14,6 +14,17 @@ Tensor erf(const Tensor& x);
 Tensor erfc(const Tensor& x);
 /// The inverse of `erf`.
 Tensor erfinv(const Tensor& y);
+/// The standard normal distribution function, which keeps its digits far to the left.
+Tensor ndtr(const Tensor& x);
+/// The inverse of `ndtr`.
+Tensor ndtri(const Tensor& p);
+
+/// 1 / (1 + exp(-x)).
+Tensor expit(const Tensor& x);
+/// log(p / (1 - p)), the inverse of `expit`.
+Tensor logit(const Tensor& p);
+/// x log(y), which is 0 where x is, unless y is NaN.
+Tensor xlogy(const Operand& x, const Operand& y);
 
 /// The gamma function. It is infinite at 0, with the zero's sign, and NaN at negative integers.
 Tensor gamma(const Tensor& x);

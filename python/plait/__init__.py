@@ -24,8 +24,11 @@ from plait import sparse as sparse
 from plait import spatial as spatial
 from plait import special as special
 from plait._arrays import einsum as einsum
+from plait._arrays import gradient as gradient
 from plait._arrays import histogram as histogram
 from plait._arrays import mode as mode
+from plait._arrays import triu_indices as triu_indices
+from plait._arrays import unravel_index as unravel_index
 from plait._compile import Compiled as Compiled
 from plait._compile import Graph as Graph
 from plait._compile import capture as capture

@@ -81,3 +81,37 @@ def histogram(
         return HistogramResult(*_core._histogram(x, given, range, density, weights))
     counts, edges = _core._histogram(x, _edges_for(x, bins), range, density, weights)
     return HistogramResult(counts, edges.astype(widest_float(x.device), copy=False))
+
+
+def gradient(
+    f: Tensor,
+    *spacing: float | Tensor,
+    axis: int | Sequence[int] | None = None,
+    edge_order: int = 1,
+) -> Tensor | tuple[Tensor, ...]:
+    """The slope of the samples f by central differences: for several axes, a tuple of those.
+
+    The spacing is one distance for all axes, or a distance or a vector of coordinates for each.
+    `edge_order` is the order of accuracy at the ends, 1 or 2. Raises ValueError if the spacing
+    does not fit, or an axis has no more samples than that. For derivatives of code, see `grad`.
+    """
+    slopes = _core._gradient(f, spacing, axis, edge_order)
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """For each axis of the shape, the coordinates of these row-major positions.
+
+    Raises TypeError unless they are integers, and ValueError for one that is out of range.
+    """
+    return tuple(_core._unravel_index(indices, shape))
+
+
+def triu_indices(
+    n: int, k: int = 0, m: int | None = None, *, device: _core.Device | str | None = None
+) -> tuple[Tensor, ...]:
+    """The rows and the columns of the elements on and above diagonal k of an n by m matrix.
+
+    It is square by default. Raises ValueError for a negative size.
+    """
+    return tuple(_core._triu_indices(n, k, m, device))

@@ -57,12 +57,13 @@ class EigResult(NamedTuple):
     eigenvectors: Tensor
 
 
-def eigh(x: Tensor, /) -> EigResult:
+def eigh(x: Tensor, /, b: Tensor | None = None) -> EigResult:
     """The ascending eigenvalues of a Hermitian matrix, and its unit eigenvectors as columns.
 
-    The lower triangle is read. Raises LinAlgError if that is not finite.
+    With b, they solve x @ v = value * b @ v, and v.H @ b @ v is 1. The lower triangles are read.
+    Raises LinAlgError if one is not finite, or b is not positive definite.
     """
-    return EigResult(*_linalg._eigh(x))
+    return EigResult(*(_linalg._eigh(x) if b is None else _linalg._generalized_eigh(x, b)))
 
 
 def eig(x: Tensor, /) -> EigResult:

@@ -149,6 +149,17 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, SolveTriangularOptions
   return given.finish(divide_left(mirrored, given.b, read.transposed(), function));
 }
 
+Tensor cho_solve(const Tensor& c, const Tensor& b, CholeskyOptions options) {
+  constexpr const char* function = "cho_solve";
+  constexpr Triangle lower{.is_lower = true};
+  check_square(c, function);
+  const Equations given(c, b, function);
+  require_regular(diagonal(given.a), function);
+  const Tensor l = options.upper ? adjoint(given.a) : given.a;
+  return given.finish(
+      divide_left(adjoint(l), divide_left(l, given.b, lower, function), upper, function));
+}
+
 Tensor det(const Tensor& x) {
   const Tensor a = square_matrices(x, "det");
   return rounded(determinant(a, LuFactors::of(a, "det")), x.dtype());

@@ -30,6 +30,16 @@ EigResult hermitian(const Tensor& x, Vectors vectors, const char* function) {
   return {rounded(results[0], x.dtype()), rounded(results[1], x.dtype())};
 }
 
+/// The Hermitian matrix with x's lower triangle, whose derivative is that of x's Hermitian part.
+Tensor from_lower_triangle(const Tensor& x) {
+  const Grid grid(x);
+  const auto forward = [](const Node& /*node*/, const Tensors& tangents) {
+    return Tensors{hermitian_part(tangents[0])};
+  };
+  return recorded("eigh", {x}, {where(grid.i >= grid.j, x.detach(), adjoint(x.detach()))},
+                  {forward})[0];
+}
+
 Tensors svd_tangents(const Node& node, const Tensors& tangents) {
   // The skew part turns U and V against each other. Of a real matrix it has no diagonal.
   static const Formula over_sums(
@@ -125,6 +135,21 @@ Tensors alike(const Tensor& a, const Tensor& b, const char* function) {
 }  // namespace
 
 EigResult eigh(const Tensor& x) { return hermitian(x, Vectors::thin, "eigh"); }
+
+EigResult eigh(const Tensor& a, const Tensor& b) {
+  constexpr const char* function = "eigh";
+  constexpr Triangle lower{.is_lower = true};
+  check_square(a, function);
+  check_square(b, function);
+  const Equations given(b, a, function);
+  // With b = L @ Lᴴ, the vectors Lᴴ @ v are those of L⁻¹ @ a @ L⁻ᴴ.
+  const Tensor l = cholesky(given.a);
+  const Tensor half = divide_left(l, from_lower_triangle(given.b), lower, function);
+  const auto [values, vectors] =
+      eigh(hermitian_part(divide_left(l, adjoint(half), lower, function)));
+  return {rounded(values, given.given),
+          given.finish(divide_left(adjoint(l), vectors, lower.transposed(), function))};
+}
 
 Tensor eigvalsh(const Tensor& x) { return hermitian(x, Vectors::none, "eigvalsh").eigenvalues; }
 

@@ -26,6 +26,32 @@ Tensor silu(const Tensor& x) {
   return formula(x);
 }
 
+Tensor log_sigmoid(const Tensor& x) {
+  static const Formula formula("log_sigmoid", activation::log_sigmoid);
+  return formula(x);
+}
+
+Tensor hardswish(const Tensor& x) {
+  static const Formula formula("hardswish", [](Value input) {
+    const Value y = to_inexact(input);
+    const Value inside = where(abs(y) >= 3, 0, y);
+    return where(y >= 3, y, inside * (inside + 3) * (1.0 / 6));
+  });
+  return formula(x);
+}
+
+Tensor mish(const Tensor& x) {
+  // With n = e (e + 2) for e = exp(x), tanh(log(1 + e)) is n / (n + 2). From 20 on that is 1.
+  static const Formula formula("mish", [](Value input) {
+    const Value y = activation::floored(input);
+    const Value below = where(y > 20, 0, y);
+    const Value e = exp(below);
+    const Value n = e * (e + 2);
+    return where(y > 20, y, below * (n / (n + 2)));
+  });
+  return formula(x);
+}
+
 Tensor gelu(const Tensor& x, GeluOptions options) {
   static const Formula exact("gelu", activation::gelu);
   static const Formula approximate("gelu", activation::gelu_tanh);

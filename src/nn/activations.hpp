@@ -26,6 +26,12 @@ inline Value floored(const Value& x) { return maximum(to_inexact(x), -saturated)
 
 inline Value silu(const Value& x) { return floored(x) * sigmoid(saturating(x)); }
 
+/// Written so that its derivatives are right at 0 too.
+inline Value log_sigmoid(const Value& x) {
+  const Value y = to_inexact(x);
+  return where(y < 0, y, 0) - log1p(exp(where(y < 0, y, -y)));
+}
+
 inline Value gelu(const Value& x) {
   return floored(x) * mul_add(erf(saturating(x) * (1 / std::numbers::sqrt2)), 0.5, 0.5);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plait/tensor.hpp"
-#include "platform/errors.hpp"
+#include "core/shape.hpp"
+#include "ops/kit/require.hpp"
 
 namespace plait::detail {
 
@@ -17,6 +17,16 @@ inline void require_shape(const std::optional<Tensor>& x, const Shape& expected,
                           const char* function) {
   if (x && x->shape() != expected) {
     fail<ValueError>(function, name, " is ", x->shape(), " but must be ", expected);
+  }
+}
+
+/// Throws unless the argument called `name`, if it is given, is real and broadcasts to `shape`.
+inline void check_broadcast(const std::optional<Tensor>& x, const char* name, const Shape& shape,
+                            const char* function) {
+  if (!x) return;
+  require_real(*x, function);
+  if (!broadcasts_to(x->shape(), shape)) {
+    fail<ValueError>(function, name, " is ", x->shape(), ", which does not broadcast to ", shape);
   }
 }
 

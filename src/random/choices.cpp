@@ -2,8 +2,10 @@
 
 #include <bit>
 
+#include "ops/indexing/selection.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
 #include "plait/reduction.hpp"
 #include "plait/scan.hpp"
 #include "plait/sorting.hpp"
@@ -81,6 +83,33 @@ Tensor classes_by_inversion(const Tensor& logits, const Tensor& peak, const Draw
   return known;
 }
 
+/// A vector of distinct integers below n, in a random order.
+Tensor distinct_integers(std::int64_t n, const Draw& request) {
+  const std::int64_t count = element_count(request.shape);
+  const std::int64_t tries = 2 * count + 64;
+  if (tries > n / 32) return permutation(n, request.with({}, int64).options())[slice(0, count)];
+  // The first of many draws that repeat none before them. There are too few less than once in 2⁹⁶.
+  const Tensor drawn = integers(0, n, request.with({tries}, int64).options());
+  const Tensor order = argsort(drawn);
+  const Tensor repeats =
+      put_along_axis(zeros_like(drawn, {bool_}), order[slice(1)], diff(take(drawn, order)) == 0, 0);
+  return take(drawn, argsort(repeats)[slice(0, count)]);
+}
+
+Tensor weighted_integers(const Tensor& p, bool replace, const Draw& request) {
+  const Tensor shares = p.detach().astype(request.wide());
+  const double tolerance = std::sqrt(finfo(inexact_type(p.dtype())).eps);
+  require_all((shares >= 0).all() & (abs(shares.sum() - 1) <= tolerance),
+              "choice: p must have no negative share, and sum to 1");
+  const Tensor logits = log(shares);
+  if (replace) return categorical(logits, request.with(request.shape, int64).options());
+  const std::int64_t count = element_count(request.shape);
+  require_all(count_nonzero(shares) >= count,
+              "choice: p has fewer shares above 0 than there are draws");
+  // The largest logits after adding Gumbel noise are draws without replacement.
+  return topk(logits - log(exponential(request.widened(p.shape()).options())), count).indices;
+}
+
 }  // namespace
 
 Tensor integers(std::int64_t low, std::int64_t high, const DrawOptions& options) {
@@ -111,6 +140,37 @@ Tensor permutation(const Tensor& x, int axis, const DrawOptions& options) {
 
 Tensor permutation(const Tensor& x, const DrawOptions& options) {
   return permutation(x, 0, options);
+}
+
+Tensor choice(std::int64_t a, const ChoiceOptions& options) {
+  constexpr const char* function = "choice";
+  const std::optional<Tensor>& p = options.p;
+  const Draw request =
+      resolve({options.shape, options.dtype, p && !options.device ? p->device() : options.device,
+               options.generator},
+              {}, Outcome::integers, function);
+  const std::int64_t count = element_count(request.shape);
+  if (a < (options.replace ? std::min<std::int64_t>(count, 1) : count)) {
+    fail<ValueError>(function, "cannot draw ", count, " of ", a, " entries",
+                     options.replace ? "" : " without replacement");
+  }
+  if (p && p->shape() != Shape{a})
+    fail<ValueError>(function, "p is ", p->shape(), " but must be [", a, ']');
+  if (count == 0) return empty(request.shape, {request.dtype, request.device});
+  check_fits(a - 1, request.dtype, function);
+  if (!p && options.replace) return integers(0, a, request.options());
+  const Tensor drawn =
+      p ? weighted_integers(*p, options.replace, request) : distinct_integers(a, request);
+  return drawn.reshape(request.shape).astype(request.dtype);
+}
+
+Tensor choice(const Tensor& a, const ChoiceOptions& options) {
+  const int axis = normalize_axis(options.axis, a.ndim(), "choice");
+  ChoiceOptions of_positions = options;
+  of_positions.dtype = int64;
+  of_positions.device = options.device.value_or(a.device());
+  return take(a, choice(a.shape(axis), of_positions), {axis})
+      .astype(options.dtype.value_or(a.dtype()), {.copy = false});
 }
 
 Tensor categorical(const Tensor& logits, const DrawOptions& options) {

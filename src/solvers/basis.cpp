@@ -8,10 +8,10 @@ std::vector<Complex> Basis::extend(const Tensor& w) {
   Tensors read;
   // Gram and Schmidt's classical method is two products, and twice is enough.
   for (int round = 0; round < 2 && size_ > 0; ++round) {
-    read.push_back(conjugate(matmul(known, conjugate(rest))));
+    read.push_back(conjugate(matmul(known, conjugate(metric_ ? metric_(rest) : rest))));
     rest = rest - matmul(read.back(), known);
   }
-  const Tensor length = dense::vector_norm(rest, {.keepdims = true});
+  const Tensor length = length_in(metric_, rest);
   read.push_back(as_type(length, w.dtype()));
   const std::vector<Complex> numbers = concat(read).to_vector<Complex>();
 
@@ -38,6 +38,15 @@ Tensor Basis::combined(const Tensor& weights) const {
 void Basis::assign(const Tensor& rows) {
   size_ = rows.shape(0);
   dense::first(rows_, 0, size_).assign(rows);
+}
+
+Tensor length_in(const UnaryFunction& metric, const Tensor& x) {
+  Tensor length = dense::vector_norm(x, {.keepdims = true});
+  if (!metric) return length;
+  // The square of x's own length could leave the range.
+  const Tensor unit = dense::exact_unit(length.detach());
+  const Tensor scaled = x / unit;
+  return unit * sqrt(abs(vecdot(scaled, metric(scaled))));
 }
 
 Tensor numbers_like(const Tensor& numbers, const Tensor& model) {

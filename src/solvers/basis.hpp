@@ -7,9 +7,10 @@ namespace plait::detail::solvers {
 /// Orthonormal vectors on a device, as Arnoldi's method builds them.
 class Basis {
  public:
-  /// Room for `capacity` vectors like `model`.
-  Basis(int64_t capacity, const Tensor& model)
-      : rows_(empty({capacity, model.size()}, {model.dtype(), model.device()})) {}
+  /// Room for `capacity` vectors like `model`. With `metric`, the inner product is uᴴ @ metric(v).
+  Basis(int64_t capacity, const Tensor& model, UnaryFunction metric = {})
+      : rows_(empty({capacity, model.size()}, {model.dtype(), model.device()})),
+        metric_(std::move(metric)) {}
 
   int64_t size() const { return size_; }
   Tensor operator[](int64_t i) const { return rows_[i]; }
@@ -24,8 +25,12 @@ class Basis {
 
  private:
   Tensor rows_;
+  UnaryFunction metric_;
   int64_t size_ = 0;
 };
+
+/// The length of x in a positive definite metric, or without one its usual length, as [1].
+Tensor length_in(const UnaryFunction& metric, const Tensor& x);
 
 /// Numbers from the host as a tensor like `model`. If that is real, their real parts.
 Tensor numbers_like(const Tensor& numbers, const Tensor& model);

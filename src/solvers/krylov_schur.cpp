@@ -88,7 +88,7 @@ class KrylovSchur {
         like_{start.dtype(), start.device()},
         n_(start.size()),
         m_(search.ncv),
-        basis_(m_ + 1, start),
+        basis_(m_ + 1, start, search.metric),
         h_(zeros({m_ + 1, m_}, {complex128})) {
     if (basis_.extend(start).back() == 0.0) add_arbitrary_vector();
   }

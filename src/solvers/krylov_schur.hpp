@@ -14,6 +14,9 @@ struct EigenSearch {
   int64_t ncv;
   int64_t maxiter;
   double tol;
+  /// Of the inner product in which the operator is Hermitian and vectors have the length 1, if that
+  /// is not the usual one.
+  UnaryFunction metric{};
 };
 
 /// The pairs that were found, best first. They are complex unless the operator is Hermitian.

@@ -10,21 +10,27 @@ namespace {
 
 using std::numbers::inv_sqrtpi;
 using std::numbers::pi;
+using std::numbers::sqrt2;
 
 /// Here `erfc` has underflowed in every dtype.
 constexpr double erfc_end = 28;
 
-/// exp(-x²) for 0 <= x <= `erfc_end`. The square of x's leading bits is exact.
-Value gaussian(const Value& x) {
+/// exp(-rate x²) for 0 <= x < 64 and a rate that is a power of two. The square of x's leading bits
+/// is exact.
+Value gaussian(const Value& x, double rate) {
   const Value head = floor(x * 64) * (1.0 / 64);
-  return exp(-(head * head)) * exp((head - x) * (head + x));
+  return exp(head * head * -rate) * exp((head - x) * (head + x) * rate);
+}
+
+/// erfc(z) exp(z²) for 0 <= z <= `erfc_end`.
+Value erfcx(const Value& z) {
+  const Value u = 3 / (z + 3);
+  return fits::scaled_erfc(u) * u;
 }
 
 Value erfc_formula(const Value& x) {
   const Value z = minimum(magnitude(x), erfc_end);
-  const Value u = 3 / (z + 3);
-  const Value tail =
-      where(z == 0, 1 - z * (2 * inv_sqrtpi), fits::scaled_erfc(u) * u * gaussian(z));
+  const Value tail = where(z == 0, 1 - z * (2 * inv_sqrtpi), erfcx(z) * gaussian(z, 1));
   return where(x < 0, 2 - tail, tail);
 }
 
@@ -44,6 +50,39 @@ Value erfinv_formula(const Value& y) {
 }
 
 Tensor erfinv_derivative(const Tensor& y) { return -1 / erfc_derivative(special::erfinv(y)); }
+
+/// Not through `erfc`, which would magnify the rounding of x / √2 by x².
+Value ndtr_formula(const Value& x) {
+  const Value z = minimum(magnitude(x), erfc_end * sqrt2);
+  const Value tail = where(z == 0, 0.5 - z * (inv_sqrtpi / sqrt2),
+                           erfcx(z * (1 / sqrt2)) * 0.5 * gaussian(z, 0.5));
+  return where(x < 0, tail, 1 - tail);
+}
+
+Tensor normal_density(const Tensor& x) {
+  static const Formula density("ndtr",
+                               [](Value at) { return exp(at * at * -0.5) * (inv_sqrtpi / sqrt2); });
+  return density(x);
+}
+
+/// In the tails 2p - 1 has lost p's digits, so there Newton's method solves log erfc(z) = -t.
+Value ndtri_formula(const Value& p) {
+  const Value q = where(p < 0.5, p, 1 - p);
+  const Value w = -log(4 * q * (1 - q));
+  const Split centre(w < 6.25, w, 6.25);
+  const Value t = -log(2 * where(centre.is_inside | (q == 0), 1e-4, q));
+  Value z = sqrt(t - log(t * pi) * 0.5);
+  for (int step = 0; step < 3; ++step) {
+    const Value scaled = erfcx(z);
+    z = z + (log(scaled) + (t - z * z)) * scaled * (0.5 / inv_sqrtpi);
+  }
+  const Value size = where(q == 0, infinite, z);
+  return centre.join((2 * p - 1) * fits::erfinv_centre(centre.inside),
+                     where(p < 0.5, -size, size)) *
+         sqrt2;
+}
+
+Tensor ndtri_derivative(const Tensor& p) { return 1 / normal_density(special::ndtri(p)); }
 
 /// πx² / 2, less whole turns.
 Value fresnel_phase(const Value& x) {
@@ -89,6 +128,11 @@ Tensor erf(const Tensor& x) {
 Tensor erfc(const Tensor& x) { return with_derivative<erfc_formula, erfc_derivative>("erfc", x); }
 Tensor erfinv(const Tensor& y) {
   return with_derivative<erfinv_formula, erfinv_derivative>("erfinv", y);
+}
+
+Tensor ndtr(const Tensor& x) { return with_derivative<ndtr_formula, normal_density>("ndtr", x); }
+Tensor ndtri(const Tensor& p) {
+  return with_derivative<ndtri_formula, ndtri_derivative>("ndtri", p);
 }
 
 Fresnel fresnel(const Tensor& x) {

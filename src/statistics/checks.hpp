@@ -1,15 +1,10 @@
 #pragma once
 
 #include "ops/indexing/selection.hpp"
+#include "ops/kit/require.hpp"
 #include "plait/operators.hpp"
-#include "platform/errors.hpp"
 
 namespace plait::detail {
-
-/// Throws `TypeError` for complex numbers.
-inline void require_real(const Tensor& x, const char* function) {
-  if (x.dtype().is_complex()) fail<TypeError>(function, "not defined for ", x.dtype());
-}
 
 /// Whether SciPy's `nan_policy` leaves NaNs out. `refusal` is the message of `require_all` if it
 /// forbids them.

@@ -4,12 +4,15 @@ from records import (
     elementwise,
     fft,
     linalg,
+    losses,
     nn,
     normalization,
+    numeric,
     ordering,
     pooling,
     products,
     quant,
+    resampling,
     shapes,
     sparse,
     special,
@@ -31,6 +34,9 @@ _AREAS = [
     normalization,
     attention,
     pooling,
+    resampling,
+    losses,
+    numeric,
     fft,
 ]
 RECORDS = [record for area in _AREAS for record in area.RECORDS]
@@ -88,6 +94,7 @@ TESTED_ELSEWHERE = {
         random.beta random.gamma random.exponential random.laplace random.chisquare
         random.standard_t random.f random.multivariate_normal random.wishart random.dirichlet
     """,
+    "core/test_numeric.py": "allclose array_equal triu_indices random.choice",
     "core/test_quasirandom.py": "random.sobol random.halton random.latin_hypercube",
     "linalg/test_linalg.py": """
         linalg.LinAlgError linalg.matmul linalg.matrix_transpose linalg.tensordot linalg.vecdot
@@ -125,6 +132,7 @@ READ_VALUES = {
     "nonzero",
     "polynomial.polyroots",
     "sparse.from_dense",
+    "sparse.SparseMatrix.__getitem__",
     # These do only if, as in their records, the pattern too is made in the compiled function.
     "sparse.SparseMatrix.__add__",
     "sparse.SparseMatrix.__matmul__",

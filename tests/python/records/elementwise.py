@@ -57,6 +57,7 @@ NEGATIVE = {"low": -5, "high": -1}
 INSIDE_ONE = {"low": -0.9, "high": 0.9}
 COUNTS = {"low": 0, "high": 70}
 WIDE = {"low": -120, "high": 120}
+FEW = [pl.float32, pl.float64, pl.bfloat16]
 BITS = INTEGERS + BOOL
 
 RECORDS = [
@@ -142,6 +143,9 @@ RECORDS = [
     unary("nn.relu", lambda x: np.maximum(x, 0), REAL, same, 0),
     unary("nn.sigmoid", scipy.special.expit, ORDERED),
     unary("nn.silu", lambda x: floored(x) * scipy.special.expit(x), FLOATS),
+    unary("nn.log_sigmoid", scipy.special.log_expit, FEW),
+    unary("nn.hardswish", lambda x: floored(x) * np.clip(x + 3, 0, 6) / 6, FEW, low=-5, high=5),
+    unary("nn.mish", lambda x: floored(x) * np.tanh(np.logaddexp(0, x)), FEW, ulps=8),
     unary("nn.gelu", lambda x: floored(x) * scipy.special.ndtr(x), FLOATS, ulps=2, terms=2),
     Record(
         "nn.gelu tanh",

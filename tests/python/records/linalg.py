@@ -93,6 +93,13 @@ def eigh(function, x):
     return projectors(vectors) * values[..., None, None]
 
 
+def generalized(function):
+    # With b's diagonal in the opposite order, the eigenvalues are far apart.
+    return lambda a, b: eigh(
+        lambda x: on_hermitian(lambda y: function(x, y), b[..., ::-1, ::-1]), a
+    )
+
+
 def eig(function, x):
     values, vectors = function(x)
     return (projectors(vectors) * values[..., None, None] ** 2).sum(axis=-3) + 0j
@@ -263,6 +270,20 @@ RECORDS = [
     both("cholesky", on_hermitian, [*SQUARE, Case(M(2, 3, 3), upper=True), Case(M(2, 0, 0))]),
     both("qr", qr, [*OBLONG, Case(M(2, 5, 3), mode="complete"), Case(M(2, 3, 0), mode="complete")]),
     both("eigh", eigh, SQUARE),
+    record(
+        "eigh generalized",
+        generalized(scipy.linalg.eigh),
+        [Case(M(2, 3, 3), M(2, 3, 3))],
+        WIDE,
+        64,
+        call=generalized(pl.linalg.eigh),
+    ),
+    record(
+        "cho_solve",
+        scipy.linalg.cho_solve,
+        [Case((M(2, 3, 3), is_lower), T(2, 3, 2)) for is_lower in (True, False)],
+        WIDE,
+    ),
     both("eigvalsh", on_hermitian, [*SQUARE, Case(M(2, 0, 0))], result=real),
     both("svd", svd, [*OBLONG, Case(M(2, 5, 3), full_matrices=False), Case(M(2, 0, 3))]),
     record("svdvals", np.linalg.svdvals, [*OBLONG, Case(M(0, 2, 3))], result=real),

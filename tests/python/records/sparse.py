@@ -113,6 +113,9 @@ RECORDS = [
         [*MANY, pl.bool],
     ),
     method("__rmatmul__", lambda a, x: x @ a, lambda a, x: x @ a, [T(4)], [T(2, 3, 4)]),
+    method(
+        "__getitem__", lambda a: a[[3, 0, 3], 1::2], lambda a: a[[3, 0, 3], 1::2], dtypes=WIDE[:2]
+    ),
     pair("__matmul__", lambda a, b: [a @ b.T, a.T @ b], lambda a, b: [a @ b.T, a.T @ b]),
     pair("__add__", lambda a, b: [a + b, a - b], lambda a, b: [a + b, a - b]),
     pair("__mul__", lambda a, b: a * b, lambda a, b: a * b),

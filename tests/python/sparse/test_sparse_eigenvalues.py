@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 
 import plait as pl
@@ -184,3 +185,59 @@ def test_singular_values_whose_squares_leave_the_range(scale, tensor):
     assert_close(s, [29 * scale, 30 * scale], 1e-5)
     s.sum().backward()
     assert_close(values.grad, [0] * 28 + [1, 1], atol=1e-4)
+
+
+def stiffness_and_mass(n, rng):
+    """Of linear elements on an uneven mesh."""
+    h = rng.uniform(0.5, 1.5, n + 1)
+    stiffness = sp.diags_array(
+        [-1 / h[1:-1], 1 / h[:-1] + 1 / h[1:], -1 / h[1:-1]], offsets=[-1, 0, 1]
+    )
+    return stiffness, sp.diags_array(
+        [h[1:-1], 2 * (h[:-1] + h[1:]), h[1:-1]], offsets=[-1, 0, 1]
+    ) / 6
+
+
+@pytest.mark.parametrize("sigma", [None, 0.0])
+def test_eigsh_solves_the_generalized_problem(sigma, device, rng):
+    require_suitesparse()
+    a, m = stiffness_and_mass(30, rng)
+    given, mass = (pl.sparse.from_scipy(x.tocsr(), dtype=pl.float32, device=device) for x in (a, m))
+    values, vectors = map(host, la.eigsh(given, 3, sigma=sigma, M=mass))
+    every = scipy.linalg.eigvalsh(a.toarray(), m.toarray())
+    np.testing.assert_allclose(values, every[-3:] if sigma is None else every[:3], rtol=1e-4)
+    np.testing.assert_allclose(a @ vectors, m @ vectors * values, atol=1e-4)
+    np.testing.assert_allclose(vectors.T @ m @ vectors, np.eye(3), atol=1e-5)
+
+
+@pytest.mark.parametrize("search", [la.eigsh, la.eigs])
+@pytest.mark.parametrize("scale", [1, 1e-6])
+def test_generalized_eigenpairs_have_the_dense_gradients(search, scale, rng):
+    require_suitesparse()
+    a, m = (pl.asarray(x.toarray()) for x in stiffness_and_mass(30, rng))
+
+    def gradients(solve):
+        def f(a, m):
+            values, vectors = solve((a + a.T) / 2, (m + m.T) * (scale / 2))
+            return (pl.real(values).sum() + (abs(vectors) ** 2).sum(axis=1) @ a[3]) * scale
+
+        return pl.vjp(f, a, m)[1](pl.ones((), dtype=pl.float64))
+
+    found = gradients(lambda a, m: search(a, 2, M=m))
+    expected = gradients(lambda a, m: [x[..., -2:] for x in pl.linalg.eigh(a, m)])
+    for x, y in zip(found, expected, strict=True):
+        assert_close(x, y, rtol=0, atol=1e-7)
+
+
+def test_a_mass_matrix_is_checked():
+    require_suitesparse()
+    a = pl.eye(2)
+    for m, message in [
+        (pl.asarray([[1.0, 2], [2, 1]]), "not positive definite"),
+        (pl.asarray([[0.0, 1], [1, 0]]), "not positive definite"),
+        (pl.asarray([[1.0, 0.5], [0, 1]]), "M must be Hermitian"),
+        (pl.eye(3), r"M is \[3, 3\]"),
+        (lambda x: x, "M must be a matrix"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            la.eigsh(a, 1, M=m)

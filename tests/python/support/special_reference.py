@@ -85,6 +85,8 @@ FUNCTIONS = {
     "erf": (mp.erf, lambda d: [d.real()]),
     "erfc": (mp.erfc, lambda d: [d.real()]),
     "erfinv": (mp.erfinv, lambda d: [d.unit() * d.either(-1, 1)]),
+    "ndtr": (mp.ncdf, lambda d: [d.real()]),
+    "ndtri": (inverse("ndtri", mp.ncdf, mp.npdf), lambda d: [d.unit()]),
     "gamma": (mp.gamma, lambda d: [d.real()]),
     "gammaln": (lambda x: mp.log(abs(mp.gamma(x))), lambda d: [d.real()]),
     "digamma": (mp.digamma, lambda d: [d.real()]),
