@@ -173,6 +173,59 @@ def gradient_of_vmap() -> Calls:
     )
 
 
+def through_steps(step: Callable[..., Any], parameters: Any, start: Any) -> Calls:
+    """The gradient by the parameters of the mean square of a state after 1,000 steps."""
+
+    def loss(xp: Any, scan: Callable[..., Any], p: Any, state: Any) -> Any:
+        last, _ = scan(lambda now, _: (step(xp, p, now), None), state, None, length=1000)
+        return xp.mean(xp.square(jax.tree.leaves(last)[0]))
+
+    return for_plait(pl.grad(partial(loss, pl, pl.scan)), parameters, start) | for_jax(
+        jax.grad(partial(loss, jnp, jax.lax.scan)), parameters, start
+    )
+
+
+@row("gradient of 1,000 RK4 steps of the Lorenz system")
+def lorenz() -> Calls:
+    def step(xp: Any, p: Any, u: Any, dt: float = 0.001) -> Any:
+        def slope(v: Any) -> Any:
+            x, y, z = v[0], v[1], v[2]
+            return xp.stack([p[0] * (y - x), x * (p[1] - z) - y, x * y - p[2] * z])
+
+        k1 = slope(u)
+        k2 = slope(u + dt / 2 * k1)
+        k3 = slope(u + dt / 2 * k2)
+        k4 = slope(u + dt * k3)
+        return u + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+
+    return through_steps(step, np.array([10, 28, 8 / 3], "float32"), np.ones(3, "float32"))
+
+
+@row("gradient of 1,000 steps of 32 bodies")
+def bodies() -> Calls:
+    def step(xp: Any, masses: Any, state: Any, dt: float = 0.001) -> Any:
+        x, v = state
+        apart = x[None, :, :] - x[:, None, :]
+        squares = xp.sum(apart * apart, axis=-1) + 0.1
+        pull = masses / (squares * xp.sqrt(squares))
+        v = v + dt * xp.sum(apart * pull[:, :, None], axis=1)
+        return x + dt * v, v
+
+    return through_steps(step, np.abs(normal(32, scale=0.1)), tuple(normal(2, 32, 3)))
+
+
+@row("gradient of 1,000 steps of a 128 x 128 wave")
+def wave() -> Calls:
+    def step(xp: Any, speeds: Any, state: Any) -> Any:
+        u, before = state
+        around = sum(xp.roll(u, shift, axis=axis) for shift in (1, -1) for axis in (0, 1))
+        return 2 * u - before + speeds * (around - 4 * u), u
+
+    ripple = np.sin(np.linspace(0, 2 * np.pi, 128, endpoint=False, dtype="float32"))
+    start = np.outer(ripple, ripple)
+    return through_steps(step, 0.1 + normal(128, 128, scale=0.01), (start, start))
+
+
 def check_agreement(name: str, results: dict[str, Any]) -> None:
     expected = jax.tree.leaves(results[COLUMNS[0]])
     for column, result in results.items():

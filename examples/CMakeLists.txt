@@ -35,5 +35,8 @@ target_link_libraries(tensor_parallel_mlp PRIVATE example_support)
 add_executable(fit_viscosity fit_viscosity.cpp)
 target_link_libraries(fit_viscosity PRIVATE example_support)
 
+add_executable(fit_lorenz fit_lorenz.cpp)
+target_link_libraries(fit_lorenz PRIVATE example_support)
+
 add_executable(solve_mtx solve_mtx.cpp)
 target_link_libraries(solve_mtx PRIVATE example_support)

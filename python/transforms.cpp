@@ -14,6 +14,7 @@
 
 #include "binding.hpp"
 #include "plait/compile.hpp"
+#include "plait/control.hpp"
 #include "plait/extend.hpp"
 #include "plait/fuse.hpp"
 #include "plait/profile.hpp"
@@ -172,6 +173,28 @@ Tensors call_custom_op(const std::string& name, const std::vector<Spec>& outputs
   return custom_op(std::move(op))(inputs);
 }
 
+void bind_control(nb::module_& m) {
+  using Pair = std::pair<Tensors, Tensors>;
+  def(
+      m, "_scan",
+      [](const std::function<Pair(const Tensors&, const Tensors&)>& f, const Tensors& init,
+         const Tensors& xs, optional<std::int64_t> length, bool reverse, bool checkpoint) {
+        const auto step = [&](const Tensors& carry, const Tensors& x) {
+          auto [next, ys] = f(carry, x);
+          return ScanResult{std::move(next), std::move(ys)};
+        };
+        auto [carry, ys] = scan(step, init, xs, {length, reverse, checkpoint});
+        return Pair(std::move(carry), std::move(ys));
+      },
+      "f"_a, "init"_a, "xs"_a, "length"_a.none(), "reverse"_a, "checkpoint"_a);
+  def(m, "_while_loop", [](const ScalarFunction& test, const Function& body, const Tensors& init) {
+    return while_loop(test, body, init);
+  });
+  def(m, "_cond",
+      [](const Tensor& predicate, const Function& if_true, const Function& if_false,
+         const Tensors& operands) { return cond(predicate, if_true, if_false, operands); });
+}
+
 /// Python wraps the hook, so that a trace in which it runs guards the state that it reaches.
 Hook register_watched_hook(const Tensor& x,
                            const nb::typed<nb::callable, optional<Tensor>(Tensor)>& hook) {
@@ -275,6 +298,7 @@ void bind_transforms(nb::module_& m, TensorClass& tensor) {
   def(m, "_vmap", call_vmapped);
   def(m, "_custom_op", call_custom_op, "name"_a, "outputs"_a, "kernels"_a, "vjp"_a.none(),
       "jvp"_a.none(), "inputs"_a);
+  bind_control(m);
 
   nb::class_<Hook> hook(m, "Hook", docstring(m, "Hook"));
   def(hook, "remove", &Hook::remove);

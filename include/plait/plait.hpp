@@ -5,6 +5,7 @@
 #include "plait/autograd.hpp"
 #include "plait/checkpoints.hpp"
 #include "plait/compile.hpp"
+#include "plait/control.hpp"
 #include "plait/creation.hpp"
 #include "plait/decompose.hpp"
 #include "plait/distributed.hpp"

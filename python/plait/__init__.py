@@ -33,6 +33,9 @@ from plait._compile import Compiled as Compiled
 from plait._compile import Graph as Graph
 from plait._compile import capture as capture
 from plait._compile import compile as compile
+from plait._control import cond as cond
+from plait._control import scan as scan
+from plait._control import while_loop as while_loop
 from plait._core import *  # type: ignore[no-redef]  # noqa: F403
 from plait._extend import custom_op as custom_op
 from plait._inspection import __array_api_version__ as __array_api_version__

@@ -323,6 +323,23 @@ def _items_like(tree: Any, structure: _Container) -> list[Any] | None:
     return [entries[key] for key in structure.keys] if entries.keys() == {*structure.keys} else None
 
 
+def paths_under(
+    tree: Any, structure: Structure, path: str = ""
+) -> Iterator[tuple[str, Any, Structure]]:
+    """Each leaf of `structure`, or part that `tree` nests otherwise, with its path and its node."""
+    items = _items_like(tree, structure) if isinstance(structure, _Container) else None
+    if items is None or not isinstance(structure, _Container) or len(items) != len(structure.items):
+        yield path, tree, structure
+        return
+    fields: Iterable[Hashable] = getattr(structure.kind, "_fields", range(len(items)))
+    names = structure.keys or fields
+    for name, item, part in zip(names, items, structure.items, strict=True):
+        is_attribute = isinstance(name, str) and not issubclass(structure.kind, dict)
+        yield from paths_under(
+            item, part, f"{path}.{name}" if is_attribute else f"{path}[{name!r}]"
+        )
+
+
 def unflatten(
     structure: Structure,
     tensors: Iterable[Any],

@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <set>
 
+#include "compile/control/primitives.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait::detail::compiler {
@@ -18,17 +19,21 @@ constexpr std::size_t least_recorded = 4;
 
 }  // namespace
 
+void optimize(Schedule& schedule) {
+  for (const auto pass :
+       {eliminate_dead_code, eliminate_common_subexpressions, elide_copies, redirect_attention,
+        fuse_steps, eliminate_dead_code, elide_copies, write_in_place, batch_maps}) {
+    pass(schedule);
+  }
+}
+
 Executable::Executable(Schedule schedule, std::size_t changing_inputs, std::size_t changing_results,
                        const char* function, std::shared_ptr<Arenas> arenas)
     : function_(function),
       schedule_(std::move(schedule)),
       traced_steps_(schedule_.steps.size()),
       arenas_(std::move(arenas)) {
-  for (const auto pass :
-       {eliminate_dead_code, eliminate_common_subexpressions, elide_copies, redirect_attention,
-        fuse_steps, eliminate_dead_code, elide_copies, write_in_place, batch_maps}) {
-    pass(schedule_);
-  }
+  optimize(schedule_);
   if (schedule_.steps.size() >= least_recorded)
     stage_small_buffers(schedule_, changing_inputs, changing_results);
   memory_ = plan_memory(schedule_, changing_results);
@@ -74,7 +79,8 @@ void Executable::find_segments() {
   for (std::size_t at = 0; at < schedule_.steps.size(); ++at) {
     const Step& step = schedule_.steps[at];
     Runtime* runtime = &schedule_.runtime_of(step);
-    bool can_record = runtime->can_record() && !step.is_direct && !step.primitive->has_effects();
+    bool can_record = runtime->can_record() && !step.is_direct && !step.primitive->has_effects() &&
+                      suits_recording(step);
     for_each_view(step, [&](const BufferView& view, bool /*is_written*/) {
       can_record = can_record && schedule_.buffers[view.buffer].runtime == runtime;
     });

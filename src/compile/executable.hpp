@@ -4,6 +4,7 @@
 #include <string>
 
 #include "compile/arena.hpp"
+#include "compile/binding.hpp"
 #include "compile/passes/passes.hpp"
 
 namespace plait::detail::compiler {
@@ -42,13 +43,6 @@ class Executable {
     std::optional<Layout::Extent> bytes{};
   };
 
-  /// Where a buffer is in one run.
-  struct Binding {
-    std::shared_ptr<Storage> storage;
-    std::int64_t shift = 0;
-  };
-  using Bindings = std::vector<Binding>;
-
   /// Steps that are recorded together, or if `runtime` is null run one by one.
   struct Segment {
     std::size_t begin;
@@ -70,7 +64,6 @@ class Executable {
   std::unique_lock<std::recursive_mutex> enter_arena(std::shared_ptr<Arena>& entered);
   Bindings bind(std::span<const Array> inputs);
   void check_borrowed(const Bindings& bindings) const;
-  void upload_host_reads(const Bindings& bindings) const;
   void run_steps(const Segment& segment, const Bindings& bindings) const;
   std::vector<Array> constant_weights(const Segment& segment, const Bindings& bindings) const;
   void replay(Segment& segment, const Bindings& bindings) const;

@@ -1,8 +1,5 @@
 // Running an executable.
 
-#include <cstdlib>
-#include <map>
-
 #include "compile/executable.hpp"
 #include "core/constant_weights.hpp"
 #include "core/scoped_value.hpp"
@@ -16,19 +13,6 @@ namespace plait::detail::compiler {
 namespace {
 
 constexpr std::size_t most_variants = 8;
-
-/// `binding` is an `Executable::Binding`.
-Array array_at(const BufferView& view, const auto& binding) {
-  Array array{view, view.dtype, binding.storage};
-  array.offset += binding.shift / view.dtype.itemsize();
-  // Axes of size 1 need plausible strides, since kernels that check alignment read those too.
-  for (int axis = array.rank() - 1; axis >= 0; --axis) {
-    if (array.shape[axis] != 1) continue;
-    const bool is_last = axis + 1 == array.rank();
-    array.strides[axis] = is_last ? 1 : array.shape[axis + 1] * std::abs(array.strides[axis + 1]);
-  }
-  return array;
-}
 
 }  // namespace
 
@@ -59,7 +43,7 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, bool follows_t
                           schedule_.buffers[external.buffer].role == Buffer::Role::captured;
     if (external.is_written && !is_noted) storage->note_write();
   }
-  upload_host_reads(bindings);
+  upload_host_reads(schedule_, bindings);
   for (Segment& segment : segments_) {
     const bool replays = segment.runtime != nullptr && !segment.refusal;
     replays ? replay(segment, bindings) : run_steps(segment, bindings);
@@ -98,7 +82,7 @@ std::unique_lock<std::recursive_mutex> Executable::enter_arena(std::shared_ptr<A
   return lock;
 }
 
-Executable::Bindings Executable::bind(std::span<const Array> inputs) {
+Bindings Executable::bind(std::span<const Array> inputs) {
   std::vector<std::shared_ptr<Storage>> slots(memory_.slots.size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const auto& [runtime, bytes, is_result] = memory_.slots[i];
@@ -114,8 +98,7 @@ Executable::Bindings Executable::bind(std::span<const Array> inputs) {
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const BufferView& traced = schedule_.inputs[i];
-    bindings[traced.buffer] = {inputs[i].storage,
-                               (inputs[i].offset - traced.offset) * traced.dtype.itemsize()};
+    bindings[traced.buffer] = Binding::of(inputs[i], traced);
   }
   return bindings;
 }
@@ -147,17 +130,6 @@ void Executable::check_borrowed(const Bindings& bindings) const {
     }
     last_used = std::max(last_used, last);
     if (is_written) last_written = std::max(last_written, last);
-  }
-}
-
-void Executable::upload_host_reads(const Bindings& bindings) const {
-  std::map<int, std::vector<HostWords>> by_buffer;
-  for (const auto& [source, view] : schedule_.host_reads)
-    by_buffer[view.buffer].push_back(read_host_input(source, Device()).words);
-  for (const auto& [buffer, words] : by_buffer) {
-    const Storage& storage = *bindings[buffer].storage;
-    storage.runtime().upload_without_waiting(words.data(), storage.memory(), 0,
-                                             words.size() * sizeof(HostWords));
   }
 }
 

@@ -102,6 +102,11 @@ void ScheduleBuilder::add(Step step) {
   }
 }
 
+Schedule ScheduleBuilder::finish_closed() && {
+  made_.clear();
+  return std::move(*this).finish();
+}
+
 Schedule ScheduleBuilder::finish() && {
   for (const auto& [address, weak] : made_) {
     const std::shared_ptr<Storage> kept = weak.lock();

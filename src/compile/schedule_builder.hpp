@@ -18,6 +18,8 @@ class ScheduleBuilder {
 
   /// The placeholders that were kept become captured buffers, which each replay writes to.
   Schedule finish() &&;
+  /// For a caller that holds on to the placeholders itself, none of which then counts as kept.
+  Schedule finish_closed() &&;
 
  private:
   BufferView view_of(const Array& array, const Trace& trace);

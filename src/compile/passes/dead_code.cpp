@@ -3,6 +3,7 @@
 #include <ranges>
 #include <string_view>
 
+#include "compile/control/primitives.hpp"
 #include "compile/passes/fusion_group.hpp"
 #include "compile/passes/passes.hpp"
 #include "primitives/indexing.hpp"
@@ -18,7 +19,7 @@ bool is_check(const Step& step) {
 
 void keep_outputs(Step& step, const Flags& kept) {
   const std::optional<FusionGroup> group = FusionGroup::of(step);
-  if (!group) return;
+  if (!group) return drop_stacked_outputs(step, kept);
   if (const std::optional<Step> less = group->with_outputs(kept).to_step()) step = *less;
 }
 

@@ -11,6 +11,9 @@ namespace plait::detail::compiler {
 /// This runs before an `Executable` is made.
 std::vector<bool> drop_absent_cotangents(Schedule& schedule, const std::vector<bool>& is_given);
 
+/// Runs all the passes from dead code elimination to horizontal fusion.
+void optimize(Schedule& schedule);
+
 /// Dead code elimination: drops the steps, and the outputs of steps, that nothing needs.
 void eliminate_dead_code(Schedule& schedule);
 /// Common subexpression elimination (CSE): drops each step that computes what an earlier one has.

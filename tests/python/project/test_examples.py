@@ -216,6 +216,13 @@ def test_gradient_descent_finds_the_viscosity(device):
     assert float(re.findall(r"Found (\S+);", result.stdout)[0]) == pytest.approx(0.1, rel=1e-3)
 
 
+def test_gradient_descent_finds_the_lorenz_parameters(device):
+    result = run("fit_lorenz", "--device", device)
+    assert result.returncode == 0, result.stderr
+    found = re.findall(r"Found sigma (\S+), rho (\S+) and beta (\S+);", result.stdout)[0]
+    assert list(map(float, found)) == pytest.approx([10, 28, 8 / 3], rel=0.01)
+
+
 @pytest.mark.parametrize(("solver", "inverse"), [("cg", "amg"), ("gmres", "ilu")])
 def test_a_users_matrix_is_solved(solver, inverse, device, tmp_path):
     matrix, x = poisson(16), np.arange(256.0) % 7

@@ -54,6 +54,7 @@ TESTED_ELSEWHERE = {
     "transforms/test_custom_op.py": "custom_op",
     "transforms/test_trees.py": "register_tree",
     "transforms/test_checkpoint.py": "checkpoint",
+    "transforms/test_control.py": "scan while_loop cond",
     "transforms/test_fuse.py": "fuse",
     "transforms/test_compile.py": "compile Compiled",
     "transforms/test_capture.py": "capture Graph",

@@ -1,4 +1,4 @@
-"""Seeded random programs with views and in-place writes, against NumPy and finite differences."""
+"""Seeded random programs with views, writes, loops and branches, against NumPy and finite differences."""
 
 import functools
 import os
@@ -30,6 +30,31 @@ def random_view(shape, choose):
 
 def softmax(xp, x):
     return pl.nn.softmax(x) if xp is pl else np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def scan(xp, f, carry, xs, reverse=False, checkpoint=False):
+    if xp is pl:
+        return pl.scan(f, carry, xs, reverse=reverse, checkpoint=checkpoint)
+    ys = [None] * len(xs)
+    for i in reversed(range(len(xs))) if reverse else range(len(xs)):
+        carry, y = f(carry.copy(), xs[i])
+        ys[i] = y.copy()
+    return carry.copy(), np.stack(ys)
+
+
+def cond(xp, predicate, if_true, if_false, x):
+    if xp is pl:
+        return pl.cond(predicate, if_true, if_false, x)
+    return (if_true if predicate else if_false)(x).copy()
+
+
+def count_down(xp, body, x, count):
+    def step(carry):
+        return carry[0] - 1, body(carry[1])
+
+    if xp is pl:
+        return pl.while_loop(lambda carry: carry[0] > 0, step, (count, x))[1]
+    return functools.reduce(lambda carry, _: step(carry), range(count), (count, x.copy()))[1]
 
 
 def write(operation):
@@ -64,15 +89,48 @@ BINARY = [
 ]
 
 
-def make_program(seed):
-    """A function of a namespace and arrays of `SHAPES`, which it may write to."""
+def random_control(shapes, choose, depth, differentiable):
+    """A loop or a branch over x, whose body is a random program that also captures y."""
+    programs = [
+        make_program(choose.random(), shapes, choose.randrange(1, 5), depth + 1, differentiable)
+        for _ in range(2)
+    ]
+    kind = choose.choice(["scan", "cond", *([] if differentiable else ["while"])])
+    options = {"reverse": choose.random() < 0.5, "checkpoint": choose.random() < 0.5}
+    count, threshold = choose.randrange(6), choose.choice([-9, 9])
+
+    def body(xp, which, x, y):
+        results = programs[which](xp, [x.copy(), y.copy()], read_from_copies)
+        last = results[0] if results[0].shape == x.shape else results[0].mean()
+        return xp.sin(x * 0.5 + last + results[1].mean())
+
+    def control(xp, x, y):
+        first, second = (functools.partial(body, xp, which, y=y) for which in (0, 1))
+        if kind == "cond":
+            return cond(xp, xp.tanh(y.sum()) > threshold, first, second, x)
+        if kind == "while":
+            return count_down(xp, first, x, count)
+        xs = xp.stack([x * (0.1 * i) for i in range(count + 1)])
+        carry, ys = scan(xp, lambda c, entry: (first(c + entry), c * entry), x, xs, **options)
+        return carry + ys[0] - ys.mean(axis=0)
+
+    control.only_reads = True
+    return control
+
+
+def make_program(seed, shapes=SHAPES, length=25, depth=0, differentiable=True):
+    """A function of a namespace and arrays of these shapes, which it may write to."""
     choose = random.Random(seed)
-    values = [np.zeros(shape) for shape in SHAPES]
+    values = [np.zeros(shape) for shape in shapes]
     steps = []
-    while len(steps) < 25:
+    while len(steps) < length:
         i = choose.choice([len(values) - 1, choose.randrange(len(values))])
         shape, kind = values[i].shape, choose.random()
-        if kind < 0.25:
+        if depth < 2 and choose.random() < (0.04, 0.15)[depth] and len(shape) < 3:
+            j = choose.randrange(len(values))
+            control = random_control([shape, values[j].shape], choose, depth, differentiable)
+            step = control, [i, j]
+        elif kind < 0.25:
             view = random_view(shape, choose)
             step = (lambda _, x, view=view: view(x)), [i]
         elif kind < 0.55:
@@ -101,7 +159,7 @@ def draw(rng):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_eager_and_compiled_follow_numpy(seed, tensor, rng):
-    program = make_program(seed)
+    program = make_program(seed, differentiable=False)
     eager, compiled = ([tensor(x, pl.float32) for x in draw(rng)] for _ in range(2))
     # One input is captured, and the rest are arguments.
     replayed = pl.compile(lambda *others: program(pl, [compiled[0], *others]))
@@ -117,7 +175,7 @@ def test_eager_and_compiled_follow_numpy(seed, tensor, rng):
 
 def read_from_copies(operation, operands):
     """A gradient may save what an operation reads, which a later write would make an error."""
-    if operation in UNARY or operation in BINARY[:2]:
+    if operation in UNARY or operation in BINARY[:2] or hasattr(operation, "only_reads"):
         return [x.copy() for x in operands]
     return [operands[0], *(x.copy() for x in operands[1:])]
 

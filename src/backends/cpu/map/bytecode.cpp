@@ -143,7 +143,7 @@ TileKernel find_kernel(Op op, DType operand, DType result) {
   fail<TypeError>(info(op).name, "the CPU has no kernel for ", operand);
 }
 
-Bytecode::Bytecode(const Program& program, OutputUse use) {
+Bytecode::Bytecode(const Program& program, OutputUse use, bool optimizes) {
   const Code code = lower(program, use);
   Translator translator(code, *this);
   int widest = 4;
@@ -161,7 +161,7 @@ Bytecode::Bytecode(const Program& program, OutputUse use) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
   }
   tile = static_cast<std::int64_t>(register_bytes) / widest;
-  run_peephole_optimizations(*this);
+  if (optimizes) run_peephole_optimizations(*this);
   for (Access& store : stores) {
     store.has_own_call = std::ranges::find(calls, store.value, &Call::result) != calls.end() &&
                          &*std::ranges::find(stores, store.value, &Access::value) == &store;

@@ -51,7 +51,8 @@ struct Bytecode {
     std::array<int, 3> operands;
   };
 
-  Bytecode(const Program& program, OutputUse use);
+  /// Unless it `optimizes`, each call is one opcode of the lowered program.
+  Bytecode(const Program& program, OutputUse use, bool optimizes = true);
 
   std::vector<Uniform> uniforms;
   /// Calls that depend only on uniforms, and so run once.

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "primitives/backend.hpp"
+#include "primitives/loop_map.hpp"
 
 namespace plait::detail::cpu {
 
 /// The kernels are defined in the folders beside this one, by technique.
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public LoopMapper {
  public:
   CpuBackend() : Backend("cpu", 0) {}
 
@@ -53,6 +54,8 @@ class CpuBackend final : public Backend {
   void sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outputs) override;
   void sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays outputs) override;
   void run_routine(const Routine& routine, Arrays inputs, const Array& output) override;
+  std::int64_t most_steps(const Program& program, std::int64_t examples) const override;
+  void map_loop(const LoopMap& loop_map, Arrays inputs, Arrays outputs) override;
   KernelSupport supports(const Attention& attention, Arrays inputs) override;
   KernelSupport supports(const AttentionGradient& gradient, Arrays inputs) override;
   void attention(const Attention& attention, Arrays inputs, Arrays outputs) override;

@@ -9,6 +9,7 @@
 #include "backends/cuda/codegen/kernel_spec.hpp"
 #include "backends/cuda/runtime/libraries.hpp"
 #include "primitives/backend.hpp"
+#include "primitives/loop_map.hpp"
 
 namespace plait::detail::cuda {
 
@@ -42,7 +43,7 @@ struct LaunchShape {
 };
 
 /// One GPU, in its primary context. Each kernel is defined in the file of its name.
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public LoopMapper {
  public:
   /// Makes the GPU's context current, and leaves the caller's as it was.
   class Scope {
@@ -115,6 +116,8 @@ class CudaBackend final : public Backend {
   void sampled_matmul(const SampledMatmul& product, Arrays inputs, Arrays outputs) override;
   void sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays outputs) override;
   void run_routine(const Routine& routine, Arrays inputs, const Array& output) override;
+  std::int64_t most_steps(const Program& program, std::int64_t examples) const override;
+  void map_loop(const LoopMap& loop_map, Arrays inputs, Arrays outputs) override;
   KernelSupport supports(const Attention& attention, Arrays inputs) override;
   KernelSupport supports(const AttentionGradient& gradient, Arrays inputs) override;
   void attention(const Attention& attention, Arrays inputs, Arrays outputs) override;

@@ -4,12 +4,13 @@
 
 #include "backends/webgpu/runtime/queue.hpp"
 #include "primitives/backend.hpp"
+#include "primitives/loop_map.hpp"
 
 namespace plait::detail::webgpu {
 
 /// One adapter. It has a single queue, so all its streams are one. Each kernel is launched from the
 /// file beside its `.wgsl`.
-class WebGpuBackend final : public Backend {
+class WebGpuBackend final : public Backend, public LoopMapper {
  public:
   WebGpuBackend(int index, Adapter adapter)
       : Backend("webgpu", index), adapter_(std::move(adapter)) {}
@@ -59,6 +60,8 @@ class WebGpuBackend final : public Backend {
   void sampled_matmul(const SampledMatmul& product, Arrays inputs, Arrays outputs) override;
   void sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays outputs) override;
   void run_routine(const Routine& routine, Arrays inputs, const Array& output) override;
+  std::int64_t most_steps(const Program& program, std::int64_t examples) const override;
+  void map_loop(const LoopMap& loop_map, Arrays inputs, Arrays outputs) override;
   using Backend::supports;
   KernelSupport supports(const Factorization& what, Arrays inputs) override;
   void factor(const Factorization& what, Arrays inputs, Arrays outputs) override;
