@@ -127,6 +127,8 @@ int64_t to_saturated(nb::handle object);
 optional<Dims> to_dims(nb::handle object) noexcept;
 /// What stands between brackets, with its lists on `device`. Throws `IndexError` for anything else.
 Index to_index(nb::handle key, Device device);
+/// The element of a tensor that has no axes and would lose no gradient, or nothing.
+optional<Scalar> to_element(nb::handle object) noexcept;
 /// `plait.asarray(object)`.
 Tensor to_tensor(nb::handle object);
 
@@ -159,8 +161,10 @@ template <>
 struct type_caster<plait::Scalar> {
   NB_TYPE_CASTER(plait::Scalar, const_name("bool | int | float | complex"))
 
-  bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    const auto number = plait::python::to_scalar(source);
+  bool from_python(handle source, std::uint8_t flags, cleanup_list* /*cleanup*/) noexcept {
+    auto number = plait::python::to_scalar(source);
+    if (!number && (flags & static_cast<std::uint8_t>(cast_flags::convert)) != 0)
+      number = plait::python::to_element(source);
     if (number) value = *number;
     return number.has_value();
   }
@@ -187,19 +191,24 @@ struct type_caster<plait::Operand> {
     return true;
   }
 
-  bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+  bool from_python(handle source, std::uint8_t flags, cleanup_list* /*cleanup*/) noexcept {
     if (isinstance<plait::Tensor>(source)) {
       value = *inst_ptr<plait::Tensor>(source);
       return inst_ready(source);
     }
     const auto number = plait::python::to_scalar(source);
     if (number) value = *number;
-    return number.has_value();
+    if (number || (flags & static_cast<std::uint8_t>(cast_flags::convert)) == 0)
+      return number.has_value();
+    converted = plait::python::array_as_tensor(source);
+    if (converted.is_valid()) value = *inst_ptr<plait::Tensor>(converted);
+    return converted.is_valid();
   }
 
   explicit operator const Value&() const { return value; }
 
   Value value{0};
+  object converted;
 };
 
 template <>

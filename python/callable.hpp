@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "casters.hpp"
 #include "gil.hpp"
 #include "plait/tensor.hpp"
 

@@ -86,6 +86,38 @@ Tensor to_tensor(nb::handle object) {
   return nb::cast<Tensor>(call_python(nb::module_::import_("plait").attr("asarray"), object));
 }
 
+nb::object array_as_tensor(nb::handle object) noexcept {
+  try {
+    if (!nb::hasattr(object, "__array_interface__") || nb::len(object.attr("shape")) == 0)
+      return {};
+    return nb::cast(to_tensor(object));
+  } catch (const std::exception&) {
+    return {};  // nanobind reports the argument's type.
+  }
+}
+
+optional<Scalar> to_element(nb::handle object) noexcept {
+  if (!nb::isinstance<Tensor>(object)) return std::nullopt;
+  try {
+    const auto x = nb::cast<Tensor>(object);
+    if (x.ndim() != 0 || records_gradient(x)) return std::nullopt;
+    const GilRelease unlocked;
+    return x.item();
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+optional<std::string> to_dtype_name(nb::handle object) noexcept {
+  try {
+    if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
+    return nb::cast<optional<std::string>>(
+        call_python(nb::module_::import_("plait._dtypes").attr("name_of"), object));
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
 bool records_gradient(const Tensor& x) { return is_grad_enabled() && x.requires_grad(); }
 
 std::string would_lose_gradient(const std::string& function) {

@@ -1,6 +1,7 @@
 #include "plait/elementwise.hpp"
 
 #include "binding.hpp"
+#include "plait/creation.hpp"
 
 namespace plait::python {
 namespace {
@@ -37,7 +38,12 @@ constexpr Binary binary_functions[]{
 }  // namespace
 
 void bind_elementwise(nb::module_& m, TensorClass& tensor) {
-  for (const auto& [name, function] : unary_functions) def(m, name, function, "x"_a);
+  for (const Unary& unary : unary_functions) {
+    const auto of_any = [function = unary.function](const Operand& x) {
+      return x.tensor() != nullptr ? function(*x.tensor()) : function(full({}, x.scalar()));
+    };
+    def(m, unary.name, of_any, "x"_a);
+  }
   for (const auto& [name, function] : binary_functions) def(m, name, function, "x1"_a, "x2"_a);
   for (const auto& [name, function] : {Unary{"abs", abs},
                                        {"sqrt", sqrt},

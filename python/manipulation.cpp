@@ -42,6 +42,14 @@ void bind_shapes(nb::module_& m, TensorClass& tensor) {
         return axes ? permute_dims(x, *axes) : transpose(x);
       },
       "axes"_a = nb::none());
+  tensor.def(
+      "transpose",
+      [](const Tensor& x, int first, int second, int third, const nb::args& rest) {
+        Dims axes{first, second, third};
+        for (const nb::handle axis : rest) axes.push_back(to_saturated(axis));
+        return permute_dims(x, axes);
+      },
+      "A view with the axes in this order, as in NumPy.");
   def(m, "matrix_transpose", matrix_transpose, "x"_a);
   def(m, "moveaxis", moveaxis, "x"_a, "source"_a, "destination"_a);
   def(m, "flip", spread<1>(flip), "x"_a, "axis"_a = nb::none());

@@ -62,4 +62,15 @@ auto spread(Result (*function)(Parameters...)) {
   }(std::make_index_sequence<sizeof...(Parameters) - 1>(), Fields());
 }
 
+/// A function that makes a tensor, with `requires_grad` as one more parameter.
+template <class Function>
+auto with_requires_grad(Function make) {
+  return [make]<class... Parameters>(Tensor (Function::*)(Parameters...) const) {
+    return [make](Parameters... arguments, bool requires_grad) {
+      const Tensor x = make(arguments...);
+      return requires_grad ? x.set_requires_grad() : x;
+    };
+  }(&Function::operator());
+}
+
 }  // namespace plait::python

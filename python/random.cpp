@@ -9,8 +9,9 @@ namespace {
 /// are those of `DrawOptions`. `leading` names every argument before those four.
 template <std::size_t Count, class Function, class... Leading>
 void def_spread(nb::module_& m, const char* name, Function function, const Leading&... leading) {
-  def(m, name, spread<Count>(function), leading..., "shape"_a = nb::none(), "dtype"_a = nb::none(),
-      "device"_a = nb::none(), "generator"_a = nb::none());
+  def(m, name, with_requires_grad(spread<Count>(function)), leading..., "shape"_a = nb::none(),
+      "dtype"_a = nb::none(), "device"_a = nb::none(), "generator"_a = nb::none(),
+      "requires_grad"_a = false);
 }
 
 void bind_generators(nb::module_& m) {

@@ -20,7 +20,7 @@ std::string to_repr(DType dtype) {
 
 void bind_dtypes(nb::module_& m) {
   nb::class_<DType>(m, "DType", "How a tensor stores its elements.")
-      .def(nb::init<std::string_view>(), "name"_a)
+      .def(nb::init<DType>(), "name"_a)
       .def_prop_ro("name", &DType::name)
       .def_prop_ro("itemsize", &DType::itemsize)
       .def_prop_ro("kind",
@@ -31,9 +31,17 @@ void bind_dtypes(nb::module_& m) {
                    })
       .def(
           "__eq__",
-          [](DType a, nb::handle b) { return nb::isinstance<DType>(b) && a == nb::cast<DType>(b); },
+          [](DType a, nb::handle b) {
+            return nb::isinstance<DType>(b) ? a == nb::cast<DType>(b)
+                                            : a.name() == to_dtype_name(b);
+          },
           "other"_a.none())
-      .def("__hash__", [](DType dtype) { return static_cast<int>(dtype.id()); })
+      .def("__hash__", [](DType dtype) { return nb::hash(nb::cast(dtype.name())); })
+      .def_prop_ro("__numpy_dtype__",
+                   [](DType dtype) {
+                     return nb::borrow<nb::any>(call_python(
+                         nb::module_::import_("plait._dtypes").attr("to_numpy"), dtype.name()));
+                   })
       .def("__str__", &DType::name)
       .def("__repr__", to_repr)
       .def("__getstate__", &DType::name)

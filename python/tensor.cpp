@@ -186,6 +186,13 @@ void bind_numbers(TensorClass& tensor) {
              }
              return nb::int_(nb::handle(item_of(x)));
            })
+      .def(
+          "__round__",
+          [](const Tensor& x, optional<int> ndigits) {
+            refuse_if_differentiated(x, "round");
+            return nb::borrow<nb::any>(nb::builtins()["round"](item_of(x), ndigits));
+          },
+          "ndigits"_a = nb::none())
       .def("__format__", [](const Tensor& x, const nb::str& specification) {
         if (nb::len(specification) == 0) return nb::str(to_string(x).c_str());
         return nb::str(item_of(x).attr("__format__")(specification));

@@ -3,13 +3,15 @@
 This package binds the C++ library, whose headers describe each function in full.
 """
 
+import contextlib as _contextlib
 import sys as _sys
+import typing as _typing
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from plait import _core
+from plait import _core, _objects, _other_names  # noqa: F401
 from plait import decompose as decompose
 from plait import distributed as distributed
 from plait import fft as fft
@@ -77,3 +79,10 @@ globals().update({name: _sys.modules[f"plait.{name}"] for name in ("nn", "optim"
 __version__ = _core._version
 bool = _core.bool_
 newaxis = None
+
+with _contextlib.suppress(ImportError):
+    from plait import _einops  # noqa: F401
+
+# A type checker would take it to define every name.
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _other_names.refuse

@@ -76,6 +76,8 @@ def histogram(
     """
     if isinstance(bins, str):
         raise TypeError(f"histogram: bins is {bins!r} but must be a count or the edges")
+    if isinstance(bins, Tensor) and bins.ndim == 0:
+        bins = operator.index(bins)
     if isinstance(bins, Tensor) or not isinstance(bins, Sized):
         given = bins if isinstance(bins, Tensor) else operator.index(bins)
         return HistogramResult(*_core._histogram(x, given, range, density, weights))

@@ -1,6 +1,9 @@
 """Compiled functions and graphs, over nested containers."""
 
+import contextlib
 import functools
+import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -18,12 +21,21 @@ class Compiled[**P, R]:
         if not callable(f):
             raise TypeError(f"compile: f must be callable, not {type(f).__name__}")
         functools.update_wrapper(self, f, updated=())
+        self._max_signatures = max_signatures
         self._traces = _core._Traces(max_signatures, warns=False)
         kind = functools.partial(_core._Compiled, self._traces)
         self._traced = Traced(kind, f, "compile", max_signatures)
 
     def __repr__(self) -> str:
         return f"compile({getattr(self, '__qualname__', None) or repr(self._traced.f)})"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Without its traces. A decorated function has taken its original's name."""
+        name = getattr(self, "__qualname__", "")
+        with contextlib.suppress(AttributeError):
+            if operator.attrgetter(name)(sys.modules.get(self.__module__)) is self:
+                return name
+        return Compiled, (self._traced.f, self._max_signatures)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Called from a function that is being traced, this one becomes part of that trace.

@@ -3,29 +3,37 @@
 from collections.abc import Buffer, Sequence
 from typing import Any
 
-from plait import _core
+from plait import _core, _dtypes
 from plait._core import Device, DType, Tensor
 
 _DLPACK_VERSION = (1, 3)
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 _DLPACK_READABLE = (_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED)
-_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 def asarray(
     obj: object,
     /,
     *,
-    dtype: DType | None = None,
+    dtype: DType | str | type | None = None,
     device: Device | str | None = None,
     copy: bool | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of a tensor, a NumPy array, a buffer, a number or nested sequences.
 
     It shares the memory of a tensor or a writable array where it can. `copy=True` forbids that, and
     `copy=False` raises ValueError if it cannot. Raises TypeError for anything else, and ValueError
     for ragged lists or an integer that does not fit. A buffer needs NumPy to be installed.
+    With `requires_grad`, a result that has no gradient yet is a new leaf.
     """
+    if requires_grad:
+        x = asarray(obj, dtype=dtype, device=device, copy=copy)
+        if not x.requires_grad:
+            x = x.detach() if x is obj else x
+            x.requires_grad = True
+        return x
+    dtype = None if dtype is None else DType(dtype)
     if isinstance(obj, Tensor):
         return _convert(obj, dtype, device, copy)
     if hasattr(obj, "__array_interface__") or isinstance(obj, Buffer):
@@ -83,11 +91,9 @@ def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> Any:
 
     if x.device.type != "cpu":
         raise TypeError(f'asarray: NumPy cannot read a tensor on {x.device}; use to_device("cpu")')
-    if x.dtype.name in _ML_DTYPES:
-        import ml_dtypes
-
+    if x.dtype.name in _dtypes.ML_DTYPES:
         bits = _core.bitcast(x, DType(f"uint{8 * x.dtype.itemsize}"))
-        array = np.from_dlpack(_Loan(bits)).view(getattr(ml_dtypes, x.dtype.name))
+        array = np.from_dlpack(_Loan(bits)).view(_dtypes.to_numpy(x.dtype.name))
     else:
         array = np.from_dlpack(_Loan(x))
     return np.asarray(array, dtype=dtype, copy=copy)

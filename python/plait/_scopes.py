@@ -79,9 +79,14 @@ def _decorate(f: Callable[..., Any], around_all: _Opener, around_step: _Opener) 
 class Scope:
     """A `with` block, or a decorator of a function, a generator or a coroutine."""
 
-    def __init__(self, start: Callable[[], _Closable], *, spans_pauses: bool = False) -> None:
-        self._start, self._spans_pauses = start, spans_pauses
+    def __init__(
+        self, text: str, start: Callable[[], _Closable], *, spans_pauses: bool = False
+    ) -> None:
+        self._text, self._start, self._spans_pauses = text, start, spans_pauses
         self._entered: list[_Closable] = []
+
+    def __repr__(self) -> str:
+        return self._text
 
     def __enter__(self) -> None:
         self._entered.append(self._start())
@@ -100,7 +105,7 @@ def no_grad() -> Scope:
 
     A decorated generator or coroutine is inside it only while it runs, so its caller still records.
     """
-    return Scope(functools.partial(_core._GradMode, False))
+    return Scope("no_grad()", functools.partial(_core._GradMode, False))
 
 
 def freeze_allocations(device: _core.Device | str | None = None) -> Scope:
@@ -108,7 +113,9 @@ def freeze_allocations(device: _core.Device | str | None = None) -> Scope:
 
     It holds for every thread. Cached memory still serves.
     """
-    return Scope(functools.partial(_core._FrozenAllocations, device))
+    return Scope(
+        f"freeze_allocations({device!r})", functools.partial(_core._FrozenAllocations, device)
+    )
 
 
 def profile(path: str | os.PathLike[str]) -> Scope:
@@ -117,4 +124,4 @@ def profile(path: str | os.PathLike[str]) -> Scope:
     Meanwhile compiled functions and graphs launch their kernels one by one. Raises OSError if the
     file cannot be written, and ValueError inside another profile.
     """
-    return Scope(functools.partial(_core._Profile, path), spans_pauses=True)
+    return Scope(f"profile({path!r})", functools.partial(_core._Profile, path), spans_pauses=True)

@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plait import _core
 from plait._core import DType, FloatInfo, IntegerInfo, Tensor
+from plait._dtypes import name_of
+
+type _DTypeLike = DType | str | type
 
 _KIND_GROUPS = {
     "bool": ("bool",),
@@ -18,44 +21,48 @@ _KIND_GROUPS = {
 }
 
 
-def _dtype_of(x: DType | Tensor) -> DType:
-    return x.dtype if isinstance(x, Tensor) else x
+def _dtype_of(x: _DTypeLike | Tensor) -> DType:
+    return x.dtype if isinstance(x, Tensor) else x if isinstance(x, DType) else DType(x)
 
 
-def finfo(type: DType | Tensor, /) -> FloatInfo:
+def finfo(type: _DTypeLike | Tensor, /) -> FloatInfo:
     """The limits of a floating dtype, or of a complex one's parts. Raises TypeError for others."""
     return _core._finfo(_dtype_of(type))
 
 
-def iinfo(type: DType | Tensor, /) -> IntegerInfo:
+def iinfo(type: _DTypeLike | Tensor, /) -> IntegerInfo:
     """The limits of an integer dtype. Raises TypeError for others."""
     return _core._iinfo(_dtype_of(type))
 
 
-def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
+def can_cast(from_: _DTypeLike | Tensor, to: _DTypeLike, /) -> bool:
     """Whether `from_` promotes to `to`."""
     return _core._can_cast(_dtype_of(from_), to)
 
 
-def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+def isdtype(dtype: _DTypeLike, kind: _DTypeLike | tuple[_DTypeLike, ...]) -> bool:
     """Whether the dtype is `kind`, of that kind, or any of them. Raises ValueError if unknown."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
-    if isinstance(kind, DType):
-        return dtype == kind
+    if not isinstance(kind, str):
+        return _dtype_of(dtype) == _dtype_of(kind)
     if kind not in _KIND_GROUPS:
         raise ValueError(f"isdtype: unknown kind {kind!r}; there are {', '.join(_KIND_GROUPS)}")
-    return dtype.kind in _KIND_GROUPS[kind]
+    return _dtype_of(dtype).kind in _KIND_GROUPS[kind]
 
 
-def result_type(*arrays_and_dtypes: DType | Tensor | complex) -> DType:
+def _is_number(x: object) -> bool:
+    return not isinstance(x, DType | Tensor | str) and name_of(x) is None
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that the arguments promote to. Raises ValueError if all are numbers."""
-    dtypes = [_dtype_of(x) for x in arrays_and_dtypes if isinstance(x, DType | Tensor)]
+    dtypes = [_dtype_of(x) for x in arrays_and_dtypes if not _is_number(x)]
     if not dtypes:
         raise ValueError("result_type: needs at least one tensor or dtype")
     result = functools.reduce(_core._result_type, dtypes)
     for number in arrays_and_dtypes:
-        if not isinstance(number, DType | Tensor):
+        if _is_number(number):
             result = _core.add(_core.empty(0, dtype=result), number).dtype
     return result
 
@@ -85,9 +92,9 @@ def tensordot(
     x1: Tensor, x2: Tensor, /, axes: int | tuple[int | Sequence[int], int | Sequence[int]] = 2
 ) -> Tensor:
     """The sum of products over paired axes. Raises ValueError if they differ in size."""
-    return (
-        _core._tensordot(x1, x2, axes) if isinstance(axes, int) else _core._tensordot(x1, x2, *axes)
-    )
+    if isinstance(axes, Sequence) or getattr(axes, "ndim", 0) > 0:
+        return _core._tensordot(x1, x2, *axes)  # type: ignore[misc]
+    return _core._tensordot(x1, x2, axes)
 
 
 class TopkResult(NamedTuple):
