@@ -8,6 +8,7 @@
 
 #include "compile/control/primitives.hpp"
 #include "primitives/backend.hpp"
+#include "primitives/merged.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -16,6 +17,29 @@ using Role = Buffer::Role;
 
 /// Fewer steps than this are launched faster than a recording is.
 constexpr std::size_t least_recorded = 4;
+
+/// A step that is not `Merged` is its own only part.
+std::vector<Merged::Part> parts_of(const Step& step) {
+  if (const auto* merged = step.as<Merged>()) return merged->parts;
+  return {{step.primitive, step.inputs.size(), step.outputs.size(), false, name_of(step)}};
+}
+
+/// A line for each part. Those after the first say how they share its launch.
+std::string lines_of(const Step& step, std::size_t number) {
+  std::string lines;
+  const BufferView* output = step.outputs.data();
+  for (const Merged::Part& part : parts_of(step)) {
+    lines +=
+        text(std::setw(6),
+             lines.empty()  ? text(number)
+             : part.follows ? "then"
+                            : "and",
+             "  ", part.primitive->name(), '(', part.label, ") -> ", output->dtype, ' ',
+             output->shape, part.outputs > 1 ? text(" and ", part.outputs - 1, " more") : "", '\n');
+    output += part.outputs;
+  }
+  return lines;
+}
 
 }  // namespace
 
@@ -36,6 +60,7 @@ Executable::Executable(Schedule schedule, std::size_t changing_inputs, std::size
   optimize(schedule_);
   if (schedule_.steps.size() >= least_recorded)
     stage_small_buffers(schedule_, changing_inputs, changing_results);
+  merge_launches(schedule_);
   memory_ = plan_memory(schedule_, changing_results);
   places_.resize(memory_.slots.size());
   find_slot_kinds(changing_results);
@@ -90,7 +115,11 @@ void Executable::find_segments() {
     ++segments_.back().end;
   }
   for (Segment& segment : segments_) {
-    if (segment.end - segment.begin < least_recorded) segment.runtime = nullptr;
+    // Merging saves the device its launches, but not the host its work for each part.
+    std::size_t parts = 0;
+    for (std::size_t at = segment.begin; at < segment.end && parts < least_recorded; ++at)
+      parts += parts_of(schedule_.steps[at]).size();
+    if (parts < least_recorded) segment.runtime = nullptr;
     if (segment.runtime == nullptr) continue;
     if (std::ranges::count(recorders_, segment.runtime) == 0) recorders_.push_back(segment.runtime);
     std::set<int> movable;
@@ -117,13 +146,6 @@ bool Executable::would_confuse(std::size_t input, const Storage* storage) const 
           externals_[external_of_[schedule_.inputs[input].buffer]].is_written);
 }
 
-std::string name_of(const Step& step) {
-  std::string name;
-  for (const char* function : step.functions)
-    name += (name.empty() ? "" : " + ") + std::string(function);
-  return name;
-}
-
 std::string Executable::explain() const {
   const std::scoped_lock lock(mutex_);
   const auto arena_lock =
@@ -148,14 +170,8 @@ std::string Executable::explain() const {
       lines += is_recorded ? text("replayed as one recording on ", segment.runtime->device(), ":\n")
                            : "run one by one:\n";
     }
-    for (std::size_t at = segment.begin; at < segment.end; ++at) {
-      const Step& step = schedule_.steps[at];
-      const BufferView& output = step.outputs[0];
-      lines += text(std::setw(6), at + 1, "  ", step.primitive->name(), '(', name_of(step), ") -> ",
-                    output.dtype, ' ', output.shape,
-                    step.outputs.size() > 1 ? text(" and ", step.outputs.size() - 1, " more") : "",
-                    '\n');
-    }
+    for (std::size_t at = segment.begin; at < segment.end; ++at)
+      lines += lines_of(schedule_.steps[at], at + 1);
   }
   return lines;
 }

@@ -94,7 +94,4 @@ class Executable {
   std::vector<Segment> segments_;
 };
 
-/// "add + exp": the functions whose work the step does.
-std::string name_of(const Step& step);
-
 }  // namespace plait::detail::compiler

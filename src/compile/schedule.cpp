@@ -1,5 +1,6 @@
 #include "compile/schedule.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "primitives/map.hpp"
@@ -21,6 +22,17 @@ Layout::Extent BufferView::bytes() const {
 bool may_overlap(const BufferView& a, const BufferView& b) {
   if (a.buffer != b.buffer || a.count() == 0 || b.count() == 0) return false;
   return a.bytes().first <= b.bytes().last && b.bytes().first <= a.bytes().last;
+}
+
+void Step::add_function(const char* function) {
+  if (std::ranges::count(functions, std::string_view(function)) == 0) functions.push_back(function);
+}
+
+std::string name_of(const Step& step) {
+  std::string name;
+  for (const char* function : step.functions)
+    name += (name.empty() ? "" : " + ") + std::string(function);
+  return name;
 }
 
 Step copy_step(const BufferView& from, const BufferView& to, const char* function) {

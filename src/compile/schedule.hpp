@@ -3,6 +3,7 @@
 // What compiling works on: a trace as a list of steps over numbered buffers.
 
 #include <memory>
+#include <string>
 #include <unordered_set>
 #include <vector>
 
@@ -63,12 +64,17 @@ struct Step {
   /// Whether it is kept out of recordings, since its addresses change from call to call.
   bool is_direct = false;
 
+  /// Adds a function that it does not have yet.
+  void add_function(const char* function);
   /// The primitive, if it is a `P`.
   template <class P>
   const P* as() const {
     return primitive ? primitive->as<P>() : nullptr;
   }
 };
+
+/// "add + exp": the functions whose work the step does.
+std::string name_of(const Step& step);
 
 /// The step that copies `from`, broadcast, to `to`.
 Step copy_step(const BufferView& from, const BufferView& to, const char* function);

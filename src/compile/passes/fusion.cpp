@@ -5,6 +5,7 @@
 #include "compile/passes/fusion_group.hpp"
 #include "compile/passes/passes.hpp"
 #include "primitives/backend.hpp"
+#include "primitives/reduce.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -24,6 +25,8 @@ constexpr std::ptrdiff_t most_column_sums = 4;
 constexpr std::int64_t small_count = 1 << 12;
 /// Narrower rows leave a row kernel's threads idle.
 constexpr std::int64_t least_summed_width = 64;
+/// A reduction of so few terms, such as the sum over a token's experts, can be fused as a map.
+constexpr std::int64_t most_unrolled_terms = 8;
 
 bool writes_to(const Step& step, const BufferView& view) {
   return std::ranges::any_of(step.outputs,
@@ -41,6 +44,19 @@ int fastest_axis(const BufferView& view) {
 bool is_trivial(const FusionGroup& map) {
   if (map.inputs.empty()) return map.program->instructions.size() <= 8;
   return map.program->is_identity() && map.inputs[0].view.strides == map.outputs[0].view.strides;
+}
+
+/// The reduction as a map, unless its terms are neighbours, which a map would read with a stride.
+std::optional<FusionGroup> unrolled(const FusionGroup& reduction) {
+  const auto is_along_terms = [&](const Port& input) {
+    const int axis = fastest_axis(input.view);
+    return axis >= 0 && reduction.origin.as<Reduce>()->axes.contains(axis) &&
+           !input.view.may_overlap_itself();
+  };
+  return element_count(reduction.shape) > small_count &&
+                 std::ranges::any_of(reduction.inputs, is_along_terms)
+             ? std::nullopt
+             : reduction.unrolled(most_unrolled_terms);
 }
 
 class Fuser {
@@ -71,7 +87,8 @@ class Fuser {
     std::ranges::stable_sort(producers, std::greater(),
                              [](const auto& entry) { return entry.first; });
     for (const auto& [from, input] : producers) {
-      const std::optional<FusionGroup> producer = FusionGroup::of(steps_[from]);
+      std::optional<FusionGroup> producer = FusionGroup::of(steps_[from]);
+      if (producer && producer->kind == Kind::reduce) producer = unrolled(*producer);
       if (!producer || (producer->kind == Kind::product && at - from > product_reach)) continue;
       for (std::size_t i = 0; i < producer->outputs.size(); ++i) {
         const BufferView& made = producer->outputs[i].view;
@@ -143,7 +160,7 @@ class Fuser {
 
   std::optional<Step> merged(const FusionGroup& producer, const Port& made,
                              const FusionGroup& consumer, const Port& input) const {
-    if (producer.kind == Kind::reduce || consumer.kind == Kind::product) return std::nullopt;
+    if (consumer.kind == Kind::product) return std::nullopt;
     if (producer.kind == Kind::product && widens_a_temporary(consumer)) return std::nullopt;
     if (producer.kind == Kind::rows && consumer.kind == Kind::rows) {
       return producer.shape == consumer.shape ? in_one_space(producer, consumer, consumer)

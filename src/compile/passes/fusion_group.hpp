@@ -31,6 +31,8 @@ struct FusionGroup {
   FusionGroup with_outputs(const Flags& kept) const;
   /// A sum over all axes but the last, as a row map with a column for its output.
   std::optional<FusionGroup> as_column_sum() const;
+  /// A sum, minimum or maximum of at most so many floats, as a map that reads them all.
+  std::optional<FusionGroup> unrolled(std::int64_t most_terms) const;
 
   Kind kind;
   const Program* program;

@@ -33,6 +33,8 @@ void batch_maps(Schedule& schedule);
 /// Copies the small ones among the first `inputs` inputs and `results` results to and from
 /// temporaries, so that a recording does not depend on their addresses.
 void stage_small_buffers(Schedule& schedule, std::size_t inputs, std::size_t results);
+/// Launch merging: on a GPU, lets small steps share a launch. No pass can look into the result.
+void merge_launches(Schedule& schedule);
 
 /// The allocations that serve a schedule.
 struct MemoryPlan {

@@ -104,6 +104,37 @@ std::optional<FusionGroup> FusionGroup::as_column_sum() const {
   return result;
 }
 
+std::optional<FusionGroup> FusionGroup::unrolled(std::int64_t most_terms) const {
+  const auto* reduce = origin.as<Reduce>();
+  const std::int64_t terms = reduced_count(shape, reduce->axes);
+  if (terms > most_terms || !reduce->dtype.is_floating() || reduce->combine == Combine::multiply ||
+      program->uses(Op::index))
+    return std::nullopt;
+  FusionGroup result = *this;
+  result.kind = Kind::map;
+  result.shape = reduced_shape(shape, reduce->axes, true);
+  const auto at_term = [&](const BufferView& view, std::int64_t term) {
+    Layout layout{result.shape, view.strides, view.offset};
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      if (!reduce->axes.contains(axis)) continue;
+      layout.offset += term % shape[axis] * view.strides[axis];
+      term /= shape[axis];
+    }
+    return Port{view.with_layout(layout)};
+  };
+  result.outputs = {at_term(outputs[0].view, 0)};
+  Splicer splicer;
+  Value total = splicer.builder.constant(identity_of(reduce->combine), compute_type(reduce->dtype));
+  for (std::int64_t term = 0; term < terms; ++term) {
+    Values values;
+    for (const Port& input : inputs) values.push_back(splicer.input(at_term(input.view, term)));
+    total = compute(opcode_of(reduce->combine),
+                    {total, convert(splicer.add(*this, values)[0], total.dtype())});
+  }
+  splicer.finish(result, {cast(total, reduce->dtype)});
+  return result;
+}
+
 std::optional<FusionGroup> join(const FusionGroup& first, const FusionGroup& second,
                                 const FusionGroup& host, const std::vector<int>& links,
                                 const Flags& kept) {
@@ -134,10 +165,7 @@ std::optional<FusionGroup> join(const FusionGroup& first, const FusionGroup& sec
   }
   splicer.finish(result, outputs);
   result.origin.functions = first.origin.functions;
-  for (const char* function : second.origin.functions) {
-    if (std::ranges::count(result.origin.functions, std::string_view(function)) == 0)
-      result.origin.functions.push_back(function);
-  }
+  for (const char* function : second.origin.functions) result.origin.add_function(function);
   return result;
 }
 

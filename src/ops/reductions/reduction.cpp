@@ -4,6 +4,7 @@
 
 #include "ops/kit/formula.hpp"
 #include "ops/reductions/offsets.hpp"
+#include "ops/reductions/order_key.hpp"
 #include "ops/reductions/reduction.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
@@ -146,20 +147,47 @@ Tensor extreme(const Formula& identity, Combine combine, const Tensor& x,
                      options.keepdims);
 }
 
-Tensor position_of_extreme(const Formula& identity, Combine combine, const Tensor& given,
-                           const SearchOptions& options) {
+/// The least of 64-bit numbers that each have an element's rank above its index. That is one pass,
+/// but too much arithmetic for a CPU.
+Tensor position_by_rank(const Tensor& x, int axis, Combine combine, bool keepdims) {
+  static const Formula ranked("argmax", [](Value element, Value flipped) {
+    const Value rank = where(isnan(element), 0, order_key(element) ^ flipped);
+    return convert(rank, uint64) << 32 | convert(element.builder().index(), uint64);
+  });
+  static const Formula position("argmax", [](Value least, Value stride, Value size) {
+    return convert(remainder(floor_divide(convert(least, uint32), stride), size), int64);
+  });
+  const std::uint32_t flipped = combine == Combine::maximum ? ~0U : 0;
+  const Tensor least =
+      ranked.bind(x, flipped).reduce(Combine::minimum, AxisSet(axis, x.ndim(), ""), keepdims);
+  return position(least, detail::element_count(detail::sublist(x.shape(), axis + 1)),
+                  x.shape(axis));
+}
+
+/// The extreme, and then the first position that has it.
+Tensor position_by_search(const Formula& identity, const Tensor& x, int axis, Combine combine,
+                          bool keepdims) {
   static const Formula position_if_hit("argmax", [](Value x, Value best, Value position) {
     return where((x == best) | isnan(x), position, iinfo(position.dtype()).max);
   });
-  const Tensor x = options.axis ? given.detach() : given.detach().flatten();
-  const Tensor best = extreme(identity, combine, x, {options.axis.value_or(0), true});
-  const int axis = detail::normalize_axis(options.axis.value_or(0), x.ndim(), "argmax");
+  const Tensor best = extreme(identity, combine, x, {axis, true});
   const std::int64_t size = x.shape(axis);
   const Tensor positions = arange(size, {size >> 31 == 0 ? int32 : int64, x.device()})
                                .reshape(detail::joined({size}, Shape(x.ndim() - 1 - axis, 1)));
-  const Tensor first = position_if_hit.bind(x, best, positions)
-                           .reduce(Combine::minimum, AxisSet(axis, x.ndim(), ""), options.keepdims)
-                           .astype(int64, {.copy = false});
+  return position_if_hit.bind(x, best, positions)
+      .reduce(Combine::minimum, AxisSet(axis, x.ndim(), ""), keepdims)
+      .astype(int64, {.copy = false});
+}
+
+Tensor position_of_extreme(const Formula& identity, Combine combine, const Tensor& given,
+                           const SearchOptions& options) {
+  const Tensor x = options.axis ? given.detach() : given.detach().flatten();
+  const int axis = detail::normalize_axis(options.axis.value_or(0), x.ndim(),
+                                          combine == Combine::maximum ? "argmax" : "argmin");
+  const bool has_ranks = !detail::array_of(x).runtime().is_host() && x.dtype().itemsize() <= 4 &&
+                         x.size() > 0 && x.size() >> 32 == 0;
+  const Tensor first = has_ranks ? position_by_rank(x, axis, combine, options.keepdims)
+                                 : position_by_search(identity, x, axis, combine, options.keepdims);
   return options.keepdims && !options.axis ? first.reshape(Shape(given.ndim(), 1)) : first;
 }
 

@@ -78,6 +78,15 @@ TEST_F(CudaCalls, CompiledFunctionsAreRecorded) {
   EXPECT_NE(step.explain().find("as one recording"), std::string::npos) << step.explain();
 }
 
+TEST_F(CudaCalls, SmallStepsShareALaunch) {
+  const auto route = compile([](const Tensor& logits) {
+    const Tensor shares = nn::softmax(topk(logits, 4).values);
+    return shares / max(shares);
+  });
+  route(on_hopper({1, 32}, bfloat16));
+  EXPECT_NE(route.explain().find("then  Sort(topk)"), std::string::npos) << route.explain();
+}
+
 TEST_F(CudaCalls, Products) {
   for (const auto make : {on_hopper, on_ampere}) {
     EXPECT_NO_THROW(nn::conv2d(make({2, 8, 9, 9}, bfloat16), make({70, 8, 3, 3}, bfloat16)));

@@ -40,6 +40,10 @@ class Arguments {
   /// Appends a `kernels::Loop`.
   void append(const Loop& loop);
   void append(const ProgramOperands& operands);
+  /// Appends another kernel's whole parameter, which has no over-aligned member.
+  void append(const Arguments& other) {
+    for (const std::int64_t word : other.words_) words_.push_back(word);
+  }
   /// Adds the padding that ends a struct with over-aligned members. Call it after the last one.
   void pad_end() { words_.resize(round_up(std::ssize(words_), alignment_ / 8)); }
 

@@ -63,6 +63,16 @@ KernelSpec& KernelSpec::with_program(const char* name, const ProgramVariant& var
                                       variant.walk.is_wide, variant.accesses);
 }
 
+KernelSpec& KernelSpec::with_stage(int number, const KernelSpec& stage) {
+  return with_members<stage_members>(number, stage.key_);
+}
+
+std::string KernelSpec::stage_members(int number, const KernelKey& key) {
+  return text(KernelSpec(key).config(text("Stage", number)), "static ",
+              reinterpret_cast<const char*>(key[name_word]), "<Stage", number,
+              "> stage(StageNumber<", number, ">);\n");
+}
+
 std::string KernelSpec::include() const {
   return text("#include \"", reinterpret_cast<const char*>(key_[header_word]), "\"\n");
 }

@@ -85,6 +85,8 @@ class KernelSpec {
   KernelSpec& with_function(const char* name, Op op, DType dtype);
   /// Adds a nested struct that loads, computes and stores a program. See `program_source.hpp`.
   KernelSpec& with_program(const char* name, const ProgramVariant& variant);
+  /// Adds another kernel, as the type that `stage(StageNumber<number>)` returns. See `merged.cuh`.
+  KernelSpec& with_stage(int number, const KernelSpec& stage);
 
   /// Adds the members that `Generate(values...)` returns as text. It must depend on nothing else.
   /// A value is a number, an enumerator, a dtype, a pointer to something that lasts for ever, or a
@@ -114,6 +116,9 @@ class KernelSpec {
  private:
   /// Takes its arguments from the key, and leaves `next` after them.
   using Generator = std::string (*)(const std::int64_t*& next);
+
+  explicit KernelSpec(KernelKey key) : key_(std::move(key)) {}
+  static std::string stage_members(int number, const KernelKey& key);
 
   template <class T>
   void write(T value) {

@@ -3,7 +3,7 @@
 #include "primitives/indexing.hpp"
 
 #include "backends/cuda/map/select_params.hpp"
-#include "backends/cuda/runtime/backend.hpp"
+#include "backends/cuda/runtime/merging.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -46,6 +46,7 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
   const DType element = combine ? tensor.dtype : bytes == 16 ? complex128 : unsigned_type(bytes);
   walk.rank = loop.rank();
   walk.unroll = loop.count() < least_unrolled ? 1 : 4;
+  if (Merger::is_chaining()) walk.unroll = chained_unroll(loop.count());
   KernelSpec kernel("backends/cuda/map/select.cuh", "SelectKernel");
   kernel.with(walk)
       .with("INDICES", std::ssize(indices))
@@ -65,7 +66,7 @@ void select(CudaBackend& backend, const Selection& selection, const Array& tenso
   const Arguments arguments = select_arguments({.picked = tensor.data(), .dense = dense.data()},
                                                indexed, loop, backend.faults(function));
   const std::int64_t blocks = ceil_div(loop.count(), std::int64_t{walk.unroll} * threads_in_block);
-  backend.launch(kernel, {blocks}, arguments, function);
+  backend.launch(kernel, {.blocks_x = blocks, .is_mergeable = true}, arguments, function);
 }
 
 }  // namespace

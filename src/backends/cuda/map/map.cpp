@@ -2,7 +2,7 @@
 
 #include "backends/cuda/map/kernels.hpp"
 #include "backends/cuda/map/map_params.hpp"
-#include "backends/cuda/runtime/backend.hpp"
+#include "backends/cuda/runtime/merging.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -20,7 +20,8 @@ class MapLaunch {
       : backend_(backend), map_(map), inputs_(inputs), arrays_(inputs + outputs) {}
 
   void run(const Loop& loop, const Bases& bases) const {
-    if (loop.count() < least_vectorized) return launch(loop, bases, 1, 1);
+    const bool is_chained = Merger::is_chaining() && loop.count() > threads_in_block;
+    if (loop.count() < least_vectorized && !is_chained) return launch(loop, bases, 1, 1);
     int lanes = bases.widest_lanes(loop, arrays_);
     // A vector that is deinterleaved into two operands is also limited to 16 bytes, so that a
     // warp's accesses stay coalesced. Each thread then takes two vectors.
@@ -28,7 +29,7 @@ class MapLaunch {
     if (is_halved) lanes /= 2;
     while (!stores_vectors(loop, bases, lanes)) lanes /= 2;
     const std::int64_t rest = loop.inner_size() % lanes;
-    if (rest > 0 && loop.rank() == 1) {
+    if (rest > 0 && loop.rank() == 1 && !is_chained) {
       // A short second kernel costs less than giving up on vectors.
       Loop part = loop;
       part.resize(0, loop.count() - rest);
@@ -37,6 +38,7 @@ class MapLaunch {
       return run(part, bases.moved(loop, 0, loop.count() - rest));
     }
     while (loop.inner_size() % lanes != 0) lanes /= 2;
+    if (is_chained) return launch(loop, bases, lanes, chained_unroll(loop.count() / lanes));
     const bool is_long = map_.program->instructions.size() > long_program;
     if (const std::optional<int> axis = transposed_axis(loop); axis && !is_long) {
       Loop tiled = loop;
@@ -88,7 +90,7 @@ class MapLaunch {
       blocks = loop.count() / (rows * loop.inner_size()) * ceil_div(rows, in_block / tile_columns) *
                ceil_div(loop.inner_size() / lanes, tile_columns);
     }
-    backend_.launch(kernel, {blocks}, arguments, map_.function());
+    backend_.launch(kernel, {.blocks_x = blocks, .is_mergeable = true}, arguments, map_.function());
   }
 
   CudaBackend& backend_;

@@ -6,7 +6,7 @@
 #include "backends/cuda/codegen/spelling.hpp"
 #include "backends/cuda/map/kernels.hpp"
 #include "backends/cuda/map/reduce_params.hpp"
-#include "backends/cuda/runtime/backend.hpp"
+#include "backends/cuda/runtime/merging.hpp"
 #include "ir/lower.hpp"
 
 namespace plait::detail::cuda {
@@ -15,8 +15,9 @@ namespace {
 constexpr std::int64_t least_vectorized_terms = 1 << 14;
 /// The most floating-point terms that one accumulator takes, in unrolled groups.
 constexpr std::int64_t serial_terms = 128;
-/// Fewer steps than this in each thread do not repay a second kernel.
-constexpr std::int64_t least_steps_to_split = 16;
+/// Fewer steps than this in each thread do not repay a second kernel. Once there is one, short
+/// splits cost little more.
+constexpr std::int64_t least_steps_to_split = 32, least_steps_in_split = 4;
 constexpr std::int64_t most_splits = 65535;
 
 int threads_for(std::int64_t steps, int limit) {
@@ -44,7 +45,9 @@ Division divide(std::int64_t results, std::int64_t steps, bool along, bool is_ro
   }
   const std::int64_t blocks = ceil_div(results, threads_in_block / group_size);
   const std::int64_t steps_in_thread = ceil_div(steps, group_size);
-  std::int64_t splits = std::min(wanted_blocks / blocks, steps_in_thread / least_steps_to_split);
+  std::int64_t splits = 1;
+  if (steps_in_thread >= least_steps_to_split)
+    splits = std::min(wanted_blocks / blocks, steps_in_thread / least_steps_in_split);
   if (is_rounded) splits = std::max(splits, ceil_div(steps_in_thread, serial_terms));
   return {group_size, blocks, std::clamp<std::int64_t>(splits, 1, most_splits)};
 }
@@ -76,10 +79,13 @@ std::string terms_member(const Program* program, int lanes, bool is_wide, const 
 }  // namespace
 
 KernelSpec reduce_kernel(const ProgramVariant& terms, int kept_rank, bool along, Combine combine,
-                         DType result) {
+                         DType result, bool is_flat) {
   const DType total = compute_type(result);
   KernelSpec kernel("backends/cuda/map/reduce.cuh", "ReduceKernel");
-  kernel.with(terms.walk).with("KEPT_RANK", kept_rank).with("ALONG", along);
+  kernel.with(terms.walk)
+      .with("KEPT_RANK", kept_rank)
+      .with("ALONG", along)
+      .with("IS_FLAT", is_flat);
   kernel.with("Result", result).with_total(combine, total);
   kernel.with_members<terms_member>(terms.program, terms.walk.lanes, terms.walk.is_wide,
                                     terms.accesses, total);
@@ -112,13 +118,28 @@ void CudaBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& outpu
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     terms.accesses.push_back(bases.access(i, lanes, lane_loop, &other_loop));
   }
+  const auto width =
+      static_cast<unsigned>(along ? division.group_size : threads_in_block / division.group_size);
   const Arguments arguments = reduce_arguments(
       {Bases(inputs, std::array{&target}, with_index), lane_loop, reduce.prologue.scalars}, results,
-      steps, {.length = split_length, .result_stride = output.count()});
-  const int threads_x = along ? division.group_size : threads_in_block / division.group_size;
-  launch(reduce_kernel(terms, results.rank(), along, reduce.combine, target.dtype),
-         {division.blocks, splits, threads_x, threads_in_block / threads_x}, arguments,
-         reduce.function());
+      steps,
+      {.length = split_length,
+       .result_stride = output.count(),
+       .width_shift = std::countr_zero(width)});
+  Merger* merger = Merger::current();
+  if (merger != nullptr) merger->keep(target);
+  // In a chain the blocks would take turns, so there must be one, or they must be short.
+  const bool is_merged =
+      merger != nullptr && splits == 1 && (along || lanes == 1) &&
+      (division.blocks == 1 || split_length <= least_steps_in_split * division.group_size);
+  const int threads_x = is_merged ? threads_in_block : static_cast<int>(width);
+  launch(reduce_kernel(terms, results.rank(), along, reduce.combine, target.dtype, is_merged),
+         {.blocks_x = division.blocks,
+          .blocks_y = splits,
+          .threads_x = threads_x,
+          .threads_y = threads_in_block / threads_x,
+          .is_mergeable = is_merged},
+         arguments, reduce.function());
   if (splits > 1)
     Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
 }

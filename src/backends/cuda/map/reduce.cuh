@@ -1,13 +1,14 @@
 // A tree reduction with a fused prologue. For each step of the kept loop, it combines a generated
 // program's output over the reduced loop: in registers, by warp shuffles, then in shared memory.
 //
-// The block has two dimensions. Its x dimension and a thread's lanes run along memory, so that
-// loads are coalesced. `block.y` picks a split of the reduced loop.
+// The block has two dimensions. Its x dimension and a thread's lanes run along memory, so
+// that loads are coalesced. `block.y` picks a split of the reduced loop.
 //
 // Config has:
 //   Index, RANK, LANES, UNROLL  from the `Walk` of the reduced loop.
 //   KEPT_RANK                   the rank of the kept loop.
 //   ALONG                       whether x and the lanes follow the reduced loop, not the kept one.
+//   IS_FLAT                     whether the block is launched with one dimension, for `merged.cuh`.
 //   Total, identity, combine    from `KernelSpec::with_total`.
 //   Result                      the type that is stored.
 //   Program                     `ProgramSource::computation`, with one output of type `Total`.
@@ -38,12 +39,23 @@ struct ReduceKernel : DefaultLaunchBounds {
 
   static constexpr int TOTALS = ALONG ? 1 : LANES;
 
+  // Where this thread is in the block's two dimensions.
+  struct Place {
+    static Place of(const Params& params) {
+      if (!Config::IS_FLAT) return {blockDim.x, blockDim.y, threadIdx.x, threadIdx.y};
+      const uint32 shift = params.splits.width_shift, width = 1 << shift;
+      return {width, uint32(THREADS) >> shift, threadIdx.x & (width - 1), threadIdx.x >> shift};
+    }
+
+    uint32 width, height, x, y;
+  };
+
   static void accumulate(Total (&totals)[LANES], const Params& params, BlockIndex block,
-                         const Index (&origin)[OPERANDS]) {
-    const Index step = ALONG ? blockDim.x : blockDim.y;
+                         Place place, const Index (&origin)[OPERANDS]) {
+    const Index step = ALONG ? place.width : place.height;
     const int64 begin = block.y * params.splits.length;
     const Index end = min(params.reduced.count, begin + params.splits.length);
-    for (Index at = begin + (ALONG ? threadIdx.x : threadIdx.y); at < end; at += UNROLL * step) {
+    for (Index at = begin + (ALONG ? place.x : place.y); at < end; at += UNROLL * step) {
       Inputs inputs[UNROLL];
 #pragma unroll
       for (int i = 0; i < UNROLL; ++i) {
@@ -76,19 +88,19 @@ struct ReduceKernel : DefaultLaunchBounds {
   }
 
   // Leaves the totals of the threads that share a result in the first of them.
-  static void combine_across_block(Total (&totals)[LANES]) {
+  static void combine_across_block(Total (&totals)[LANES], Place place) {
     __shared__ Total shared[TOTALS][THREADS];
     if (ALONG) {
 #pragma unroll
       for (int lane = 1; lane < LANES; ++lane) totals[0] = Config::combine(totals[0], totals[lane]);
-      for (int distance = min(blockDim.x, 32U) / 2; distance > 0; distance /= 2) {
+      for (int distance = min(place.width, 32U) / 2; distance > 0; distance /= 2) {
         totals[0] = Config::combine(totals[0], __shfl_xor_sync(~0U, totals[0], distance));
       }
     }
-    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-    const int member = ALONG ? threadIdx.x : threadIdx.y;
-    const int spacing = ALONG ? 1 : blockDim.x;
-    for (int half = (ALONG ? blockDim.x : blockDim.y) / 2; half >= (ALONG ? 32 : 1); half /= 2) {
+    const int thread = place.y * place.width + place.x;
+    const int member = ALONG ? place.x : place.y;
+    const int spacing = ALONG ? 1 : place.width;
+    for (int half = (ALONG ? place.width : place.height) / 2; half >= (ALONG ? 32 : 1); half /= 2) {
       if (member >= half && member < 2 * half) {
 #pragma unroll
         for (int i = 0; i < TOTALS; ++i) shared[i][thread] = totals[i];
@@ -103,9 +115,10 @@ struct ReduceKernel : DefaultLaunchBounds {
   }
 
   static void run(const Params& params, BlockIndex block, uint8* /*shared*/) {
+    const Place place = Place::of(params);
     wait_for_earlier_kernels();
-    const Index position = ALONG ? Index(block.x) * blockDim.y + threadIdx.y
-                                 : Index(block.x) * blockDim.x + threadIdx.x;
+    const Index position =
+        ALONG ? Index(block.x) * place.height + place.y : Index(block.x) * place.width + place.x;
     const bool exists = position < Index(params.kept.count);
     Index origin[OPERANDS] = {};
     Total totals[LANES];
@@ -113,11 +126,11 @@ struct ReduceKernel : DefaultLaunchBounds {
     for (int lane = 0; lane < LANES; ++lane) totals[lane] = Config::identity();
     if (exists) {
       params.kept.advance(origin, position);
-      accumulate(totals, params, block, origin);
+      accumulate(totals, params, block, place, origin);
     }
-    combine_across_block(totals);
+    combine_across_block(totals, place);
 
-    if (!exists || (ALONG ? threadIdx.x : threadIdx.y) != 0) return;
+    if (!exists || (ALONG ? place.x : place.y) != 0) return;
     Result* results = static_cast<Result*>(params.operands.bases[INPUTS]) +
                       block.y * params.splits.result_stride + origin[INPUTS];
 #pragma unroll

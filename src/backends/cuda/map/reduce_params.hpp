@@ -10,12 +10,15 @@
 
 namespace plait::kernels {
 
-/// How the reduced loop is split among blocks. Each split writes its own partial results.
+/// How the reduced loop is split among blocks and threads. Each split writes its own partial
+/// results.
 struct ReduceSplits {
   /// The steps of the reduced loop in each split.
   int64 length;
   /// The stride from one split's results to the next's.
   int64 result_stride;
+  /// The base-2 logarithm of the threads along a block's x dimension.
+  int64 width_shift;
 };
 
 template <class Program, int KeptRank, int ReducedRank>

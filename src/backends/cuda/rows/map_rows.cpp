@@ -4,7 +4,7 @@
 
 #include "backends/cuda/rows/map_rows_params.hpp"
 #include "backends/cuda/rows/row_source.hpp"
-#include "backends/cuda/runtime/backend.hpp"
+#include "backends/cuda/runtime/merging.hpp"
 #include "primitives/row_map.hpp"
 
 namespace plait::detail::cuda {
@@ -27,6 +27,8 @@ struct Budget {
 constexpr Budget plain{16, 32, 32, 128, 1024, 896};
 /// Column sums, and the next row's inputs, take registers too.
 constexpr Budget summing{16, 40, 16, 256, 512, 512};
+/// The stages of `merged.cuh` have one size of block, and few blocks.
+constexpr Budget merging{16, 64, 32, threads_in_block, threads_in_block, threads_in_block};
 
 /// The row group for a row that is too long to hold.
 constexpr int looping_group = 512;
@@ -59,7 +61,7 @@ RowGroups choose_groups(const RowProgram& rows, std::int64_t width, int lanes,
                         Footprint footprint) {
   const auto [registers, bytes] = footprint;
   const bool sums_columns = rows.has_column_sums();
-  const Budget& budget = sums_columns ? summing : plain;
+  const Budget& budget = sums_columns ? summing : Merger::current() != nullptr ? merging : plain;
   const std::int64_t steps = width / lanes;
   const int most_vectors = std::min(budget.elements / lanes, 16);
   const int vectors = std::clamp(budget.input_registers / std::max(registers, 1), 1, most_vectors);
@@ -188,7 +190,11 @@ void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   const Arguments arguments =
       map_rows_arguments({Bases(inputs, targets, false), planned.loops().columns, map.scalars},
                          planned.loops().rows, width);
-  launch(variant.spec(), {blocks, 1, groups.block}, arguments, map.function());
+  launch(variant.spec(),
+         {.blocks_x = blocks,
+          .threads_x = groups.block,
+          .is_mergeable = groups.block == threads_in_block},
+         arguments, map.function());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (targets[i] == outputs[i]) continue;
     Reduce::combine_partials(*this, Combine::add, partials[i], *outputs[i], map.function());

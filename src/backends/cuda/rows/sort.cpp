@@ -30,7 +30,8 @@ void CudaBackend::sort(const Sort& sort, const Array& input, const Array& output
     KernelSpec kernel("backends/cuda/rows/sort.cuh", "SortKernel");
     kernel.with(walk).with("STAGE", stage).with("WITH_POSITIONS", with_positions);
     kernel.with("Element", input.dtype).with("Key", unsigned_type(input.dtype.itemsize()));
-    launch(kernel, {blocks}, Arguments(pass), function);
+    launch(kernel, {.blocks_x = blocks, .is_mergeable = stage == SortStage::bitonic},
+           Arguments(pass), function);
   };
   const auto write_to_output = [&] {
     if (with_positions) {

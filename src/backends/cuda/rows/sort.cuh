@@ -45,6 +45,27 @@ struct SortKernel : DefaultLaunchBounds {
     return key ^ Key(params.flipped);
   }
 
+  // With a thread for each element, counting the keys that come before its own takes less time than
+  // the barriers of a bitonic sort. `keys` has the padded rows.
+  static void sort_by_counting(const Params& params, const Key* keys) {
+    const int row = threadIdx.x >> params.shift, column = threadIdx.x - (row << params.shift);
+    const int length = params.length;
+    __syncthreads();
+    if (row >= params.rows || column >= length) return;
+    const Key own = keys[threadIdx.x];
+    int rank = 0;
+#pragma unroll 8
+    for (int i = 0; i < length; ++i) {
+      const Key other = keys[(row << params.shift) + i];
+      rank += i < column ? other <= own : other < own;
+    }
+    if (WITH_POSITIONS) {
+      params.result[row * length + rank] = column;
+    } else {
+      params.moved_elements[row * length + rank] = params.elements[row * length + column];
+    }
+  }
+
   // A bitonic sort of rows padded to a power of two. Positions break ties.
   static void sort_short_rows(const Params& params, BlockIndex block) {
     __shared__ Key keys[TILE];
@@ -59,6 +80,7 @@ struct SortKernel : DefaultLaunchBounds {
       keys[i] = address(i) >= 0 ? key_of(params.elements[address(i)], params) : ~Key(0);
       positions[i] = i & (padded - 1);
     }
+    if (params.rows << params.shift <= THREADS) return sort_by_counting(params, keys);
     for (int run = 2; run <= padded; run *= 2) {
       for (int gap = run / 2; gap > 0; gap /= 2) {
         __syncthreads();

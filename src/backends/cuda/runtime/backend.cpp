@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backends/cuda/runtime/compiler.hpp"
+#include "backends/cuda/runtime/merging.hpp"
 #include "platform/fork.hpp"
 #include "primitives/indexing.hpp"
 
@@ -207,6 +208,10 @@ void CudaBackend::raise_deferred_error() {
 
 void CudaBackend::launch(const KernelSpec& spec, LaunchShape shape, const Arguments& arguments,
                          const char* function) {
+  if (Merger* merger = Merger::current()) {
+    if (shape.is_mergeable) return merger->add({spec, arguments, function}, shape.blocks_x);
+    merger->flush();
+  }
   const Scope scope(*this);
   CUfunction kernel = find_kernel(spec.key());
   if (kernel == nullptr) kernel = load_kernel(spec.key(), spec.source(arguments.byte_count()));

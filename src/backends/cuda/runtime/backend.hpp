@@ -10,6 +10,7 @@
 #include "backends/cuda/runtime/libraries.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/loop_map.hpp"
+#include "primitives/merged.hpp"
 
 namespace plait::detail::cuda {
 
@@ -40,10 +41,12 @@ struct LaunchShape {
   int shared_bytes = 0;
   /// The blocks in a thread block cluster.
   int cluster = 1;
+  /// Whether `merged.cuh` can run the kernel as one of its stages.
+  bool is_mergeable = false;
 };
 
 /// One GPU, in its primary context. Each kernel is defined in the file of its name.
-class CudaBackend final : public Backend, public LoopMapper {
+class CudaBackend final : public Backend, public LoopMapper, public MergingBackend {
  public:
   /// Makes the GPU's context current, and leaves the caller's as it was.
   class Scope {
@@ -83,6 +86,7 @@ class CudaBackend final : public Backend, public LoopMapper {
   static bool is_recording();
 
   void map(const Map& map, Arrays inputs, Arrays outputs) override;
+  void run_merged(const Merged& merged, Arrays inputs, Arrays outputs) override;
   void map_each(const MapEach& map, Arrays inputs, Arrays outputs) override;
   void generate(const Generate& generate, Arrays inputs, Arrays outputs) override;
   void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;

@@ -103,13 +103,17 @@ void Bindings::join_shortest() {
   bindings_.push_back(joined);
 }
 
-void Bindings::describe(Shader& shader, Words& uniforms) const {
+void Bindings::describe_bindings(Shader& shader) const {
   for (const Binding& binding : bindings_) {
     const int windows = window_count(binding);
     shader.add_binding(binding.words, windows, windows > 1 ? window_bytes(binding) : 16,
                        binding.is_written);
   }
-  for (std::size_t i = 0; i < operands_.size(); ++i) {
+}
+
+void Bindings::describe_operands(Shader& shader, Words& uniforms, std::size_t first,
+                                 std::size_t count) const {
+  for (std::size_t i = first; i < first + count; ++i) {
     const ShaderOperand& operand = operands_[i];
     const auto [binding, origin] = locations_[i];
     shader.add_operand(operand.name, operand.dtype, operand.access, static_cast<int>(binding));

@@ -32,8 +32,10 @@ class Bindings {
  public:
   Bindings(WebGpuBackend& backend, const ShaderOperands& operands, const char* function);
 
-  /// Declares the bindings and the operands, and adds the operands' uniforms.
-  void describe(Shader& shader, Words& uniforms) const;
+  void describe_bindings(Shader& shader) const;
+  /// Declares so many of the operands, and adds their uniforms.
+  void describe_operands(Shader& shader, Words& uniforms, std::size_t first,
+                         std::size_t count) const;
   Windows windows() const;
   /// Copies joined operands that were written back to their own buffers. Call it after the kernel.
   void copy_back() const;

@@ -35,6 +35,11 @@ void Shader::add_binding(int words, int windows, std::int64_t window_bytes, bool
   add(Form::binding, "b", {words, windows, window_bytes, is_written ? 1 : 0});
 }
 
+void Shader::add_stage(const Shader& stage, std::int64_t table_rows) {
+  add(Form::stage, "", {std::ssize(stage.definitions_), table_rows});
+  for (const Definition& definition : stage.definitions_) definitions_.push_back(definition);
+}
+
 std::size_t Shader::hash() const {
   std::size_t hash = 0;
   for (const auto& [form, name, values] : definitions_) {
@@ -47,6 +52,29 @@ class Shader::Writer {
  public:
   explicit Writer(const char* function) : function_(function) {}
 
+  /// Without `table_rows`, the table takes all the room that the fields leave.
+  std::string source(std::span<const Definition> definitions, std::int64_t table_rows = 0) {
+    std::string source;
+    std::string stages;
+    for (int number = 0; !definitions.empty(); definitions = definitions.subspan(1)) {
+      const Definition& next = definitions[0];
+      source += source_of(next);
+      if (next.form != Form::stage) continue;
+      const std::string name = text("stage", number++);
+      const auto own = definitions.subspan(1, next.values[0]);
+      source += as_stage(Writer(function_).source(own, next.values[1]), name);
+      stages += text("  ", name, ": Uniforms_", name, ",\n");
+      definitions = definitions.subspan(own.size());
+    }
+    source += "struct Uniforms {\n";
+    for (const std::string& field : fields_) source += text("  ", field, ": u32,\n");
+    if (!stages.empty()) return text(source, stages, "}\n");
+    if (table_rows == 0)
+      table_rows = std::int64_t{uniform_bytes} / 16 - ceil_div(std::ssize(fields_), 4);
+    return text(source, "  table: array<vec4<u32>, ", table_rows, ">,\n}\n");
+  }
+
+ private:
   std::string source_of(const Definition& definition) {
     const auto& [form, given, values] = definition;
     const std::string name = text(given.stem, given.suffix != nullptr ? given.suffix : "",
@@ -81,18 +109,12 @@ class Shader::Writer {
         return operand(name, static_cast<Access>(values[0]), all_dtypes[values[1]], values[2]);
       case Form::binding:
         return binding(values[0], values[1], values[2], values[3] != 0);
+      case Form::stage:
+        return {};
     }
     return {};
   }
 
-  std::string uniforms() const {
-    std::string source = "struct Uniforms {\n";
-    for (const std::string& field : fields_) source += text("  ", field, ": u32,\n");
-    const std::int64_t rows = uniform_bytes / 16 - ceil_div(std::ssize(fields_), 4);
-    return text(source, "  table: array<vec4<u32>, ", rows, ">,\n}\n");
-  }
-
- private:
   std::string loop(const std::string& name, std::int64_t operands, std::int64_t is_nested) {
     fields_.insert(fields_.end(), {name + "_first", name + "_last"});
     return instantiate("loop", {{"X", name},
@@ -135,10 +157,7 @@ class Shader::Writer {
 };
 
 std::string Shader::source(const char* function) const {
-  Writer writer(function);
-  std::string source;
-  for (const Definition& definition : definitions_) source += writer.source_of(definition);
-  return link(text(source, writer.uniforms(), "#include entry\n"));
+  return link(Writer(function).source(definitions_) + "#include entry\n");
 }
 
 }  // namespace plait::detail::webgpu

@@ -61,6 +61,9 @@ class Shader {
 
   /// See `binding.wgsl`. Bindings are numbered in the order of these calls.
   void add_binding(int words, int windows, std::int64_t window_bytes, bool is_written);
+  /// Adds a kernel for `merged.wgsl`, which uses this shader's bindings and whose table has so many
+  /// rows. Stages come after all else.
+  void add_stage(const Shader& stage, std::int64_t table_rows);
 
   /// Throws `TypeError`, naming `function`, if a program computes in `float64`.
   std::string source(const char* function) const;
@@ -71,7 +74,7 @@ class Shader {
   // clang-format off
   enum class Form : std::uint8_t {
     constant, type, choice, identity, function, expression, program, rows, file, uniform, loop,
-    operand, binding,
+    operand, binding, stage,
   };
   // clang-format on
   struct Definition {

@@ -83,6 +83,7 @@ void ShaderLaunch::pass(const ScalarBits& scalars) {
 void ShaderLaunch::pass_row_groups(int row_group_size, int spacing) {
   pass("row_group_size", row_group_size);
   pass("spacing", spacing);
+  workgroup_bytes_ = sizeof(std::uint64_t) * 2 * workgroup_size;
 }
 
 void ShaderLaunch::define_scan(Combine combine, DType dtype, std::int64_t scratch) {
@@ -104,6 +105,7 @@ void ShaderLaunch::pass_fault_name(const char* name, const char* culprit) {
 
 void ShaderLaunch::bind(Name name, const Array& array, Lanes lanes, bool is_written) {
   backend_.require(array.dtype, function_);
+  if (Merger* merger = Merger::current()) merger->keep(array);
   const std::int64_t size = array.dtype.itemsize();
   const auto [first, last] = array.extent();
   operands_.push_back({name, array.dtype, lanes.access, is_written, false,
@@ -117,6 +119,20 @@ void ShaderLaunch::write_atomically(Name name, const Array& array) {
 }
 
 void ShaderLaunch::run(const char* file, std::int64_t workgroups, int threads) {
+  if (Merger* merger = Merger::current()) {
+    if (threads == workgroup_size) return merger->add({*this, file}, workgroups);
+    merger->flush();
+  }
+  const Grid grid = pass_grid(workgroups, threads);
+  const Bindings bindings(backend_, operands_, function_);
+  bindings.describe_bindings(*this);
+  bindings.describe_operands(*this, fields_, 0, operands_.size());
+  include(file);
+  finish_uniforms();
+  dispatch(bindings, grid);
+}
+
+ShaderLaunch::Grid ShaderLaunch::pass_grid(std::int64_t workgroups, int threads) {
   const std::int64_t height =
       ceil_div(workgroups, backend_.adapter().limits.maxComputeWorkgroupsPerDimension);
   const std::int64_t width = ceil_div(workgroups, height);
@@ -125,19 +141,21 @@ void ShaderLaunch::run(const char* file, std::int64_t workgroups, int threads) {
   pass("zero", 0);
   define("THREADS", threads);
   define("IS_CPU", backend_.adapter().is_cpu());
-  const Bindings bindings(backend_, operands_, function_);
-  bindings.describe(*this, fields_);
-  include(file);
+  return {as_word(width), as_word(height)};
+}
 
+void ShaderLaunch::finish_uniforms() {
   fields_.resize(round_up(std::ssize(fields_), 4));
   for (const std::uint32_t word : table_) fields_.push_back(word);
+}
+
+void ShaderLaunch::dispatch(const Bindings& bindings, Grid grid) {
   if (4 * fields_.size() >= uniform_bytes) {
     fail<ValueError>(function_, operands_.size(), " operands are too many for one WebGPU shader");
   }
   const Windows windows = bindings.windows();
   const Pipeline& pipeline = backend_.queue().pipeline_of(*this, windows, function_);
-  backend_.run({&pipeline, windows, fields_, {as_word(width), as_word(height)}, may_fault_},
-               function_);
+  backend_.run({&pipeline, windows, fields_, grid, may_fault_}, function_);
   bindings.copy_back();
 }
 

@@ -70,6 +70,13 @@ class ShaderLaunch : public Shader {
   void run(const char* file, std::int64_t workgroups, int threads = workgroup_size);
 
  private:
+  friend class ShaderMerger;
+  using Grid = std::array<std::uint32_t, 2>;
+
+  Grid pass_grid(std::int64_t workgroups, int threads);
+  /// Appends the table to the fields.
+  void finish_uniforms();
+  void dispatch(const Bindings& bindings, Grid grid);
   std::uint32_t as_word(std::int64_t value) const;
   void bind(Name name, const Array& array, Lanes lanes, bool is_written);
 
@@ -79,6 +86,20 @@ class ShaderLaunch : public Shader {
   Words table_;
   ShaderOperands operands_;
   bool may_fault_ = false;
+  /// The most workgroup memory that its row groups take.
+  std::size_t workgroup_bytes_ = 0;
 };
+
+struct HeldLaunch {
+  ShaderLaunch shader;
+  const char* file;
+};
+using Merger = LaunchMerger<HeldLaunch>;
+
+/// Whether work on so many elements takes them four at a time, if it can. In a chain that saves
+/// turns.
+inline bool repays_vectors(std::int64_t count) {
+  return count >= least_vectorized || (count > workgroup_size && Merger::is_chaining());
+}
 
 }  // namespace plait::detail::webgpu

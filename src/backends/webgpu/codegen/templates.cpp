@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "embedded/wgsl.hpp"
@@ -211,6 +212,19 @@ std::string link(std::string_view text) {
     }
   }
   return shader;
+}
+
+std::string as_stage(std::string_view text, std::string_view name) {
+  const std::string expanded = Expander().expanded(text, {});
+  const Declarations own = declarations_in(expanded);
+  std::string renamed;
+  const char* copied = expanded.data();
+  for (const std::string_view word : runs_of(expanded, is_in_word)) {
+    if (word != "u" && !own.contains(word)) continue;
+    const char* end = word.data() + word.size();
+    renamed.append(std::exchange(copied, end), end).append(word == "u" ? "." : "_").append(name);
+  }
+  return renamed.append(copied);
 }
 
 bool is_in_library(std::string_view name) { return library_declarations().contains(name); }

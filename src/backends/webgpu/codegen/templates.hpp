@@ -24,6 +24,8 @@ using Substitutions = std::map<std::string, std::string, std::less<>>;
 std::string instantiate(std::string_view file, const Substitutions& substitutions);
 /// A whole shader: `text` expanded, and joined with the library, keeping only what `main` needs.
 std::string link(std::string_view text);
+/// `text` expanded, with `_NAME` after each name that it declares, and `u.NAME` for its uniforms.
+std::string as_stage(std::string_view text, std::string_view name);
 /// Whether the library, which is `prelude`, `integers` and `math`, defines the name.
 bool is_in_library(std::string_view name);
 

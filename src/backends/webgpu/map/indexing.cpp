@@ -55,7 +55,7 @@ class Selector {
     for (std::size_t i = Selection::first_index; i < loop_.operands(); ++i) {
       if (loop_.inner_stride(i) != 0) return false;
     }
-    return loop_.count() >= least_vectorized && loop_.inner_size() % 4 == 0 &&
+    return repays_vectors(loop_.count()) && loop_.inner_size() % 4 == 0 &&
            Lanes::in(loop_, Selection::picked, picked_, 4).is_packed() &&
            std::ranges::all_of(axes_, [](const auto& axis) { return axis.stride % 4 == 0; });
   }

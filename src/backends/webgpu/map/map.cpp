@@ -65,7 +65,7 @@ void run_map(WebGpuBackend& backend, const Map& map, Arrays inputs, Arrays outpu
   loop.simplify(inputs.size());
   const std::int64_t rest = loop.inner_size() % 4;
   const bool is_worthwhile =
-      loop.count() >= least_vectorized &&
+      repays_vectors(loop.count()) &&
       (map.program->instructions.size() <= long_program || outputs[0]->dtype.itemsize() < 4);
   if (!is_worthwhile || (rest > 0 && loop.rank() > 1) ||
       !Lanes::in(loop, inputs.size(), *outputs[0], 4).is_packed()) {

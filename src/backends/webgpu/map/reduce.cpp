@@ -7,8 +7,9 @@ namespace {
 
 /// The most terms that one accumulator takes.
 constexpr std::int64_t serial_terms = 128;
-/// Fewer steps than this in each thread do not repay a second kernel.
-constexpr std::int64_t least_steps_to_split = 16;
+/// A second kernel is repaid from the first number of steps in each thread, and then leaves each at
+/// least the second.
+constexpr std::int64_t least_steps_to_split = 32, least_steps_in_split = 4;
 
 bool has_packed_input(Arrays inputs, const Loop& along, const Loop& across) {
   for (std::size_t i = 0; i < inputs.size() && along.inner_size() % 4 == 0; ++i) {
@@ -34,8 +35,10 @@ void WebGpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& out
   const int row_group_size = row_group_size_for(steps.count(), results.count(), along);
   const std::int64_t workgroups = ceil_div(results.count(), workgroup_size / row_group_size);
   const std::int64_t in_thread = ceil_div(steps.count(), row_group_size);
+  const std::int64_t most_splits =
+      in_thread < least_steps_to_split ? 1 : in_thread / least_steps_in_split;
   const std::int64_t wanted_splits =
-      std::max(std::min(2 * wanted_workgroups() / workgroups, in_thread / least_steps_to_split),
+      std::max(std::min(2 * wanted_workgroups() / workgroups, most_splits),
                ceil_div(in_thread, serial_terms));
   const std::int64_t split_length =
       round_up(ceil_div(steps.count(), wanted_splits), row_group_size);
@@ -68,6 +71,10 @@ void WebGpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& out
   }
   kernel.write("y", target, Lanes::in(kept, inputs.size(), target, 1));
   kernel.run("reduce", workgroups * splits);
+  // In a chain, these long workgroups would take turns.
+  if (Merger* merger = Merger::current();
+      merger != nullptr && workgroups * splits > 1 && in_thread > least_steps_in_split)
+    merger->flush();
   if (splits > 1)
     Reduce::combine_partials(*this, reduce.combine, target, output, reduce.function());
 }

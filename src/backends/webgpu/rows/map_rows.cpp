@@ -32,7 +32,7 @@ struct RowMapLayout {
 };
 
 RowMapLayout choose_layout(const Adapter& adapter, std::int64_t rows, std::int64_t width) {
-  if (rows * width < least_vectorized) return {.row_group_size = threads_for(ceil_div(width, 4))};
+  if (!repays_vectors(rows * width)) return {.row_group_size = threads_for(ceil_div(width, 4))};
   const int lanes = width % 4 == 0 ? 4 : 1;
   const std::int64_t steps = width / lanes;
   const int vectors = adapter.is_cpu() ? 2 : most_held / lanes;
@@ -40,7 +40,8 @@ RowMapLayout choose_layout(const Adapter& adapter, std::int64_t rows, std::int64
       threads_for(std::max(ceil_div(steps, vectors), std::min(steps, least_row_group)));
   const std::int64_t needed = ceil_div(steps, row_group_size);
   return {lanes, static_cast<int>(std::min<std::int64_t>(needed, vectors)), row_group_size,
-          std::max(row_group_size, least_workgroup), needed <= vectors};
+          Merger::current() != nullptr ? workgroup_size : std::max(row_group_size, least_workgroup),
+          needed <= vectors};
 }
 
 }  // namespace

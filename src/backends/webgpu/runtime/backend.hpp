@@ -5,12 +5,13 @@
 #include "backends/webgpu/runtime/queue.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/loop_map.hpp"
+#include "primitives/merged.hpp"
 
 namespace plait::detail::webgpu {
 
 /// One adapter. It has a single queue, so all its streams are one. Each kernel is launched from the
 /// file beside its `.wgsl`.
-class WebGpuBackend final : public Backend, public LoopMapper {
+class WebGpuBackend final : public Backend, public LoopMapper, public MergingBackend {
  public:
   WebGpuBackend(int index, Adapter adapter)
       : Backend("webgpu", index), adapter_(std::move(adapter)) {}
@@ -31,6 +32,7 @@ class WebGpuBackend final : public Backend, public LoopMapper {
   bool has_addresses() const override { return false; }
 
   void map(const Map& map, Arrays inputs, Arrays outputs) override;
+  void run_merged(const Merged& merged, Arrays inputs, Arrays outputs) override;
   void generate(const Generate& generate, Arrays inputs, Arrays outputs) override;
   void reduce(const Reduce& reduce, Arrays inputs, const Array& output) override;
   void gather(const Gather& gather, const Array& source, Arrays indices,
