@@ -3,6 +3,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/constant_weights.hpp"
 #include "compile/arena.hpp"
 #include "compile/binding.hpp"
 #include "compile/passes/passes.hpp"
@@ -65,7 +66,7 @@ class Executable {
   Bindings bind(std::span<const Array> inputs);
   void check_borrowed(const Bindings& bindings) const;
   void run_steps(const Segment& segment, const Bindings& bindings) const;
-  std::vector<Array> constant_weights(const Segment& segment, const Bindings& bindings) const;
+  ConstantWeights::Storages unwritten(const Bindings& bindings) const;
   void replay(Segment& segment, const Bindings& bindings) const;
 
   const char* function_;

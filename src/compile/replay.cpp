@@ -1,13 +1,10 @@
 // Running an executable.
 
 #include "compile/executable.hpp"
-#include "core/constant_weights.hpp"
 #include "core/scoped_value.hpp"
 #include "dispatch/dispatch.hpp"
 #include "dispatch/profiler.hpp"
 #include "dispatch/recompute_log.hpp"
-#include "primitives/fused_matmul.hpp"
-#include "primitives/matmul.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -150,18 +147,12 @@ void Executable::run_steps(const Segment& segment, const Bindings& bindings) con
   }
 }
 
-std::vector<Array> Executable::constant_weights(const Segment& segment,
-                                                const Bindings& bindings) const {
-  std::vector<Array> weights;
-  for (std::size_t at = segment.begin; at < segment.end; ++at) {
-    const Step& step = schedule_.steps[at];
-    if (step.as<Matmul>() == nullptr && step.as<FusedMatmul>() == nullptr) continue;
-    const BufferView& weight = step.inputs[1];
-    if (const int external = external_of_[weight.buffer];
-        external >= 0 && !externals_[external].is_written)
-      weights.push_back(array_at(weight, bindings[weight.buffer]));
+ConstantWeights::Storages Executable::unwritten(const Bindings& bindings) const {
+  ConstantWeights::Storages storages;
+  for (const External& external : externals_) {
+    if (!external.is_written) storages.insert(bindings[external.buffer].storage.get());
   }
-  return weights;
+  return storages;
 }
 
 void Executable::replay(Segment& segment, const Bindings& bindings) const {
@@ -189,7 +180,7 @@ void Executable::replay(Segment& segment, const Bindings& bindings) const {
   pool.keep_all();
   try {
     if (!known->recording) {
-      const ConstantWeights constants(constant_weights(segment, bindings));
+      const ConstantWeights constants(unwritten(bindings));
       known->recording = segment.runtime->record_work(work);
     }
   } catch (const std::exception& reason) {

@@ -1,30 +1,27 @@
 #pragma once
 
-#include <algorithm>
-#include <vector>
+#include <unordered_set>
 
 #include "core/array.hpp"
 #include "core/scoped_value.hpp"
 
 namespace plait::detail {
 
-/// While it lives, lists the right operands of the products in this thread's recording that nothing
-/// in it writes, in their order. A kernel may read those before the kernels ahead of it have ended.
+/// While it lives, lists the storages that this thread's recording reads and never writes. A kernel may
+/// read a weight in those before the kernels ahead of it have ended.
 class ConstantWeights {
  public:
-  explicit ConstantWeights(std::vector<Array> weights)
-      : weights_(std::move(weights)), scope_(current, weights_) {}
+  using Storages = std::unordered_set<const Storage*>;
 
-  /// The weight in x's storage and all later ones, or none if there is no such weight.
-  static std::span<const Array> from(const Array& x) {
-    return {std::ranges::find(current, x.storage, &Array::storage), current.end()};
-  }
+  explicit ConstantWeights(Storages storages) : storages_(std::move(storages)), scope_(current, &storages_) {}
+
+  static bool contain(const Array& x) { return current != nullptr && current->contains(x.storage.get()); }
 
  private:
-  static inline thread_local std::span<const Array> current;
+  static inline thread_local const Storages* current = nullptr;
 
-  std::vector<Array> weights_;
-  ScopedValue<std::span<const Array>> scope_;
+  Storages storages_;
+  ScopedValue<const Storages*> scope_;
 };
 
 }  // namespace plait::detail

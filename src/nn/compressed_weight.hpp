@@ -89,6 +89,11 @@ inline bool is_compressed(const Tensor& weight) {
   return is_block_type(weight.dtype()) && weight.size() > 0;
 }
 
+/// Whether products widen this dense weight to `dtype` as they read it.
+inline bool is_read_in_place(const Tensor& weight, DType dtype) {
+  return !is_block_type(weight.dtype()) && weight.dtype().itemsize() < dtype.itemsize();
+}
+
 /// A visitor made of lambdas.
 template <class... Cases>
 struct Overloaded : Cases... {

@@ -209,9 +209,8 @@ Tensor expert_linear(const Tensor& x, const Tensor& weight, const Tensor& ids,
                               {bias, activate, dtype});
   }
   const Tensor rows = for_each_slot(dtype.itemsize() == 1 ? x.astype(float32) : x, chosen);
-  // A narrower weight is read in place.
   const Tensor factor =
-      is_narrower(weight.dtype(), dtype) ? weight : weight.astype(dtype, {.copy = false});
+      is_read_in_place(weight, dtype) ? weight : weight.astype(dtype, {.copy = false});
   return multiply(rows, factor, chosen, {bias, activate, rows.dtype()})
       .astype(dtype, {.copy = false});
 }

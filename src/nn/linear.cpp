@@ -212,9 +212,8 @@ Shape checked_shape(const Tensor& x, const Shape& weight, const std::optional<Te
 /// FP8 units accumulate in less than `float32`, so FP8 is multiplied as `bfloat16`.
 Tensor as_factor(const Tensor& x) { return x.dtype().itemsize() == 1 ? x.astype(bfloat16) : x; }
 
-/// A narrower weight stays as it is, since products read that in place.
 Tensor weight_for(const Tensor& x, const Tensor& weight) {
-  if (weight.dtype() == x.dtype() || is_narrower(weight.dtype(), x.dtype())) return weight;
+  if (weight.dtype() == x.dtype() || is_read_in_place(weight, x.dtype())) return weight;
   return as_factor(weight.astype(x.dtype()));
 }
 

@@ -26,6 +26,8 @@ void redirect_attention(Schedule& schedule);
 /// Kernel fusion: joins element-wise steps with each other, with reductions and row maps, and with
 /// products as their epilogues.
 void fuse_steps(Schedule& schedule);
+/// Joins a map or a row map, such as a norm, with the product of a single row that follows it.
+void fuse_prologues(Schedule& schedule);
 /// Lets maps and row maps overwrite the temporaries that they are the last to read.
 void write_in_place(Schedule& schedule);
 /// Horizontal fusion: joins neighbouring maps that run one program and do not depend on each other.

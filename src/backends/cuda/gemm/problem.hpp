@@ -3,6 +3,7 @@
 #include "backends/cuda/gemm/epilogue.hpp"
 #include "backends/cuda/gemm/gemm_params.hpp"
 #include "backends/cuda/runtime/backend.hpp"
+#include "primitives/packed.hpp"
 
 namespace plait::detail::cuda {
 
@@ -16,6 +17,10 @@ struct GemmProblem {
   std::int64_t k() const { return a.shape[2]; }
   bool is_sparse() const { return metadata != nullptr; }
   const char* function() const { return epilogue.map->function(); }
+  void set_packed(const PackedShape& shape, const Array& words) {
+    packed = &shape;
+    b = words.with_layout({{shape.experts, shape.in, shape.out}, {0, 0, 0}, words.offset});
+  }
 
   GemmEpilogue epilogue;
   /// [batch, rows, K] and [batch, K, columns], with K / 2 for b if it is sparse. A batch of 1 is
@@ -54,8 +59,9 @@ void launch_gemv(CudaBackend& backend, const GemmProblem& problem,
 /// Whether `launch_streaming_gemv` can run so many single rows against the problem's b.
 bool suits_streaming_gemv(const CudaBackend& backend, const GemmProblem& problem,
                           std::int64_t problems);
-/// Runs a problem on `streaming_gemv.cuh`. a is one row or, with `routing`, [tokens, slots, K].
+/// Runs a problem on `streaming_gemv.cuh`. a is one row or, with `routing`, [tokens, slots, K]. If
+/// there is a `prologue`, a is in chunks and that computes it.
 void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
-                           const ExpertIds* routing = nullptr);
+                           const ExpertIds* routing = nullptr, const Prologue* prologue = nullptr);
 
 }  // namespace plait::detail::cuda

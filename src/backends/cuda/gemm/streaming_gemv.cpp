@@ -4,75 +4,57 @@
 #include "backends/cuda/gemm/streaming_gemv_params.hpp"
 #include "backends/cuda/mma/tensor_map.hpp"
 #include "backends/cuda/packed/layout.hpp"
+#include "backends/cuda/rows/embedded_rows.hpp"
 #include "core/constant_weights.hpp"
 
 namespace plait::detail::cuda {
 namespace {
 
-constexpr int dense_panel_columns = 256;
-constexpr int most_stages = 8;
+int knob(const char* n, int d) { const char* v = std::getenv(n); return v ? std::atoi(v) : d; }
+#define dense_panel_columns knob("G_COLS", 128)
+#define most_stages knob("G_STAGES", 8)
 /// Past this width, twice the warps pay for their longer start.
 constexpr int long_row = 8192;
 /// Shared memory that is left for the small kernels between two products.
 constexpr int spare_bytes = 16 << 10;
-/// Larger prefetches displace each other in L2.
-constexpr int most_prefetched_bytes = 16 << 20;
+/// Bounds a block's partial sums.
+constexpr int most_strips = 128;
 
 /// How the kernel divides a problem.
 struct StreamingPlan {
   StreamingPlan(const CudaBackend& backend, const GemmProblem& problem, std::int64_t problems) {
     using kernels::strip_rows;
-    const bool is_packed = problem.packed != nullptr;
-    panel_columns = is_packed ? kernels::panel_columns : dense_panel_columns;
-    // Each has an mbarrier.
-    const int stage_bytes =
-        8 + (is_packed ? layout_of(*problem.packed).panel_bytes() : 2 * strip_rows * panel_columns);
-    const std::int64_t x_bytes = (is_packed ? 3 : 2) * round_up(problem.k(), 256);
-    const int room = backend.shared_bytes() - spare_bytes;
-    warps = is_packed && problem.k() > long_row ? 16 : 8;
-    while (warps > 4 && x_bytes + std::int64_t{2} * warps * stage_bytes > room) warps /= 2;
-
-    // Each result has a thread.
-    const int most_strips = 32 * warps / strip_rows;
     const std::int64_t strips = ceil_div(problem.columns(), strip_rows);
     const std::int64_t wave = std::max<std::int64_t>(backend.multiprocessors() / problems, 1);
     blocks = std::min(strips, round_up(ceil_div(strips, most_strips), wave));
+    const std::int64_t strips_in_block = ceil_div(strips, blocks);
 
-    const std::int64_t other_bytes = x_bytes + std::int64_t{4} * (most_strips + warps) * strip_rows;
-    const std::int64_t per_warp =
-        ceil_div(ceil_div(strips, blocks) * ceil_div(problem.k(), panel_columns), warps);
+    const bool is_packed = problem.packed != nullptr;
+    panel_columns = is_packed ? kernels::panel_columns : dense_panel_columns;
+    // Each has an mbarrier.
+    const int stage_bytes = 8 + (is_packed ? layout_of(*problem.packed).panel_bytes() : 2 * strip_rows * panel_columns);
+    const std::int64_t x_bytes = (is_packed ? 3 : 2) * round_up(problem.k(), 256);
+    const int room = knob("G_KB", 0) ? knob("G_KB", 0) * 1024 : backend.shared_bytes() - spare_bytes;
+    const std::int64_t panels = strips_in_block * ceil_div(problem.k(), panel_columns);
+    warps = is_packed && (problem.k() > long_row || panels > knob("G_MANY", 256)) ? 16 : knob("G_WARPS", 8);
+    while (warps > 4 && x_bytes + std::int64_t{2} * warps * stage_bytes > room) warps /= 2;
+
+    const std::int64_t other_bytes = 16 + x_bytes + 4 * (strips_in_block + warps) * strip_rows;
     const std::int64_t fitting = (room - other_bytes) / warps / stage_bytes;
-    stages =
-        static_cast<int>(std::clamp<std::int64_t>(std::min(fitting, per_warp), 1, most_stages));
-    holds_all = stages >= per_warp;
+    stages = static_cast<int>(std::clamp<std::int64_t>(std::min(fitting, ceil_div(panels, warps)), 1, most_stages));
+    ahead = std::max(1, (knob("G_AHEAD", 32) * 1024 + warps * stage_bytes / 2) / (warps * stage_bytes));
     // Blocks start wherever there is room, and two on one multiprocessor would leave another idle.
-    shared_bytes = std::max<std::int64_t>(other_bytes + std::int64_t{warps} * stages * stage_bytes,
-                                          backend.shared_bytes() / 2 + 1);
+    shared_bytes = std::max<std::int64_t>(other_bytes + std::int64_t{warps} * stages * stage_bytes, backend.shared_bytes() / knob("G_PAD", 2) + 1);
   }
 
   int panel_columns;
   int warps;
   int stages;
+  int ahead;
   /// For each problem.
   std::int64_t blocks;
   std::int64_t shared_bytes;
-  /// Whether the rings hold the whole weight.
-  bool holds_all;
 };
-
-/// Memory is idle while a small weight waits in the rings for its x, as it does during attention.
-/// If a large one follows, that time brings some of it into L2.
-kernels::NextWeight prefetch_of(const Array& next, const Array& own, std::int64_t blocks) {
-  const auto bytes = static_cast<std::int64_t>(next.byte_count());
-  const bool is_dense =
-      next.is_contiguous() || (next.rank() == 2 && next.permuted({1, 0}).is_contiguous());
-  if (next.byte_count() < 2 * own.byte_count() || !is_dense ||
-      reinterpret_cast<std::uintptr_t>(next.data()) % 16 != 0)
-    return {};
-  return {.data = next.data<kernels::uint8>(),
-          .stride = bytes / blocks / 16 * 16,
-          .bytes = std::min<std::int64_t>(bytes, most_prefetched_bytes) / blocks / 16 * 16};
-}
 
 bool suits_dense_panels(const CudaBackend& backend, const GemmProblem& problem) {
   // A few long rows need split-K to occupy the multiprocessors.
@@ -93,7 +75,7 @@ bool suits_streaming_gemv(const CudaBackend& backend, const GemmProblem& problem
 }
 
 void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
-                           const ExpertIds* routing) {
+                           const ExpertIds* routing, const Prologue* prologue) {
   const char* function = problem.function();
   const Array x = in_chunks(backend, problem.a, function);
   const std::int64_t problems = x.shape[0] * x.shape[1];
@@ -102,7 +84,6 @@ void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
   const Array& b = problem.b;
   const std::int64_t stride =
       problem.packed != nullptr ? strips_of(*problem.packed, &b).strip_bytes : 2 * b.strides[2];
-  const std::span<const Array> constants = ConstantWeights::from(b);
   const kernels::StreamingGemvOperands gemv{
       .weight = {.data = b.data<kernels::uint8>(),
                  .expert_stride = problem.packed != nullptr ? strips * stride : 2 * b.strides[0],
@@ -110,10 +91,7 @@ void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
                  .out = static_cast<int>(problem.columns()),
                  .in = static_cast<int>(problem.k()),
                  .panels = static_cast<int>(ceil_div(problem.k(), plan.panel_columns)),
-                 .is_constant = constants.empty() ? 0 : 1},
-      .next = plan.holds_all && constants.size() > 1
-                  ? prefetch_of(constants[1], constants[0], plan.blocks)
-                  : kernels::NextWeight{},
+                 .is_constant = ConstantWeights::contain(b) ? 1 : 0},
       .x = x.data(),
       .token_stride = x.strides[0],
       .slot_stride = x.strides[1],
@@ -125,7 +103,8 @@ void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
       .strips_per_block = static_cast<int>(strips / plan.blocks),
       .longer_blocks = static_cast<int>(strips % plan.blocks)};
 
-  KernelSpec kernel("backends/cuda/gemm/streaming_gemv.cuh", "StreamingGemvKernel");
+  KernelSpec kernel("backends/cuda/gemm/streaming_gemv.cuh",
+                    prologue != nullptr ? "PrologueGemvKernel" : "StreamingGemvKernel");
   kernel.with("ElementX", x.dtype)
       .with("Accumulator", float32)
       .with("IS_ROUTED", routing != nullptr);
@@ -133,16 +112,36 @@ void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
       .with("STAGES", plan.stages)
       .with("PANEL_COLUMNS", plan.panel_columns);
   kernel.with("USES_TMA", problem.packed != nullptr && backend.is_hopper());
+  kernel.with("AHEAD", plan.ahead).with("FILL_AT", knob("G_FILL", 1)).with("HINT", knob("G_HINT", 1)).with("SLEEP", knob("G_SLEEP", 32));
   kernel.with("IS_PACKED", problem.packed != nullptr);
   if (problem.packed != nullptr) add_layout(kernel, *problem.packed);
   problem.epilogue.add_to_config(kernel, 1);
   Arguments arguments(gemv);
   problem.epilogue.append_to(arguments);
+  if (prologue != nullptr) embed_prologue(*prologue, 32 * plan.warps, kernel, arguments);
   backend.launch(kernel,
                  {.blocks_x = plan.blocks * problems,
-                  .threads_x = 32 * plan.warps,
+                  .threads_x = 32 * (plan.warps + 1),
                   .shared_bytes = static_cast<int>(plan.shared_bytes)},
                  arguments, function);
+}
+
+// Every block repeats the prologue, and for longer rows that costs more than a launch.
+std::int64_t CudaBackend::widest_prologue() const { return knob("G_PRO", 4096); }
+
+bool CudaBackend::matmul_with_prologue(const Prologue& prologue, const RowProduct& product) {
+  const bool is_packed = product.packed.format != nullptr;
+  GemmProblem problem{{&product.epilogue, product.operands}, product.x, product.weight};
+  if (is_packed) problem.set_packed(product.packed, product.weight);
+  const std::int64_t problems = product.x.shape[0] * product.x.shape[1];
+  if (problem.k() % 8 != 0 || !is_in_chunks(problem.a) ||
+      !suits_streaming_gemv(*this, problem, problems))
+    return false;
+  const std::optional routing = product.ids != nullptr
+                                    ? std::optional<ExpertIds>({*product.ids, problem.b.shape[0]})
+                                    : std::nullopt;
+  launch_streaming_gemv(*this, problem, routing ? &*routing : nullptr, &prologue);
+  return true;
 }
 
 }  // namespace plait::detail::cuda

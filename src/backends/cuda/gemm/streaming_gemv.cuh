@@ -18,7 +18,7 @@
 #include "backends/cuda/codegen/fault.cuh"
 #include "backends/cuda/gemm/dense_panels.cuh"
 #include "backends/cuda/gemm/fused_epilogue.cuh"
-#include "backends/cuda/gemm/streaming_gemv_params.hpp"
+#include "backends/cuda/gemm/streamed_x.cuh"
 #include "backends/cuda/packed/packed_panels.cuh"
 
 namespace plait::kernels {
@@ -32,47 +32,65 @@ struct PanelsOf<Config, false> {
   using Type = DensePanels<Config>;
 };
 
-template <class Config>
-class StreamingGemvKernel {
+template <class Config, class X>
+class StreamingGemv {
  public:
-  using Params = StreamingGemvParams<typename Config::Epilogue>;
-  static constexpr int THREADS = 32 * Config::WARPS, MIN_BLOCKS = 1;
+  using Params = typename X::Params;
+  // The last warp only tells the others when the earlier kernels have ended.
+  static constexpr int THREADS = 32 * Config::WARPS + 32, MIN_BLOCKS = 1;
 
   static void run(const Params& params, BlockIndex block, uint8* shared) {
+    // The rings, their mbarriers, the last warp's, x, and the partial sums. `streaming_gemv.cpp` computes
+    // the size.
+    const uint32 mbarriers = shared_address(shared) + WARPS * STAGES * Panels::BYTES;
+    const uint32 is_ready = mbarriers + WARPS * STAGES * 8;
+    uint8* x = shared + WARPS * STAGES * (Panels::BYTES + 8) + 16;
     const StreamingGemvOperands& gemv = params.gemv;
-    const Share share(gemv, block);
-    const bool starts_early = !Config::IS_ROUTED && gemv.weight.is_constant;
-    if (!starts_early) wait_for_earlier_kernels();
-    const int expert =
-        Config::IS_ROUTED ? gemv.faults.resolve(gemv.ids[share.problem], gemv.experts) : 0;
-    Ring ring(gemv.weight, share, expert, shared);
-    prefetch(gemv.next, block);
-    if (starts_early) wait_for_earlier_kernels();
-
-    // The rings, their mbarriers, x, and then the partial sums. `streaming_gemv.cpp` computes the
-    // size.
-    uint8* x = shared + WARPS * STAGES * (Panels::BYTES + 8);
     const int padded = (gemv.weight.in + 255) / 256 * 256;
     float* partials = reinterpret_cast<float*>(x + (Config::IS_PACKED ? 3 : 2) * padded);
-    Panels panels(x, padded);
+
+    if (threadIdx.x < WARPS * STAGES) mbarrier_init(mbarriers + 8 * threadIdx.x, Config::USES_TMA ? 1 : 32);
+    if (threadIdx.x == 0) mbarrier_init(is_ready, 32);
+    fence_async_proxy<Config::USES_TMA>();
+    __syncthreads();
+    if (threadIdx.x >= WORKERS) {
+      wait_for_earlier_kernels();
+      return mbarrier_arrive(is_ready);
+    }
+
+    const Share share(gemv, block);
+    const X row(params, share.problem, share.first_strip == 0);
+    const bool starts_early = !Config::IS_ROUTED && gemv.weight.is_constant;
+    if (!starts_early) wait_for_earlier_kernels();
+    const int expert = Config::IS_ROUTED ? gemv.faults.resolve(gemv.ids[share.problem], gemv.experts) : 0;
+    Ring ring(gemv.weight, share, expert, shared, mbarriers);
+    if (starts_early) {
+      ring.fill_slowly_until(is_ready);
+      wait_for_earlier_kernels();
+    }
 
     const FusedEpilogue<Config> epilogue(params.epilogue);
     const int first = share.first_strip * strip_rows;
     const int columns = min(share.strips * strip_rows, gemv.weight.out - first);
-    const auto offsets =
-        epilogue.at(expert, share.problem, first + min(int(threadIdx.x), columns - 1));
-    const auto inputs = epilogue.prefetch(offsets);
-    load_x(gemv, share.problem, padded, panels);
+    auto offsets = epilogue.at(expert, share.problem, first + min(int(threadIdx.x), columns - 1));
+    auto inputs = epilogue.prefetch(offsets);
+    Panels panels(x, padded);
+    row.copy_to(panels, padded, [&] { if (Config::FILL_AT == 0) ring.fill(); });
+    ring.fill();
     __syncthreads();
     multiply(gemv.weight, share, ring, panels, partials);
     __syncthreads();
-    if (threadIdx.x < columns)
-      epilogue.evaluate_and_store(inputs, {total(gemv.weight, share, partials)}, offsets);
+    for (int column = threadIdx.x; column < columns;) {
+      epilogue.evaluate_and_store(inputs, {total(gemv.weight, share, partials, column)}, offsets);
+      if ((column += WORKERS) >= columns) break;
+      offsets = epilogue.at(expert, share.problem, first + column);
+      inputs = epilogue.prefetch(offsets);
+    }
   }
 
  private:
   using Panels = typename PanelsOf<Config>::Type;
-  static constexpr int WARPS = Config::WARPS, STAGES = Config::STAGES;
+  static constexpr int WARPS = Config::WARPS, STAGES = Config::STAGES, WORKERS = 32 * WARPS;
 
   // The block's strips, and this warp's range of their panels.
   struct Share {
@@ -94,32 +112,34 @@ class StreamingGemvKernel {
     int warp, strip, panel, count;
   };
 
-  // A warp's panels, from when they are requested until it has multiplied them. TMA signals an
-  // mbarrier for each, and otherwise each is a group of cp.async.
+  // A warp's panels, from when they are requested until it has multiplied them. Each signals an mbarrier.
   class Ring {
    public:
-    Ring(const StreamedMatrix& weight, const Share& share, int expert, uint8* shared)
+    // Requests enough panels to keep memory busy.
+    Ring(const StreamedMatrix& weight, const Share& share, int expert, uint8* shared, uint32 mbarriers)
         : cursor_(weight, expert, share.first_strip + share.strip, share.panel),
           buffers_(shared + share.warp * STAGES * Panels::BYTES),
-          mbarriers_(shared_address(shared) + WARPS * STAGES * Panels::BYTES +
-                     share.warp * STAGES * 8),
+          mbarriers_(mbarriers + share.warp * STAGES * 8),
           unrequested_(share.count) {
-      if constexpr (Config::USES_TMA) {
-        if (threadIdx.x % 32 < STAGES) mbarrier_init(mbarriers_ + threadIdx.x % 32 * 8, 1);
-        fence_async_proxy<true>();
-        __syncwarp();
-      }
 #pragma unroll 1
-      for (int stage = 0; stage < STAGES; ++stage) request(stage);
+      while (filled_ < min(Config::AHEAD, STAGES)) request(filled_++);
+    }
+
+    // Requests a panel as each arrives. A burst would queue in front of the running kernels' loads, and of x.
+    void fill_slowly_until(uint32 is_ready) {
+      while (filled_ < STAGES && unrequested_ > 0 && !__any_sync(~0U, mbarrier_test(is_ready, 0))) {
+        if (__all_sync(~0U, mbarrier_test(mbarriers_ + 8 * (filled_ - Config::AHEAD), 0))) request(filled_++);
+        else __nanosleep(Config::SLEEP);
+      }
+    }
+
+    void fill() {
+#pragma unroll 1
+      while (filled_ < STAGES) request(filled_++);
     }
 
     const uint8* front() const {
-      if constexpr (Config::USES_TMA) {
-        mbarrier_wait(mbarriers_ + 8 * oldest_, phase_);
-      } else {
-        cp_async_wait<STAGES - 1, false>();
-        __syncwarp();
-      }
+      mbarrier_wait(mbarriers_ + 8 * oldest_, phase_);
       return buffers_ + oldest_ * Panels::BYTES;
     }
 
@@ -130,46 +150,17 @@ class StreamingGemvKernel {
     }
 
    private:
+    static uint64 normal() { uint64 p; asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(p)); return p; }
     void request(int stage) {
       if (unrequested_-- > 0)
-        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage);
-      if constexpr (!Config::USES_TMA) cp_async_commit();
+        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage, Config::HINT ? evict_first_policy() : normal());
     }
 
     typename Panels::Cursor cursor_;
     uint8* const buffers_;
     const uint32 mbarriers_;
-    int unrequested_, oldest_ = 0, phase_ = 0;
+    int unrequested_, filled_ = 0, oldest_ = 0, phase_ = 0;
   };
-
-  static void prefetch(const NextWeight& next, BlockIndex block) {
-    constexpr int piece = 4096;
-    for (int first = threadIdx.x * piece; first < next.bytes; first += THREADS * piece)
-      prefetch_to_l2(next.data + block.x * next.stride + first,
-                     min(piece, int(next.bytes) - first));
-  }
-
-  static void load_x(const StreamingGemvOperands& gemv, int problem, int padded,
-                     const Panels& panels) {
-    using Eight = Vector<typename Config::ElementX, 8>;
-    constexpr int unroll = 4, stride = 8 * THREADS;
-    const auto* from = static_cast<const typename Config::ElementX*>(gemv.x) +
-                       problem / gemv.slots * gemv.token_stride +
-                       problem % gemv.slots * gemv.slot_stride;
-    for (int first = 8 * threadIdx.x; first < padded; first += unroll * stride) {
-      WordsOf<Eight> own[unroll] = {};
-#pragma unroll
-      for (int i = 0; i < unroll; ++i) {
-        if (first + i * stride < gemv.weight.in)
-          own[i] = *reinterpret_cast<const WordsOf<Eight>*>(from + first + i * stride);
-      }
-#pragma unroll
-      for (int i = 0; i < unroll; ++i) {
-        if (first + i * stride >= padded) break;
-        panels.store_x(first + i * stride, bitcast<Eight>(own[i]));
-      }
-    }
-  }
 
   // A warp's strips follow those of the warp before, so each pair of the two has a place of its
   // own.
@@ -195,18 +186,22 @@ class StreamingGemvKernel {
     }
   }
 
-  // Of this thread's column.
-  static float total(const StreamedMatrix& weight, const Share& share, const float* partials) {
-    const int strip = threadIdx.x / strip_rows, first_panel = strip * weight.panels;
+  static float total(const StreamedMatrix& weight, const Share& share, const float* partials, int column) {
+    const int strip = column / strip_rows, first_panel = strip * weight.panels;
     float sum = 0;
 #pragma unroll
     for (int warp = 0; warp < WARPS; ++warp) {
       const int begin = warp * share.per_warp;
       if (begin < first_panel + weight.panels && begin + share.per_warp > first_panel)
-        sum += partials[place_of_partial(warp, strip, threadIdx.x % strip_rows)];
+        sum += partials[place_of_partial(warp, strip, column % strip_rows)];
     }
     return sum;
   }
 };
+
+template <class Config>
+using StreamingGemvKernel = StreamingGemv<Config, StoredX<Config>>;
+template <class Config>
+using PrologueGemvKernel = StreamingGemv<Config, ComputedX<Config>>;
 
 }  // namespace plait::kernels

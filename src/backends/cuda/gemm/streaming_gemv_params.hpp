@@ -18,15 +18,8 @@ struct StreamedMatrix {
   int is_constant;
 };
 
-/// What the blocks bring into L2 for the next product: `bytes` each, `stride` apart.
-struct NextWeight {
-  const uint8* data;
-  int64 stride, bytes;
-};
-
 struct StreamingGemvOperands {
   StreamedMatrix weight;
-  NextWeight next;
   /// [tokens, slots, in], in aligned chunks of 16 bytes. Each row is a *problem*.
   const void* x;
   int64 token_stride, slot_stride;
@@ -44,6 +37,12 @@ template <class Program>
 struct StreamingGemvParams {
   StreamingGemvOperands gemv;
   EpilogueParams<Program> epilogue;
+};
+
+/// For a kernel that computes x. Its strides then only tell which row a problem has.
+template <class Program, class RowParams>
+struct PrologueGemvParams : StreamingGemvParams<Program> {
+  RowParams prologue;
 };
 
 }  // namespace plait::kernels

@@ -18,6 +18,23 @@ inline void cp_async(uint32 to, const void* from, bool exists) {
   }
 }
 
+// For data that is read once, and so should not displace anything from L2.
+inline uint64 evict_first_policy() {
+  uint64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+// The same copy, with a policy for L2.
+inline void cp_async(uint32 to, const void* from, bool exists, uint64 policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from), "r"(exists * 16), "l"(policy));
+}
+
+// Arrives at the mbarrier when this thread's copies so far have ended.
+inline void cp_async_arrive(uint32 mbarrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(mbarrier) : "memory");
+}
+
 inline void cp_async_commit() { asm volatile("cp.async.commit_group;"); }
 
 // Lets wgmma and TMA see this thread's writes to shared memory, after the next barrier.

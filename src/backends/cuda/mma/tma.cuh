@@ -41,11 +41,13 @@ inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarri
       : "memory");
 }
 
-// Starts to bring contiguous bytes into L2, if there is TMA. Both numbers are multiples of 16.
-inline void prefetch_to_l2([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-#endif
+// The same, with a policy for L2 such as `evict_first_policy`.
+inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarrier, uint64 policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(mbarrier), "l"(policy)
+      : "memory");
 }
 
 // Stores what lies inside the tensor of one box, and commits that as a group of its own.

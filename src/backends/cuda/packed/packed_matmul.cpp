@@ -18,10 +18,8 @@ Array rounded(CudaBackend& backend, const Array& x, const char* function) {
 void CudaBackend::packed_matmul(const PackedProduct& product) {
   const char* function = product.function();
   const PackedShape& shape = product.shape;
-  const Layout as_b{{shape.experts, shape.in, shape.out}, {0, 0, 0}, product.words.offset};
-  GemmProblem problem{
-      {&product.epilogue, product.operands}, product.x, product.words.with_layout(as_b)};
-  problem.packed = &shape;
+  GemmProblem problem{{&product.epilogue, product.operands}, product.x, {}};
+  problem.set_packed(shape, product.words);
   // Each row reads its expert's matrix by itself, which pays while few share one.
   const std::int64_t most_single_rows =
       product.ids != nullptr ? std::max<std::int64_t>(shape.experts / 2, 8) : 1;

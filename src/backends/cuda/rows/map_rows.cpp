@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/cuda/rows/embedded_rows.hpp"
 #include "backends/cuda/rows/map_rows_params.hpp"
 #include "backends/cuda/rows/row_source.hpp"
 #include "backends/cuda/runtime/merging.hpp"
@@ -89,9 +90,10 @@ class RowLaunch {
 
   const RowMap::Loops& loops() const { return loops_; }
 
-  RowVariant variant() const {
+  /// With the best number of lanes, unless it is given.
+  RowVariant variant(int given_lanes = 0) const {
     const Bases bases(inputs_, outputs_, false);
-    const int lanes = choose_lanes(bases);
+    const int lanes = given_lanes != 0 ? given_lanes : choose_lanes(bases);
     const bool is_long = element_count(map_.shape) >> 30 != 0;
     RowVariant variant{
         map_.rows,
@@ -159,7 +161,30 @@ class RowLaunch {
   RowMap::Loops loops_;
 };
 
+std::string x_among(std::size_t output) {
+  return text("static const auto& x_among(const Program::Outputs& out) { return out.y", output,
+              "; }\n");
+}
+
 }  // namespace
+
+void embed_prologue(const Prologue& prologue, int threads, KernelSpec& kernel,
+                    Arguments& arguments) {
+  constexpr int lanes = 8;
+  const auto& [map, inputs, outputs, x] = prologue;
+  const RowLaunch planned(map, inputs, outputs);
+  RowVariant variant = planned.variant(lanes);
+  variant.groups = {.group_size = threads,
+                    .vectors = static_cast<int>(ceil_div(map.width() / lanes, threads)),
+                    .block = threads};
+  std::ranges::fill(variant.is_shared, false);
+  variant.add_to_config(kernel);
+  kernel.with_members<x_among>(x);
+  arguments.append(
+      ProgramOperands{Bases(inputs, outputs, false), planned.loops().columns, map.scalars});
+  arguments.append(planned.loops().rows);
+  arguments.append(map.width());
+}
 
 void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   const std::int64_t width = map.width();

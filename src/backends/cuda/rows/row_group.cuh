@@ -34,6 +34,13 @@ struct RowGroup {
     load<access>(to, start.template address<T>(Operand), column * step, step);
   }
 
+  // Brings what `load_at` will read into L2.
+  template <Access access, int Operand, class T>
+  static void prefetch_at(const RowStart& start, Index column) {
+    if constexpr (access == packed)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(start.template address<T>(Operand) + column));
+  }
+
   // Outputs are contiguous.
   template <Access access, int Operand, class T>
   static void store_at(const Vector<T, LANES>& from, const RowStart& start, Index column) {

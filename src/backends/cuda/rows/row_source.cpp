@@ -80,6 +80,7 @@ class RowSource {
     std::string own_loads;
     std::string shared_loads;
     std::string row_loads;
+    std::string prefetches;
     for (std::size_t i = 0; i < code_.inputs.size(); ++i) {
       const std::string_view type = type_name(code_.inputs[i]);
       if (rows_.inputs[i] == Extent::row) {
@@ -88,12 +89,15 @@ class RowSource {
       } else if (rows_.inputs[i] == Extent::element) {
         element_fields += text("  Vector<", type, ", LANES> x", i, ";\n");
         (is_shared_[i] ? shared_loads : own_loads) += transfer("load", text("in.x", i), i);
+        prefetches += text("  prefetch_at<", access_name(accesses_[i]), ", ", i, ", ", type,
+                           ">(start, column);\n");
       }
     }
     return text(
         "struct Inputs {\n", element_fields, "};\nstruct RowInputs {\n", row_fields, "};\n",
         function("load_own(Inputs& in, const RowStart& start, Index column)", own_loads),
         function("load_shared(Inputs& in, const RowStart& start, Index column)", shared_loads),
+        function("prefetch_own(const RowStart& start, Index column)", prefetches),
         function("load_row(RowInputs& in, const RowStart& start)", row_loads));
   }
 
@@ -221,11 +225,15 @@ std::string row_program_member(const RowProgram* rows, const Accesses& accesses,
 
 KernelSpec RowVariant::spec() const {
   KernelSpec kernel("backends/cuda/rows/map_rows.cuh", "MapRowsKernel");
+  add_to_config(kernel);
+  return kernel;
+}
+
+void RowVariant::add_to_config(KernelSpec& kernel) const {
   kernel.with(walk).with("THREADS", groups.block).with("MIN_BLOCKS", groups.min_blocks);
   kernel.with("GROUP_SIZE", groups.group_size).with("VECTORS", groups.vectors);
   kernel.with("HOLDS_ROW", groups.holds_row);
   kernel.with_members<row_program_member>(rows, accesses, is_shared);
-  return kernel;
 }
 
 }  // namespace plait::detail::cuda

@@ -33,6 +33,7 @@ struct RowVariant {
   SmallVector<bool, 16> is_shared;
 
   KernelSpec spec() const;
+  void add_to_config(KernelSpec& kernel) const;
 };
 
 }  // namespace plait::detail::cuda
