@@ -20,7 +20,6 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # Each SIMD target adds compile time, so only SSE2, SSE4, AVX2, AVX-512 and plain NEON are built:
 # HWY_NEON only adds AES, and GCC cannot inline its vectors into implicit constructors.
-# simd_gemm_8bit.cpp adds those with dot products.
 set(PLAIT_SIMD_TARGETS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_NEON|HWY_NEON_BF16|HWY_ALL_SVE)")
 
 include(cmake/dependencies.cmake)

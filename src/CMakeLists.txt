@@ -32,7 +32,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # On x86, GCC otherwise leaves long dependent chains one after another.
   set_property(SOURCE backends/cpu/simd/simd_math.cpp backends/cpu/simd/simd_pairs.cpp backends/cpu/rows/simd_fused_row.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
   # And it otherwise keeps each integer sum in two registers, which leaves too few.
-  set_property(SOURCE backends/cpu/gemm/simd_gemm_8bit.cpp backends/cpu/gemm/simd_gemv.cpp backends/cpu/packed/simd_product.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-tree-pre)
+  set_property(SOURCE backends/cpu/gemm/simd_gemm_words.cpp backends/cpu/gemm/simd_gemv.cpp backends/cpu/packed/simd_product.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-tree-pre)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake)

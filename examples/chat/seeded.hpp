@@ -28,6 +28,7 @@ struct RandomTensors {
 inline std::optional<Checkpoint> open_seeded(const std::string& shape_name, pl::Device device) {
   // moe-128 is gpt-oss's design in the sizes of Qwen3-30B-A3B.
   const json shapes = json::parse(R"({
+    "smollm2":     ["llama",   30,  576,  9, 3,  64,  1536,  49152, true,    0, 0],
     "llama-1b":    ["llama",   16, 2048, 32, 8,  64,  8192, 128256, true,    0, 0],
     "llama-8b":    ["llama",   32, 4096, 32, 8, 128, 14336, 128256, false,   0, 0],
     "qwen3-4b":    ["qwen3",   36, 2560, 32, 8, 128,  9728, 151936, true,    0, 0],

@@ -22,6 +22,7 @@
 
 #include "platform/cores.hpp"
 #include "platform/float_mode.hpp"
+#include "platform/read_ahead.hpp"
 
 namespace plait::detail {
 namespace {
@@ -224,7 +225,9 @@ class Crew {
     has_workers = true;
     Mailbox& own = mailboxes_[worker];
     const auto has_offer = [&] { return own.has_offer(); };
+    ReadAhead history;
     while (true) {
+      while (!has_offer() && history.advance()) continue;
       if (!spin_until(has_offer, worker_spin, pause_core) &&
           !spin_until(has_offer, worker_yield, std::this_thread::yield)) {
         bell_of(worker).sleep_unless(has_offer);
@@ -290,6 +293,7 @@ Pool& pool() {
 
 }  // namespace
 
+int available_threads() { return has_workers ? 1 : thread_count(); }
 int thread_count() { return wanted_threads().load(std::memory_order_relaxed); }
 void set_thread_count(int count) { wanted_threads() = count; }
 

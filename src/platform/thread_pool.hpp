@@ -9,6 +9,8 @@ namespace plait::detail {
 
 int thread_count();
 void set_thread_count(int count);
+/// How many threads a job that starts here would get: within a task, only its own.
+int available_threads();
 
 /// Calls `run(context, i)` for each i below `tasks`; see `parallel_tasks`.
 void run_tasks(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context);

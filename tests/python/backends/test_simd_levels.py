@@ -27,3 +27,15 @@ def test_kernels_at(level):
     assert run("-c", "import plait; print(plait.device_info().capability)").stdout == f"{level}\n"
     result = run("-m", "pytest", "-p", "no:cacheprovider", "--tb=short", KERNEL_TESTS)
     assert result.returncode == 0, result.stdout[-4000:]
+
+
+@pytest.mark.parametrize("setting", ["AVX2+DOT", "AVX3", "AVX3+DOT", "AVX3+EMULATED_AMX"])
+def test_products_with(setting):
+    def run(*arguments):
+        return processes.python(*arguments, cwd=ROOT, PLAIT_SIMD=setting, PLAIT_TEST_DEVICES="cpu")
+
+    if "this processor" in run("-c", "import plait; plait.ones(1)").stderr:
+        pytest.skip(f"the processor lacks {setting}")
+    files = [f"tests/python/backends/test_cpu_{name}.py" for name in ("products", "packed")]
+    result = run("-m", "pytest", "-p", "no:cacheprovider", "--tb=short", *files)
+    assert result.returncode == 0, result.stdout[-4000:]

@@ -19,8 +19,9 @@ namespace {
 /// Each thread keeps scratch memory in proportion to the head size.
 constexpr std::int64_t largest_head_size = 1024;
 /// Keys are split until no task has more than this share of the work. A split has enough keys to
-/// repay the cost of starting and merging it.
+/// repay the cost of starting and merging it, unless that leaves only a few tasks.
 constexpr std::int64_t enough_tasks = 64;
+constexpr std::int64_t few_tasks = 16;
 constexpr std::int64_t least_split_keys = 4 * tile_keys;
 
 /// Accumulates softmax(Q Kᵀ) V for one tile of queries, a tile of keys at a time.
@@ -150,7 +151,7 @@ class OutputAccumulator {
     const bool is_careful = tile_.may_hide() && !kernels_.is_finite(v, rows.count, size_);
     if (is_careful) std::copy_n(scores.data, rows.count * tile_queries, kept_scores_.data);
     const auto multiply = [&](const TileGemm& gemm, Weights weights) {
-      is_careful ? multiply_visible(gemm, weights, kept_scores_.data) : kernels_.multiply(gemm);
+      is_careful ? multiply_visible(gemm, weights, kept_scores_.data) : tile_.multiply(gemm);
     };
     kernels_.advance_softmax(scores, softmax_);
     if (problem_.form.score.has_dropout) kernels_.scale_nonzero(scores, tile_.dropout_factors());
@@ -234,7 +235,8 @@ class AttentionForward {
     std::int64_t work = 0;
     for (const Sequence& sequence : problem_.sequences)
       work += problem_.kv_heads * problem_.tile_count(sequence) * problem_.keys_in_view(sequence);
-    return std::max(least_split_keys, round_up(ceil_div(work, enough_tasks), tile_keys));
+    const auto keys_for = [&](std::int64_t tasks) { return round_up(ceil_div(std::max<std::int64_t>(work, 1), tasks), tile_keys); };
+    return std::max(std::min(least_split_keys, keys_for(few_tasks)), keys_for(enough_tasks));
   }
 
   void run_task(std::int64_t task) {

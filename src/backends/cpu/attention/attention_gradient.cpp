@@ -159,7 +159,7 @@ class Backward {
         tile.finish_scores({to.data, n, count});
       };
       score(probabilities, problem_.v.list(rows));
-      kernels_.multiply({v, transposed_cotangents, d_scores, n, columns, v_size});
+      tile.multiply({v, transposed_cotangents, d_scores, n, columns, v_size});
       differentiate(tile, {probabilities.data, n, count}, {d_scores.data, n, count}, statistics);
       // A NaN or an infinity in v, a cotangent or the statistics shows in dS.
       const bool is_careful =
@@ -167,7 +167,7 @@ class Backward {
                                kernels_.is_finite(d_scores, n, count));
       if (is_careful) score(kept_scores, {});
       const auto multiply = [&](const TileGemm& gemm, Weights weights) {
-        is_careful ? multiply_visible(gemm, weights, kept_scores.data) : kernels_.multiply(gemm);
+        is_careful ? multiply_visible(gemm, weights, kept_scores.data) : tile.multiply(gemm);
       };
       multiply({probabilities, cotangents, dv, n, v_size, count, true}, Weights::a);
       multiply({d_scores, tile.scaled_queries(), dk, n, size, count, true}, Weights::a);

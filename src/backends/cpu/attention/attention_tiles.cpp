@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -162,13 +163,18 @@ AttentionProblem::AttentionProblem(const AttentionForm& how, Arrays inputs)
       gqa_group(operands.q.shape[1] / kv_heads),
       sequences(sequences_of(how, operands)) {
   if (operands.mask != nullptr) mask.emplace(*operands.mask);
+  const auto fits = [](const Array& x) {
+    return (x.dtype == bfloat16 || x.dtype.itemsize() == 1) && x.shape[3] <= largest_amx_head_size;
+  };
+  if (operands.q.dtype == bfloat16 && fits(operands.k) && fits(operands.v))
+    amx_multiply = amx_attention_kernel();
 }
 
 std::int64_t AttentionProblem::worthwhile_tasks() const {
   double scores = 0;
   for (const Sequence& sequence : sequences) {
     // Reading a key costs about what several queries' multiplications do.
-    scores += static_cast<double>(std::max<std::int64_t>(sequence.queries * gqa_group, 8)) *
+    scores += static_cast<double>(std::max<std::int64_t>(sequence.queries * gqa_group, 16)) *
               static_cast<double>(keys_in_view(sequence));
   }
   const double work = scores * static_cast<double>(kv_heads * (k.size() + v.size()));
@@ -197,9 +203,12 @@ QueryTile::QueryTile(const AttentionProblem& problem, const Sequence& sequence,
     seen_[i] = keys_seen_by(pair / problem.gqa_group, sequence, problem.form);
   }
   load(problem.q, queries_);
-  scale(queries_);
+  int exponent = 0;
+  scales_scores_ = uses_amx() && std::frexp(score_scale(), &exponent) != 0.5F;
+  if (!scales_scores_) scale(queries_);
   if (!scores_by_dots())
     problem.kernels.transpose(queries_, count_, problem.q.size(), transposed_queries_);
+  if (scales_scores_) scale(queries_);
   if (const ScoreProgram& program = problem.form.score) {
     while (program_outputs_.size() + 1 < program.program->outputs.size())
       program_outputs_.push_back(workspace.columns().data);
@@ -241,10 +250,13 @@ void QueryTile::load(const HeadRows& x, ScratchMatrix to) const {
   for (std::int64_t i = 0; i < count_; ++i) x.load(query_row(x, i), 0, x.size(), to.row(i));
 }
 
+float QueryTile::score_scale() const {
+  return static_cast<float>(problem_.form.scale) * scale_of_head(problem_.operands.k_scales, kv_head_);
+}
+
 void QueryTile::scale(ScratchMatrix rows) const {
   std::array<float, tile_queries> factors;
-  factors.fill(static_cast<float>(problem_.form.scale) *
-               scale_of_head(problem_.operands.k_scales, kv_head_));
+  factors.fill(score_scale());
   problem_.kernels.scale_rows(rows, count_, problem_.q.size(), factors.data());
 }
 
@@ -295,8 +307,12 @@ void QueryTile::multiply_keys(MatrixView k, ScoreTile scores, RowList rows_ahead
     problem_.kernels.multiply_by_dots(gemm);
   } else {
     gemm.n = round_up(count_, problem_.kernels.lanes);
-    problem_.kernels.multiply(gemm);
+    multiply(gemm);
   }
+  if (!scales_scores_) return;
+  std::array<float, tile_keys> factors;
+  factors.fill(score_scale());
+  problem_.kernels.scale_rows(scores, scores.keys, count_, factors.data());
 }
 
 void QueryTile::finish_scores(ScoreTile scores) {

@@ -15,10 +15,6 @@
 
 namespace plait::detail::cpu {
 
-/// This is a multiple of the micro-kernel's rows and of every vector width, and small enough that a
-/// tile's scores stay in L1.
-inline constexpr std::int64_t tile_keys = 96;
-
 /// Where a tile's keys or values are stored.
 struct TileRows {
   std::array<const std::byte*, tile_keys> rows;
@@ -111,6 +107,8 @@ struct AttentionProblem {
   const AttentionForm& form;
   AttentionOperands operands;
   AttentionKernels kernels = attention_kernels();
+  /// It is null unless `bfloat16` holds all of q, k and v, and the processor has AMX.
+  TileGemmKernel amx_multiply = nullptr;
   HeadRows q, k, v;
   std::optional<HeadRows> mask;
   std::int64_t kv_heads;
@@ -173,6 +171,11 @@ class QueryTile {
     return is_few() && x.size() % problem_.kernels.lanes == 0;
   }
 
+  /// Runs one of the tile's GEMMs.
+  void multiply(const TileGemm& gemm) const {
+    (uses_amx() ? problem_.amx_multiply : problem_.kernels.multiply)(gemm);
+  }
+
   /// Makes `keys` the current tile of keys. Returns false if the mask hides it from every query.
   bool move_to(KeyRange keys);
   /// Sets `scores` to the products of the scaled queries with the current keys, whose rows are k.
@@ -188,6 +191,8 @@ class QueryTile {
   bool may_hide() const { return has_mask_ || problem_.form.score.may_hide || hides_by_position(); }
 
  private:
+  bool uses_amx() const { return problem_.amx_multiply != nullptr && !is_few(); }
+  float score_scale() const;
   bool hides_by_position() const {
     return keys_.begin < seen_[count_ - 1].begin || keys_.end > seen_[0].end;
   }
@@ -207,6 +212,8 @@ class QueryTile {
   /// The keys that each query sees. Neither bound decreases from one query to the next.
   std::array<KeyRange, tile_queries> seen_;
   ScratchMatrix queries_, transposed_queries_, mask_, transposed_mask_;
+  /// Whether `transposed_queries_` lack the scale, with which AMX would have to round them.
+  bool scales_scores_ = false;
   KeyRange keys_{};
   /// Whether the mask changes any of the current scores.
   bool has_mask_ = false;

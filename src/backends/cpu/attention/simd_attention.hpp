@@ -12,6 +12,9 @@ namespace plait::detail::cpu {
 
 /// The most queries in a tile, which is also the step between rows that have a column for each.
 inline constexpr std::int64_t tile_queries = 64;
+/// This is a multiple of the micro-kernel's rows and of every vector width, and small enough that a
+/// tile's scores stay in L1.
+inline constexpr std::int64_t tile_keys = 96;
 
 /// A matrix that is only read.
 struct MatrixView {
@@ -56,6 +59,9 @@ struct TileGemm {
   RowList rows_ahead{};
 };
 
+/// b's rows are contiguous, and are read in whole vectors.
+using TileGemmKernel = void (*)(const TileGemm& gemm);
+
 /// A tile's scores, or something of their shape.
 struct ScoreTile {
   float* data;
@@ -86,8 +92,7 @@ struct SoftmaxStatistics {
 struct AttentionKernels {
   std::int64_t lanes;
 
-  /// b's rows are contiguous, and are read in whole vectors.
-  void (*multiply)(const TileGemm& gemm);
+  TileGemmKernel multiply;
   /// For n up to `lanes`, without `adds`. The rows of a and the columns of b are contiguous.
   void (*multiply_by_dots)(const TileGemm& gemm);
   void (*transpose)(ScratchMatrix from, std::int64_t rows, std::int64_t columns, ScratchMatrix to);
@@ -115,5 +120,10 @@ struct AttentionKernels {
 };
 
 AttentionKernels attention_kernels();
+
+inline constexpr std::int64_t largest_amx_head_size = 256;
+/// Returns null without AMX. The kernel rounds a and b to `bfloat16`, and a's rows or columns are
+/// contiguous.
+TileGemmKernel amx_attention_kernel();
 
 }  // namespace plait::detail::cpu

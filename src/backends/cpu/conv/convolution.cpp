@@ -27,16 +27,16 @@ using enum Convolution::Axis;
 
 class Convolver {
  public:
-  /// The weight has the compute type and is contiguous, and so is each row of x.
+  /// The weight is contiguous, and so is each row of x. It has the compute type, or is `bfloat16` for a GEMM of words.
   Convolver(const Convolution& convolution, const Array& x, const Array& weight,
             const Array& output)
       : convolution_(convolution),
         x_(x),
         weight_(weight),
         output_(output),
-        size_(weight.dtype.itemsize()),
+        size_(compute_type(x.dtype).itemsize()),
         reach_(convolution.reach(weight)),
-        kernels_(convolution_kernels(weight.dtype)),
+        kernels_(convolution_kernels(compute_type(x.dtype))),
         widen_(load_kernel(x.dtype)),
         narrow_(store_kernel(output.dtype)),
         image_(Layout::row_major({x.shape[channel], reach_[0], reach_[1], reach_[2]})),
@@ -77,7 +77,7 @@ class Convolver {
   }
 
   /// For each group, multiplies its weights by the im2col matrix [taps, pixels of every image].
-  void run_as_implicit_gemm() const {
+  void run_as_implicit_gemm(const GemmKernels& gemm) const {
     const std::int64_t groups = output_.shape[group];
     const std::int64_t images = output_.shape[batch];
     const std::int64_t image_bytes = image_.count() * size_;
@@ -93,7 +93,6 @@ class Convolver {
                       }
                     });
 
-    const GemmKernels gemm = gemm_kernels(weight_.dtype);
     const std::int64_t columns = images * pixels_;
     const std::int64_t threads = ceil_div(thread_count(), groups);
     const std::int64_t wanted = round_up(ceil_div(columns, gemm.block_columns), threads);
@@ -120,7 +119,7 @@ class Convolver {
   };
 
   std::byte* weights(std::int64_t g, std::int64_t o, std::int64_t tap) const {
-    return weight_.data() + ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * size_;
+    return weight_.data() + ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * weight_.dtype.itemsize();
   }
 
   /// Finds the rows of one group of one image that lie within its padded form.
@@ -177,6 +176,21 @@ class Convolver {
     std::memcpy(to, accumulators, n * size_);
   }
 
+  void pack_panel(const GemmKernels& gemm, const std::byte* images, std::span<const std::int64_t> taps,
+                  std::span<const Run> runs, std::byte* panel) const {
+    const std::int64_t columns = gemm.panel_columns;
+    const std::int64_t stride = convolution_.stride[2];
+    if (gemm.pack_floats == nullptr) return kernels_.gather_panel(images, taps, runs, stride, panel, columns);
+    constexpr std::int64_t piece = GemmKernels::depth_unit;
+    constexpr std::int64_t most_columns = 64;
+    alignas(cache_line) float floats[(piece + 1) * most_columns];
+    for (std::int64_t p = 0; p < std::ssize(taps); p += piece) {
+      const std::int64_t count = std::min(piece, std::ssize(taps) - p);
+      kernels_.gather_panel(images, taps.subspan(p, count), runs, stride, floats, columns);
+      gemm.pack_floats(floats, count, panel + p * columns * weight_.dtype.itemsize());
+    }
+  }
+
   void multiply_block(const GemmKernels& gemm, const std::byte* images,
                       const OutputBlock& block) const {
     const std::int64_t packing_bytes = gemm.scratch_elements * size_;
@@ -187,13 +201,13 @@ class Convolver {
       panels.push_back(runs_of(block.column + j, std::min(gemm.panel_columns, block.columns - j)));
     }
     const std::int64_t k = std::ssize(taps_);
-    const std::int64_t block_depth = ceil_div(k, ceil_div(k, gemm.block_depth));
+    const std::int64_t block_depth =
+        round_up(ceil_div(k, ceil_div(k, gemm.block_depth)), gemm.pack_floats != nullptr ? GemmKernels::depth_unit : 1);
     for (std::int64_t p = 0; p < k; p += block_depth) {
       const std::int64_t depth = std::min(block_depth, k - p);
       for (std::int64_t i = 0; i < std::ssize(panels); ++i) {
-        kernels_.gather_panel(
-            images, std::span(taps_).subspan(p, depth), panels[i], convolution_.stride[2],
-            scratch + i * block_depth * gemm.panel_columns * size_, gemm.panel_columns);
+        pack_panel(gemm, images, std::span(taps_).subspan(p, depth), panels[i],
+            scratch + i * block_depth * gemm.panel_columns * weight_.dtype.itemsize());
       }
       gemm.multiply_packed({weights(block.group, block.row, p), k, 1}, accumulators, block.rows,
                            block.columns, depth, block_depth, p > 0, scratch);
@@ -234,14 +248,17 @@ class Convolver {
 void CpuBackend::convolve(const Convolution& convolution, const Array& x, const Array& weight,
                           const Array& output) {
   const char* function = convolution.function();
-  const DType wide = compute_type(x.dtype);
-  const Array image = x.strides.back() == 1 ? x : copy_as(x, x.dtype, function);
-  const Array weights =
-      weight.dtype == wide && weight.is_contiguous() ? weight : copy_as(weight, wide, function);
-  const Convolver convolver(convolution, image, weights, output);
   const bool is_direct = output.shape[channel] <= few_channels && convolution.stride[2] <= 2 &&
                          element_count(sublist(weight.shape, channel)) <= most_direct_taps;
-  return is_direct ? convolver.run_directly() : convolver.run_as_implicit_gemm();
+  const std::optional<GemmKernels> words =
+      x.dtype == bfloat16 && !is_direct ? word_gemm_kernels(bfloat16, true) : std::nullopt;
+  const DType dtype = words ? bfloat16 : compute_type(x.dtype);
+  const Array image = x.strides.back() == 1 ? x : copy_as(x, x.dtype, function);
+  const Array weights =
+      weight.dtype == dtype && weight.is_contiguous() ? weight : copy_as(weight, dtype, function);
+  const Convolver convolver(convolution, image, weights, output);
+  if (is_direct) return convolver.run_directly();
+  convolver.run_as_implicit_gemm(words ? *words : gemm_kernels(dtype));
 }
 
 }  // namespace plait::detail::cpu

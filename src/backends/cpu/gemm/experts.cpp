@@ -3,6 +3,8 @@
 
 #include "primitives/experts.hpp"
 
+#include <numeric>
+
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/simd/strided.hpp"
 #include "platform/thread_pool.hpp"
@@ -14,35 +16,71 @@ namespace plait::detail::cpu {
 namespace {
 
 using std::int64_t;
-/// Positions in the flattened ids.
-using Rows = std::vector<int64_t>;
 
 /// The least number of copied elements that is worth waking a thread for.
 constexpr int64_t least_expert_work = 1 << 15;
 
-std::vector<Rows> rows_by_expert(const Array& ids, int64_t experts, const char* function) {
-  std::vector<Rows> rows(experts);
-  for (int64_t row = 0; row < ids.count(); ++row) {
-    const int64_t id = ids.data<int64_t>()[row];
-    if (id < -experts || id >= experts) fail_index(function, id, experts);
-    rows[id < 0 ? id + experts : id].push_back(row);
+/// The rows, which are positions in the flattened ids, in the order of their experts.
+class Routing {
+ public:
+  Routing(const Array& ids, int64_t experts, const char* function)
+      : rows_(ids.count()), experts_(ids.count()), starts_(experts + 1, 0) {
+    for (int64_t row = 0; row < ids.count(); ++row) {
+      const int64_t id = ids.data<int64_t>()[row];
+      if (id < -experts || id >= experts) fail_index(function, id, experts);
+      experts_[row] = id < 0 ? id + experts : id;
+      ++starts_[experts_[row]];
+    }
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    for (int64_t row = ids.count() - 1; row >= 0; --row) rows_[--starts_[experts_[row]]] = row;
   }
-  return rows;
-}
+
+  int64_t rows() const { return std::ssize(rows_); }
+  int64_t row_at(int64_t place) const { return rows_[place]; }
+  int64_t expert_of(int64_t row) const { return experts_[row]; }
+  int64_t count_of(int64_t expert) const { return starts_[expert + 1] - starts_[expert]; }
+  /// An expert's part of a matrix whose rows are in this order.
+  Array rows_of(const Array& matrix, int64_t expert) const {
+    return matrix.with_layout(matrix.sliced(0, starts_[expert], count_of(expert)));
+  }
+
+  /// Calls `multiply(expert)` for each one that has rows. If there are enough for all threads, each
+  /// is one task, the largest first. Otherwise they take turns with all the threads.
+  template <class Multiply>
+  void for_each_expert(const Multiply& multiply) const {
+    std::vector<int64_t> order;
+    for (int64_t expert = 0; expert + 1 < std::ssize(starts_); ++expert) {
+      if (count_of(expert) > 0) order.push_back(expert);
+    }
+    std::ranges::sort(order, std::greater(), [&](int64_t expert) { return count_of(expert); });
+    const int64_t threads = available_threads();
+    if (std::ssize(order) < 2 * threads || count_of(order[0]) * threads > rows())
+      return void(std::ranges::for_each(order, multiply));
+    parallel_tasks(std::ssize(order), [&](int64_t i) { multiply(order[i]); });
+  }
+
+ private:
+  std::vector<int64_t> rows_;
+  std::vector<int64_t> experts_;
+  std::vector<int64_t> starts_;
+};
 
 enum class Direction : std::uint8_t { gather, scatter };
 
-/// Copies between the `rows` of `all` [tokens, k, width] and those of a contiguous matrix.
-void move_rows(Direction direction, const Array& all, const Rows& rows, const Array& matrix) {
+/// Copies between the rows of `all` [tokens, k, width] and a contiguous matrix in their experts'
+/// order. Each expert finds its `all` `expert_step` elements after the one before.
+void move_rows(Direction direction, const Array& all, const Routing& routing, const Array& matrix,
+               int64_t expert_step = 0) {
   const int size = all.dtype.itemsize();
   const int64_t k = all.shape[1];
   const int64_t width = all.shape[2];
   const int64_t step = all.strides[2] * size;
   parallel_ranges(
-      std::ssize(rows), ceil_div(least_expert_work, width), [&](int64_t begin, int64_t end) {
+      routing.rows(), ceil_div(least_expert_work, width), [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
-          std::byte* chosen =
-              all.data() + (rows[i] / k * all.strides[0] + rows[i] % k * all.strides[1]) * size;
+          const int64_t row = routing.row_at(i);
+          std::byte* chosen = all.data() + (row / k * all.strides[0] + row % k * all.strides[1] +
+                                            routing.expert_of(row) * expert_step) * size;
           std::byte* packed = matrix.data() + i * width * size;
           if (direction == Direction::gather) {
             copy_strided(packed, size, chosen, step, width, size);
@@ -53,49 +91,32 @@ void move_rows(Direction direction, const Array& all, const Rows& rows, const Ar
       });
 }
 
-/// Room for the rows of `all` that one expert has. Its size does not depend on the ids, so that a
-/// repeated step asks for no new memory.
-class RowBuffer {
- public:
-  RowBuffer(const Array& all, const char* function)
-      : all_(all), room_(Array::allocate(all.runtime(), all.shape, all.dtype, function)) {}
+Array matrix_for(const Array& all, const char* function) {
+  return Array::allocate(all.runtime(), {all.shape[0] * all.shape[1], all.shape[2]}, all.dtype, function);
+}
 
-  Array matrix_for(const Rows& rows) const {
-    return room_.with_layout(Layout::row_major({std::ssize(rows), all_.shape[2]}));
-  }
-
-  /// The rows of `all`, or of the array like it that starts `shift` elements later.
-  Array gather(const Rows& rows, int64_t shift = 0) const {
-    const Array source = all_.with_layout({all_.shape, all_.strides, all_.offset + shift});
-    move_rows(Direction::gather, source, rows, matrix_for(rows));
-    return matrix_for(rows);
-  }
-
-  void scatter(const Rows& rows) const {
-    move_rows(Direction::scatter, all_, rows, matrix_for(rows));
-  }
-
- private:
-  Array all_;
-  Array room_;
-};
+Array gathered(const Array& all, const Routing& routing, const char* function, int64_t expert_step = 0) {
+  const Array matrix = matrix_for(all, function);
+  move_rows(Direction::gather, all, routing, matrix, expert_step);
+  return matrix;
+}
 
 /// An input of the epilogue, [experts, rows, out], as each expert's product reads it.
 class EpilogueInput {
  public:
-  EpilogueInput(const Array& all, const char* function) : all_(all) {
-    if (all.strides[1] != 0) rows_.emplace(all.with_layout(all.sliced(0, 0, 1)), function);
+  EpilogueInput(const Array& all, const Routing& routing, const char* function) : all_(all) {
+    if (all.strides[1] != 0)
+      rows_ = gathered(all.with_layout(all.sliced(0, 0, 1)), routing, function, all.strides[0]);
   }
 
-  Array of(int64_t expert, const Rows& rows) const {
-    if (rows_) return rows_->gather(rows, expert * all_.strides[0]);
-    return all_.with_layout(all_.entry(expert).entry(0));
+  Array of(int64_t expert, const Routing& routing) const {
+    return rows_ ? routing.rows_of(*rows_, expert) : all_.with_layout(all_.entry(expert).entry(0));
   }
 
  private:
   Array all_;
   /// This is empty for an input that is the same in every row, such as a bias.
-  std::optional<RowBuffer> rows_;
+  std::optional<Array> rows_;
 };
 
 /// One expert's part of an array.
@@ -114,45 +135,40 @@ SmallVector<const Array*, 8> addresses_of(const std::vector<Array>& arrays) {
 void CpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, Arrays outputs) {
   const char* function = product.function();
   const Array& weight = *inputs[ExpertMatmul::weight];
-  const std::vector<Rows> chosen =
-      rows_by_expert(*inputs[ExpertMatmul::ids], weight.shape[0], function);
-  const RowBuffer x(*inputs[ExpertMatmul::x], function);
+  const Routing routing(*inputs[ExpertMatmul::ids], weight.shape[0], function);
+  const Array x = gathered(*inputs[ExpertMatmul::x], routing, function);
   std::vector<EpilogueInput> others;
   for (const Array& other : product.epilogue_operands(inputs, {}))
-    others.emplace_back(other, function);
-  std::vector<RowBuffer> results;
-  for (const Array* output : outputs) results.emplace_back(*output, function);
+    others.emplace_back(other, routing, function);
+  std::vector<Array> results;
+  for (const Array* output : outputs) results.push_back(matrix_for(*output, function));
 
-  FusedMatmul one(FusedMatmul::Form::dense, product.epilogue);
-  for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
-    const Rows& rows = chosen[expert];
-    if (rows.empty()) continue;
-    std::vector<Array> read{x.gather(rows), transposed_matrix(part_of(weight, expert))};
-    for (const EpilogueInput& other : others) read.push_back(other.of(expert, rows));
+  routing.for_each_expert([&](int64_t expert) {
+    std::vector<Array> read{routing.rows_of(x, expert), transposed_matrix(part_of(weight, expert))};
+    for (const EpilogueInput& other : others) read.push_back(other.of(expert, routing));
     std::vector<Array> written(results.size());
-    for (std::size_t i = 0; i < results.size(); ++i) written[i] = results[i].matrix_for(rows);
+    for (std::size_t i = 0; i < results.size(); ++i) written[i] = routing.rows_of(results[i], expert);
+    FusedMatmul one(FusedMatmul::Form::dense, product.epilogue);
     one.epilogue.shape = written[0].shape;
     fused_matmul(one, addresses_of(read), addresses_of(written));
-    for (const RowBuffer& result : results) result.scatter(rows);
-  }
+  });
+  for (std::size_t i = 0; i < results.size(); ++i)
+    move_rows(Direction::scatter, *outputs[i], routing, results[i]);
 }
 
 void CpuBackend::expert_gradient(const ExpertGradient& gradient, Arrays inputs,
                                  const Array& output) {
   const char* function = gradient.function();
-  const std::vector<Rows> chosen =
-      rows_by_expert(*inputs[ExpertGradient::ids], gradient.experts, function);
-  const RowBuffer x(*inputs[ExpertGradient::x], function);
-  const RowBuffer y(*inputs[ExpertGradient::y], function);
+  const Routing routing(*inputs[ExpertGradient::ids], gradient.experts, function);
+  const Array x = gathered(*inputs[ExpertGradient::x], routing, function);
+  const Array y = gathered(*inputs[ExpertGradient::y], routing, function);
   for (int64_t expert = 0; expert < gradient.experts; ++expert) {
-    const Rows& rows = chosen[expert];
-    if (rows.empty()) {
-      fill(part_of(output, expert), 0, function);
-    } else {
-      matmul(Matmul(function, output.dtype, false), transposed_matrix(y.gather(rows)),
-             x.gather(rows), part_of(output, expert));
-    }
+    if (routing.count_of(expert) == 0) fill(part_of(output, expert), 0, function);
   }
+  routing.for_each_expert([&](int64_t expert) {
+    matmul(Matmul(function, output.dtype, false), transposed_matrix(routing.rows_of(y, expert)),
+           routing.rows_of(x, expert), part_of(output, expert));
+  });
 }
 
 }  // namespace plait::detail::cpu

@@ -15,6 +15,8 @@ using Form = FusedMatmul::Form;
 
 /// An operand of this size does not stay in L2 beside the product's.
 constexpr std::size_t least_cold_bytes = 1 << 19;
+/// Fewer multiplications do not repay setting up AMX's tiles.
+constexpr int64_t least_amx_work = 1 << 14;
 
 /// Whether a product is bound by reading b, so that packing it would double the time.
 bool reads_b_in_place(const MatmulShape& shape, Form form) {
@@ -22,13 +24,21 @@ bool reads_b_in_place(const MatmulShape& shape, Form form) {
   return shape.m <= 4 && shape.b_steps.column == 1 && form != Form::sparse;
 }
 
-/// The kernels for an operand of `dtype`, in a product whose left operand is of `left`.
-GemmKernels kernels_for(DType dtype, DType left, Form form) {
+/// The kernels that pack b's dtype, and multiply a's.
+GemmKernels kernels_for(DType a, DType b, Form form, const MatmulShape& shape) {
   // With block scales, a is `float32` by the time it is multiplied.
-  if (left.itemsize() == 1 && form != Form::block_scaled) {
-    if (const auto kernels = eight_bit_gemm_kernels(dtype)) return *kernels;
-  }
-  return form == Form::sparse ? sparse_gemm_kernels(dtype) : gemm_kernels(dtype);
+  if (form == Form::block_scaled) a = compute_type(a);
+  const bool has_words = a.itemsize() == 1 || (a == bfloat16 && b == a && form == Form::dense);
+  const auto of = [&](DType dtype) {
+    if (has_words) {
+      const bool suits_amx = shape.m * shape.n * shape.k >= least_amx_work;
+      if (const auto kernels = word_gemm_kernels(dtype, suits_amx)) return *kernels;
+    }
+    return form == Form::sparse ? sparse_gemm_kernels(dtype) : gemm_kernels(dtype);
+  };
+  GemmKernels kernels = of(b);
+  if (a != b) kernels.multiply_packed = of(a).multiply_packed;
+  return kernels;
 }
 
 Matrix moved(Matrix matrix, int64_t rows, int64_t columns, DType dtype) {
@@ -62,7 +72,9 @@ GemmProblem::GemmProblem(Form kind, Arrays factors, const Map* finish, Arrays ot
       function(caller),
       shape(a(), b(), *outputs[0]),
       uses_gemv(reads_b_in_place(shape, form)),
-      kernels(kernels_for(b().dtype, a().dtype, form)) {}
+      kernels(kernels_for(a().dtype, b().dtype, form, shape)),
+      swaps_operands(shape.m <= kernels.most_swapped_rows && shape.n > shape.m && shape.b_steps.row == 1 &&
+                     form == Form::dense && a().dtype == b().dtype) {}
 
 EpilogueRunner::EpilogueRunner(const GemmProblem& problem, const Array& accumulators,
                                int64_t columns)
@@ -131,7 +143,9 @@ BlockGemm::BlockGemm(const GemmProblem& problem, int64_t rows, int64_t columns)
   if (problem.epilogue == nullptr && accumulates_in_output_) return;
   const int64_t held =
       (block_depth_ >= k ? std::min(rows, strip_rows_) : rows) * round_up(columns, 16);
-  accumulators_ = accumulates_in_output_ ? *problem.outputs[0]
+  // Threads that all counted references to the output's storage would wait for each other.
+  const Array& output = *problem.outputs[0];
+  accumulators_ = accumulates_in_output_ ? Array{output, output.dtype, {std::shared_ptr<Storage>(), output.storage.get()}}
                                          : task_array(problem.a().runtime(), {held}, compute_);
   accumulators_.shape = accumulators_.strides = {};
   if (problem.epilogue != nullptr) epilogue_.emplace(problem, accumulators_, columns);
@@ -141,6 +155,8 @@ void BlockGemm::run(const GemmBlock& block) {
   locate(block);
   if (problem_.uses_gemv) {
     multiply_by_gemv();
+  } else if (problem_.swaps_operands) {
+    multiply_swapped();
   } else {
     multiply_packed();
   }
@@ -179,8 +195,7 @@ void BlockGemm::multiply_packed() {
   const int64_t k = problem_.shape.k;
   const DType dtype = problem_.a().dtype;
   const bool is_staged = problem_.form == Form::block_scaled;
-  const auto multiply =
-      kernels_for(is_staged ? compute_ : dtype, dtype, problem_.form).multiply_packed;
+  const auto multiply = problem_.kernels.multiply_packed;
   std::byte* scratch = thread_scratch(problem_.kernels.scratch_elements * compute_.itemsize());
   for (int64_t p = 0; p < k; p += block_depth_) {
     const int64_t depth = std::min(block_depth_, k - p);
@@ -192,6 +207,30 @@ void BlockGemm::multiply_packed() {
                rows, block_.columns, depth, block_depth_, p > 0, scratch);
       if (p + depth == k) finish(i, rows);
     }
+  }
+}
+
+void BlockGemm::multiply_swapped() {
+  const GemmKernels& kernels = problem_.kernels;
+  const DType dtype = problem_.a().dtype;
+  const int size = compute_.itemsize();
+  const int64_t k = problem_.shape.k;
+  const int64_t rows = block_.rows;
+  const auto transposed = [](Matrix x) { return Matrix{x.data, x.column_step, x.row_step}; };
+  const int64_t packing_bytes = kernels.scratch_elements * size;
+  const int64_t step = round_up(rows, kernels.panel_columns);
+  std::byte* scratch = thread_scratch(packing_bytes + block_.columns * step * size);
+  const Matrix sums{scratch + packing_bytes, step, 1};
+  for (int64_t p = 0; p < k; p += block_depth_) {
+    const int64_t depth = std::min(block_depth_, k - p);
+    kernels.pack_block({transposed(moved(a_, 0, p, dtype))}, rows, depth, block_depth_, scratch);
+    kernels.multiply_packed(transposed(moved(b_.values, p, 0, dtype)), sums, block_.columns, rows,
+                            depth, block_depth_, p > 0, scratch);
+  }
+  for (int64_t i = 0; i < rows; i += strip_rows_) {
+    const int64_t count = std::min(strip_rows_, rows - i);
+    transpose_kernel(size)(transposed(moved(sums, 0, i, compute_)), accumulators_from(i), count, block_.columns);
+    finish(i, count);
   }
 }
 

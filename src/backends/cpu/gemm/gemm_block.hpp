@@ -30,8 +30,8 @@ struct GemmProblem {
   MatmulShape shape;
   /// Whether M is so small that the GEMV kernel reads b in place, without packing it.
   bool uses_gemv;
-  /// The kernels for b's dtype.
   GemmKernels kernels;
+  bool swaps_operands;
 };
 
 /// A block of one result matrix. With block scales, its columns lie in one scale block.
@@ -93,6 +93,8 @@ class BlockGemm {
   void locate(const GemmBlock& block);
   void multiply_by_gemv();
   void multiply_packed();
+  /// Computes the block's transpose, for which a is packed in place of b.
+  void multiply_swapped();
   /// Copies a block of a to `staged_`, converted to the compute type and times any block scales.
   Matrix stage(std::int64_t row, std::int64_t rows, std::int64_t first_k, std::int64_t depth);
   RowScales scales_of(std::int64_t row) const;

@@ -1,9 +1,11 @@
-// Divides a batched GEMM among the threads, in blocks of M and N. K is never split between threads,
-// so results do not depend on their number.
+// Divides a batched GEMM among the threads, in blocks of M and N. Only a small result has K split, at
+// places that depend on the shape alone, so results do not depend on the number of threads.
 
 #include "backends/cpu/gemm/gemm_block.hpp"
 #include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/runtime/weight_shares.hpp"
 #include "platform/thread_pool.hpp"
+#include "primitives/reduce.hpp"
 
 namespace plait::detail::cpu {
 namespace {
@@ -25,43 +27,81 @@ int64_t even_size(int64_t size, int64_t parts, int64_t unit) {
   return std::min(size, round_up(ceil_div(size, parts), unit));
 }
 
-int64_t choose_columns(const GemmProblem& problem, int64_t threads) {
-  const int64_t n = problem.shape.n;
-  if (problem.form == Form::block_scaled) return std::min(n, FusedMatmul::scale_block);
-  if (problem.uses_gemv) {
-    // A row-major b streams best in long rows. The columns of a column-major b are separate streams
-    // however they are divided.
-    const int64_t widest = problem.shape.b_steps.row == 1 ? 256 : 4096;
-    return even_size(n, round_up(ceil_div(n, widest), threads), 16);
-  }
-  int64_t blocks = ceil_div(n, problem.kernels.block_columns);
-  if (n >= 2 * problem.kernels.panel_columns * threads) blocks = round_up(blocks, threads);
-  return even_size(n, blocks, problem.kernels.panel_columns);
+int64_t gemv_columns(const MatmulShape& shape, int64_t threads) {
+  // A row-major b streams best in long rows. The columns of a column-major b are separate streams
+  // however they are divided.
+  const int64_t widest = shape.b_steps.row == 1 ? 256 : 4096;
+  return even_size(shape.n, round_up(ceil_div(shape.n, widest), threads), 16);
 }
 
-/// Blocks as large as the caches allow, in a number that keeps the threads evenly busy.
+/// The time for each unit of K, in multiplications. Each block fetches its parts of a and b into its
+/// own core's cache, where a shared packed operand would have to travel too.
+int64_t time_with(BlockSize size, const GemmProblem& problem, int64_t threads) {
+  const GemmKernels& kernels = problem.kernels;
+  const int64_t blocks = ceil_div(problem.shape.m, size.rows) * ceil_div(problem.shape.n, size.columns);
+  // A partial panel has fewer multiplications, but as many loads of a.
+  const int64_t columns = (size.columns + round_up(size.columns, kernels.panel_columns)) / 2;
+  return ceil_div(blocks, threads) * (round_up(size.rows, kernels.panel_rows) * columns +
+                                      kernels.fetch_cost * (size.columns + size.rows / 2));
+}
+
+/// Blocks that the caches hold, in the grid with which the threads end soonest.
 BlockSize choose_blocks(const GemmProblem& problem) {
   const MatmulShape& shape = problem.shape;
-  const int64_t threads = std::min<int64_t>(ceil_div(thread_count(), shape.batch.count()),
+  const GemmKernels& kernels = problem.kernels;
+  const int64_t threads = std::min<int64_t>(ceil_div(available_threads(), shape.batch.count()),
                                             ceil_div(shape.m * shape.n * shape.k, least_task_work));
-  const int64_t columns = choose_columns(problem, threads);
-  if (problem.uses_gemv) return {shape.m, columns};
-  // Each block of rows packs b again, so M is divided only when N gives too few blocks.
-  const int64_t column_blocks = ceil_div(shape.n, columns);
-  const bool buffers_accumulators = problem.outputs[0]->dtype != compute_type(problem.a().dtype);
-  int64_t row_blocks = ceil_div(shape.m, buffers_accumulators ? 1024 : 4096);
-  // A narrow last block leaves one thread idle, unless each gets one.
-  const bool is_ragged =
-      column_blocks * columns - shape.n > columns / 4 && shape.m >= 256 * threads;
-  const auto is_uneven = [&](int64_t blocks) {
-    return (is_ragged ? row_blocks : blocks) % threads != 0 && blocks < 8 * threads;
+  const bool has_scales = problem.form == Form::block_scaled;
+  const auto columns_for = [&](int64_t blocks, int64_t unit) {
+    return has_scales ? std::min(shape.n, FusedMatmul::scale_block) : even_size(shape.n, blocks, unit);
   };
-  while (is_uneven(row_blocks * column_blocks)) ++row_blocks;
-  return {even_size(shape.m, row_blocks, problem.kernels.panel_rows), columns};
+  if (problem.uses_gemv) return {shape.m, has_scales ? columns_for(1, 1) : gemv_columns(shape, threads)};
+  const bool buffers_accumulators = problem.outputs[0]->dtype != compute_type(problem.a().dtype);
+  const int64_t least_down = ceil_div(shape.m, buffers_accumulators ? 1024 : 4096);
+  const int64_t least_across = ceil_div(shape.n, kernels.block_columns);
+  BlockSize best{even_size(shape.m, least_down, kernels.panel_rows),
+                 columns_for(least_across, kernels.panel_columns)};
+  if (threads == 1) return best;
+  int64_t least_time = time_with(best, problem, threads);
+  for (int64_t across = least_across; across < least_across + threads; ++across) {
+    const int64_t columns = columns_for(across, std::min<int64_t>(kernels.panel_columns, 16));
+    const int64_t blocks = ceil_div(shape.n, columns);
+    for (int64_t waves = ceil_div(blocks * least_down, threads), tries = 0; tries < 3; ++waves, ++tries) {
+      const BlockSize size{even_size(shape.m, waves * threads / blocks, kernels.panel_rows), columns};
+      if (const int64_t time = time_with(size, problem, threads); time < least_time) {
+        least_time = time;
+        best = size;
+      }
+    }
+  }
+  return best;
+}
+
+/// A GEMV whose b is a weight: its columns follow each other in memory.
+void run_by_shares(const GemmProblem& problem) {
+  constexpr int64_t unit = 4;
+  constexpr int64_t most_columns = 256;
+  const MatmulShape& shape = problem.shape;
+  const int64_t column_bytes = shape.k * problem.b().dtype.itemsize();
+  const WeightShares shares(ceil_div(shape.n, unit), unit * column_bytes);
+  parallel_tasks(shares.tasks(), [&](int64_t task) {
+    const int64_t begin = unit * shares.start_of(task);
+    const int64_t end = std::min(unit * shares.start_of(task + 1), shape.n);
+    if (begin >= end) return;
+    shares.note(task, problem.b().data() + begin * column_bytes, (end - begin) * column_bytes);
+    const int64_t columns = even_size(end - begin, ceil_div(end - begin, most_columns), 16);
+    BlockGemm multiplier(problem, shape.m, columns);
+    for (int64_t column = begin; column < end; column += columns)
+      multiplier.run({0, 0, column, shape.m, std::min(columns, end - column)});
+  });
 }
 
 void run(const GemmProblem& problem) {
   const MatmulShape& shape = problem.shape;
+  if (problem.uses_gemv && problem.form == Form::dense && shape.batch.count() == 1 &&
+      shape.b_steps.row == 1 && shape.b_steps.column == shape.k) {
+    return run_by_shares(problem);
+  }
   const BlockSize size = choose_blocks(problem);
   const int64_t column_blocks = ceil_div(shape.n, size.columns);
   const int64_t blocks = ceil_div(shape.m, size.rows) * column_blocks;
@@ -96,9 +136,43 @@ void gemm_into(Form form, Arrays operands, const Array& accumulators, const char
   run(as_row.uses_gemv ? as_row : problem);
 }
 
+/// How many splits of K a product has. A dot product or a Gram matrix has too few blocks without them.
+int64_t splits_of(const Array& a, const Array& output) {
+  constexpr int64_t most_results = 128 * 128;
+  constexpr int64_t most_splits = 64;
+  const int64_t m = a.shape[a.rank() - 2];
+  const int64_t n = output.shape.back();
+  if (output.count() != m * n || m * n > most_results || std::max(m, n) > 256) return 1;
+  // Each split repays its start, and the sum of its results.
+  const int64_t least_depth = std::max<int64_t>((1 << 16) / (m + n), 2048);
+  return std::clamp<int64_t>(a.shape.back() / least_depth, 1, most_splits);
+}
+
+/// Multiplies equal splits of K as a batch, and adds up their results.
+void gemm_by_splits(Backend& backend, const Array& a, const Array& b, const Array& output,
+                    int64_t splits, const char* function) {
+  const MatmulShape shape(a, b, output);
+  const int64_t depth = round_up(ceil_div(shape.k, splits), GemmKernels::depth_unit);
+  const int64_t whole = shape.k / depth;
+  const Array partials = Array::allocate(backend, {ceil_div(shape.k, depth), shape.m, shape.n},
+                                         compute_type(a.dtype), function);
+  const auto multiply = [&](int64_t first, int64_t count, int64_t terms) {
+    const auto [a_row, a_term] = shape.a_steps;
+    const auto [b_term, b_column] = shape.b_steps;
+    const Array left = a.with_layout({{count, shape.m, terms}, {depth * a_term, a_row, a_term}, a.offset + first * depth * a_term});
+    const Array right = b.with_layout({{count, terms, shape.n}, {depth * b_term, b_term, b_column}, b.offset + first * depth * b_term});
+    gemm_into(Form::dense, std::array{&left, &right}, partials.with_layout(partials.sliced(0, first, count)), function);
+  };
+  multiply(0, whole, depth);
+  if (shape.k % depth != 0) multiply(whole, 1, shape.k % depth);
+  Reduce::combine_partials(backend, Combine::add, partials, output.with_layout({{shape.m, shape.n}, {shape.n, 1}, output.offset}), function);
+}
+
 }  // namespace
 
 void CpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) {
+  const int64_t splits = splits_of(a, output);
+  if (splits > 1) return gemm_by_splits(*this, a, b, output, splits, matmul.function());
   gemm_into(Form::dense, std::array{&a, &b}, output, matmul.function());
 }
 

@@ -44,6 +44,12 @@ struct GemmKernels {
   /// Sets c [m, n], whose rows are contiguous, to a [m, k] times the packed block, or adds that.
   void (*multiply_packed)(Matrix a, Matrix c, std::int64_t m, std::int64_t n, std::int64_t k,
                           std::int64_t panel_depth, bool adds, void* scratch);
+  /// For `bfloat16` words only. Rounds `k` rows of `panel_columns` floats to those of a panel.
+  void (*pack_floats)(const float* rows, std::int64_t k, void* panel) = nullptr;
+  /// Fetching and packing an element takes about as long as this many multiplications.
+  std::int64_t fetch_cost = 24;
+  /// With up to this many rows, it is faster to pack a, and to take a transposed b as the left operand.
+  std::int64_t most_swapped_rows = 0;
 
   static constexpr std::int64_t depth_unit = 64;
 };
@@ -53,8 +59,9 @@ struct GemmKernels {
 GemmKernels gemm_kernels(DType storage);
 /// For a floating type and a 2:4 matrix.
 GemmKernels sparse_gemm_kernels(DType storage);
-/// For `int8` or FP8 and any b, if the processor has dot products that suit them.
-std::optional<GemmKernels> eight_bit_gemm_kernels(DType storage);
+/// For `int8` or FP8 and any b, or `bfloat16` and a dense b, if the processor has dot products that
+/// suit them. The two FP8 types pack alike.
+std::optional<GemmKernels> word_gemm_kernels(DType storage, bool suits_amx);
 
 /// GEMV, for one row of a or a few. It sets c [m, n] to a [m, k] times b, which is read once and in
 /// place. a has the compute type, and the rows of a and c are contiguous. b has contiguous columns

@@ -5,12 +5,15 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
+#include "backends/cpu/gemm/amx.hpp"
 #include "backends/cpu/map/interpreter.hpp"
 #include "backends/cpu/packed/simd_product.hpp"
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/task_array.hpp"
+#include "backends/cpu/runtime/weight_shares.hpp"
 #include "backends/cpu/simd/strided.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/indexing.hpp"
@@ -28,15 +31,20 @@ constexpr int64_t rows_per_read = 4;
 constexpr int64_t least_block_work = 1 << 17;
 /// A thread's share is split further only into blocks of this many, since each starts cold.
 constexpr int64_t ample_block_work = 1 << 20;
-/// A block's rows of x, over a panel's depth, and its sums stay in L2.
-constexpr int64_t most_block_rows = 128;
-constexpr int64_t most_block_sums = 1 << 15;
+/// Expanding a weight for AMX is repaid from about this many rows on.
+constexpr int64_t least_amx_rows = 24;
 /// The epilogue prefetches its operands this many rows before it needs them.
 constexpr int64_t rows_ahead = 4;
 /// Rows of x that take fewer bytes stay in L2 at their whole length.
 constexpr int64_t most_cached_row_bytes = 1 << 19;
-/// AMX multiplies this many rows at once, and the other kernels a divisor of it.
-constexpr int64_t row_unit = 16;
+
+/// The choice depends only on the shapes, so that results do not depend on the thread count.
+PackedKernels choose_kernels(const PackedProduct& product, const TiledWeight& weight) {
+  if (product.rows() >= least_amx_rows * product.shape.experts) {
+    if (const auto kernels = amx_packed_kernels(weight)) return *kernels;
+  }
+  return packed_kernels(weight);
+}
 
 /// The rows of x as the kernels read them, in a given order.
 class PreparedRows {
@@ -44,7 +52,7 @@ class PreparedRows {
   PreparedRows(const PackedProduct& product, const TiledWeight& weight,
                const PackedKernels& kernels, std::span<const int64_t> order)
       : row_bytes_(weight.slices * kernels.slice_bytes + cache_line),
-        memory_(Array::allocate(product.x.runtime(), {product.rows(), row_bytes_}, uint8,
+        memory_(Array::allocate(product.x.runtime(), {product.rows() + amx_tile, row_bytes_}, uint8,
                                 product.function())) {
     parallel_ranges(product.rows(), ceil_div(least_prepared_elements, weight.in),
                     [&](int64_t begin, int64_t end) {
@@ -103,27 +111,29 @@ struct RowBlock {
 
 /// Each block is one of `row_blocks`, by a range of `panels`.
 struct Blocks {
-  explicit Blocks(const PackedProduct& product) {
+  Blocks(const PackedProduct& product, const PackedKernels& kernels) {
     const PackedShape& shape = product.shape;
     const int64_t threads = thread_count();
     const int64_t all_panels = ceil_div(shape.out, panel_outputs);
     // Each block of rows expands the weight again, so they shrink only if threads would idle.
     const int64_t most_rows = std::clamp(product.rows() * all_panels / (8 * threads),
-                                         most_block_rows / 4, most_block_rows);
+                                         kernels.most_block_rows / 4, kernels.most_block_rows);
     int64_t tallest = 1;
     for (const auto [expert, first, count] : group_by_expert(product)) {
-      const int64_t even = round_up(ceil_div(count, ceil_div(count, most_rows)), row_unit);
+      const int64_t even = round_up(ceil_div(count, ceil_div(count, most_rows)), amx_tile);
       for (int64_t i = 0; i < count; i += even)
         row_blocks.push_back({expert, first + i, std::min(even, count - i)});
       tallest = std::max(tallest, std::min(even, count));
     }
     const int64_t work =
         (product.rows() + rows_per_read * std::ssize(row_blocks)) * shape.out * shape.in;
-    const int64_t each = std::clamp<int64_t>(work / (threads * ample_block_work), 1, 8);
+    // Each range of a tall block reads all of its x again.
+    const int64_t most_each = tallest > 2 * amx_panel ? knob("K_EACH", 1) : 8;
+    const int64_t each = std::clamp<int64_t>(work / (threads * ample_block_work), 1, most_each);
     const int64_t wanted = std::min(threads == 1 ? 1 : threads * each, work / least_block_work + 1);
-    const int64_t most_panels = most_block_sums / (tallest * panel_outputs);
-    ranges = std::clamp(ceil_div(wanted, std::ssize(row_blocks)), ceil_div(all_panels, most_panels),
-                        all_panels);
+    const int64_t most_panels = kernels.most_block_sums / (tallest * panel_outputs);
+    const int64_t unit = ceil_div(wanted, std::ssize(row_blocks));
+    ranges = std::min(round_up(ceil_div(all_panels, most_panels), unit), all_panels);
     panels = all_panels;
     is_small = work < least_block_work;
   }
@@ -231,11 +241,12 @@ class PackedGemm {
   explicit PackedGemm(const PackedProduct& product)
       : product_(product),
         weight_(product.shape, product.words.data()),
-        kernels_(packed_kernels(weight_)),
-        blocks_(product),
+        kernels_(choose_kernels(product, weight_)),
+        blocks_(product, kernels_),
         x_(product, weight_, kernels_, blocks_.rows) {}
 
   void run() const {
+    if (product_.ids == nullptr && product_.rows() <= rows_per_read) return run_by_shares();
     // Neighbouring tasks have the same rows, which a thread may then still have in its cache.
     const auto run_task = [&](int64_t task) {
       const int64_t range = task % blocks_.ranges;
@@ -248,6 +259,24 @@ class PackedGemm {
   }
 
  private:
+  void run_by_shares() const {
+    const TileLayout& layout = weight_.layout;
+    const WeightShares shares(layout.tiles_per_expert, layout.bytes / layout.tiles_per_expert);
+    const int64_t most_outputs = kernels_.most_block_sums / rows_per_read;
+    parallel_tasks(shares.tasks(), [&](int64_t task) {
+      const int64_t first = shares.start_of(task);
+      const int64_t last = shares.start_of(task + 1);
+      // The codes come first, but the kernels prefetch them best.
+      for (const Section& section : layout.sections | std::views::reverse) {
+        const int64_t bytes = (last - first) * section.tile_bytes();
+        if (bytes > 0) shares.note(task, weight_.data + section.offset_of(first), bytes);
+      }
+      const int64_t end = std::min(last * tile_rows, product_.shape.out);
+      for (int64_t begin = first * tile_rows; begin < end; begin += most_outputs)
+        run_block(blocks_.row_blocks[0], begin, std::min(begin + most_outputs, end));
+    });
+  }
+
   void run_block(const RowBlock& block, int64_t begin, int64_t end) const {
     const int64_t first_tile = block.expert * weight_.layout.tiles_per_expert + begin / tile_rows;
     const int64_t tiles = ceil_div(end - begin, tile_rows);
@@ -292,6 +321,8 @@ class PackedGemm {
         pass = (i + 1) % passes;
         panel = (i + 1) / passes;
       } else {
+        product.first_row_ahead = panel * block.count / panels;
+        product.rows_ahead = (panel + 1) * block.count / panels - product.first_row_ahead;
         panel = (i + 1) % panels;
         pass = (i + 1) / panels;
       }

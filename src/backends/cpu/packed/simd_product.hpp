@@ -1,7 +1,7 @@
 #pragma once
 
 // The kernels of products with a packed weight. Each sum takes its terms in the same order and with
-// the same roundings in all of them, so a row's result does not depend on the other rows.
+// the same roundings in all but AMX's, so elsewhere a row's result does not depend on the other rows.
 
 #include "backends/cpu/packed/layout.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
@@ -62,6 +62,9 @@ struct PanelProduct {
   /// The first tile and term of the product that follows, which this one prefetches.
   std::int64_t next_tile = 0;
   std::int64_t next_term = 0;
+  /// This panel's share of the rows whose next range of terms is worth prefetching.
+  std::int64_t first_row_ahead = 0;
+  std::int64_t rows_ahead = 0;
 };
 
 struct PackedKernels {
@@ -76,8 +79,14 @@ struct PackedKernels {
   void (*multiply_row)(const TiledWeight& weight, const std::byte* x, std::int64_t first_tile,
                        std::int64_t tiles, float* sums);
   void (*multiply_panel)(const TiledWeight& weight, const PanelProduct& product);
+  /// A block's rows of x, over a panel's depth, and its sums stay in L2.
+  std::int64_t most_block_rows = 128;
+  std::int64_t most_block_sums = 1 << 15;
 };
 
 PackedKernels packed_kernels(const TiledWeight& weight);
+/// The kernels for many rows, if the processor has AMX. They round to `bfloat16` in place of `int8`,
+/// and read up to `amx_tile` rows past the last.
+std::optional<PackedKernels> amx_packed_kernels(const TiledWeight& weight);
 
 }  // namespace plait::detail::cpu

@@ -31,7 +31,9 @@ Extensions find_extensions() {
   const std::string_view level = simd_level();
   if (level == "AVX2") return {.byte_dots = has_feature(1, eax, 4)};
   if (level != "AVX3") return {};
-  return {.byte_dots = has_feature(0, ecx, 11)};
+  return {.byte_dots = has_feature(0, ecx, 11),
+          .bfloat16_dots = has_feature(1, eax, 5) && hwy::x86::IsAMD(),
+          .amx = has_feature(0, edx, 22) && has_feature(0, edx, 24) && has_feature(0, edx, 25)};
 }
 #elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
 Extensions find_extensions() { return {.byte_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
@@ -59,6 +61,12 @@ Extensions named_extensions(std::string_view setting) {
     const std::string_view name(part.begin(), part.end());
     if (name == "DOT" && found.byte_dots) {
       named.byte_dots = true;
+    } else if (name == "BF16" && found.bfloat16_dots) {
+      named.bfloat16_dots = true;
+    } else if (name == "AMX" && found.amx) {
+      named.amx = true;
+    } else if (name == "EMULATED_AMX" && (found.bfloat16_dots || found.amx)) {
+      named.emulated_amx = true;
     } else {
       fail<ValueError>("PLAIT_SIMD", "this processor has no extension \"", name, "\" of ", level);
     }

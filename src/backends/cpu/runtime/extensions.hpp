@@ -6,6 +6,12 @@ namespace plait::detail::cpu {
 struct Extensions {
   /// Dot products of four bytes: VNNI at the width of the vectors in use, or Arm's SDOT.
   bool byte_dots = false;
+  /// AVX-512's dot products of two `bfloat16`. Only AMD's are faster than `float32`'s arithmetic.
+  bool bfloat16_dots = false;
+  /// Kernels ask `has_amx`, which also needs the system's consent.
+  bool amx = false;
+  /// AMX's instructions in plain C++, for tests.
+  bool emulated_amx = false;
 };
 
 /// What the processor has, or those that `PLAIT_SIMD` names. The first call also holds Highway to

@@ -34,6 +34,31 @@ HWY_INLINE V add_byte_dots([[maybe_unused]] V a, [[maybe_unused]] V b, V sums) {
   return sums;
 }
 
+#if HWY_TARGET == HWY_AVX3
+/// Adds to each lane the dot product of its two `bfloat16` in a and b. Subnormals count as zero.
+HWY_INLINE Vec<float> add_bfloat16_dots(Vec<float> a, Vec<float> b, Vec<float> sums) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+  return sums;
+}
+
+/// Rounds two vectors to `bfloat16`, one after the other. Subnormals become zero. It needs
+/// `Extensions::bfloat16_dots` or AMX.
+HWY_INLINE Vec<std::uint32_t> bfloat16_run(Vec<float> low, Vec<float> high) {
+  Vec<std::uint32_t> words;
+  asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(words.raw) : "v"(high.raw), "v"(low.raw));
+  return words;
+}
+
+/// The same, but side by side in each lane.
+HWY_INLINE Vec<std::uint32_t> bfloat16_pairs(Vec<float> even, Vec<float> odd) {
+  const Tag<std::uint16_t> d;
+  const auto halves = hn::BitCast(d, bfloat16_run(even, odd));
+  const auto place = hn::Iota(d, 0);
+  const auto source = hn::ShiftRight<1>(place) | hn::ShiftLeft<4>(place & hn::Set(d, 1));
+  return hn::BitCast(Tag<std::uint32_t>(), hn::TableLookupLanes(halves, hn::IndicesFromVec(d, source)));
+}
+#endif
+
 /// Returns `visitor(std::bool_constant<whether add_byte_dots may be used>())`.
 template <class Visitor>
 auto visit_byte_dots(const Visitor& visitor) {
