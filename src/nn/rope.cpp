@@ -109,23 +109,6 @@ struct Frequencies {
   std::optional<Tensor> lost{};
 };
 
-Frequencies powers_of(double base, std::int64_t pairs, Device device) {
-  static const Formula powers(rope_name, [](Value number, Value count) {
-    return pow(number, -convert(number.builder().index(), float64) / count);
-  });
-  if (detail::widest_float(device) == float64) {
-    return {powers.bind(base, pairs).over({pairs}, device).run()};
-  }
-  std::vector<float> parts(2 * pairs);
-  for (std::int64_t i = 0; i < pairs; ++i) {
-    const double power = std::pow(base, -static_cast<double>(i) / static_cast<double>(pairs));
-    parts[i] = static_cast<float>(power);
-    parts[pairs + i] = static_cast<float>(power - parts[i]);
-  }
-  const Tensors both = unstack(asarray(parts, {.device = device}).reshape({2, pairs}));
-  return {both[0], both[1]};
-}
-
 /// What the `float32` product of a and b loses to rounding, by Dekker's method.
 Value product_error(const Value& a, const Value& b) {
   const auto head = [](const Value& x) {
@@ -135,6 +118,56 @@ Value product_error(const Value& a, const Value& b) {
   const Value b_tail = b - head(b);
   return stop_gradient(head(a) * head(b) - a * b + head(a) * b_tail + a_tail * head(b) +
                        a_tail * b_tail);
+}
+
+/// A number as the sum of two `float32`s, which has about twice their precision.
+struct TwoFloats {
+  TwoFloats operator*(const TwoFloats& other) const {
+    return {high * other.high,
+            product_error(high, other.high) + high * other.low + low * (other.high + other.low)};
+  }
+
+  Value high;
+  Value low;
+};
+
+constexpr int exponent_bits_at_once = 8;
+
+/// Multiplies by the factor to the power of some bits of the index, from `shift` on, by squaring.
+Values times_power(Value high, Value low, Value factor_high, Value factor_low, Value shift) {
+  TwoFloats product{convert(high, float32), convert(low, float32)};
+  TwoFloats factor{convert(factor_high, float32), convert(factor_low, float32)};
+  const Value exponent = convert(shift.builder().index(), int32) >> shift;
+  for (int bit = 0; bit < exponent_bits_at_once; ++bit, factor = factor * factor) {
+    const Value is_set = (exponent & (1 << bit)) != 0;
+    const TwoFloats more = product * factor;
+    product = {where(is_set, more.high, product.high), where(is_set, more.low, product.low)};
+  }
+  const Value rounded = product.high + product.low;
+  return {rounded, product.low - (rounded - product.high)};
+}
+
+/// They are computed from numbers alone, so `compile` finds that all layers have the same.
+Frequencies powers_of(double base, std::int64_t pairs, Device device) {
+  static const Formula powers(rope_name, [](Value number, Value count) {
+    return pow(number, -convert(number.builder().index(), float64) / count);
+  });
+  static const Formula multiplied(rope_name, times_power);
+  if (detail::widest_float(device) == float64) {
+    return {powers.bind(base, pairs).over({pairs}, device).run()};
+  }
+  const auto times = [&](const auto& high, const auto& low, int shift) {
+    const double factor = std::pow(base, -std::ldexp(1, shift) / static_cast<double>(pairs));
+    const double rounded = static_cast<float>(factor);
+    return multiplied.bind(high, low, rounded, factor - rounded, shift)
+        .over({pairs}, device)
+        .run_all();
+  };
+  Tensors parts = times(1.0, 0.0, 0);
+  for (int shift = exponent_bits_at_once; pairs > std::int64_t{1} << shift;
+       shift += exponent_bits_at_once)
+    parts = times(parts[0], parts[1], shift);
+  return {parts[0], parts[1]};
 }
 
 /// The cosine and the sine. In `float32` alone, the angle at position 100,000 would be off by up to

@@ -1,5 +1,6 @@
 """What is particular to WebGPU: its limits, and the dtypes and addresses that it lacks."""
 
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -113,8 +114,60 @@ def test_more_workgroups_than_one_dimension_has(webgpu):
     assert_equal(a @ a, host(a) @ host(a))
 
 
+def test_a_read_after_an_event_sees_every_later_write(webgpu):
+    """An event copies the small tensors that were read lately, and a write outdates the copy."""
+    x, event = pl.zeros(3, device=webgpu), pl.Event(webgpu)
+
+    @pl.compile
+    def add_three():
+        for _ in range(3):
+            x.assign(pl.sort(x) + 1)
+
+    for i in range(4):
+        for write, added in ((lambda: None, 0), (lambda: x.assign(x + 1), 1), (add_three, 4)):
+            event.record()
+            write()
+            assert x[1:].tolist() == [4 * i + added] * 2
+        # This tensor's memory is that of the last round's.
+        assert pl.asarray([i, 9], device=webgpu).tolist() == [i, 9]
+
+
+def test_an_index_error_is_raised_once_among_events(webgpu):
+    x, events = pl.arange(3, device=webgpu), [pl.Event(webgpu) for _ in range(3)]
+    events[0].synchronize()
+    events[0].record()
+    x[pl.asarray([7], device=webgpu)]
+    events[1].record()
+    events[2].record()
+    events[0].synchronize()
+    with pytest.raises(IndexError, match="7"):
+        events[1].synchronize()
+    events[2].synchronize()
+    pl.synchronize(webgpu)
+    with pytest.raises(IndexError, match="9"):
+        x[pl.asarray([9], device=webgpu)].item()
+
+
+@pytest.mark.parametrize("size", [2, 128, 1030])
+def test_rope_is_accurate_at_far_positions(size, webgpu):
+    positions = np.array([1, 999_983])
+    angles = positions[:, None, None] * 5e5 ** (-np.arange(0, size, 2) / size)
+    expected = np.concatenate([np.cos(angles) - np.sin(angles), np.cos(angles) + np.sin(angles)], 2)
+    x, at = pl.ones((2, 1, size), device=webgpu), pl.asarray(positions, device=webgpu)
+    assert_close(pl.nn.rope(x, at, 5e5), expected, atol=2e-5)
+    twice = pl.compile(lambda: pl.nn.rope(x, at, 5e5) + pl.nn.rope(x, at, 5e5))
+    assert_close(twice(), 2 * expected, atol=4e-5)
+
+
 class TestAtTheLimits:
-    """These need more, or longer, bindings than the specification promises."""
+    """These need more, or longer, bindings than the specification promises, or several slices."""
+
+    def test_long_work_is_cut_into_slices(self, webgpu, rng):
+        a, b = rng.integers(0, 5, (2, 450, 70)).astype(np.float32)
+        x, y = pl.asarray(a, device=webgpu), pl.asarray(b, device=webgpu)
+        product = pl.compile(lambda: pl.cumulative_sum(pl.sort(x @ y.T), axis=1).max(axis=0))
+        for _ in range(3):
+            assert_equal(product(), np.sort(a @ b.T).cumsum(axis=1).max(axis=0))
 
     def test_more_operands_than_bindings(self, webgpu, rng):
         arrays = [
@@ -163,4 +216,16 @@ def test_with_the_least_limits(webgpu):
         "-m", "pytest", "-p", "no:cacheprovider", tests, PLAIT_WEBGPU_PORTABLE="1"
     )
     assert result.returncode == 0, result.stdout[-4000:]
-    assert "3 passed" in result.stdout
+    assert "4 passed" in result.stdout
+
+
+def test_with_the_library_of_pypis_wgpu(webgpu):
+    spec = importlib.util.find_spec("wgpu")
+    if spec is None:
+        pytest.skip("the package wgpu is not installed")
+    [library] = Path(spec.origin).parent.glob("resources/*wgpu_native-release.*")
+    chosen = "test_a_read_after or test_an_index_error or test_more_operands"
+    result = processes.python(
+        "-m", "pytest", "-p", "no:cacheprovider", __file__, "-k", chosen, PLAIT_WGPU=str(library)
+    )
+    assert "3 passed" in result.stdout, result.stdout[-4000:]

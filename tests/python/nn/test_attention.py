@@ -88,6 +88,8 @@ PROBLEMS = {
     "one query, window": Problem(
         BF16, (2, 1), 1, 3001, 64, lengths(2900, 7, **causal(window=1500)), batch=2, has_sinks=True
     ),
+    "one query, size 256": Problem(F32, (5, 1), 1, 70, 256, v_size=200, has_sinks=True),
+    "two queries, few keys": Problem(BF16, (3, 1), 2, 50, 13, causal(), batch=2, v_size=5),
     "few queries": Problem(BF16, (7, 1), 5, 4099, 128, causal(), has_sinks=True),
     "few queries, mask": Problem(F32, (1, 1), 3, 4099, 64, causal(), mask=((3, 4099), pl.bool)),
     "packed": Problem(BF16, (4, 2), [130, 0, 1, 300, 77], [130, 0, 1, 300, 77], 128, causal()),

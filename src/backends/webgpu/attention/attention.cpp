@@ -1,6 +1,5 @@
-// Launches FlashAttention-2 (Dao, 2023) and its backward pass. With few queries, the keys are split
-// among workgroups as in Flash-Decoding. Each of dQ, dK and dV has a launch of its own, so no
-// atomics are needed.
+// Launches FlashAttention-2 (Dao, 2023) and its backward pass, or for a few queries Flash-Decoding.
+// Each of dQ, dK and dV has a launch of its own, so no atomics are needed.
 
 #include "primitives/attention.hpp"
 #include "backends/webgpu/codegen/shader_launch.hpp"
@@ -21,13 +20,23 @@ constexpr std::int64_t most_splits = 32;
 /// The workgroup memory that the larger tiles need.
 constexpr std::uint32_t large_shared_bytes = 26 << 10;
 
+std::int64_t packed_sequences_of(const AttentionOperands& operands) {
+  return operands.is_packed ? operands.query_starts->count() - 1 : 0;
+}
+
+/// How many tiles of `own` rows one batch entry and K/V head has. See `first_tile_of`.
+std::int64_t tiles_in_entry(const AttentionOperands& operands, std::int64_t rows,
+                            std::int64_t own) {
+  return operands.is_packed ? rows / own + packed_sequences_of(operands) : ceil_div(rows, own);
+}
+
 /// The size and the number of the tiles of `attention_tiles.wgsl`.
 struct AttentionTiling {
   /// `rows` counts the rows of all packed sequences together, and `size` is the result's width.
   AttentionTiling(WebGpuBackend& backend, const AttentionOperands& operands, std::int64_t rows,
                   std::int64_t size)
-      : bands(threads_for(ceil_div(size, tile_side))),
-        sequences(operands.is_packed ? operands.query_starts->count() - 1 : 0) {
+      : bands(threads_for(ceil_div(size, tile_side))) {
+    const std::int64_t sequences = packed_sequences_of(operands);
     const std::int64_t entries = operands.q.shape[0] * operands.k.shape[1];
     const Adapter& adapter = backend.adapter();
     if (bands <= 2 && adapter.limits.maxComputeWorkgroupStorageSize >= large_shared_bytes &&
@@ -36,14 +45,11 @@ struct AttentionTiling {
       threads = 128;
       quads = 2;
     }
-    const std::int64_t own = std::int64_t{threads} / 4 * quads;
-    in_entry = operands.is_packed ? rows / own + sequences : ceil_div(rows, own);
+    in_entry = tiles_in_entry(operands, rows, std::int64_t{threads} / 4 * quads);
     count = entries * in_entry;
   }
 
   int bands;
-  /// The number of packed sequences, or 0 if the batch is not packed.
-  std::int64_t sequences;
   int threads = 64;
   int quads = 1;
   /// The number of tiles for each batch entry and K/V head.
@@ -64,6 +70,49 @@ std::int64_t key_count_of(const AttentionOperands& operands) {
   const Array* table = operands.page_table;
   return operands.k.shape[2] * (table != nullptr ? table->shape[1] : 1);
 }
+
+/// About how many keys a query sees at most.
+std::int64_t seen_keys_of(const AttentionForm& form, const AttentionOperands& operands) {
+  const std::int64_t sharing = form.is_paged() ? 1 : packed_sequences_of(operands);
+  const std::int64_t keys = key_count_of(operands) / std::max<std::int64_t>(sharing, 1);
+  return form.window > 0 ? std::min(form.window, keys) : keys;
+}
+
+/// The sizes of `attention_decode.wgsl`.
+struct DecodeTiling {
+  static constexpr int threads = 128;
+  static constexpr std::int64_t own = 4;
+  static constexpr std::int64_t keys = threads / 4;
+
+  /// With more pairs, it is better to stage the keys once than to read them for every four.
+  static bool suits(const AttentionOperands& operands) {
+    constexpr std::int64_t largest_head = 256;
+    return pairs_of(operands) <=
+               2 * own * std::max<std::int64_t>(packed_sequences_of(operands), 1) &&
+           std::max(operands.k.shape[3], operands.v.shape[3]) <= largest_head &&
+           tuned("WG_DECODE", 1);
+  }
+
+  DecodeTiling(WebGpuBackend& backend, const AttentionForm& form, const AttentionOperands& operands)
+      : lanes(std::max(threads_for(ceil_div(operands.v.shape[3], 4)), 4)),
+        in_entry(tiles_in_entry(operands, pairs_of(operands), own)),
+        slots(operands.q.shape[0] * operands.k.shape[1] * in_entry) {
+    // Two tiles take less time than a second dispatch, and 64 splits are as many as merge quickly.
+    const std::int64_t tiles = ceil_div(seen_keys_of(form, operands), keys);
+    const std::int64_t most = std::min<std::int64_t>(tiles > 2 ? tiles : 1, tuned("WG_SPLITS", 64));
+    splits = std::clamp<std::int64_t>(tuned("WG_FILL", 4) * backend.wanted_workgroups() / slots, 1,
+                                      most);
+    keys_in_split = ceil_div(tiles, splits) * keys;
+  }
+
+  /// How many threads share a row of V.
+  int lanes;
+  /// The number of tiles of pairs for each batch entry and K/V head, and of all of them.
+  std::int64_t in_entry;
+  std::int64_t slots;
+  std::int64_t splits;
+  std::int64_t keys_in_split;
+};
 
 bool is_padding_mask(const Array& mask) {
   const auto is_constant = [&](int axis) {
@@ -133,11 +182,10 @@ class AttentionLaunch {
     kernel.read(name, x, {Access::packed, 1});
   }
 
-  /// Runs a kernel whose result is [splits, batch, heads, length, size]. The first axis is
-  /// optional.
-  void run(ShaderLaunch& kernel, const Array& result, std::int64_t rows) const {
-    const bool is_padded = !Lanes::along(result, result.rank() - 1).is_packed();
-    const Array target = is_padded ? padded_like(result) : result;
+  /// Runs the tiled kernel, whose result is [splits, batch, heads, length, size]. The first axis is
+  /// optional. `rows` are its own, and each meets about `others` of the other operand's.
+  void run(ShaderLaunch& kernel, const Array& result, std::int64_t rows,
+           std::int64_t others) const {
     const std::int64_t splits = result.rank() == 5 ? result.shape[0] : 1;
     const AttentionTiling tiles(backend_, operands_, rows, result.shape.back());
     kernel.define("QUADS", tiles.quads);
@@ -146,13 +194,51 @@ class AttentionLaunch {
     kernel.define("OTHER_LOADS", 512 / tiles.threads);
     kernel.define("UNROLL", backend_.unrolling(8));
     kernel.define("STAGED_UNROLL", backend_.unrolling(std::min(8, 32 / tiles.bands)));
-    kernel.pass("packed_sequences", tiles.sequences);
     kernel.pass("tiles", tiles.in_entry);
     kernel.pass("splits", splits);
-    pass_strides(kernel, "y", target);
-    kernel.write("y", target, {Access::packed, 1});
-    kernel.run("attention", tiles.count * splits, tiles.threads);
-    if (is_padded) backend_.copy(unpadded(target, result), result, function_);
+    kernel.expect_loop(others / splits, tiles.quads * (k_.shape[3] + v_.shape[3]) / 4);
+    run_into(result, kernel, "attention", tiles.count * splits, tiles.threads);
+  }
+
+  /// Runs all of `Attention`, as one split.
+  void decode(Arrays outputs) const {
+    const DecodeTiling tiles(backend_, form_, operands_);
+    const auto stage = [&](const char* name) {
+      ShaderLaunch kernel = forward_kernel(*outputs[1]);
+      kernel.choose("STAGE", name);
+      kernel.define("LANES", tiles.lanes);
+      kernel.define("TEAMS", DecodeTiling::threads / tiles.lanes);
+      kernel.define("K_LOADS", ceil_div(k_.shape[3], 16));
+      kernel.define("V_LOADS", tiles.lanes / 4);
+      kernel.define("SPLITS_AT_ONCE", backend_.unrolling(4));
+      kernel.define("UNROLL", backend_.unrolling(4));
+      kernel.pass("tiles", tiles.in_entry);
+      kernel.pass("slots", tiles.slots);
+      kernel.pass("splits", tiles.splits);
+      return kernel;
+    };
+    const Array result = by_splits(*outputs[0]);
+    ShaderLaunch first = stage(tiles.splits == 1 ? "WHOLE" : "SPLIT");
+    first.expect_loop(tiles.keys_in_split, (k_.shape[3] + v_.shape[3]) / 4);
+    if (tiles.splits == 1)
+      return run_into(result, first, "attention_decode", tiles.slots, DecodeTiling::threads);
+
+    const Array partials = Array::allocate(
+        backend_, {tiles.slots, tiles.splits, 8 + 16 * tiles.lanes}, float32, function_);
+    first.write("partials", partials, {Access::packed, 1});
+    first.run("attention_decode", tiles.slots * tiles.splits, DecodeTiling::threads);
+    ShaderLaunch second = stage("MERGE");
+    second.read("partials", partials, {Access::packed, 1});
+    run_into(result, second, "attention_decode", tiles.slots, DecodeTiling::threads);
+  }
+
+  ShaderLaunch forward_kernel(const Array& statistics) const {
+    ShaderLaunch kernel = kernel_for("ATTENTION", true);
+    kernel.pass("has_sinks", operands_.sinks != nullptr);
+    read_or_dummy(kernel, "sinks", operands_.sinks, float32);
+    pass_strides(kernel, "statistics", by_splits(statistics));
+    kernel.write("statistics", statistics);
+    return kernel;
   }
 
   /// An output of `Attention` as [splits, batch, heads, length, size].
@@ -164,6 +250,17 @@ class AttentionLaunch {
   }
 
  private:
+  /// Runs a kernel that stores rows of `y` four elements at a time.
+  void run_into(const Array& result, ShaderLaunch& kernel, const char* file,
+                std::int64_t workgroups, int threads) const {
+    const bool is_padded = !Lanes::along(result, result.rank() - 1).is_packed();
+    const Array target = is_padded ? padded_like(result) : result;
+    pass_strides(kernel, "y", target);
+    kernel.write("y", target, {Access::packed, 1});
+    kernel.run(file, workgroups, threads);
+    if (is_padded) backend_.copy(unpadded(target, result), result, function_);
+  }
+
   static void pass_float(ShaderLaunch& kernel, const char* name, double value) {
     kernel.pass(name, std::bit_cast<std::uint32_t>(static_cast<float>(value)));
   }
@@ -175,6 +272,7 @@ class AttentionLaunch {
 
   void pass_sequences(ShaderLaunch& kernel) const {
     const Array* lengths = operands_.lengths;
+    kernel.pass("packed_sequences", packed_sequences_of(operands_));
     kernel.pass("queries", q_.shape[2]);
     kernel.pass("keys", key_count_of(operands_));
     kernel.pass("has_lengths", lengths != nullptr);
@@ -268,10 +366,10 @@ KernelSupport WebGpuBackend::supports(const Attention& attention, Arrays inputs)
   const AttentionForm& form = attention.form;
   const AttentionOperands given(form, inputs);
   if (given.v.shape[3] > largest_value) return {};
+  // That kernel merges its own splits.
+  if (DecodeTiling::suits(given)) return {.has_kernel = true};
   const AttentionTiling tiles(*this, given, pairs_of(given), given.v.shape[3]);
-  const std::int64_t keys =
-      key_count_of(given) / (form.is_paged() ? 1 : std::max<std::int64_t>(tiles.sequences, 1));
-  const std::int64_t seen = form.window > 0 ? std::min(form.window, keys) : keys;
+  const std::int64_t seen = seen_keys_of(form, given);
   const std::int64_t splits =
       std::min({4 * wanted_workgroups() / tiles.count, seen / least_keys_in_split, most_splits});
   return {.has_kernel = true, .splits = static_cast<int>(std::max<std::int64_t>(splits, 1))};
@@ -284,12 +382,11 @@ KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays 
 
 void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
-  ShaderLaunch kernel = launch.kernel_for("ATTENTION", true);
-  kernel.pass("has_sinks", launch.operands().sinks != nullptr);
-  launch.read_or_dummy(kernel, "sinks", launch.operands().sinks, float32);
-  AttentionLaunch::pass_strides(kernel, "statistics", launch.by_splits(*outputs[1]));
-  kernel.write("statistics", *outputs[1]);
-  launch.run(kernel, launch.by_splits(*outputs[0]), pairs_of(launch.operands()));
+  const AttentionOperands& operands = launch.operands();
+  if (attention.splits == 1 && DecodeTiling::suits(operands)) return launch.decode(outputs);
+  ShaderLaunch kernel = launch.forward_kernel(*outputs[1]);
+  launch.run(kernel, launch.by_splits(*outputs[0]), pairs_of(operands),
+             seen_keys_of(attention.form, operands));
 }
 
 void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays inputs,
@@ -305,8 +402,15 @@ void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays
     AttentionLaunch::pass_strides(kernel, "statistics", operands.by_heads(*operands.statistics));
     kernel.read("statistics", *operands.statistics);
     kernel.read("delta", delta);
-    launch.run(kernel, operands.by_heads(*outputs[i]),
-               i == 0 ? pairs_of(operands) : operands.k.shape[2]);
+    const Array result = operands.by_heads(*outputs[i]);
+    // A gradient takes about twice the forward pass's products.
+    const std::int64_t seen = 2 * seen_keys_of(gradient.form, operands);
+    if (i == 0) {
+      launch.run(kernel, result, pairs_of(operands), seen);
+    } else {
+      const std::int64_t keys = operands.k.shape[2];
+      launch.run(kernel, result, keys, seen * pairs_of(operands) / keys);
+    }
   }
 }
 

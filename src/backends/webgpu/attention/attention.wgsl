@@ -15,18 +15,10 @@
 #end
 #include attention_sequences
 #include attention_scores
+#include attention_softmax
 
 fn own_rows(first_own: u32, h: u32, thread: u32) -> vec4<u32> {
   return first_own + (thread / 16u * QUADS + h) * 4u + vec4(0u, 1u, 2u, 3u);
-}
-
-fn is_absent(x: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(x) == vec4(SIGN | INFINITE); }
-
-// exp(x - reference), which is 0 if both are -infinity. Only its absolute error matters.
-fn exp_below(x: vec4<f32>, reference: vec4<f32>) -> vec4<f32> {
-  let gap = (x - select(reference, vec4(0.0), is_absent(reference))) * (1.0 / LN2);
-  let is_number = (bitcast<vec4<u32>>(gap) & vec4(~SIGN)) <= vec4(INFINITE);
-  return select(gap, select(exp2(gap), vec4(0.0), gap < vec4(-126.0)), is_number);
 }
 
 // Marks the weights of hidden pairs for `add_weighted`.
@@ -56,11 +48,6 @@ fn store_result(origin: u32, first_own: u32, thread: u32) {
 }
 
 #if RESULT == ATTENTION
-fn sinks_of(pairs: vec4<u32>) -> vec4<f32> {
-  let heads = sequence.head * u.gqa_ratio + pairs % u.gqa_ratio;
-  return vec4(sinks_get(heads.x), sinks_get(heads.y), sinks_get(heads.z), sinks_get(heads.w));
-}
-
 fn run_tile(first_own: u32, split: u32, thread: u32) {
   // The online softmax's state: the row max so far, and this thread's share of the row sum.
   var row_max = array<vec4<f32>, QUADS>();
@@ -72,10 +59,7 @@ fn run_tile(first_own: u32, split: u32, thread: u32) {
   row_sum[$h] = select(vec4(0.0), exp_below(row_max[$h], row_max[$h]), thread % 16u == 0u);
 #end
 
-  var keys = others_of(first_own);
-#if IS_PAGED
-  if (keys.x < keys.y) { keys.x &= ~15u; }
-#end
+  let keys = keys_of(first_own);
   let share = ((keys.y - keys.x + 63u) / 64u + u.splits - 1u) / u.splits * 64u;
   let end = min(keys.x + (split + 1u) * share, keys.y);
 #if IS_PAGED
@@ -112,23 +96,16 @@ fn run_tile(first_own: u32, split: u32, thread: u32) {
   }
 
   row_sum = plus_over_threads(row_sum, thread);
-#if IS_PAGED
-  let value_scale = float_of(u.value_scale) * v_scale();
-#else
-  let value_scale = 1.0;
-#end
 #for h QUADS
 #for r 4
 #for b BANDS
-  acc[4 * $h + $r][$b] *= select(value_scale / row_sum[$h][$r], 0.0, magnitude(row_sum[$h][$r]) == 0u);
+  acc[4 * $h + $r][$b] *= result_factor(row_sum[$h][$r]);
 #end
 #end
   let pair$h = pairs$h[thread % 4u];
   if ((thread % 16u < 4u) & (pair$h < pair_count())) {
     let at = split * u.statistics_split + statistics_pair_at(pair$h);
-    let sum = row_sum[$h][thread % 4u];
-    statistics_set(at, row_max[$h][thread % 4u]);
-    statistics_set(at + 1u, select(sum, 1.0, magnitude(sum) == 0u));
+    store_statistics(at, row_max[$h][thread % 4u], row_sum[$h][thread % 4u]);
   }
 #end
   store_result(split * u.y_split, first_own, thread);

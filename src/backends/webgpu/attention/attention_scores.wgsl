@@ -22,6 +22,12 @@ fn others_of(first_own: u32) -> vec2<u32> {
 #end
 }
 
+// `others_of` for a tile of pairs. With pages it begins at a multiple of 16, as `find_pages` needs.
+fn keys_of(first_own: u32) -> vec2<u32> {
+  let keys = others_of(first_own);
+  return vec2(select(keys.x, keys.x & ~15u, (IS_PAGED == 1) & (keys.x < keys.y)), keys.y);
+}
+
 #if MASK == BOOLEAN
 fn hides(entry: u32) -> bool { return entry == 0u; }
 #else

@@ -5,6 +5,6 @@
 
 @compute @workgroup_size(THREADS) fn main(@builtin(workgroup_id) id: vec3<u32>,
                                           @builtin(local_invocation_index) thread: u32) {
-  let workgroup = id.y * u.grid_width + id.x;
-  if (workgroup < u.workgroups) { run(workgroup, thread); }
+  let workgroup = u.first_workgroup + id.y * u.grid_width + id.x;
+  if (workgroup < u.end_workgroup) { run(workgroup, thread); }
 }

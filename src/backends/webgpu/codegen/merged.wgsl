@@ -5,14 +5,14 @@ fn run(workgroup: u32, thread: u32) {
 #for k STAGES
 #if IS_CHAINED$k
   if (workgroup == u.first$k) {
-    for (var turn = 0u; turn < u.stage$k.workgroups; turn++) {
+    for (var turn = 0u; turn < u.stage$k.end_workgroup; turn++) {
       run_stage$k(turn, thread);
       storageBarrier();
       workgroupBarrier();
     }
   }
 #else
-  if (workgroup - u.first$k < u.stage$k.workgroups) { run_stage$k(workgroup - u.first$k, thread); }
+  if (workgroup - u.first$k < u.stage$k.end_workgroup) { run_stage$k(workgroup - u.first$k, thread); }
 #end
 #end
 }

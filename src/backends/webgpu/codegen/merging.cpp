@@ -31,7 +31,7 @@ class ShaderMerger final : public Merger {
       all.define({"IS_CHAINED", i}, stages[i].is_chained);
       all.pass({"first", i}, stages[i].first_block);
       for (const ShaderOperand& operand : own.operands_) all.operands_.push_back(operand);
-      all.may_fault_ = all.may_fault_ || own.may_fault_;
+      all.steps_in_thread_ = std::max(all.steps_in_thread_, own.steps_in_thread_);
     }
     const ShaderLaunch::Grid grid = all.pass_grid(stages.back().end_block(), workgroup_size);
     const Bindings bindings(backend_, all.operands_, all.function());

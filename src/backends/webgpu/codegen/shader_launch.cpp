@@ -1,5 +1,7 @@
 #include "backends/webgpu/codegen/shader_launch.hpp"
 
+#include <cmath>
+
 namespace plait::detail::webgpu {
 namespace {
 
@@ -94,7 +96,6 @@ void ShaderLaunch::define_scan(Combine combine, DType dtype, std::int64_t scratc
 void ShaderLaunch::pass_fault_record() {
   pass_fault_name("function", function_);
   write_atomically("fault", backend_.fault_record());
-  may_fault_ = true;
 }
 
 void ShaderLaunch::pass_fault_name(const char* name, const char* culprit) {
@@ -133,15 +134,14 @@ void ShaderLaunch::run(const char* file, std::int64_t workgroups, int threads) {
 }
 
 ShaderLaunch::Grid ShaderLaunch::pass_grid(std::int64_t workgroups, int threads) {
-  const std::int64_t height =
-      ceil_div(workgroups, backend_.adapter().limits.maxComputeWorkgroupsPerDimension);
-  const std::int64_t width = ceil_div(workgroups, height);
-  pass("workgroups", workgroups);
-  pass("grid_width", width);
+  const Grid grid{workgroups, threads, fields_.size()};
+  pass("first_workgroup", 0);
+  pass("end_workgroup", workgroups);
+  pass("grid_width", 0);
   pass("zero", 0);
   define("THREADS", threads);
   define("IS_CPU", backend_.adapter().is_cpu());
-  return {as_word(width), as_word(height)};
+  return grid;
 }
 
 void ShaderLaunch::finish_uniforms() {
@@ -155,7 +155,23 @@ void ShaderLaunch::dispatch(const Bindings& bindings, Grid grid) {
   }
   const Windows windows = bindings.windows();
   const Pipeline& pipeline = backend_.queue().pipeline_of(*this, windows, function_);
-  backend_.run({&pipeline, windows, fields_, grid, may_fault_}, function_);
+  Dispatch dispatch{&pipeline, windows, fields_};
+  const Adapter& adapter = backend_.adapter();
+  const auto [workgroups, threads, range] = grid;
+  const double steps = steps_in_thread_ * threads;
+  const auto slices = std::ceil(static_cast<double>(workgroups) * steps / adapter.slice.steps);
+  const std::int64_t in_slice = std::max(ceil_div(workgroups, static_cast<std::int64_t>(slices)),
+                                         adapter.slice.least_workgroups);
+  for (std::int64_t first = 0; first < workgroups; first += in_slice) {
+    const std::int64_t count = std::min(in_slice, workgroups - first);
+    const std::int64_t height = ceil_div(count, adapter.limits.maxComputeWorkgroupsPerDimension);
+    dispatch.grid = {as_word(ceil_div(count, height)), as_word(height)};
+    dispatch.uniforms[range] = first;
+    dispatch.uniforms[range + 1] = first + count;
+    dispatch.uniforms[range + 2] = dispatch.grid[0];
+    dispatch.steps = static_cast<double>(count) * steps;
+    backend_.run(dispatch, function_);
+  }
   bindings.copy_back();
 }
 

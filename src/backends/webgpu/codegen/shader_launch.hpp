@@ -10,10 +10,18 @@ inline constexpr int workgroup_size = 256;
 /// Below this many elements the launch dominates, so one plain variant serves and fewer shaders are
 /// compiled.
 inline constexpr std::int64_t least_vectorized = 1 << 14;
+/// The steps that moving an element from or to memory is worth, and a thread with no loop.
+inline constexpr std::int64_t element_steps = 32;
+inline constexpr std::int64_t light_thread_steps = 8 * element_steps;
 
 /// The least power of two that is `count` or more, but at most `limit`.
 inline int threads_for(std::int64_t count, int limit = workgroup_size) {
   return static_cast<int>(std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(count), limit));
+}
+
+/// An estimate of a program's work on one element. See `Adapter::Slice`.
+inline std::int64_t steps_of(const Program& program) {
+  return 4 * std::ssize(program.instructions) + element_steps;
 }
 
 /// How many threads should share each of `results`, when one result takes `steps`. Neighbouring
@@ -67,11 +75,21 @@ class ShaderLaunch : public Shader {
   void write(Name name, const Array& array, Lanes lanes = {}) { bind(name, array, lanes, true); }
   void write_atomically(Name name, const Array& array);
 
+  /// Says that a thread loops `rounds` times, for about `steps` each. See `Adapter::Slice`.
+  void expect_loop(std::int64_t rounds, std::int64_t steps) {
+    steps_in_thread_ += static_cast<double>(rounds) * static_cast<double>(steps);
+  }
+  /// Workgroups must not wait for each other, since long work is cut into several dispatches.
   void run(const char* file, std::int64_t workgroups, int threads = workgroup_size);
 
  private:
   friend class ShaderMerger;
-  using Grid = std::array<std::uint32_t, 2>;
+  struct Grid {
+    std::int64_t workgroups;
+    int threads;
+    /// The first of the three fields that place a slice in the grid.
+    std::size_t range;
+  };
 
   Grid pass_grid(std::int64_t workgroups, int threads);
   /// Appends the table to the fields.
@@ -85,9 +103,9 @@ class ShaderLaunch : public Shader {
   Words fields_;
   Words table_;
   ShaderOperands operands_;
-  bool may_fault_ = false;
   /// The most workgroup memory that its row groups take.
   std::size_t workgroup_bytes_ = 0;
+  double steps_in_thread_ = light_thread_steps;
 };
 
 struct HeldLaunch {

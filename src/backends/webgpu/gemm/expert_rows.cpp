@@ -10,6 +10,8 @@ Array lists_of_rows(WebGpuBackend& backend, const Array& ids, std::int64_t exper
   ShaderLaunch kernel(backend, function);
   kernel.define_scan(Combine::add, uint32);
   kernel.pass("count", ids.count());
+  kernel.pass("experts", experts);
+  kernel.expect_loop(ceil_div(ids.count(), workgroup_size), light_thread_steps);
   kernel.pass_fault_record();
   kernel.read("ids", ids);
   kernel.write("lists", lists);

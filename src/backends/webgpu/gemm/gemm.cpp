@@ -14,6 +14,8 @@ constexpr double least_tuned = 1 << 18;
 constexpr std::int64_t least_terms_in_split = 256;
 /// The most terms that one thread of a GEMV adds up, which bounds its rounding error.
 constexpr std::int64_t most_terms_in_split = 2048;
+/// The most that a thread of a tile adds up, which bounds the time of one workgroup.
+constexpr std::int64_t most_terms_in_tile = 1 << 16;
 
 const char* layout_name(const GemmOperand& operand) {
   if (operand.has_block_loads) return "BLOCKED";
@@ -51,7 +53,7 @@ GemmTiling::GemmTiling(WebGpuBackend& backend, const GemmProblem& problem)
   }
   const std::int64_t splits = std::max(
       {std::min(backend.wanted_workgroups() / 2 / workgroups, terms / least_terms_in_split),
-       is_tiled() ? 1 : ceil_div(terms, most_terms_in_split), std::int64_t{1}});
+       ceil_div(terms, is_tiled() ? most_terms_in_tile : most_terms_in_split), std::int64_t{1}});
   k_per_split_ = round_up(ceil_div(k, splits), 32);
 }
 
@@ -68,8 +70,13 @@ void GemmTiling::plan_gemv() {
   if (larger.has_vector_loads && is_k_major_) run_ = 4;
   if (right.has_vector_loads && !right.is_k_major && run_ == 1) columns_ = 4;
   if (m > 1 && m <= n && right.has_vector_loads) rows_ = 4;
+  // Columns that share their loads of the left operand also keep more bytes in flight.
+  if (right.has_vector_loads && right.is_k_major && run_ == 4 && n % 4 == 0 &&
+      batches * n >= backend_.wanted_workgroups() && m <= n && tuned("WG_COLUMNS", 1))
+    columns_ = 4;
   row_groups_ = batches * ceil_div(m, rows_) * (n / columns_);
-  row_group_size_ = row_group_size_for(k / run_, row_groups_, is_k_major_);
+  row_group_size_ =
+      row_group_size_for(k / run_ * 4 / tuned("WG_LOADS", 4), row_groups_, is_k_major_);
 }
 
 Array GemmTiling::target_for(const Array& output, const char* function) const {
@@ -111,6 +118,7 @@ void GemmTiling::run_tiled(ShaderLaunch& kernel) const {
   kernel.define("ROWS_IN_THREAD", 4 * blocks_);
   kernel.define("TILE_K", tile_k);
   kernel.define("UNROLL", backend_.unrolling(16));
+  kernel.expect_loop(k_per_split_, std::int64_t{16} * blocks_ * blocks_);
   kernel.run("gemm_tiled", tile_count(blocks_) * splits());
 }
 
@@ -119,9 +127,13 @@ void GemmTiling::run_gemv(ShaderLaunch& kernel) const {
   kernel.define("ROWS", rows_);
   kernel.define("COLUMNS", columns_);
   kernel.define("RUN", run_);
-  kernel.define("UNROLL", is_vectorized ? backend_.unrolling(4) : 1);
+  kernel.define("UNROLL",
+                is_vectorized
+                    ? backend_.unrolling(rows_ * columns_ * run_ > 16 ? 2 : tuned("WG_GUNROLL", 4))
+                    : 1);
   kernel.pass_row_groups(row_group_size_, is_k_major_ ? 1 : workgroup_size / row_group_size_);
   kernel.pass("row_groups", row_groups_ * splits());
+  kernel.expect_loop(ceil_div(k_per_split_, row_group_size_), columns_ * element_steps);
   kernel.run("gemv", ceil_div(row_groups_ * splits(), workgroup_size / row_group_size_));
 }
 

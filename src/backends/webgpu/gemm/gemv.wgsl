@@ -3,7 +3,17 @@
 // accumulators.
 
 #include gemm
-#include row_group combine Accumulator
+
+#if COLUMNS == 1
+alias Results = Accumulator;
+fn combine_results(a: Results, b: Results) -> Results { return combine(a, b); }
+#else
+alias Results = vec4<Accumulator>;
+fn combine_results(a: Results, b: Results) -> Results {
+  return Results(combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z), combine(a.w, b.w));
+}
+#end
+#include row_group combine_results Results
 
 alias Run = array<Accumulator, RUN>;
 
@@ -24,6 +34,12 @@ fn run_of_$s(mn: u32, k: u32) -> Run {
 fn right_elements(column: u32, k: u32) -> array<Run, COLUMNS> {
 #if COLUMNS == 1
   return array<Run, 1>(run_of_right(column, k));
+#elif RUN == 4
+  return array<Run, 4>(
+#for c 4
+      run_of_right(column + $c, k),
+#end
+  );
 #else
   let four = right_four(column, k);
   return array<Run, 4>(Run(four.x), Run(four.y), Run(four.z), Run(four.w));
@@ -66,17 +82,25 @@ fn run(workgroup: u32, thread: u32) {
 #end
   }
 
+  let member = member_of(thread);
   var accumulators = array(
 #for r ROWS
+      Results(
 #for c COLUMNS
-      acc$r_$c,
+          acc$r_$c,
 #end
+      ),
 #end
   );
-  for (var i = 0u; i < ROWS * COLUMNS; i++) {
-    let acc = row_group_combine(accumulators[i], thread);
-    if (exists & (member_of(thread) == 0u) & (row + i / COLUMNS < valid_m)) {
-      finish(row + i / COLUMNS, column + i % COLUMNS, array<Accumulator, 1>(acc));
+  for (var r = 0u; r < ROWS; r++) {
+    let results = row_group_combine_results(accumulators[r], thread);
+    let columns = select(0u, COLUMNS, exists & (row + r < valid_m));
+    for (var c = member; c < columns; c += u.row_group_size) {
+#if COLUMNS == 1
+      finish(row + r, column, array<Accumulator, 1>(results));
+#else
+      finish(row + r, column + c, array<Accumulator, 1>(results[c]));
+#end
     }
   }
 }

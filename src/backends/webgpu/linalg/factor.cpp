@@ -96,6 +96,7 @@ void WebGpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outp
     } else if (method != Method::cholesky) {
       kernel.write("second", *outputs[1]);
     }
+    kernel.expect_loop(std::min(steps_at_once, work.steps - begin), work.walk() * element_steps);
     kernel.run("factor", ceil_div(operands.count, threads / matrix_threads), threads);
   }
 }

@@ -36,6 +36,7 @@ void WebGpuBackend::generate(const Generate& generate, Arrays /*inputs*/, Arrays
   kernel.pass("run_length", run_length);
   kernel.pass_rows("words", words);
   kernel.write("y", *outputs[0]);
+  kernel.expect_loop(run_length, light_thread_steps);
   kernel.run("generate", ceil_div(generate.count, run_length * workgroup_size));
 }
 

@@ -30,6 +30,7 @@ void launch(WebGpuBackend& backend, const Map& map, Arrays inputs, Arrays output
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     kernel.write({"y", i}, *outputs[i], Lanes::in(loop, inputs.size() + i, *outputs[i], lanes));
   }
+  kernel.expect_loop(lanes, steps_of(*map.program));
   kernel.run("map", ceil_div(steps.count() - first, workgroup_size));
 }
 

@@ -70,6 +70,7 @@ void WebGpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& out
     kernel.read({"x", i}, *inputs[i], Lanes::in(lane_loop, i, *inputs[i], lanes, &other_loop));
   }
   kernel.write("y", target, Lanes::in(kept, inputs.size(), target, 1));
+  kernel.expect_loop(split_length / row_group_size * lanes, steps_of(program));
   kernel.run("reduce", workgroups * splits);
   // In a chain, these long workgroups would take turns.
   if (Merger* merger = Merger::current();

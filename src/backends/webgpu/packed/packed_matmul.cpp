@@ -137,13 +137,13 @@ class PackedLaunch {
   void run_gemv() {
     const int rows = threads_for(rows_in_batch_, most_gemv_rows);
     const std::int64_t slices = ceil_div(rows_in_batch_, rows);
-    const int threads = workgroup_size;
+    const int threads = tuned("WG_THREADS", workgroup_size);
     // A workgroup has a strip of quads. Narrow strips give a small weight enough workgroups, as
     // long as its rows have a chunk for each thread.
     const int for_device = threads_for(
         ceil_div(batches_ * slices * layout_.quads(), backend_.wanted_workgroups() / 2));
     const int for_rows = threads / threads_for(layout_.chunks(), threads);
-    const int strip = std::clamp(std::max(for_device, for_rows), 2, 8);
+    const int strip = tuned("WG_STRIP", std::clamp(std::max(for_device, for_rows), 2, 8));
     const std::int64_t strips = ceil_div(layout_.quads(), strip);
     const int piece = shape_.format->group % 32 == 0 ? 32 : 16;
     kernel_.define("Accumulator", float32);
@@ -156,6 +156,7 @@ class PackedLaunch {
     kernel_.pass("slices", slices);
     kernel_.pass("strips", strips);
     kernel_.pass_row_groups(threads / strip, strip);
+    kernel_.expect_loop(ceil_div(shape_.in, threads / strip), PackedLayout::quad_rows * (rows + 3));
     kernel_.run("packed_gemv", batches_ * strips * slices, threads);
   }
 

@@ -93,6 +93,8 @@ void WebGpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
     kernel.write({"y", i}, target,
                  Lanes::in(loops.columns, inputs.size() + i, target, lanes, &loops.rows));
   }
+  kernel.expect_loop(ceil_div(rows, row_groups) * ceil_div(width, row_group_size),
+                     light_thread_steps);
   kernel.run("map_rows", workgroups, threads);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (partials[i].storage == nullptr) continue;

@@ -75,6 +75,7 @@ void WebGpuBackend::sort(const Sort& sort, const Array& input, const Array& outp
   kernel.pass("count", input.count());
   kernel.read("x", input);
   kernel.write("y", output);
+  kernel.expect_loop(input.shape.back(), element_steps);
   kernel.run("rank_sort", ceil_div(input.count(), workgroup_size));
 }
 

@@ -8,13 +8,15 @@
 namespace plait::detail::webgpu {
 namespace {
 
-/// The library's structures change with its major version.
-constexpr std::uint32_t wanted_version = 27;
 /// Shaders count bytes in 32 bits.
 constexpr std::uint64_t largest_buffer = (std::uint64_t{1} << 32) - (2 << 20);
+/// Metal has 31 slots for buffers. The uniforms take one, and wgpu's table of lengths another.
+constexpr std::uint64_t metal_storage_buffers = 29;
 
-WGPULimits usable_limits(WGPUAdapter adapter) {
-  WGPULimits limits{};
+bool is_portable() { return std::getenv("PLAIT_WEBGPU_PORTABLE") != nullptr; }
+
+Extended<WGPULimits> usable_limits(WGPUAdapter adapter, WGPUBackendType api) {
+  Extended<WGPULimits> limits{};
   wgpu().wgpuAdapterGetLimits(adapter, &limits);
   const auto cap = [](auto& limit, std::uint64_t most) {
     if (limit > most) limit = most;
@@ -22,7 +24,9 @@ WGPULimits usable_limits(WGPUAdapter adapter) {
   cap(limits.maxBufferSize, largest_buffer);
   cap(limits.maxStorageBuffersPerShaderStage, limits.maxBindingsPerBindGroup - 1);
   cap(limits.maxComputeWorkgroupsPerDimension, 65535);
-  if (std::getenv("PLAIT_WEBGPU_PORTABLE") != nullptr) {
+  if (api == WGPUBackendType_Metal)
+    cap(limits.maxStorageBuffersPerShaderStage, metal_storage_buffers);
+  if (is_portable()) {
     // What the specification promises of every adapter.
     cap(limits.maxBufferSize, 256 << 20);
     cap(limits.maxStorageBufferBindingSize, 128 << 20);
@@ -32,24 +36,34 @@ WGPULimits usable_limits(WGPUAdapter adapter) {
   return limits;
 }
 
+/// A weak discrete GPU takes about a quarter of a second for each, and so does a weak integrated
+/// one.
+Adapter::Slice slice_for(WGPUAdapterType type) {
+  if (is_portable()) return {.steps = 0x1p22, .least_workgroups = 3};
+  if (type == WGPUAdapterType_DiscreteGPU) return {.steps = 0x1p37, .least_workgroups = 256};
+  return {.steps = 0x1p34, .least_workgroups = 32};
+}
+
 Adapter described(WGPUAdapter handle) {
-  WGPUAdapterInfo info{};
+  Extended<WGPUAdapterInfo> info{};
   wgpu().wgpuAdapterGetInfo(handle, &info);
   const char* api = info.backendType == WGPUBackendType_Vulkan  ? "Vulkan"
                     : info.backendType == WGPUBackendType_Metal ? "Metal"
                                                                 : "Direct3D 12";
-  Adapter adapter{handle, std::string(view_of(info.device)), api, info.adapterType,
-                  usable_limits(handle)};
+  Adapter adapter{
+      handle,           std::string(view_of(info.device)),       api,
+      info.adapterType, usable_limits(handle, info.backendType), slice_for(info.adapterType)};
   wgpu().wgpuAdapterInfoFreeMembers(info);
   return adapter;
 }
 
 WGPUInstance new_instance() {
-  WGPUInstanceExtras extras{};
-  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
+  Extended<WGPUInstanceExtras> extras{};
+  // The versions give `WGPUSType_InstanceExtras` different numbers.
+  extras.chain.sType = static_cast<WGPUSType>(wgpu().version == 27 ? 0x30006 : 0x30004);
   extras.backends = WGPUInstanceBackend_Primary;
   extras.flags = WGPUInstanceFlag_DiscardHalLabels;
-  WGPUInstanceDescriptor descriptor{};
+  Extended<WGPUInstanceDescriptor> descriptor{};
   descriptor.nextInChain = &extras.chain;
   return wgpu().wgpuCreateInstance(&descriptor);
 }
@@ -57,11 +71,6 @@ WGPUInstance new_instance() {
 }  // namespace
 
 std::vector<Adapter> Adapter::find_all() {
-  // A build that was not given its version says 0.
-  if (const std::uint32_t version = wgpu().wgpuGetVersion() >> 24;
-      version != 0 && version != wanted_version) {
-    throw Error(text("wgpu-native is version ", version, ", and Plait needs ", wanted_version));
-  }
   WGPUInstance instance = new_instance();
   std::vector<WGPUAdapter> handles(
       wgpu().wgpuInstanceEnumerateAdapters(instance, nullptr, nullptr));

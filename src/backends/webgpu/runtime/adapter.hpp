@@ -8,6 +8,14 @@ namespace plait::detail::webgpu {
 
 /// A GPU, or a CPU that acts as one, as one driver presents it.
 struct Adapter {
+  /// A desktop resets a GPU that one submission keeps busy for about 2 s, so work is cut into
+  /// slices. A step is a multiply-add, or other work that takes as long.
+  struct Slice {
+    double steps;
+    /// With fewer, much of the GPU would idle, and the slice would take no less time.
+    std::int64_t least_workgroups;
+  };
+
   /// The adapters to use, the likeliest to be fast first. Software adapters are included only if
   /// there is no GPU. Throws to say why there are none.
   static std::vector<Adapter> find_all();
@@ -20,7 +28,8 @@ struct Adapter {
   const char* api;
   WGPUAdapterType type;
   /// The adapter's own limits, lowered to what Plait can use.
-  WGPULimits limits;
+  Extended<WGPULimits> limits;
+  Slice slice;
 };
 
 }  // namespace plait::detail::webgpu

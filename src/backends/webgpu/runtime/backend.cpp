@@ -13,29 +13,20 @@
 namespace plait::detail::webgpu {
 namespace {
 
-/// See `fault.wgsl`.
-struct IndexFault {
-  std::uint32_t is_set;
-  std::uint32_t size;
-  std::int64_t index;
-  const char* function;
-};
-
 const Buffer& buffer_at(void* memory) { return *static_cast<const Buffer*>(memory); }
 
 /// WebGPU's command buffers serve once, so a replay encodes the dispatches again.
-struct DispatchList final : Recording {
-  explicit DispatchList(WebGpuBackend& device) : backend(device) {}
+struct RecordedDispatches final : Recording {
+  RecordedDispatches(WebGpuBackend& device, std::vector<Dispatch> dispatches)
+      : backend(device), list(device.queue().list_of(std::move(dispatches))) {}
 
-  void replay() override {
-    for (const Dispatch& dispatch : dispatches) backend.run(dispatch, "replay");
-  }
+  void replay() override { backend.queue().add(list); }
 
   WebGpuBackend& backend;
-  std::vector<Dispatch> dispatches;
+  DispatchList list;
 };
 
-thread_local DispatchList* recording = nullptr;
+thread_local std::vector<Dispatch>* recording = nullptr;
 
 /// Throws, and so ends the recording, if there is one.
 void refuse_to_record() {
@@ -68,9 +59,7 @@ Queue& WebGpuBackend::queue() {
   webgpu_driver.require_own();
   std::call_once(opening_, [&] {
     auto opened = std::make_unique<Queue>(adapter_);
-    const Buffer* record = opened->allocate(64);
-    if (record == nullptr) fail<MemoryError>("webgpu", adapter_.name, " has no free memory");
-    fault_record_ = words_of(*record, 0, sizeof(IndexFault));
+    fault_record_ = words_of(opened->fault_record(), 0, sizeof(IndexFault));
     queue_ = opened.release();
   });
   return *queue_;
@@ -143,17 +132,33 @@ void WebGpuBackend::wait_idle() {
   if (queue_ != nullptr) queue().wait();
 }
 
+std::shared_ptr<void> WebGpuBackend::create_event() { return std::make_shared<Queue::Mark>(); }
+
+void WebGpuBackend::record_event(void* event, void* /*stream*/) {
+  refuse_to_record();
+  Queue::Mark mark = queue().mark();
+  const std::scoped_lock lock(event_mutex_);
+  static_cast<Queue::Mark*>(event)->swap(mark);
+}
+
+void WebGpuBackend::wait_for_event(void* event) {
+  refuse_to_record();
+  std::unique_lock lock(event_mutex_);
+  const Queue::Mark mark = *static_cast<Queue::Mark*>(event);
+  lock.unlock();
+  if (mark != nullptr) queue().wait(*mark);
+}
+
 std::unique_ptr<Recording> WebGpuBackend::record_work(const std::function<void()>& work) {
-  auto list = std::make_unique<DispatchList>(*this);
-  const ScopedValue writing_down(recording, list.get());
+  std::vector<Dispatch> dispatches;
+  const ScopedValue writing_down(recording, &dispatches);
   work();
-  return list;
+  return std::make_unique<RecordedDispatches>(*this, std::move(dispatches));
 }
 
 void WebGpuBackend::run(const Dispatch& dispatch, const char* function) {
-  if (recording != nullptr) return recording->dispatches.push_back(dispatch);
+  if (recording != nullptr) return recording->push_back(dispatch);
   queue().add(dispatch, function);
-  if (dispatch.may_fault) may_have_fault_ = true;
 }
 
 const Array& WebGpuBackend::fault_record() {
@@ -164,15 +169,9 @@ const Array& WebGpuBackend::fault_record() {
 void WebGpuBackend::raise_deferred_error() {
   refuse_to_record();
   webgpu_driver.require_own();
-  const std::scoped_lock lock(fault_mutex_);
-  if (!may_have_fault_.exchange(false)) return;
-  void* record = fault_record_.storage->memory();
-  IndexFault fault{};
-  download(record, 0, sizeof fault, &fault);
-  if (fault.is_set == 0) return;
-  const IndexFault none{};
-  upload(&none, record, 0, sizeof none);
-  fail_index(fault.function, fault.index, fault.size);
+  if (queue_ == nullptr) return;
+  if (const auto fault = queue().take_fault())
+    fail_index(fault->function, fault->index, fault->size);
 }
 
 }  // namespace plait::detail::webgpu

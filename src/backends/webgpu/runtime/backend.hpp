@@ -24,7 +24,9 @@ class WebGpuBackend final : public Backend, public LoopMapper, public MergingBac
   void wait_idle() override;
   void raise_deferred_error() override;
   void wait_for_stream(void* /*stream*/) override { wait_idle(); }
-  void wait_for_event(void* /*event*/) override { wait_idle(); }
+  std::shared_ptr<void> create_event() override;
+  void record_event(void* event, void* stream) override;
+  void wait_for_event(void* event) override;
   bool can_record() const override { return true; }
   std::unique_ptr<Recording> record_work(const std::function<void()>& work) override;
 
@@ -96,8 +98,7 @@ class WebGpuBackend final : public Backend, public LoopMapper, public MergingBac
   std::once_flag opening_;
   std::atomic<Queue*> queue_{nullptr};
   Array fault_record_;
-  std::mutex fault_mutex_;
-  std::atomic<bool> may_have_fault_{false};
+  std::mutex event_mutex_;
 };
 
 }  // namespace plait::detail::webgpu

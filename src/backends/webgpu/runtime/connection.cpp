@@ -7,13 +7,41 @@
 namespace plait::detail::webgpu {
 namespace {
 
-WGPUBindGroupLayoutEntry layout_entry(std::size_t binding, WGPUBufferBindingType type) {
-  WGPUBindGroupLayoutEntry entry{};
-  entry.binding = binding;
-  entry.visibility = WGPUShaderStage_Compute;
-  entry.buffer.type = type;
-  entry.buffer.hasDynamicOffset = type == WGPUBufferBindingType_Uniform ? 1 : 0;
-  return entry;
+/// `WGPUBindGroupLayoutEntry`, into whose middle version 29 has put the size of an array.
+template <int version>
+struct LayoutEntry {
+  struct Stages {
+    WGPUShaderStage visibility = WGPUShaderStage_Compute;
+  };
+  struct StagesAndSize : Stages {
+    std::uint32_t array_size = 0;
+  };
+
+  const void* next = nullptr;
+  std::uint32_t binding = 0;
+  std::conditional_t<version == 27, Stages, StagesAndSize> stages{};
+  WGPUBufferBindingLayout buffer{};
+  WGPUSamplerBindingLayout sampler{};
+  WGPUTextureBindingLayout texture{};
+  WGPUStorageTextureBindingLayout storage_texture{};
+};
+static_assert(sizeof(WGPUBindGroupLayoutEntry) == sizeof(LayoutEntry<27>) ||
+                  sizeof(WGPUBindGroupLayoutEntry) == sizeof(LayoutEntry<29>),
+              "Plait needs the headers of wgpu-native 27 or 29");
+
+template <int version>
+WGPUBindGroupLayout new_group_layout(WGPUDevice device, const Windows& windows) {
+  std::vector<LayoutEntry<version>> entries{
+      {.buffer = {nullptr, WGPUBufferBindingType_Uniform, /*hasDynamicOffset=*/1, 0}}};
+  for (const Window& window : windows) {
+    const auto type =
+        window.is_written ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_ReadOnlyStorage;
+    entries.push_back(
+        {.binding = static_cast<std::uint32_t>(entries.size()), .buffer = {nullptr, type, 0, 0}});
+  }
+  const WGPUBindGroupLayoutDescriptor descriptor{
+      nullptr, {}, entries.size(), reinterpret_cast<WGPUBindGroupLayoutEntry*>(entries.data())};
+  return wgpu().wgpuDeviceCreateBindGroupLayout(device, &descriptor);
 }
 
 WGPUBindGroupEntry group_entry(std::size_t binding, const Window& window) {
@@ -89,6 +117,12 @@ std::unique_ptr<Buffer> Connection::new_buffer(std::size_t bytes, WGPUBufferUsag
   return std::make_unique<Buffer>(Buffer{std::move(handle), bytes});
 }
 
+std::unique_ptr<Buffer> Connection::new_staging_buffer(std::size_t bytes, WGPUBufferUsage usage) {
+  auto buffer = new_buffer(bytes, usage | WGPUBufferUsage_CopyDst);
+  if (buffer == nullptr) fail<MemoryError>("webgpu", "no memory is left for copies");
+  return buffer;
+}
+
 Pipeline Connection::new_pipeline(const std::string& source, const Windows& windows,
                                   const char* function) {
   WGPUShaderSourceWGSL wgsl{{nullptr, WGPUSType_ShaderSourceWGSL}, {source.data(), source.size()}};
@@ -98,16 +132,12 @@ Pipeline Connection::new_pipeline(const std::string& source, const Windows& wind
       wgpu().wgpuShaderModuleRelease);
   check(function);
 
-  std::vector entries{layout_entry(0, WGPUBufferBindingType_Uniform)};
-  for (const Window& window : windows) {
-    entries.push_back(layout_entry(entries.size(), window.is_written
-                                                       ? WGPUBufferBindingType_Storage
-                                                       : WGPUBufferBindingType_ReadOnlyStorage));
-  }
-  const WGPUBindGroupLayoutDescriptor group_descriptor{nullptr, {}, entries.size(), entries.data()};
-  WGPUBindGroupLayout group = wgpu().wgpuDeviceCreateBindGroupLayout(device_, &group_descriptor);
+  WGPUBindGroupLayout group = wgpu().version == 27 ? new_group_layout<27>(device_, windows)
+                                                   : new_group_layout<29>(device_, windows);
   Owned<WGPUBindGroupLayout> group_layout(group, wgpu().wgpuBindGroupLayoutRelease);
-  const WGPUPipelineLayoutDescriptor layout_descriptor{nullptr, {}, 1, &group};
+  Extended<WGPUPipelineLayoutDescriptor> layout_descriptor{};
+  layout_descriptor.bindGroupLayoutCount = 1;
+  layout_descriptor.bindGroupLayouts = &group;
   const Owned<WGPUPipelineLayout> layout(
       wgpu().wgpuDeviceCreatePipelineLayout(device_, &layout_descriptor),
       wgpu().wgpuPipelineLayoutRelease);

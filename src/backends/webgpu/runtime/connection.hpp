@@ -11,6 +11,11 @@ namespace plait::detail::webgpu {
 /// The bytes that a shader's uniforms may fill.
 inline constexpr std::size_t uniform_bytes = 32 << 10;
 
+inline std::int64_t tuned(const char* name, std::int64_t value) {
+  const char* given = std::getenv(name);
+  return given != nullptr && *given != 0 ? std::atoi(given) : value;
+}  // TUNE
+
 /// What a tensor's storage points to.
 struct Buffer {
   Owned<WGPUBuffer> handle;
@@ -50,6 +55,8 @@ class Connection {
 
   /// Null if there is no room.
   std::unique_ptr<Buffer> new_buffer(std::size_t bytes, WGPUBufferUsage usage);
+  /// A buffer of the queue's own, which copies fill. Throws `MemoryError` if there is no room.
+  std::unique_ptr<Buffer> new_staging_buffer(std::size_t bytes, WGPUBufferUsage usage);
   /// Binding 0 has the uniforms, and the rest are written if those of `windows` are.
   Pipeline new_pipeline(const std::string& source, const Windows& windows, const char* function);
   Owned<WGPUBindGroup> new_bind_group(const Pipeline& pipeline, const Buffer& uniforms,

@@ -4,6 +4,7 @@
 
 #include <wgpu.h>
 
+#include <array>
 #include <memory>
 #include <string_view>
 
@@ -11,18 +12,24 @@
 
 namespace plait::detail::webgpu {
 
-struct Wgpu : SharedLibrary {
-#ifdef __APPLE__
-  Wgpu() : SharedLibrary("libwgpu_native.dylib", "wgpu-native") {}
-#else
-  Wgpu() : SharedLibrary("libwgpu_native.so", "wgpu-native") {}
-#endif
+/// A structure with zeros after it, for the fields that version 29 has and 27's headers lack.
+template <class Struct>
+struct Extended : Struct {
+  std::array<std::uint64_t, 8> later_fields{};
+};
 
-  PLAIT_IMPORT(wgpuGetVersion);
+/// Versions 27 and 29 both work, whichever one's headers Plait was built with.
+struct Wgpu : SharedLibrary {
+  Wgpu();
+
+  /// The major version. It is checked before the functions are looked up.
+  int version = checked_version();
+
   PLAIT_IMPORT(wgpuCreateInstance);
   PLAIT_IMPORT(wgpuInstanceEnumerateAdapters);
   PLAIT_IMPORT(wgpuAdapterGetInfo);
-  PLAIT_IMPORT(wgpuAdapterInfoFreeMembers);
+  void (*wgpuAdapterInfoFreeMembers)(Extended<WGPUAdapterInfo>) =
+      reinterpret_cast<decltype(wgpuAdapterInfoFreeMembers)>(symbol("wgpuAdapterInfoFreeMembers"));
   PLAIT_IMPORT(wgpuAdapterGetLimits);
   PLAIT_IMPORT(wgpuAdapterRequestDevice);
   PLAIT_IMPORT(wgpuDeviceGetQueue);
@@ -46,7 +53,6 @@ struct Wgpu : SharedLibrary {
   PLAIT_IMPORT(wgpuComputePassEncoderEnd);
   PLAIT_IMPORT(wgpuQueueWriteBuffer);
   PLAIT_IMPORT(wgpuQueueSubmitForIndex);
-  PLAIT_IMPORT(wgpuQueueOnSubmittedWorkDone);
   PLAIT_IMPORT(wgpuBufferRelease);
   PLAIT_IMPORT(wgpuShaderModuleRelease);
   PLAIT_IMPORT(wgpuBindGroupLayoutRelease);
@@ -56,6 +62,9 @@ struct Wgpu : SharedLibrary {
   PLAIT_IMPORT(wgpuCommandEncoderRelease);
   PLAIT_IMPORT(wgpuComputePassEncoderRelease);
   PLAIT_IMPORT(wgpuCommandBufferRelease);
+
+ private:
+  int checked_version() const;
 };
 
 /// Throws `ValueError`, saying what is missing, if the library cannot be opened.

@@ -2,12 +2,15 @@
 
 #include <bit>
 #include <cstring>
+#include <utility>
+
+#include "platform/fork.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
 
-/// Batches double from the first to the last of these sizes. So an idle GPU starts soon, and a busy
-/// one pays for few submissions.
+/// A batch has 4 dispatches, and twice as many for each batch in flight, up to this many times. So
+/// an idle GPU starts soon, and a busy one pays for few submissions.
 constexpr std::size_t first_batch = 4;
 constexpr std::size_t doublings = 4;
 constexpr std::size_t most_in_flight = 16;
@@ -15,6 +18,11 @@ constexpr std::size_t batch_uniform_bytes = 128 << 10;
 constexpr std::size_t most_bind_groups = 8192;
 /// Copies pass through memory of the driver's, in pieces of this size.
 constexpr std::size_t piece_bytes = 32 << 20;
+constexpr std::size_t record_bytes = 32;
+static_assert(sizeof(IndexFault) <= record_bytes);
+/// How many buffers a mark copies at most, and how long they may be.
+constexpr std::size_t most_watched = 8;
+constexpr std::size_t longest_watched = 4096;
 
 }  // namespace
 
@@ -30,14 +38,13 @@ Queue::Queue(const Adapter& adapter)
     : connection_(adapter),
       queue_(wgpu().wgpuDeviceGetQueue(connection_.device())),
       uniform_alignment_(adapter.limits.minUniformBufferOffsetAlignment),
-      spinning_time_(adapter.is_cpu() ? 20 : 1000),
-      uniforms_(own_buffer(batch_uniform_bytes + 2 * uniform_bytes, WGPUBufferUsage_Uniform)) {}
-
-std::unique_ptr<Buffer> Queue::own_buffer(std::size_t bytes, WGPUBufferUsage usage) {
-  auto buffer = connection_.new_buffer(bytes, usage | WGPUBufferUsage_CopyDst);
-  if (buffer == nullptr) fail<MemoryError>("webgpu", "no memory is left for copies");
-  return buffer;
-}
+      slice_steps_(adapter.slice.steps),
+      spinning_time_(adapter.is_cpu() ? 20 : 3000),
+      uniforms_(connection_.new_staging_buffer(batch_uniform_bytes + 2 * uniform_bytes,
+                                               WGPUBufferUsage_Uniform)),
+      readback_(std::make_unique<Readback>(connection_, longest_watched)),
+      fault_record_(connection_.new_staging_buffer(
+          record_bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc)) {}
 
 Buffer* Queue::allocate(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
@@ -56,12 +63,18 @@ void Queue::deallocate(Buffer& buffer) noexcept {
   // Cached bind groups would keep the memory alive, and mistake the next buffer at this address for
   // this one.
   bind_groups_.clear();
+  std::erase_if(watched_, [&](const Watched& watched) { return watched.buffer == &buffer; });
   buffer.handle.reset();
 }
 
 void Queue::write(const Buffer& buffer, std::size_t offset, std::span<const std::byte> source) {
-  constexpr const char* function = "to_device";
   const std::scoped_lock lock(mutex_);
+  upload(buffer, offset, source);
+}
+
+void Queue::upload(const Buffer& buffer, std::size_t offset, std::span<const std::byte> source) {
+  constexpr const char* function = "to_device";
+  note_write(buffer);
   // A write goes before the next submission, so the batch must go first.
   if (batch_size_ > 0) submit(function);
   for (std::size_t done = 0; done < source.size(); done += piece_bytes) {
@@ -73,39 +86,68 @@ void Queue::write(const Buffer& buffer, std::size_t offset, std::span<const std:
   }
 }
 
+void Queue::note_write(const Buffer& buffer) {
+  for (Watched& watched : watched_) {
+    if (watched.buffer == &buffer) watched.mark = nullptr;
+  }
+}
+
 void Queue::read(const Buffer& buffer, std::size_t offset, std::span<std::byte> destination) {
+  constexpr const char* function = "read";
   const std::scoped_lock lock(mutex_);
+  if (buffer.bytes <= longest_watched) {
+    const auto known = std::ranges::find(watched_, &buffer, &Watched::buffer);
+    if (known != watched_.end()) {
+      std::rotate(known, known + 1, watched_.end());
+    } else {
+      if (watched_.size() == most_watched) watched_.erase(watched_.begin());
+      watched_.push_back({&buffer});
+    }
+    if (const Watched& watched = watched_.back(); watched.mark != nullptr) {
+      const std::byte* copy = await(*watched.mark, function) + watched.offset;
+      std::memcpy(destination.data(), copy + offset, destination.size());
+      return;
+    }
+  }
   // Only whole words can be copied.
   const std::size_t skipped = offset % 4;
   for (std::size_t done = 0; done < destination.size();) {
-    const std::size_t bytes = std::min(piece_bytes - 4, destination.size() - done);
+    const std::size_t bytes = std::min(piece_bytes - record_bytes - 4, destination.size() - done);
     const std::size_t copied = round_up(skipped + bytes, 4);
-    if (staging_ == nullptr || staging_->bytes < copied) {
-      staging_ = own_buffer(std::bit_ceil(copied), WGPUBufferUsage_MapRead);
-    }
-    end_pass();
-    wgpu().wgpuCommandEncoderCopyBufferToBuffer(
-        encoder(), buffer.handle.get(), offset + done - skipped, staging_->handle.get(), 0, copied);
-    submit("read");
-    std::memcpy(&destination[done], map_staging(copied) + skipped, bytes);
-    wgpu().wgpuBufferUnmap(staging_->handle.get());
+    if (readback_->capacity() < record_bytes + copied)
+      readback_ = std::make_unique<Readback>(connection_, std::bit_ceil(record_bytes + copied));
+    begin(*readback_);
+    const std::size_t at = readback_->add(encoder(), buffer, offset + done - skipped, copied);
+    send(*readback_, function);
+    std::memcpy(&destination[done], await(*readback_, function) + at + skipped, bytes);
     done += bytes;
   }
 }
 
-const std::byte* Queue::map_staging(std::size_t bytes) {
-  std::optional<WGPUMapAsyncStatus> status;
-  const auto on_mapped = [](WGPUMapAsyncStatus given, WGPUStringView, void* to, void*) {
-    *static_cast<std::optional<WGPUMapAsyncStatus>*>(to) = given;
-  };
-  wgpu().wgpuBufferMapAsync(
-      staging_->handle.get(), WGPUMapMode_Read, 0, bytes,
-      {nullptr, WGPUCallbackMode_AllowSpontaneous, on_mapped, &status, nullptr});
-  while (!status) drain();
-  connection_.check("read");
-  if (status != WGPUMapAsyncStatus_Success) fail<Error>("read", "WebGPU could not map a buffer");
-  return static_cast<const std::byte*>(
-      wgpu().wgpuBufferGetConstMappedRange(staging_->handle.get(), 0, bytes));
+Queue::Mark Queue::mark() {
+  const std::scoped_lock lock(mutex_);
+  const auto spare = std::ranges::find_if(
+      marks_, [](const Mark& old) { return old.use_count() == 1 && !old->is_on_its_way(); });
+  constexpr std::size_t bytes = record_bytes + most_watched * longest_watched;
+  Mark made = spare != marks_.end()
+                  ? *spare
+                  : marks_.emplace_back(std::make_shared<Readback>(connection_, bytes));
+  begin(*made);
+  // The copies count only once they have been submitted.
+  std::vector<Watched> copied = watched_;
+  for (Watched& watched : copied) {
+    const Buffer& buffer = *watched.buffer;
+    if (watched.mark == nullptr)
+      watched = {&buffer, made, made->add(encoder(), buffer, 0, buffer.bytes)};
+  }
+  send(*made, "Event");
+  watched_ = std::move(copied);
+  return made;
+}
+
+void Queue::wait(Readback& mark) {
+  const std::scoped_lock lock(mutex_);
+  await(mark, "synchronize");
 }
 
 void Queue::wait() {
@@ -115,25 +157,47 @@ void Queue::wait() {
 
 void Queue::finish(const char* function) {
   connection_.check(function);
-  if (batch_size_ > 0 || uploaded_ > 0) submit(function);
-  if (!in_flight_.empty()) drain();
+  if (batch_size_ == 0 && uploaded_ == 0 && in_flight_.empty()) return;
+  begin(*readback_);
+  send(*readback_, function);
+  await(*readback_, function);
 }
 
-void Queue::drain() {
-  // What a poll returns does not tell whether the work is done.
-  bool is_done = false;
-  const auto on_done = [](WGPUQueueWorkDoneStatus, void* flag, void*) {
-    *static_cast<bool*>(flag) = true;
-  };
-  wgpu().wgpuQueueOnSubmittedWorkDone(
-      queue_, {nullptr, WGPUCallbackMode_AllowSpontaneous, on_done, &is_done, nullptr});
+void Queue::begin(Readback& readback) {
+  readback.clear();
+  end_pass();
+  readback.add(encoder(), *fault_record_, 0, record_bytes);
+}
+
+void Queue::send(Readback& readback, const char* function) {
+  submit(function);
+  readback.request(last_submission_);
+}
+
+const std::byte* Queue::await(Readback& readback, const char* function) {
+  const WGPUSubmissionIndex submission = readback.submission();
   const auto until = std::chrono::steady_clock::now() + spinning_time_;
-  while (!is_done) {
+  while (readback.is_on_its_way()) {
     const bool sleeps = std::chrono::steady_clock::now() >= until;
-    wgpu().wgpuDevicePoll(connection_.device(), sleeps ? 1 : 0, nullptr);
+    wgpu().wgpuDevicePoll(connection_.device(), sleeps ? 1 : 0, sleeps ? &submission : nullptr);
   }
-  in_flight_.clear();
-  uploaded_ = 0;
+  connection_.check(function);
+  std::erase_if(in_flight_, [&](WGPUSubmissionIndex batch) { return batch <= submission; });
+  if (&readback == readback_.get()) uploaded_ = 0;
+
+  const std::byte* bytes = readback.bytes();
+  IndexFault fault{};
+  std::memcpy(&fault, bytes, sizeof fault);
+  if (fault.is_set != 0 && submission > last_stale_) fault_ = fault;
+  return bytes;
+}
+
+std::optional<IndexFault> Queue::take_fault() {
+  const std::scoped_lock lock(mutex_);
+  if (!fault_) return std::nullopt;
+  upload(*fault_record_, 0, std::array<std::byte, record_bytes>{});
+  last_stale_ = last_submission_;
+  return std::exchange(fault_, std::nullopt);
 }
 
 const Pipeline& Queue::pipeline_of(const Shader& shader, const Windows& windows,
@@ -144,29 +208,69 @@ const Pipeline& Queue::pipeline_of(const Shader& shader, const Windows& windows,
   return pipelines_.emplace(shader, std::move(compiled)).first->second;
 }
 
-WGPUBindGroup Queue::bind_group_of(const Dispatch& dispatch, const char* function) {
-  const Bound key{dispatch.pipeline, dispatch.windows};
+void Queue::add(const Dispatch& dispatch, const char* function) {
+  const std::scoped_lock lock(mutex_);
+  if (4 * batch_uniforms_.size() >= batch_uniform_bytes) submit(function);
+  encode(dispatch, *uniforms_, append_uniforms(dispatch, batch_uniforms_), function);
+}
+
+DispatchList Queue::list_of(std::vector<Dispatch> dispatches) {
+  std::unique_lock lock(mutex_);
+  std::vector<std::uint32_t> words;
+  for (const Dispatch& dispatch : dispatches) append_uniforms(dispatch, words);
+  std::unique_ptr<Buffer> uniforms =
+      connection_.new_staging_buffer(4 * words.size() + uniform_bytes, WGPUBufferUsage_Uniform);
+  upload(*uniforms, 0, std::as_bytes(std::span(words)));
+  lock.unlock();
+  const auto release = [this](Buffer* buffer) {
+    if (webgpu_driver.is_inherited()) return;
+    deallocate(*std::unique_ptr<Buffer>(buffer));
+  };
+  return {std::move(dispatches), {uniforms.release(), release}};
+}
+
+void Queue::add(const DispatchList& list) {
+  const std::scoped_lock lock(mutex_);
+  std::uint32_t offset = 0;
+  for (const Dispatch& dispatch : list.dispatches) {
+    encode(dispatch, *list.uniforms, offset, "replay");
+    offset += round_up(4 * dispatch.uniforms.size(), uniform_alignment_);
+  }
+}
+
+std::uint32_t Queue::append_uniforms(const Dispatch& dispatch,
+                                     std::vector<std::uint32_t>& words) const {
+  const auto offset = static_cast<std::uint32_t>(4 * words.size());
+  words.insert(words.end(), dispatch.uniforms.begin(), dispatch.uniforms.end());
+  words.resize(round_up(words.size(), uniform_alignment_ / 4));
+  return offset;
+}
+
+WGPUBindGroup Queue::bind_group_of(const Dispatch& dispatch, const Buffer& uniforms,
+                                   const char* function) {
+  const Bound key{dispatch.pipeline, &uniforms, dispatch.windows};
   if (const auto found = bind_groups_.find(key); found != bind_groups_.end()) {
     return found->second.get();
   }
   if (bind_groups_.size() >= most_bind_groups) bind_groups_.clear();
-  auto made = connection_.new_bind_group(*key.pipeline, *uniforms_, key.windows, function);
+  auto made = connection_.new_bind_group(*key.pipeline, uniforms, key.windows, function);
   return bind_groups_.emplace(key, std::move(made)).first->second.get();
 }
 
-void Queue::add(const Dispatch& dispatch, const char* function) {
-  const std::scoped_lock lock(mutex_);
-  WGPUBindGroup bind_group = bind_group_of(dispatch, function);
+void Queue::encode(const Dispatch& dispatch, const Buffer& uniforms, std::uint32_t offset,
+                   const char* function) {
+  WGPUBindGroup bind_group = bind_group_of(dispatch, uniforms, function);
+  for (const Window& window : dispatch.windows) {
+    if (window.is_written) note_write(*window.buffer);
+  }
   if (pass_ == nullptr) pass_.reset(wgpu().wgpuCommandEncoderBeginComputePass(encoder(), nullptr));
-  const auto offset = static_cast<std::uint32_t>(4 * batch_uniforms_.size());
-  batch_uniforms_.insert(batch_uniforms_.end(), dispatch.uniforms.begin(), dispatch.uniforms.end());
-  batch_uniforms_.resize(round_up(batch_uniforms_.size(), uniform_alignment_ / 4));
   wgpu().wgpuComputePassEncoderSetPipeline(pass_.get(), dispatch.pipeline->handle.get());
   wgpu().wgpuComputePassEncoderSetBindGroup(pass_.get(), 0, bind_group, 1, &offset);
   wgpu().wgpuComputePassEncoderDispatchWorkgroups(pass_.get(), dispatch.grid[0], dispatch.grid[1],
                                                   1);
+  batch_steps_ += dispatch.steps;
   if (++batch_size_ >= first_batch << std::min(in_flight_.size(), doublings) ||
-      4 * batch_uniforms_.size() >= batch_uniform_bytes) {
+      batch_steps_ >= slice_steps_ / 2) {
     submit(function);
   }
 }
@@ -194,12 +298,15 @@ void Queue::submit(const char* function) {
   encoder_.reset();
   batch_uniforms_.clear();
   batch_size_ = 0;
+  batch_steps_ = 0;
   connection_.check(function);
-  in_flight_.push_back(wgpu().wgpuQueueSubmitForIndex(queue_, 1, &commands));
+  last_submission_ = wgpu().wgpuQueueSubmitForIndex(queue_, 1, &commands);
+  in_flight_.push_back(last_submission_);
   if (in_flight_.size() > most_in_flight) {
     wgpu().wgpuDevicePoll(connection_.device(), 1, &in_flight_.front());
     in_flight_.pop_front();
   }
 }
+
 
 }  // namespace plait::detail::webgpu

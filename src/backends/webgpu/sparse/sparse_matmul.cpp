@@ -39,6 +39,7 @@ void WebGpuBackend::sparse_matmul(const SparseMatmul& product, Arrays inputs, Ar
   multiplying.read("indices", *inputs[SparseMatmul::indices]);
   if (work.has_order) multiplying.read("order", *inputs[SparseMatmul::order]);
   multiplying.write("carries", carries);
+  multiplying.expect_loop(is_vector ? span : SparseMatmul::tile, 4 * element_steps);
   multiplying.run("sparse_matmul", is_vector ? work.stretches : workgroups);
   if (work.stretches == 1) return;
 
@@ -61,6 +62,7 @@ void WebGpuBackend::sampled_matmul(const SampledMatmul& product, Arrays inputs, 
   kernel.read("rows_of_a", *inputs[SampledMatmul::rows_of_a]);
   kernel.read("rows_of_b", *inputs[SampledMatmul::rows_of_b]);
   kernel.write("dots", output);
+  kernel.expect_loop(ceil_div(width, row_group_size), 2 * element_steps);
   kernel.run("sampled_matmul", ceil_div(output.count() * row_group_size, workgroup_size));
 }
 

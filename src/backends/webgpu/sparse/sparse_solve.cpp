@@ -18,6 +18,7 @@ void WebGpuBackend::sparse_solve(const SparseSolve& solve, Arrays inputs, Arrays
     kernel.pass("steps_in_workgroup", stage.steps_in_group);
     for (std::size_t i = 0; i < names.size(); ++i) kernel.read(names[i], *inputs[i]);
     kernel.write("x", x);
+    kernel.expect_loop(stage.steps_in_group, light_thread_steps);
     kernel.run("sparse_solve", stage.groups * width, SolveSchedule::threads);
   }
 }

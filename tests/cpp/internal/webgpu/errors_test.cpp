@@ -21,7 +21,7 @@ class WebGpuErrors : public testing::Test {
   static Shader patch() {
     Shader shader;
     shader.define("THREADS", 1);
-    for (const char* field : {"workgroups", "bytes", "mask", "grid_width"})
+    for (const char* field : {"end_workgroup", "bytes", "mask", "first_workgroup", "grid_width"})
       shader.add_uniform(field);
     shader.add_binding(1, 1, 16, true);
     shader.add_operand("y", uint32, Access::single, 0);
@@ -43,7 +43,7 @@ TEST_F(WebGpuErrors, TheQueueWorksAfterInvalidWork) {
   const Buffer& buffer = *queue.allocate(64);
   const Windows whole{{&buffer, 0, 64, true}};
   const Dispatch valid{
-      &queue.pipeline_of(patch(), whole, "test"), whole, {1, 7, ~0U, 1, 0, 0}, {1, 1}};
+      &queue.pipeline_of(patch(), whole, "test"), whole, {1, 7, ~0U, 0, 1, 0, 0}, {1, 1}};
 
   Dispatch invalid = valid;
   invalid.windows[0].bytes = 128;
