@@ -16,6 +16,11 @@ std::optional<std::string> to_dtype_name(nanobind::handle object) noexcept;
 /// A tensor of a NumPy array with axes, or null for anything else.
 nanobind::object array_as_tensor(nanobind::handle object) noexcept;
 
+/// `self` in a constructor of a dtype. nanobind knows a constructor by the plain name of that type.
+struct NewDType {
+  DType* place;
+};
+
 }  // namespace plait::python
 
 namespace nanobind::detail {
@@ -50,6 +55,13 @@ struct type_caster<plait::DType> : type_caster_base<plait::DType> {
 
   std::optional<std::string> name;
   plait::DType named;
+};
+
+template <>
+struct type_caster<plait::python::NewDType> : type_caster_base<plait::DType> {
+  template <class T>
+  using Cast = plait::python::NewDType;
+  explicit operator plait::python::NewDType() { return {operator plait::DType*()}; }
 };
 
 template <>

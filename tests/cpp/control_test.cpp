@@ -49,7 +49,7 @@ TEST_P(Control, AChangedCarryIsNamed) {
     pl::scan(grow, {tensor(0.0), tensor({1.0})}, {}, {.length = 2});
     ADD_FAILURE() << "nothing was thrown";
   } catch (const pl::ValueError& error) {
-    EXPECT_NE(std::string(error.what()).find("tensor 1 of the carry is float32 (2"),
+    EXPECT_NE(std::string(error.what()).find("tensor 1 of the carry is float32 [2]"),
               std::string::npos)
         << error.what();
   }

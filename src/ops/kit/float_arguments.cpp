@@ -105,11 +105,15 @@ const Tensor* FloatArguments::input_for(const Scalar& number, const ScalarBindin
 void FloatArguments::bind_scalars(MapCall& call, std::span<const ScalarBinding> bindings,
                                   std::span<const Argument> arguments) {
   const char* function = call.map.function();
+  // A product's sums have no storage, and so no device.
+  const auto placed = std::ranges::find_if(
+      call.inputs, [](const Tensor* x) { return array_of(*x).storage != nullptr; });
+  const std::optional device =
+      placed != call.inputs.end() ? std::optional((*placed)->device()) : std::nullopt;
   std::vector<const Tensor*> tensors;
   for (const ScalarBinding& binding : bindings) {
     const Scalar& number = arguments[binding.operand].number;
-    const Tensor* x = tensors.emplace_back(
-        call.inputs.empty() ? nullptr : input_for(number, binding, call.inputs[0]->device()));
+    const Tensor* x = tensors.emplace_back(device ? input_for(number, binding, *device) : nullptr);
     call.map.scalars.push_back(x != nullptr ? 0 : binding.bits(number, function));
     if (x != nullptr) call.inputs.push_back(x);
   }

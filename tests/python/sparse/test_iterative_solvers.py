@@ -230,7 +230,7 @@ def test_gmres_allows_a_preconditioner_that_varies(rng):
     assert result.iterations < 10
 
 
-@pytest.mark.parametrize("result", [None, np.ones(3)], ids=["None", "array"])
+@pytest.mark.parametrize("result", [None, [1.0] * 3], ids=["None", "list"])
 def test_a_function_must_return_a_tensor(result):
     with pytest.raises(TypeError, match="the function must return a Tensor"):
         la.cg(lambda _: result, pl.ones(3))

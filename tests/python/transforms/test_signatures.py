@@ -34,7 +34,7 @@ MEETINGS = {
     "creation": lambda x, s: pl.full_like(x, s) + pl.asarray(s, device=x.device),
     "writes": written,
     "arithmetic": step,
-    "rows": lambda x, s: pl.nn.softmax(x * s) + (x * s).sum(),
+    "rows": lambda x, s: pl.nn.softmax(x * s) + (x * s).max(),
     "nested": lambda x, s: pl.compile(lambda y, t: y * t)(x, s),
     "gradient": lambda x, s: pl.grad(lambda y: (y * y * s).sum())(x),
 }
