@@ -26,7 +26,7 @@ def prologues(f, *arguments):
 
 
 def expected(device, count):
-    return count if pl.Device(device).type == "cuda" else 0
+    return 0 if device == "cpu" else count
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(2880, pl.quant.q4_0), (776, pl.bfloat16)])

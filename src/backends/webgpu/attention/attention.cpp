@@ -89,8 +89,7 @@ struct DecodeTiling {
     constexpr std::int64_t largest_head = 256;
     return pairs_of(operands) <=
                2 * own * std::max<std::int64_t>(packed_sequences_of(operands), 1) &&
-           std::max(operands.k.shape[3], operands.v.shape[3]) <= largest_head &&
-           tuned("WG_DECODE", 1);
+           std::max(operands.k.shape[3], operands.v.shape[3]) <= largest_head;
   }
 
   DecodeTiling(WebGpuBackend& backend, const AttentionForm& form, const AttentionOperands& operands)
@@ -99,9 +98,8 @@ struct DecodeTiling {
         slots(operands.q.shape[0] * operands.k.shape[1] * in_entry) {
     // Two tiles take less time than a second dispatch, and 64 splits are as many as merge quickly.
     const std::int64_t tiles = ceil_div(seen_keys_of(form, operands), keys);
-    const std::int64_t most = std::min<std::int64_t>(tiles > 2 ? tiles : 1, tuned("WG_SPLITS", 64));
-    splits = std::clamp<std::int64_t>(tuned("WG_FILL", 4) * backend.wanted_workgroups() / slots, 1,
-                                      most);
+    const std::int64_t most = std::min<std::int64_t>(tiles > 2 ? tiles : 1, 64);
+    splits = std::clamp<std::int64_t>(4 * backend.wanted_workgroups() / slots, 1, most);
     keys_in_split = ceil_div(tiles, splits) * keys;
   }
 

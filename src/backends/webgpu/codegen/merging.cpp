@@ -26,32 +26,13 @@ class ShaderMerger final : public Merger {
       return stages[0].launch.shader.run(stages[0].launch.file, stages[0].blocks);
     ShaderLaunch all(backend_, stages[0].launch.shader.function());
     all.define("STAGES", std::ssize(stages));
+    std::vector<ShaderLaunch::Stage> called;
     for (std::size_t i = 0; i < stages.size(); ++i) {
-      const ShaderLaunch& own = stages[i].launch.shader;
       all.define({"IS_CHAINED", i}, stages[i].is_chained);
       all.pass({"first", i}, stages[i].first_block);
-      for (const ShaderOperand& operand : own.operands_) all.operands_.push_back(operand);
-      all.steps_in_thread_ = std::max(all.steps_in_thread_, own.steps_in_thread_);
+      called.push_back({&stages[i].launch.shader, stages[i].launch.file, stages[i].blocks});
     }
-    const ShaderLaunch::Grid grid = all.pass_grid(stages.back().end_block(), workgroup_size);
-    const Bindings bindings(backend_, all.operands_, all.function());
-    bindings.describe_bindings(all);
-    all.include("merged");
-    all.finish_uniforms();
-    std::size_t first_operand = 0;
-    for (Stage& stage : stages) {
-      ShaderLaunch& own = stage.launch.shader;
-      own.pass_grid(stage.blocks, workgroup_size);
-      bindings.describe_operands(own, own.fields_, first_operand, own.operands_.size());
-      first_operand += own.operands_.size();
-      own.include(stage.launch.file);
-      // An array cannot be empty.
-      if (own.table_.empty()) own.table_.resize(4);
-      all.add_stage(own, std::ssize(own.table_) / 4);
-      own.finish_uniforms();
-      for (const std::uint32_t word : own.fields_) all.fields_.push_back(word);
-    }
-    all.dispatch(bindings, grid);
+    all.run_stages("merged", called, stages.back().end_block());
   }
 
   WebGpuBackend& backend_;

@@ -37,6 +37,9 @@ fn $X_set(at: u32, value: $TYPE) {
 #end
 }
 
+// What `get` would give after `set`.
+fn $X_rounded(value: $TYPE) -> $TYPE { return decode_$DTYPE(encode_$DTYPE(value)); }
+
 // Atomic accesses to the words of the binding.
 fn $X_read(word: u32) -> u32 { return $B_read(word); }
 fn $X_replace(word: u32, old: u32, value: u32) -> bool { return $B_replace(word, old, value); }

@@ -119,7 +119,20 @@ void ShaderLaunch::write_atomically(Name name, const Array& array) {
   operands_.back().is_atomic = true;
 }
 
+void ShaderLaunch::start_with(const ShaderLaunch* row, std::int64_t width) {
+  define("HAS_PROLOGUE", row != nullptr);
+  prologue_ = row;
+  prologue_width_ = width;
+}
+
 void ShaderLaunch::run(const char* file, std::int64_t workgroups, int threads) {
+  if (prologue_ != nullptr) {
+    ShaderLaunch row = *prologue_;
+    ShaderLaunch both(backend_, function_);
+    both.define("ROW_VECTORS", prologue_width_ / 4 + prologue_width_ / 32);
+    const std::array stages{Stage{&row, "map_rows", workgroups}, Stage{this, file, workgroups}};
+    return both.run_stages("prologue", stages, workgroups);
+  }
   if (Merger* merger = Merger::current()) {
     if (threads == workgroup_size) return merger->add({*this, file}, workgroups);
     merger->flush();
@@ -130,6 +143,33 @@ void ShaderLaunch::run(const char* file, std::int64_t workgroups, int threads) {
   bindings.describe_operands(*this, fields_, 0, operands_.size());
   include(file);
   finish_uniforms();
+  dispatch(bindings, grid);
+}
+
+void ShaderLaunch::run_stages(const char* file, std::span<const Stage> stages,
+                              std::int64_t workgroups) {
+  for (const Stage& stage : stages) {
+    for (const ShaderOperand& operand : stage.shader->operands_) operands_.push_back(operand);
+    steps_in_thread_ = std::max(steps_in_thread_, stage.shader->steps_in_thread_);
+  }
+  const Grid grid = pass_grid(workgroups, workgroup_size);
+  const Bindings bindings(backend_, operands_, function_);
+  bindings.describe_bindings(*this);
+  include(file);
+  finish_uniforms();
+  std::size_t first_operand = 0;
+  for (const Stage& stage : stages) {
+    ShaderLaunch& own = *stage.shader;
+    own.pass_grid(stage.workgroups, workgroup_size);
+    bindings.describe_operands(own, own.fields_, first_operand, own.operands_.size());
+    first_operand += own.operands_.size();
+    own.include(stage.file);
+    // An array cannot be empty.
+    if (own.table_.empty()) own.table_.resize(4);
+    add_stage(own, std::ssize(own.table_) / 4);
+    own.finish_uniforms();
+    for (const std::uint32_t word : own.fields_) fields_.push_back(word);
+  }
   dispatch(bindings, grid);
 }
 

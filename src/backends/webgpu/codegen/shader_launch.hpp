@@ -79,6 +79,9 @@ class ShaderLaunch : public Shader {
   void expect_loop(std::int64_t rounds, std::int64_t steps) {
     steps_in_thread_ += static_cast<double>(rounds) * static_cast<double>(steps);
   }
+  /// Unless `row` is null, each workgroup first runs that prologue of this width. Defines
+  /// HAS_PROLOGUE.
+  void start_with(const ShaderLaunch* row, std::int64_t width);
   /// Workgroups must not wait for each other, since long work is cut into several dispatches.
   void run(const char* file, std::int64_t workgroups, int threads = workgroup_size);
 
@@ -91,6 +94,15 @@ class ShaderLaunch : public Shader {
     std::size_t range;
   };
 
+  /// A launch whose shader becomes a function of another's.
+  struct Stage {
+    ShaderLaunch* shader;
+    const char* file;
+    std::int64_t workgroups;
+  };
+
+  /// Runs a file that calls the stages.
+  void run_stages(const char* file, std::span<const Stage> stages, std::int64_t workgroups);
   Grid pass_grid(std::int64_t workgroups, int threads);
   /// Appends the table to the fields.
   void finish_uniforms();
@@ -100,6 +112,8 @@ class ShaderLaunch : public Shader {
 
   WebGpuBackend& backend_;
   const char* function_;
+  const ShaderLaunch* prologue_ = nullptr;
+  std::int64_t prologue_width_ = 0;
   Words fields_;
   Words table_;
   ShaderOperands operands_;

@@ -72,11 +72,10 @@ void GemmTiling::plan_gemv() {
   if (m > 1 && m <= n && right.has_vector_loads) rows_ = 4;
   // Columns that share their loads of the left operand also keep more bytes in flight.
   if (right.has_vector_loads && right.is_k_major && run_ == 4 && n % 4 == 0 &&
-      batches * n >= backend_.wanted_workgroups() && m <= n && tuned("WG_COLUMNS", 1))
+      batches * n >= backend_.wanted_workgroups() && m <= n)
     columns_ = 4;
   row_groups_ = batches * ceil_div(m, rows_) * (n / columns_);
-  row_group_size_ =
-      row_group_size_for(k / run_ * 4 / tuned("WG_LOADS", 4), row_groups_, is_k_major_);
+  row_group_size_ = row_group_size_for(k / run_, row_groups_, is_k_major_);
 }
 
 Array GemmTiling::target_for(const Array& output, const char* function) const {
@@ -128,9 +127,7 @@ void GemmTiling::run_gemv(ShaderLaunch& kernel) const {
   kernel.define("COLUMNS", columns_);
   kernel.define("RUN", run_);
   kernel.define("UNROLL",
-                is_vectorized
-                    ? backend_.unrolling(rows_ * columns_ * run_ > 16 ? 2 : tuned("WG_GUNROLL", 4))
-                    : 1);
+                is_vectorized ? backend_.unrolling(rows_ * columns_ * run_ > 16 ? 2 : 4) : 1);
   kernel.pass_row_groups(row_group_size_, is_k_major_ ? 1 : workgroup_size / row_group_size_);
   kernel.pass("row_groups", row_groups_ * splits());
   kernel.expect_loop(ceil_div(k_per_split_, row_group_size_), columns_ * element_steps);

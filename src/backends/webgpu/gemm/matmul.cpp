@@ -4,6 +4,7 @@
 
 #include "backends/webgpu/gemm/epilogue.hpp"
 #include "backends/webgpu/gemm/gemm.hpp"
+#include "backends/webgpu/gemm/prologue.hpp"
 #include "primitives/fused_matmul.hpp"
 
 namespace plait::detail::webgpu {
@@ -29,15 +30,8 @@ class MatmulLaunch {
   void run(Arrays outputs, Combine sum = Combine::add, Combine term = Combine::multiply) {
     const char* function = fused_.function();
     if (fused_.form == Form::block_scaled) keep_batches_apart();
-    const GemmOperand right = fused_.form == Form::sparse
-                                  ? GemmOperand{true, true}
-                                  : GemmOperand::of(b_, b_.rank() - 1, b_.rank() - 2);
-    GemmOperand left = GemmOperand::of(a_, a_.rank() - 2, a_.rank() - 1);
-    // Each row has its own scale, so four neighbours along M cannot share one load.
-    if (fused_.form == Form::block_scaled && !left.is_k_major) left.has_vector_loads = false;
     const DType accumulator = compute_type(a_.dtype);
-    const GemmTiling tiling(backend_, {sizes_.batch.count(), sizes_.m, sizes_.n, sizes_.k, left,
-                                       right, accumulator, sum, term});
+    const GemmTiling tiling = tiling_for(sum, term);
     if (tiling.splits() == 1) {
       return launch(tiling, fused_.epilogue, inputs_.subspan(fused_.operands().size()), outputs);
     }
@@ -49,8 +43,28 @@ class MatmulLaunch {
     fused_.finish(backend_, accumulators, inputs_, outputs);
   }
 
+  /// Returns false if K would be split.
+  bool run_after(const ShaderLaunch& row, Arrays outputs) {
+    const GemmTiling tiling = tiling_for(Combine::add, Combine::multiply);
+    if (tiling.splits() > 1) return false;
+    launch(tiling, fused_.epilogue, inputs_.subspan(2), outputs, &row);
+    return true;
+  }
+
  private:
   using Operand = FusedMatmul::Operand;
+
+  GemmTiling tiling_for(Combine sum, Combine term) const {
+    const GemmOperand right = fused_.form == Form::sparse
+                                  ? GemmOperand{true, true}
+                                  : GemmOperand::of(b_, b_.rank() - 1, b_.rank() - 2);
+    GemmOperand left = GemmOperand::of(a_, a_.rank() - 2, a_.rank() - 1);
+    // Each row has its own scale, so four neighbours along M cannot share one load.
+    if (fused_.form == Form::block_scaled && !left.is_k_major) left.has_vector_loads = false;
+    return {backend_,
+            {sizes_.batch.count(), sizes_.m, sizes_.n, sizes_.k, left, right,
+             compute_type(a_.dtype), sum, term}};
+  }
 
   const Array& operand(Operand name) const { return *fused_.operands().find(name, inputs_); }
 
@@ -89,9 +103,11 @@ class MatmulLaunch {
     }
   }
 
-  void launch(const GemmTiling& tiling, const Map& epilogue, Arrays others, Arrays outputs) const {
+  void launch(const GemmTiling& tiling, const Map& epilogue, Arrays others, Arrays outputs,
+              const ShaderLaunch* row = nullptr) const {
     const int lanes = tiling.is_tiled() && sizes_.n % 4 == 0 ? 4 : 1;
     ShaderLaunch kernel(backend_, fused_.function());
+    kernel.start_with(row, sizes_.k);
     pass_operands(kernel, tiling);
     pass_epilogue(kernel, epilogue, others, outputs, Layout::row_major(shape_), lanes);
     tiling.run(kernel, "matmul", element_count(shape_), lanes);
@@ -112,6 +128,16 @@ FusedMatmul only_storing(const Primitive& product, const Array& a, const Array& 
 }
 
 }  // namespace
+
+bool matmul_after(WebGpuBackend& backend, const ShaderLaunch& row, const RowProduct& product) {
+  SmallVector<const Array*, 8> operands{&product.x, &product.weight};
+  for (const Array& operand : product.operands) operands.push_back(&operand);
+  FusedMatmul fused(Form::dense, product.epilogue);
+  fused.epilogue.shape = product.operands.back().shape;
+  const std::size_t inputs = 1 + product.epilogue.program->inputs.size();
+  return MatmulLaunch(backend, fused, Arrays(operands).first(inputs))
+      .run_after(row, Arrays(operands).subspan(inputs));
+}
 
 void WebGpuBackend::fused_matmul(const FusedMatmul& product, Arrays inputs, Arrays outputs) {
   MatmulLaunch(*this, product, inputs).run(outputs);

@@ -34,6 +34,9 @@ fn right(column: u32, k: u32) -> f32 { return b_get(b_at(column, k)) * b_scale(c
 fn right_four(column: u32, k: u32) -> vec4<f32> {
   return b_load(b_at(column, k)) * b_scale(column, k);
 }
+#elif HAS_PROLOGUE
+fn left(row: u32, k: u32) -> f32 { return four_of_row(k)[k % 4u]; }
+fn left_four(row: u32, k: u32) -> vec4<f32> { return four_of_row(k); }
 #else
 fn left(row: u32, k: u32) -> Accumulator { return a_get(a_at(row, k)); }
 fn left_four(row: u32, k: u32) -> vec4<Accumulator> { return a_load(a_at(row, k)); }

@@ -4,6 +4,7 @@
 #include "backends/webgpu/gemm/epilogue.hpp"
 #include "backends/webgpu/gemm/expert_rows.hpp"
 #include "backends/webgpu/gemm/gemm.hpp"
+#include "backends/webgpu/gemm/prologue.hpp"
 #include "backends/webgpu/packed/packed_layout.hpp"
 
 namespace plait::detail::webgpu {
@@ -50,7 +51,8 @@ class PackedLaunch {
         lanes_(shape_.out % 4 == 0 ? 4 : 1),
         rows_in_batch_(ceil_div(product.rows(), shape_.experts)) {}
 
-  void run() {
+  void run(const ShaderLaunch* row = nullptr) {
+    kernel_.start_with(row, shape_.in);
     pass_weight();
     pass_left();
     route();
@@ -137,13 +139,13 @@ class PackedLaunch {
   void run_gemv() {
     const int rows = threads_for(rows_in_batch_, most_gemv_rows);
     const std::int64_t slices = ceil_div(rows_in_batch_, rows);
-    const int threads = tuned("WG_THREADS", workgroup_size);
+    const int threads = workgroup_size;
     // A workgroup has a strip of quads. Narrow strips give a small weight enough workgroups, as
     // long as its rows have a chunk for each thread.
     const int for_device = threads_for(
         ceil_div(batches_ * slices * layout_.quads(), backend_.wanted_workgroups() / 2));
     const int for_rows = threads / threads_for(layout_.chunks(), threads);
-    const int strip = tuned("WG_STRIP", std::clamp(std::max(for_device, for_rows), 2, 8));
+    const int strip = std::clamp(std::max(for_device, for_rows), 2, 8);
     const std::int64_t strips = ceil_div(layout_.quads(), strip);
     const int piece = shape_.format->group % 32 == 0 ? 32 : 16;
     kernel_.define("Accumulator", float32);
@@ -173,6 +175,13 @@ class PackedLaunch {
 };
 
 }  // namespace
+
+bool packed_matmul_after(WebGpuBackend& backend, const ShaderLaunch& row,
+                         const RowProduct& product) {
+  const auto& [x, words, shape, ids, epilogue, operands] = product;
+  PackedLaunch(backend, {shape, x, words, ids, epilogue, operands}).run(&row);
+  return true;
+}
 
 void WebGpuBackend::packed_matmul(const PackedProduct& product) {
   PackedLaunch(*this, product).run();

@@ -44,7 +44,11 @@ fn left_origin(i: u32) -> u32 {
 }
 
 fn left_from(origin: u32, k: u32) -> vec4<f32> {
+#if HAS_PROLOGUE
+  return four_of_row(k);
+#else
   return left_floats(origin + k * select(u.left_step, 1u, LEFT_IS_CONTIGUOUS == 1));
+#end
 }
 
 fn left_four(row: u32, k: u32) -> vec4<f32> { return left_from(left_origin(row), k); }

@@ -1,7 +1,6 @@
 // Chooses how a row map is spread over threads. There are no atomics, so results repeat exactly.
 
-#include "backends/webgpu/codegen/shader_launch.hpp"
-#include "primitives/row_map.hpp"
+#include "backends/webgpu/rows/map_rows.hpp"
 
 namespace plait::detail::webgpu {
 namespace {
@@ -44,7 +43,49 @@ RowMapLayout choose_layout(const Adapter& adapter, std::int64_t rows, std::int64
           needed <= vectors};
 }
 
+void pass_row_map(ShaderLaunch& kernel, const RowMap& map, const RowMapLayout& layout,
+                  const RowMap::Loops& loops, Arrays inputs, Arrays targets) {
+  const std::int64_t rows = element_count(map.shape) / map.width();
+  kernel.define_rows(*map.rows);
+  kernel.define("Accumulator", float32);
+  kernel.define("LANES", layout.lanes);
+  kernel.define("VECTORS", layout.vectors);
+  kernel.define("HOLDS_ROW", layout.holds_row);
+  kernel.define("SUMS_COLUMNS", map.rows->has_column_sums());
+  kernel.pass(map.scalars);
+  kernel.pass("rows", loops.rows);
+  kernel.pass_row_groups(layout.row_group_size, 1);
+  kernel.pass("rows", rows);
+  kernel.pass("width", map.width());
+  const auto lanes_of = [&](std::size_t operand, const Array& array) {
+    return Lanes::in(loops.columns, operand, array, layout.lanes, &loops.rows);
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    // An input that all rows share is not held in registers, since it is read from cache.
+    const bool is_own = rows == 1 || loops.rows.inner_stride(i) != 0;
+    kernel.define({"IS_HELD", i}, layout.holds_row && is_own);
+    kernel.read({"x", i}, *inputs[i], lanes_of(i, *inputs[i]));
+  }
+  for (std::size_t i = 0; i < targets.size(); ++i)
+    kernel.write({"y", i}, *targets[i], lanes_of(inputs.size() + i, *targets[i]));
+}
+
 }  // namespace
+
+ShaderLaunch prologue_launch(WebGpuBackend& backend, const Prologue& prologue) {
+  const auto& [map, inputs, outputs, x] = prologue;
+  const std::int64_t steps = map.width() / 4;
+  const int row_group_size = threads_for(steps);
+  const RowMapLayout layout{.lanes = 4,
+                            .vectors = static_cast<int>(ceil_div(steps, row_group_size)),
+                            .row_group_size = row_group_size,
+                            .holds_row = true};
+  ShaderLaunch kernel(backend, map.function());
+  kernel.define("IS_PROLOGUE", true);
+  kernel.define("KEPT_OUTPUT", static_cast<std::int64_t>(x));
+  pass_row_map(kernel, map, layout, map.loops(inputs, outputs), inputs, outputs);
+  return kernel;
+}
 
 void WebGpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
   const std::int64_t width = map.width();
@@ -53,46 +94,29 @@ void WebGpuBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
       width > (rows < wanted_workgroups() / 8 ? longest_of_few_rows : longest_row)) {
     return Backend::map_rows(map, inputs, outputs);
   }
-  const auto [lanes, vectors, row_group_size, threads, holds_row] =
-      choose_layout(adapter_, rows, width);
+  const RowMapLayout layout = choose_layout(adapter_, rows, width);
+  const int threads = layout.threads;
+  const int row_group_size = layout.row_group_size;
   std::int64_t workgroups = ceil_div(rows, threads / row_group_size);
   if (map.rows->has_column_sums()) {
     workgroups = std::min(workgroups, round_up(ceil_div(workgroups, most_rows_in_row_group),
                                                std::min(wanted_workgroups(), summing_workgroups)));
   }
   const std::int64_t row_groups = workgroups * (threads / row_group_size);
-  const RowMap::Loops loops = map.loops(inputs, outputs);
-
-  ShaderLaunch kernel(*this, map.function());
-  kernel.define_rows(*map.rows);
-  kernel.define("Accumulator", float32);
-  kernel.define("LANES", lanes);
-  kernel.define("VECTORS", vectors);
-  kernel.define("HOLDS_ROW", holds_row);
-  kernel.define("SUMS_COLUMNS", map.rows->has_column_sums());
-  kernel.pass(map.scalars);
-  kernel.pass("rows", loops.rows);
-  kernel.pass_row_groups(row_group_size, 1);
-  kernel.pass("rows", rows);
-  kernel.pass("width", width);
-  kernel.pass("row_groups", row_groups);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    // An input that all rows share is not held in registers, since it is read from cache.
-    const bool is_own = rows == 1 || loops.rows.inner_stride(i) != 0;
-    kernel.define({"IS_HELD", i}, holds_row && is_own);
-    kernel.read({"x", i}, *inputs[i], Lanes::in(loops.columns, i, *inputs[i], lanes, &loops.rows));
-  }
   std::vector<Array> partials(outputs.size());
+  SmallVector<const Array*, 8> targets;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const bool is_summed = map.rows->outputs[i] == Extent::column;
     if (is_summed) {
       partials[i] = Array::allocate(*this, {std::min(rows, row_groups), width},
                                     compute_type(outputs[i]->dtype), map.function());
     }
-    const Array& target = is_summed ? partials[i] : *outputs[i];
-    kernel.write({"y", i}, target,
-                 Lanes::in(loops.columns, inputs.size() + i, target, lanes, &loops.rows));
+    targets.push_back(is_summed ? &partials[i] : outputs[i]);
   }
+  ShaderLaunch kernel(*this, map.function());
+  kernel.define("IS_PROLOGUE", false);
+  kernel.pass("row_groups", row_groups);
+  pass_row_map(kernel, map, layout, map.loops(inputs, outputs), inputs, targets);
   kernel.expect_loop(ceil_div(rows, row_groups) * ceil_div(width, row_group_size),
                      light_thread_steps);
   kernel.run("map_rows", workgroups, threads);

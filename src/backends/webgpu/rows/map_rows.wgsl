@@ -6,6 +6,9 @@
 //
 // Threads past the last row or column work on a valid one and discard the results, so all of them
 // reach every barrier.
+//
+// If IS_PROLOGUE, every workgroup runs the only row and keeps an output (see `prologue.wgsl`), and
+// the first one stores the outputs.
 
 #include row_group add_float32 Accumulator
 #include row_group maximum_float32 Accumulator
@@ -27,7 +30,7 @@ fn load$k(offsets: rows_Offsets, column: u32) -> x$k_Vector {
 var<private> sums$k: array<y$k_Vector, VECTORS>;
 #end
 
-fn run_row(row: u32, row_group: u32, thread: u32) {
+fn run_row(row: u32, row_group: u32, thread: u32, stores: bool) {
   let exists = row < u.rows;
   let offsets = rows_offsets(min(row, u.rows - 1u));
 #for k INPUTS
@@ -69,11 +72,21 @@ fn run_row(row: u32, row_group: u32, thread: u32) {
     if (exists & (column$v < u.width)) {
 #for k OUTPUTS
 #if Y_STORED$k == $p
-      y$k_store(offsets[INPUTS + $k] + column$v, y$k_Vector(
+      let y$k_$v = y$k_Vector(
 #for i LANES
           outputs$v_$i.y$k,
 #end
+      );
+      if (stores) { y$k_store(offsets[INPUTS + $k] + column$v, y$k_$v); }
+#if IS_PROLOGUE
+#if KEPT_OUTPUT == $k
+      keep_in_row(column$v, vec4(
+#for i LANES
+          y$k_rounded(y$k_$v[$i]),
+#end
       ));
+#end
+#end
 #elif Y_SUMMED$k == $p
 #if HOLDS_ROW == 0
       sums$k[$v] = y$k_Vector();
@@ -92,7 +105,7 @@ fn run_row(row: u32, row_group: u32, thread: u32) {
   }
   share$p(thread);
 #end
-  if (exists & (member_of(thread) == 0u)) { store_row(offsets); }
+  if (exists & stores & (member_of(thread) == 0u)) { store_row(offsets); }
 }
 
 fn run(workgroup: u32, thread: u32) {
@@ -100,10 +113,12 @@ fn run(workgroup: u32, thread: u32) {
 #if SUMS_COLUMNS
   // The workgroups are persistent: they take row after row, so that there are few partial sums.
   for (var passed = 0u; row_group_of(workgroup, 0u) + passed < u.rows; passed += u.row_groups) {
-    run_row(passed + row_group, row_group, thread);
+    run_row(passed + row_group, row_group, thread, true);
   }
+#elif IS_PROLOGUE
+  run_row(row_group_of(0u, thread), 0u, thread, workgroup == 0u);
 #else
-  run_row(row_group, row_group, thread);
+  run_row(row_group, row_group, thread, true);
 #end
 #if HOLDS_ROW
 #for k OUTPUTS

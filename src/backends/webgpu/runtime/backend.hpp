@@ -50,6 +50,8 @@ class WebGpuBackend final : public Backend, public LoopMapper, public MergingBac
   void pack_weight(const PackWeight& pack, const Array& blocks, const Array& words) override;
   void unpack_weight(const UnpackWeight& unpack, Arrays inputs, Arrays outputs) override;
   void packed_matmul(const PackedProduct& product) override;
+  std::int64_t widest_prologue() const override;
+  bool matmul_with_prologue(const Prologue& prologue, const RowProduct& product) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
   void sort(const Sort& sort, const Array& input, const Array& output) override;
   void fourier(const Fourier& what, const Array& input, const Array& output) override;

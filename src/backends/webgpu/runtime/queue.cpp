@@ -308,5 +308,4 @@ void Queue::submit(const char* function) {
   }
 }
 
-
 }  // namespace plait::detail::webgpu
