@@ -83,7 +83,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=pl.get_num_threads())
     parser.add_argument("--steps", type=int, default=128, help="of decoding")
     arguments = parser.parse_args()
-    print(f"{arguments.threads} threads, llama-cpp-python {llama_cpp.__version__}; tokens a second.\n")
+    print(
+        f"{arguments.threads} threads, llama-cpp-python {llama_cpp.__version__}; tokens a second.\n"
+    )
     print("| model | prompt | llama.cpp | ratio | decoding | llama.cpp | ratio |")
     print("|---|" + "--:|" * 6)
     for file in files_for(arguments.models or list(MIXES)):

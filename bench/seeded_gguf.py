@@ -1,4 +1,4 @@
-"""Writes GGUF files of Llama 1B's shape with seeded weights, which Plait and llama.cpp both open."""
+"""Writes GGUF files of Llama 1B's shape with seeded weights, for Plait and llama.cpp alike."""
 
 from pathlib import Path
 

@@ -88,7 +88,8 @@ Tensor to_tensor(nb::handle object) {
 
 nb::object array_as_tensor(nb::handle object) noexcept {
   try {
-    if (!nb::hasattr(object, "__array_interface__") || nb::len(nb::object(object.attr("shape"))) == 0)
+    if (!nb::hasattr(object, "__array_interface__") ||
+        nb::len(nb::object(object.attr("shape"))) == 0)
       return {};
     return nb::cast(to_tensor(object));
   } catch (const std::exception&) {

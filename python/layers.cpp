@@ -74,7 +74,8 @@ struct FromAttribute {
   template <class T>
   bool operator()(T* place) const {
     // An array would pass for a tensor, but nothing would train or save it.
-    return (nb::isinstance<Tensor>(value) || !array_as_tensor(value).is_valid()) && nb::try_cast(value, *place);
+    return (nb::isinstance<Tensor>(value) || !array_as_tensor(value).is_valid()) &&
+           nb::try_cast(value, *place);
   }
 
   nb::handle value;

@@ -20,7 +20,8 @@ std::string to_repr(DType dtype) {
 
 void bind_dtypes(nb::module_& m) {
   nb::class_<DType>(m, "DType", "How a tensor stores its elements.")
-      .def("__init__", [](NewDType self, DType named) { new (self.place) DType(named); }, "name"_a)
+      .def(
+          "__init__", [](NewDType self, DType named) { new (self.place) DType(named); }, "name"_a)
       .def_prop_ro("name", &DType::name)
       .def_prop_ro("itemsize", &DType::itemsize)
       .def_prop_ro("kind",
@@ -45,7 +46,8 @@ void bind_dtypes(nb::module_& m) {
       .def("__str__", &DType::name)
       .def("__repr__", to_repr)
       .def("__getstate__", &DType::name)
-      .def("__setstate__", [](NewDType self, std::string_view name) { new (self.place) DType(name); });
+      .def("__setstate__",
+           [](NewDType self, std::string_view name) { new (self.place) DType(name); });
   for (const DType dtype : all_dtypes) {
     // `plait/__init__.py` renames it, so that the stubs' own `bool` stays Python's.
     const std::string name(dtype == bool_ ? "bool_" : dtype.name());

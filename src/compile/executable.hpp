@@ -3,10 +3,10 @@
 #include <mutex>
 #include <string>
 
-#include "core/constant_weights.hpp"
 #include "compile/arena.hpp"
 #include "compile/binding.hpp"
 #include "compile/passes/passes.hpp"
+#include "core/constant_weights.hpp"
 
 namespace plait::detail::compiler {
 

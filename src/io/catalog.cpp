@@ -54,7 +54,9 @@ std::vector<const StoredTensor*> in_stored_order(const std::vector<StoredTensor>
 io::OrderedTensors read_tensors(const std::vector<StoredTensor>& tensors,
                                 const std::filesystem::path& path, Device device, bool maps) {
   refuse_undecodable(tensors, path);
-  const auto dtype_of = [](const StoredTensor& stored) { return stored.info.dtype.value_or(uint8); };
+  const auto dtype_of = [](const StoredTensor& stored) {
+    return stored.info.dtype.value_or(uint8);
+  };
   for (const StoredTensor& stored : tensors) Backend::of(device).require(dtype_of(stored), "load");
 
   io::OrderedTensors loaded(tensors.size());

@@ -59,7 +59,8 @@ std::optional<std::uint32_t> alignment_in(const io::Metadata& metadata, const ch
   if (found == metadata.end()) return std::nullopt;
   const std::optional<std::uint32_t> alignment = count_in(found->second);
   if (alignment && std::has_single_bit(*alignment)) return alignment;
-  fail<ValueError>(function, subject, alignment_key, " must be a power of two below 2^32, but it is ",
+  fail<ValueError>(function, subject, alignment_key,
+                   " must be a power of two below 2^32, but it is ",
                    alignment ? text(*alignment) : "of type " + found->second.type_name());
 }
 

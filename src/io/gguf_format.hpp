@@ -35,9 +35,9 @@ inline constexpr int deepest_array = 16;
 inline constexpr std::uint64_t most_shards = 65535;
 
 /// A value's type is stored as its position here. `MetadataValue` stands for an array.
-using ValueTypes = std::tuple<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t,
-                              std::int32_t, float, bool, std::string, io::MetadataValue,
-                              std::uint64_t, std::int64_t, double>;
+using ValueTypes =
+    std::tuple<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
+               float, bool, std::string, io::MetadataValue, std::uint64_t, std::int64_t, double>;
 
 /// One of ggml's types of tensors.
 struct TensorType {

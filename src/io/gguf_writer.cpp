@@ -44,8 +44,8 @@ class HeaderWriter {
   void add_tensor(const std::string& name, const Tensor& x, std::uint64_t offset) {
     const TensorType* type = TensorType::find(x.dtype());
     if (type == nullptr) {
-      fail<TypeError>("save", "GGUF cannot hold \"", name, "\", which is ", x.dtype(),
-                      "; ", advice_for(x.dtype(), "cast it, or use .safetensors or .npz"));
+      fail<TypeError>("save", "GGUF cannot hold \"", name, "\", which is ", x.dtype(), "; ",
+                      advice_for(x.dtype(), "cast it, or use .safetensors or .npz"));
     }
     append_name("tensor", name);
     require_within(x.ndim(), "axes", max_rank - 1);

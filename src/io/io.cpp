@@ -38,7 +38,8 @@ bool is_matrix_market(Format format) {
 void check_options(const std::filesystem::path& path, Format format, const SaveOptions& options) {
   const bool has_shards = format == Format::sharded_safetensors || format == Format::gguf;
   if (options.max_shard_size && !has_shards) {
-    fail<ValueError>("save", "max_shard_size needs a .safetensors.index.json or a .gguf, not ", path);
+    fail<ValueError>("save", "max_shard_size needs a .safetensors.index.json or a .gguf, not ",
+                     path);
   }
   if (options.max_shard_size.value_or(1) <= 0) {
     fail<ValueError>("save", "max_shard_size must be positive, not ", *options.max_shard_size);

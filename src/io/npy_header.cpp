@@ -205,8 +205,8 @@ io::TensorInfo NpyHeader::info() const {
 std::string npy_header_of(const Tensor& x, const std::string& subject) {
   const auto* code = std::ranges::find(npy_types, x.dtype(), &NpyType::dtype);
   if (code == npy_types.end()) {
-    fail<TypeError>("save", "NumPy's files cannot hold ", subject, ", which is ", x.dtype(),
-                    "; ", advice_for(x.dtype(), "use .safetensors, or cast it to float32"));
+    fail<TypeError>("save", "NumPy's files cannot hold ", subject, ", which is ", x.dtype(), "; ",
+                    advice_for(x.dtype(), "use .safetensors, or cast it to float32"));
   }
   std::string sizes;
   for (const std::int64_t size : x.shape()) sizes += text(sizes.empty() ? "" : ", ", size);

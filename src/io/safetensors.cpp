@@ -179,8 +179,8 @@ void check_storable(const io::OrderedTensors& tensors, const io::Metadata& metad
   }
   for (const auto& [key, value] : metadata) {
     if (std::holds_alternative<std::string>(value)) continue;
-    fail<TypeError>("save", "the metadata of safetensors is text, but the type of \"", key, "\" is ",
-                    value.type_name());
+    fail<TypeError>("save", "the metadata of safetensors is text, but the type of \"", key,
+                    "\" is ", value.type_name());
   }
 }
 

@@ -239,8 +239,8 @@ Catalog read_sharded_catalog(const fs::path& index, NameFilter& filter) {
   return joined;
 }
 
-void save_shards(const fs::path& index, const io::OrderedTensors& tensors, const io::Metadata& metadata,
-                 std::int64_t max_shard_size) {
+void save_shards(const fs::path& index, const io::OrderedTensors& tensors,
+                 const io::Metadata& metadata, std::int64_t max_shard_size) {
   check_storable(tensors, metadata);
   const fs::path folder = index.parent_path();
   const std::string stem = shard_stem(index.filename().string()).value_or("");

@@ -41,7 +41,8 @@ Tensor extreme_number(const Tensor& x, Combine combine, const ReduceOptions& opt
   const bool is_max = combine == Combine::maximum;
   if (!x.dtype().is_floating() || x.size() == 0) return is_max ? max(x, options) : min(x, options);
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  const Tensor extreme = reduce_filled(x, is_max ? -infinity : infinity, combine, options, function);
+  const Tensor extreme =
+      reduce_filled(x, is_max ? -infinity : infinity, combine, options, function);
   // Only an infinity can be the filler.
   if (detail::can_read_values(x) && !isinf(extreme).any().item<bool>())
     return extreme.astype(x.dtype(), {.copy = false});

@@ -1,7 +1,7 @@
 #include "platform/read_ahead.hpp"
 
 #include <algorithm>
-#include <cstdlib> // KNOB
+#include <cstdlib>  // KNOB
 
 namespace plait::detail {
 namespace {
@@ -18,7 +18,10 @@ void ReadAhead::note(const std::byte* begin, std::int64_t bytes) {
 }
 
 void ReadAhead::add(const std::byte* begin, std::int64_t bytes) {
-  if (ranges_.empty()) { const char* k = std::getenv("K_READ"); most_ahead_ = (k ? std::atoll(k) : 768) << 10; } // KNOB
+  if (ranges_.empty()) {
+    const char* k = std::getenv("K_READ");
+    most_ahead_ = (k ? std::atoll(k) : 768) << 10;
+  }  // KNOB
   ranges_.resize(kept_ranges);
   const std::int64_t oldest = std::max<std::int64_t>(count_ + 1 - kept_ranges, 0);
   if (expected_ < oldest || expected_ == count_ || at(expected_).begin != begin) {
@@ -41,7 +44,8 @@ bool ReadAhead::advance() {
   if (range_ == count_) return false;
   const Range& range = at(range_);
   if (range.before + offset_ - at(expected_).before >= most_ahead_) return false;
-  for (const std::int64_t end = std::min(offset_ + step_bytes, range.bytes); offset_ < end; offset_ += 64)
+  for (const std::int64_t end = std::min(offset_ + step_bytes, range.bytes); offset_ < end;
+       offset_ += 64)
     __builtin_prefetch(range.begin + offset_, 0, 2);
   if (offset_ >= range.bytes) {
     ++range_;

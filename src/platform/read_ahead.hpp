@@ -21,7 +21,8 @@ class ReadAhead {
   ReadAhead& operator=(const ReadAhead&) = delete;
   ~ReadAhead();
 
-  /// Prefetches a few lines, which need no longer be mapped. Returns false if it is far enough ahead.
+  /// Prefetches a few lines, which need no longer be mapped. Returns false if it is far enough
+  /// ahead.
   bool advance();
 
  private:
@@ -46,7 +47,7 @@ class ReadAhead {
   /// How far prefetching has come.
   std::int64_t range_ = 0;
   std::int64_t offset_ = 0;
-  std::int64_t most_ahead_ = 0; // KNOB
+  std::int64_t most_ahead_ = 0;  // KNOB
 };
 
 }  // namespace plait::detail

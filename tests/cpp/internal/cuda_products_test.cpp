@@ -104,9 +104,10 @@ KernelSpec decoding_gemm(DType element) {
   for (const char* name : {"SWAP_AB", "WARPGROUPS", "M_ATOMS", "N_SLICES", "BLOCKS_PER_SM",
                            "CLUSTER_SIZE", "MULTICAST_AXIS", "SPLITS"})
     kernel.with(name, 1);
-  for (const char* name : {"A_IS_M_MAJOR", "B_IS_N_MAJOR", "PING_PONG", "GROUPING", "IS_SPARSE",
-                           "A_SWIZZLE_64B", "PROMOTES", "HAS_BLOCK_SCALES", "STORE_STAGES",
-                           "ZERO_ROW_STRIDES", "ZERO_COLUMN_STRIDES", "UNIT_COLUMN_STRIDES", "PACKED_STAGES"})
+  for (const char* name :
+       {"A_IS_M_MAJOR", "B_IS_N_MAJOR", "PING_PONG", "GROUPING", "IS_SPARSE", "A_SWIZZLE_64B",
+        "PROMOTES", "HAS_BLOCK_SCALES", "STORE_STAGES", "ZERO_ROW_STRIDES", "ZERO_COLUMN_STRIDES",
+        "UNIT_COLUMN_STRIDES", "PACKED_STAGES"})
     kernel.with(name, 0);
   add_wgmma(kernel, true, {element, element, 16});
   Builder builder("test");

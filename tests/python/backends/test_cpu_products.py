@@ -1,4 +1,4 @@
-"""The edges of the CPU's products on dot-product instructions and AMX, and of their division among threads."""
+"""The edges of the CPU's products: dot-product instructions, AMX, and the work of each thread."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,9 @@ def layouts(values, dtype):
 def test_every_layout_is_exact(sizes, dtype, rng):
     m, k, n = sizes
     a, b = small_integers(rng, m, k), small_integers(rng, k, n)
-    multiply = {pl.bfloat16: pl.matmul, pl.int8: pl.quant.int8_matmul}.get(dtype, pl.quant.fp8_matmul)
+    multiply = {pl.bfloat16: pl.matmul, pl.int8: pl.quant.int8_matmul}.get(
+        dtype, pl.quant.fp8_matmul
+    )
     for x in layouts(a, dtype):
         for y in layouts(b, dtype):
             result = multiply(x, y)
@@ -59,7 +61,7 @@ def test_bfloat16_convolutions_are_exact(channels, stride, rng):
 @pytest.mark.parametrize(("size", "queries", "keys"), [(64, 70, 130), (40, 9, 97), (256, 64, 96)])
 def test_bfloat16_attention_does_not_round_its_scores(size, queries, keys, rng):
     # Scores this large would move by several tenths if the scaled queries were rounded.
-    shapes = [(1, 2, queries, size), (1, 1, keys, size), (1, 1, keys, size)]
+    shapes = [(4, 2, queries, size), (4, 1, keys, size), (4, 1, keys, size)]
     q, k, v = (pl.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes)
     narrow = [x.astype(pl.bfloat16) for x in (8 * q, 8 * k, v)]
     wide = [x.astype(pl.float32) for x in narrow]
@@ -82,12 +84,15 @@ def test_a_long_sum_is_split(sizes, dtype, rng):
         assert_equal(x @ y, expected)
 
 
-@pytest.mark.parametrize("sizes", [(1, 576, 961), (3, 4100, 1), (1, 90_000, 2), (40, 300, 700), (257, 130, 770)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(1, 576, 961), (3, 4100, 1), (1, 90_000, 2), (40, 300, 700), (257, 130, 770)], ids=str
+)
 @pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16], ids=str)
 def test_results_do_not_depend_on_the_threads(sizes, dtype, rng):
     m, k, n = sizes
     x, weight, bias = (
-        pl.asarray(rng.standard_normal(shape, np.float32)).astype(dtype) for shape in [(m, k), (n, k), n]
+        pl.asarray(rng.standard_normal(shape, np.float32)).astype(dtype)
+        for shape in [(m, k), (n, k), n]
     )
 
     def products():

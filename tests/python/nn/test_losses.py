@@ -132,7 +132,8 @@ def test_the_chunked_loss_takes_a_packed_head_and_no_rows(rng):
             lambda y, w=given: nn.linear_cross_entropy(y, w, targets, chunk_size=7)
         )(x)
         for a, b in zip(found, expected, strict=True):
-            assert_close(a, b, atol=1e-6)
+            # How a product with a packed weight rounds x depends on the number of rows.
+            assert pl.linalg.vector_norm(a - b) <= 0.01 * pl.linalg.vector_norm(b)
     assert_equal(nn.linear_cross_entropy(x[:0], weight, targets[:0], reduction="sum"), 0)
 
 

@@ -118,7 +118,11 @@ def test_a_small_state_is_one_kernel(problem, tmp_path):
     with pl.profile(tmp_path / "profile.json"):
         pl.scan(lambda c, x: (pl.nn.softmax(c) * x, c.max()), x[1], x[2])
     events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
-    assert [event["name"] for event in events if event["ph"] == "X"] == ["scan"]
+    # CUDA has a second track, with the times on the device.
+    kernels = [event for event in events if event["ph"] == "X"]
+    assert [event["name"] for event in kernels] == ["scan"] * len(
+        {(x["pid"], x["tid"]) for x in kernels}
+    )
     assert "LoopMap" in str(events)
 
 

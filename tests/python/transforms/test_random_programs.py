@@ -1,4 +1,4 @@
-"""Seeded random programs with views, writes, loops and branches, against NumPy and finite differences."""
+"""Seeded random programs with views, writes and loops, against NumPy and finite differences."""
 
 import functools
 import os

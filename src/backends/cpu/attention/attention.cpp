@@ -235,7 +235,9 @@ class AttentionForward {
     std::int64_t work = 0;
     for (const Sequence& sequence : problem_.sequences)
       work += problem_.kv_heads * problem_.tile_count(sequence) * problem_.keys_in_view(sequence);
-    const auto keys_for = [&](std::int64_t tasks) { return round_up(ceil_div(std::max<std::int64_t>(work, 1), tasks), tile_keys); };
+    const auto keys_for = [&](std::int64_t tasks) {
+      return round_up(ceil_div(std::max<std::int64_t>(work, 1), tasks), tile_keys);
+    };
     return std::max(std::min(least_split_keys, keys_for(few_tasks)), keys_for(enough_tasks));
   }
 

@@ -251,7 +251,8 @@ void QueryTile::load(const HeadRows& x, ScratchMatrix to) const {
 }
 
 float QueryTile::score_scale() const {
-  return static_cast<float>(problem_.form.scale) * scale_of_head(problem_.operands.k_scales, kv_head_);
+  return static_cast<float>(problem_.form.scale) *
+         scale_of_head(problem_.operands.k_scales, kv_head_);
 }
 
 void QueryTile::scale(ScratchMatrix rows) const {

@@ -1,5 +1,5 @@
-// Attention's small GEMMs on AMX. Their operands are rounded to `bfloat16` as they are packed, which
-// changes only the softmax's weights and their gradients, as on a GPU's tensor cores.
+// Attention's small GEMMs on AMX. Their operands are rounded to `bfloat16` as they are packed,
+// which changes only the softmax's weights and their gradients, as on a GPU's tensor cores.
 
 #include "backends/cpu/attention/simd_attention.hpp"
 #include "backends/cpu/gemm/amx.hpp"
@@ -28,7 +28,8 @@ constexpr int64_t tile_terms = 2 * amx_tile;
 using Operand = uint32_t[largest_amx_head_size * tile_keys / 2];
 
 /// Terms `p` and `p + 1` of a vector of columns, from a matrix of `k` rows that lie `step` apart.
-HWY_INLINE Vec<uint32_t> pair_at(const float* rows, int64_t step, int64_t p, int64_t k, int64_t count) {
+HWY_INLINE Vec<uint32_t> pair_at(const float* rows, int64_t step, int64_t p, int64_t k,
+                                 int64_t count) {
   const auto row = [&](int64_t i) PLAIT_LANES {
     return i < k ? load_lanes(d, rows + i * step, count) : hn::Zero(d);
   };
@@ -36,7 +37,8 @@ HWY_INLINE Vec<uint32_t> pair_at(const float* rows, int64_t step, int64_t p, int
 }
 
 /// Packs one tile of a, from row `i` and term `p` on.
-HWY_INLINE void pack_tile(const TileGemm& gemm, int64_t i, int64_t p, uint32_t* words, int64_t step) {
+HWY_INLINE void pack_tile(const TileGemm& gemm, int64_t i, int64_t p, uint32_t* words,
+                          int64_t step) {
   const MatrixView a = gemm.a;
   const int64_t rows = std::min(gemm.m - i, amx_tile);
   const int64_t terms = gemm.k - p;
@@ -44,7 +46,8 @@ HWY_INLINE void pack_tile(const TileGemm& gemm, int64_t i, int64_t p, uint32_t* 
     const float* from = a.data + i * a.row_step + p;
     for (int64_t row = 0; row < rows; ++row, from += a.row_step) {
       const auto high = terms > width ? load_lanes(d, from + width, terms - width) : hn::Zero(d);
-      hn::Store(bfloat16_run(load_lanes(d, from, terms), high), Tag<uint32_t>(), words + row * step);
+      hn::Store(bfloat16_run(load_lanes(d, from, terms), high), Tag<uint32_t>(),
+                words + row * step);
     }
     return;
   }
@@ -62,7 +65,8 @@ void multiply(const TileGemm& given) {
   const int64_t depth = round_up(gemm.k, tile_terms) / 2;
   alignas(64) Operand a;
   alignas(64) Operand b;
-  const int64_t per_tile = ceil_div(gemm.rows_ahead.count, ceil_div(gemm.m, amx_tile) * depth / amx_tile);
+  const int64_t per_tile =
+      ceil_div(gemm.rows_ahead.count, ceil_div(gemm.m, amx_tile) * depth / amx_tile);
   for (int64_t i = 0; i < gemm.m; i += amx_tile) {
     for (int64_t p = 0; p < gemm.k; p += tile_terms) {
       for (int64_t row = std::min(per_tile, gemm.rows_ahead.count); row > 0; --row)
@@ -73,7 +77,8 @@ void multiply(const TileGemm& given) {
   for (int64_t j = 0; j < gemm.n; j += width) {
     uint32_t* words = b + (j - j % amx_panel) * depth + j % amx_panel;
     for (int64_t p = 0; p < 2 * depth; p += 2, words += amx_panel)
-      hn::Store(pair_at(gemm.b.data + j, gemm.b.row_step, p, gemm.k, width), Tag<uint32_t>(), words);
+      hn::Store(pair_at(gemm.b.data + j, gemm.b.row_step, p, gemm.k, width), Tag<uint32_t>(),
+                words);
   }
   multiply_bfloat16_tiles({.a = a,
                            .a_step = 4 * depth,

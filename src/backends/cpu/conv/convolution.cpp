@@ -27,7 +27,8 @@ using enum Convolution::Axis;
 
 class Convolver {
  public:
-  /// The weight is contiguous, and so is each row of x. It has the compute type, or is `bfloat16` for a GEMM of words.
+  /// The weight is contiguous, and so is each row of x. It has the compute type, or is `bfloat16`
+  /// for a GEMM of words.
   Convolver(const Convolution& convolution, const Array& x, const Array& weight,
             const Array& output)
       : convolution_(convolution),
@@ -119,7 +120,8 @@ class Convolver {
   };
 
   std::byte* weights(std::int64_t g, std::int64_t o, std::int64_t tap) const {
-    return weight_.data() + ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * weight_.dtype.itemsize();
+    return weight_.data() +
+           ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * weight_.dtype.itemsize();
   }
 
   /// Finds the rows of one group of one image that lie within its padded form.
@@ -176,11 +178,13 @@ class Convolver {
     std::memcpy(to, accumulators, n * size_);
   }
 
-  void pack_panel(const GemmKernels& gemm, const std::byte* images, std::span<const std::int64_t> taps,
-                  std::span<const Run> runs, std::byte* panel) const {
+  void pack_panel(const GemmKernels& gemm, const std::byte* images,
+                  std::span<const std::int64_t> taps, std::span<const Run> runs,
+                  std::byte* panel) const {
     const std::int64_t columns = gemm.panel_columns;
     const std::int64_t stride = convolution_.stride[2];
-    if (gemm.pack_floats == nullptr) return kernels_.gather_panel(images, taps, runs, stride, panel, columns);
+    if (gemm.pack_floats == nullptr)
+      return kernels_.gather_panel(images, taps, runs, stride, panel, columns);
     constexpr std::int64_t piece = GemmKernels::depth_unit;
     constexpr std::int64_t most_columns = 64;
     alignas(cache_line) float floats[(piece + 1) * most_columns];
@@ -202,12 +206,13 @@ class Convolver {
     }
     const std::int64_t k = std::ssize(taps_);
     const std::int64_t block_depth =
-        round_up(ceil_div(k, ceil_div(k, gemm.block_depth)), gemm.pack_floats != nullptr ? GemmKernels::depth_unit : 1);
+        round_up(ceil_div(k, ceil_div(k, gemm.block_depth)),
+                 gemm.pack_floats != nullptr ? GemmKernels::depth_unit : 1);
     for (std::int64_t p = 0; p < k; p += block_depth) {
       const std::int64_t depth = std::min(block_depth, k - p);
       for (std::int64_t i = 0; i < std::ssize(panels); ++i) {
         pack_panel(gemm, images, std::span(taps_).subspan(p, depth), panels[i],
-            scratch + i * block_depth * gemm.panel_columns * weight_.dtype.itemsize());
+                   scratch + i * block_depth * gemm.panel_columns * weight_.dtype.itemsize());
       }
       gemm.multiply_packed({weights(block.group, block.row, p), k, 1}, accumulators, block.rows,
                            block.columns, depth, block_depth, p > 0, scratch);

@@ -109,7 +109,10 @@ class HardwareTiles {
   template <int tile>
   void load(const std::byte* from, int64_t step, bool streams = false) {
     if (streams) {
-      asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(step), "i"(tile) : "memory");
+      asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2"
+                   :
+                   : "r"(from), "r"(step), "i"(tile)
+                   : "memory");
     } else {
       asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(step), "i"(tile) : "memory");
     }
@@ -168,7 +171,8 @@ class AmxGemm {
 
   void run() {
     for (int64_t row = 0; row < product_.rows; row += amx_panel) {
-      for (int64_t column = 0; column < product_.columns; column += amx_panel) run_block(row, column);
+      for (int64_t column = 0; column < product_.columns; column += amx_panel)
+        run_block(row, column);
     }
   }
 
@@ -177,13 +181,15 @@ class AmxGemm {
     const int64_t rows = std::min(amx_panel, product_.rows - row);
     const int64_t columns = std::min(amx_panel, product_.columns - column);
     const auto* a = static_cast<const std::byte*>(product_.a) + row * product_.a_step;
-    const auto* b = static_cast<const std::byte*>(product_.b) + column / amx_panel * product_.panel_step;
+    const auto* b =
+        static_cast<const std::byte*>(product_.b) + column / amx_panel * product_.panel_step;
     auto* c = static_cast<std::byte*>(product_.c) + row * product_.c_step + 4 * column;
     const auto multiply = [&](std::byte* sums, int64_t step) {
       if (rows > amx_tile) {
         columns > amx_tile ? add<true, true>(a, b, sums, step) : add<true, false>(a, b, sums, step);
       } else {
-        columns > amx_tile ? add<false, true>(a, b, sums, step) : add<false, false>(a, b, sums, step);
+        columns > amx_tile ? add<false, true>(a, b, sums, step)
+                           : add<false, false>(a, b, sums, step);
       }
     };
     if (rows % amx_tile == 0 && columns % amx_tile == 0) return multiply(c, product_.c_step);
@@ -212,7 +218,8 @@ class AmxGemm {
     const bool streams_a = product_.columns <= amx_panel;
     const bool streams_b = !streams_a;
     RowPrefetcher prefetcher = prefetcher_;  // A copy, which stays in registers.
-    for (const std::byte* end = a + 4 * product_.depth; a < end; a += tile_row_bytes, b += amx_tile * b_step) {
+    for (const std::byte* end = a + 4 * product_.depth; a < end;
+         a += tile_row_bytes, b += amx_tile * b_step) {
       tiles_.template load<4>(a, a_step, streams_a);
       tiles_.template load<6>(b, b_step, streams_b);
       tiles_.template multiply<0, 4, 6>();
@@ -245,7 +252,8 @@ void multiply_tiles(const AmxProduct& product) {
 }  // namespace
 
 bool has_amx() {
-  static const bool has = extensions().emulated_amx || (extensions().amx && request_tile_registers());
+  static const bool has =
+      extensions().emulated_amx || (extensions().amx && request_tile_registers());
   return has;
 }
 

@@ -80,7 +80,8 @@ void move_rows(Direction direction, const Array& all, const Routing& routing, co
         for (int64_t i = begin; i < end; ++i) {
           const int64_t row = routing.row_at(i);
           std::byte* chosen = all.data() + (row / k * all.strides[0] + row % k * all.strides[1] +
-                                            routing.expert_of(row) * expert_step) * size;
+                                            routing.expert_of(row) * expert_step) *
+                                               size;
           std::byte* packed = matrix.data() + i * width * size;
           if (direction == Direction::gather) {
             copy_strided(packed, size, chosen, step, width, size);
@@ -92,10 +93,12 @@ void move_rows(Direction direction, const Array& all, const Routing& routing, co
 }
 
 Array matrix_for(const Array& all, const char* function) {
-  return Array::allocate(all.runtime(), {all.shape[0] * all.shape[1], all.shape[2]}, all.dtype, function);
+  return Array::allocate(all.runtime(), {all.shape[0] * all.shape[1], all.shape[2]}, all.dtype,
+                         function);
 }
 
-Array gathered(const Array& all, const Routing& routing, const char* function, int64_t expert_step = 0) {
+Array gathered(const Array& all, const Routing& routing, const char* function,
+               int64_t expert_step = 0) {
   const Array matrix = matrix_for(all, function);
   move_rows(Direction::gather, all, routing, matrix, expert_step);
   return matrix;
@@ -147,7 +150,8 @@ void CpuBackend::expert_matmul(const ExpertMatmul& product, Arrays inputs, Array
     std::vector<Array> read{routing.rows_of(x, expert), transposed_matrix(part_of(weight, expert))};
     for (const EpilogueInput& other : others) read.push_back(other.of(expert, routing));
     std::vector<Array> written(results.size());
-    for (std::size_t i = 0; i < results.size(); ++i) written[i] = routing.rows_of(results[i], expert);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      written[i] = routing.rows_of(results[i], expert);
     FusedMatmul one(FusedMatmul::Form::dense, product.epilogue);
     one.epilogue.shape = written[0].shape;
     fused_matmul(one, addresses_of(read), addresses_of(written));

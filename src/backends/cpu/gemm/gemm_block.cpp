@@ -73,8 +73,8 @@ GemmProblem::GemmProblem(Form kind, Arrays factors, const Map* finish, Arrays ot
       shape(a(), b(), *outputs[0]),
       uses_gemv(reads_b_in_place(shape, form)),
       kernels(kernels_for(a().dtype, b().dtype, form, shape)),
-      swaps_operands(shape.m <= kernels.most_swapped_rows && shape.n > shape.m && shape.b_steps.row == 1 &&
-                     form == Form::dense && a().dtype == b().dtype) {}
+      swaps_operands(shape.m <= kernels.most_swapped_rows && shape.n > shape.m &&
+                     shape.b_steps.row == 1 && form == Form::dense && a().dtype == b().dtype) {}
 
 EpilogueRunner::EpilogueRunner(const GemmProblem& problem, const Array& accumulators,
                                int64_t columns)
@@ -145,8 +145,10 @@ BlockGemm::BlockGemm(const GemmProblem& problem, int64_t rows, int64_t columns)
       (block_depth_ >= k ? std::min(rows, strip_rows_) : rows) * round_up(columns, 16);
   // Threads that all counted references to the output's storage would wait for each other.
   const Array& output = *problem.outputs[0];
-  accumulators_ = accumulates_in_output_ ? Array{output, output.dtype, {std::shared_ptr<Storage>(), output.storage.get()}}
-                                         : task_array(problem.a().runtime(), {held}, compute_);
+  accumulators_ =
+      accumulates_in_output_
+          ? Array{output, output.dtype, {std::shared_ptr<Storage>(), output.storage.get()}}
+          : task_array(problem.a().runtime(), {held}, compute_);
   accumulators_.shape = accumulators_.strides = {};
   if (problem.epilogue != nullptr) epilogue_.emplace(problem, accumulators_, columns);
 }
@@ -229,7 +231,8 @@ void BlockGemm::multiply_swapped() {
   }
   for (int64_t i = 0; i < rows; i += strip_rows_) {
     const int64_t count = std::min(strip_rows_, rows - i);
-    transpose_kernel(size)(transposed(moved(sums, 0, i, compute_)), accumulators_from(i), count, block_.columns);
+    transpose_kernel(size)(transposed(moved(sums, 0, i, compute_)), accumulators_from(i), count,
+                           block_.columns);
     finish(i, count);
   }
 }

@@ -1,5 +1,5 @@
-// Divides a batched GEMM among the threads, in blocks of M and N. Only a small result has K split, at
-// places that depend on the shape alone, so results do not depend on the number of threads.
+// Divides a batched GEMM among the threads, in blocks of M and N. Only a small result has K split,
+// at places that depend on the shape alone, so results do not depend on the number of threads.
 
 #include "backends/cpu/gemm/gemm_block.hpp"
 #include "backends/cpu/runtime/backend.hpp"
@@ -34,11 +34,12 @@ int64_t gemv_columns(const MatmulShape& shape, int64_t threads) {
   return even_size(shape.n, round_up(ceil_div(shape.n, widest), threads), 16);
 }
 
-/// The time for each unit of K, in multiplications. Each block fetches its parts of a and b into its
-/// own core's cache, where a shared packed operand would have to travel too.
+/// The time for each unit of K, in multiplications. Each block fetches its parts of a and b into
+/// its own core's cache, where a shared packed operand would have to travel too.
 int64_t time_with(BlockSize size, const GemmProblem& problem, int64_t threads) {
   const GemmKernels& kernels = problem.kernels;
-  const int64_t blocks = ceil_div(problem.shape.m, size.rows) * ceil_div(problem.shape.n, size.columns);
+  const int64_t blocks =
+      ceil_div(problem.shape.m, size.rows) * ceil_div(problem.shape.n, size.columns);
   // A partial panel has fewer multiplications, but as many loads of a.
   const int64_t columns = (size.columns + round_up(size.columns, kernels.panel_columns)) / 2;
   return ceil_div(blocks, threads) * (round_up(size.rows, kernels.panel_rows) * columns +
@@ -53,9 +54,11 @@ BlockSize choose_blocks(const GemmProblem& problem) {
                                             ceil_div(shape.m * shape.n * shape.k, least_task_work));
   const bool has_scales = problem.form == Form::block_scaled;
   const auto columns_for = [&](int64_t blocks, int64_t unit) {
-    return has_scales ? std::min(shape.n, FusedMatmul::scale_block) : even_size(shape.n, blocks, unit);
+    return has_scales ? std::min(shape.n, FusedMatmul::scale_block)
+                      : even_size(shape.n, blocks, unit);
   };
-  if (problem.uses_gemv) return {shape.m, has_scales ? columns_for(1, 1) : gemv_columns(shape, threads)};
+  if (problem.uses_gemv)
+    return {shape.m, has_scales ? columns_for(1, 1) : gemv_columns(shape, threads)};
   const bool buffers_accumulators = problem.outputs[0]->dtype != compute_type(problem.a().dtype);
   const int64_t least_down = ceil_div(shape.m, buffers_accumulators ? 1024 : 4096);
   const int64_t least_across = ceil_div(shape.n, kernels.block_columns);
@@ -66,8 +69,10 @@ BlockSize choose_blocks(const GemmProblem& problem) {
   for (int64_t across = least_across; across < least_across + threads; ++across) {
     const int64_t columns = columns_for(across, std::min<int64_t>(kernels.panel_columns, 16));
     const int64_t blocks = ceil_div(shape.n, columns);
-    for (int64_t waves = ceil_div(blocks * least_down, threads), tries = 0; tries < 3; ++waves, ++tries) {
-      const BlockSize size{even_size(shape.m, waves * threads / blocks, kernels.panel_rows), columns};
+    for (int64_t waves = ceil_div(blocks * least_down, threads), tries = 0; tries < 3;
+         ++waves, ++tries) {
+      const BlockSize size{even_size(shape.m, waves * threads / blocks, kernels.panel_rows),
+                           columns};
       if (const int64_t time = time_with(size, problem, threads); time < least_time) {
         least_time = time;
         best = size;
@@ -136,7 +141,8 @@ void gemm_into(Form form, Arrays operands, const Array& accumulators, const char
   run(as_row.uses_gemv ? as_row : problem);
 }
 
-/// How many splits of K a product has. A dot product or a Gram matrix has too few blocks without them.
+/// How many splits of K a product has. A dot product or a Gram matrix has too few blocks without
+/// them.
 int64_t splits_of(const Array& a, const Array& output) {
   constexpr int64_t most_results = 128 * 128;
   constexpr int64_t most_splits = 64;
@@ -159,13 +165,20 @@ void gemm_by_splits(Backend& backend, const Array& a, const Array& b, const Arra
   const auto multiply = [&](int64_t first, int64_t count, int64_t terms) {
     const auto [a_row, a_term] = shape.a_steps;
     const auto [b_term, b_column] = shape.b_steps;
-    const Array left = a.with_layout({{count, shape.m, terms}, {depth * a_term, a_row, a_term}, a.offset + first * depth * a_term});
-    const Array right = b.with_layout({{count, terms, shape.n}, {depth * b_term, b_term, b_column}, b.offset + first * depth * b_term});
-    gemm_into(Form::dense, std::array{&left, &right}, partials.with_layout(partials.sliced(0, first, count)), function);
+    const Array left = a.with_layout({{count, shape.m, terms},
+                                      {depth * a_term, a_row, a_term},
+                                      a.offset + first * depth * a_term});
+    const Array right = b.with_layout({{count, terms, shape.n},
+                                       {depth * b_term, b_term, b_column},
+                                       b.offset + first * depth * b_term});
+    gemm_into(Form::dense, std::array{&left, &right},
+              partials.with_layout(partials.sliced(0, first, count)), function);
   };
   multiply(0, whole, depth);
   if (shape.k % depth != 0) multiply(whole, 1, shape.k % depth);
-  Reduce::combine_partials(backend, Combine::add, partials, output.with_layout({{shape.m, shape.n}, {shape.n, 1}, output.offset}), function);
+  Reduce::combine_partials(backend, Combine::add, partials,
+                           output.with_layout({{shape.m, shape.n}, {shape.n, 1}, output.offset}),
+                           function);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Packed GEMM of `int8`, FP8 and `bfloat16` on dot-product instructions: x86's VNNI, BF16 and AMX,
-// and Arm's SDOT. Each 32-bit lane holds a *word* of two or four elements that are neighbours along K.
+// and Arm's SDOT. Each 32-bit lane holds a *word* of two or four elements that are neighbours along
+// K.
 
 #include <algorithm>
 
@@ -55,7 +56,8 @@ struct Int8Words {
       return add_byte_dots(a, b, accumulators);
     } else {
       const Tag<std::int16_t> d16;
-      return accumulators + hn::WidenMulPairwiseAdd(Tag<Accumulator>(), hn::BitCast(d16, a), hn::BitCast(d16, b));
+      return accumulators +
+             hn::WidenMulPairwiseAdd(Tag<Accumulator>(), hn::BitCast(d16, a), hn::BitCast(d16, b));
     }
   }
 };
@@ -179,7 +181,9 @@ class BlockPacker {
   HWY_INLINE void store(Vec<Accumulator> words, int64_t row, size_t column) const {
     const Tag<Accumulator> d;
     const size_t in_panel = column % Block::panel_columns;
-    hn::Store(words, d, scratch_.b + (column - in_panel) * panel_words_ + row * Block::panel_columns + in_panel);
+    hn::Store(
+        words, d,
+        scratch_.b + (column - in_panel) * panel_words_ + row * Block::panel_columns + in_panel);
   }
 
   /// Adds to the compensation of a vector of columns.
@@ -188,15 +192,18 @@ class BlockPacker {
     if constexpr (Words::offsets_a) {
       const Tag<Accumulator> d;
       auto sum = hn::Zero(d);
-      for (const Vec<Accumulator>& word : words) sum = Words::add(offsets<Accumulator>(), word, sum);
-      hn::Store(sum + hn::Load(d, scratch_.compensation + column), d, scratch_.compensation + column);
+      for (const Vec<Accumulator>& word : words)
+        sum = Words::add(offsets<Accumulator>(), word, sum);
+      hn::Store(sum + hn::Load(d, scratch_.compensation + column), d,
+                scratch_.compensation + column);
     }
   }
 
   void pack_columns(const RightOperand& b, int64_t n, int64_t k) const {
     for (int64_t first = 0; first < n; first += Block::panel_columns) {
       const int64_t count = std::min(Block::panel_columns, n - first);
-      const Typed<Stored> columns = columns_of<Stored>(b.from(0, first, sizeof(Stored)), count, k, scratch_);
+      const Typed<Stored> columns =
+          columns_of<Stored>(b.from(0, first, sizeof(Stored)), count, k, scratch_);
       for (int64_t j = 0; j < count; j += width) {
         for (int64_t p = 0; p < k; p += width * Words::k_per_word) {
           Vec<Accumulator> square[width];
@@ -208,7 +215,8 @@ class BlockPacker {
           }
           transpose_square(Tag<Accumulator>(), square);
           HWY_UNROLL(16)
-          for (int64_t v = 0; v < width; ++v) store(square[v], p / Words::k_per_word + v, first + j);
+          for (int64_t v = 0; v < width; ++v)
+            store(square[v], p / Words::k_per_word + v, first + j);
           compensate(square, first + j);
         }
       }
@@ -242,7 +250,8 @@ class BlockPacker {
 
 /// Packs rows of a, `step` words apart, with zeros after K up to a whole vector of words.
 template <class Words, class Scratch, class Accumulator = Words::Accumulator>
-void pack_strip(Typed<typename Words::Stored> a, int64_t rows, int64_t k, int64_t step, Scratch& scratch) {
+void pack_strip(Typed<typename Words::Stored> a, int64_t rows, int64_t k, int64_t step,
+                Scratch& scratch) {
   const auto vectors = contiguous<typename Words::Stored>(
       {reinterpret_cast<std::byte*>(a.data), a.row_step, a.column_step}, rows, k, scratch);
   for (int64_t i = 0; i < rows; ++i) {
@@ -369,31 +378,34 @@ void multiply_by_amx(Matrix a_matrix, Matrix c, int64_t m, int64_t n, int64_t k,
   const int64_t tiles = ceil_div(k, tile_terms);
   // An odd number of lines keeps the rows in different cache sets.
   const int64_t step = (tiles | 1) * amx_tile;
-  const bool has_whole_lines = size * Words::k_per_word == 4 && a.column_step == 1 && k % tile_terms == 0 &&
-      (reinterpret_cast<std::uintptr_t>(a.data) | a.row_step * size) % 64 == 0 && knob("K_INPLACE", 1);
+  const bool has_whole_lines =
+      size * Words::k_per_word == 4 && a.column_step == 1 && k % tile_terms == 0 &&
+      (reinterpret_cast<std::uintptr_t>(a.data) | a.row_step * size) % 64 == 0 &&
+      knob("K_INPLACE", 1);
   for (int64_t i = 0; i < m; i += amx_panel) {
     const int64_t rows = std::min(amx_panel, m - i);
     const auto* later = reinterpret_cast<const std::byte*>(a.at(i + amx_panel, 0));
-    AmxProduct product{
-        .a = a.at(i, 0),
-        .a_step = a.row_step * size,
-        .b = scratch.b,
-        .b_step = 4 * amx_panel,
-        .panel_step = 4 * amx_panel * panel_depth / Words::k_per_word,
-        .c = Typed<Accumulator>(c).at(i, 0),
-        .c_step = 4 * c.row_step,
-        .rows = rows,
-        .columns = n,
-        .depth = tiles * amx_tile,
-        .adds = adds,
-        .ahead = a.column_step == 1 ? RowsAhead{later, a.row_step * size, amx_panel, k * size}
+    AmxProduct product{.a = a.at(i, 0),
+                       .a_step = a.row_step * size,
+                       .b = scratch.b,
+                       .b_step = 4 * amx_panel,
+                       .panel_step = 4 * amx_panel * panel_depth / Words::k_per_word,
+                       .c = Typed<Accumulator>(c).at(i, 0),
+                       .c_step = 4 * c.row_step,
+                       .rows = rows,
+                       .columns = n,
+                       .depth = tiles * amx_tile,
+                       .adds = adds,
+                       .ahead = a.column_step == 1
+                                    ? RowsAhead{later, a.row_step * size, amx_panel, k * size}
                                     : RowsAhead{later, a.column_step * size, k, amx_panel * size}};
     if (!has_whole_lines || rows % amx_tile != 0) {
       pack_strip<Words>(a.from(i, 0), rows, k, step, scratch);
       product.a = scratch.a;
       product.a_step = 4 * step;
     }
-    std::is_integral_v<Accumulator> ? multiply_int8_tiles(product) : multiply_bfloat16_tiles(product);
+    std::is_integral_v<Accumulator> ? multiply_int8_tiles(product)
+                                    : multiply_bfloat16_tiles(product);
   }
 }
 
@@ -407,7 +419,7 @@ GemmKernels amx_kernels() {
           .pack_block = BlockPacker<Words, AmxBlock>::pack,
           .multiply_packed = multiply_by_amx<Words>,
           .fetch_cost = 48 * Words::k_per_word,
- .most_swapped_rows = knob("K_SWAP", 64)};
+          .most_swapped_rows = knob("K_SWAP", 64)};
 }
 #endif
 
@@ -418,10 +430,12 @@ std::optional<GemmKernels> find_word_gemm(DType storage, [[maybe_unused]] bool s
   const bool uses_amx = suits_amx && has_amx();
   if (storage == int8 && uses_amx) return amx_kernels<Int8Words<true, true>>();
   if (storage != int8 && (uses_amx || extensions().bfloat16_dots)) {
-    GemmKernels kernels = visit_among<BFloat16, Float8E4M3, Float8E5M2>(storage, [&]<class S>(std::type_identity<S>) {
-      return uses_amx ? amx_kernels<FloatWords<S>>() : vector_kernels<FloatWords<S>>();
-    });
-    kernels.pack_floats = uses_amx ? pack_floats<amx_panel> : pack_floats<VectorBlock::panel_columns>;
+    GemmKernels kernels =
+        visit_among<BFloat16, Float8E4M3, Float8E5M2>(storage, [&]<class S>(std::type_identity<S>) {
+          return uses_amx ? amx_kernels<FloatWords<S>>() : vector_kernels<FloatWords<S>>();
+        });
+    kernels.pack_floats =
+        uses_amx ? pack_floats<amx_panel> : pack_floats<VectorBlock::panel_columns>;
     return kernels;
   }
 #endif

@@ -48,7 +48,8 @@ struct GemmKernels {
   void (*pack_floats)(const float* rows, std::int64_t k, void* panel) = nullptr;
   /// Fetching and packing an element takes about as long as this many multiplications.
   std::int64_t fetch_cost = 24;
-  /// With up to this many rows, it is faster to pack a, and to take a transposed b as the left operand.
+  /// With up to this many rows, it is faster to pack a, and to take a transposed b as the left
+  /// operand.
   std::int64_t most_swapped_rows = 0;
 
   static constexpr std::int64_t depth_unit = 64;

@@ -26,7 +26,8 @@ using WordPanel = std::uint32_t[decoded_terms / 2][panel_outputs];
 /// Writes one tile's columns of a `WordPanel`, and prefetches as much of the codes that follow.
 class TileExpander {
  public:
-  TileExpander(const TiledWeight& weight, const PanelProduct& product, int64_t which, WordPanel& panel)
+  TileExpander(const TiledWeight& weight, const PanelProduct& product, int64_t which,
+               WordPanel& panel)
       : weight_(weight),
         tile_(product.tiles[which]),
         first_(product.first_term),
@@ -53,7 +54,8 @@ class TileExpander {
         const auto scale = hn::Load(Tag<float>(), factors_.scales[step].rows);
         auto start = offset * scale;
         if (has_minimums)
-          start = hn::MulAdd(hn::Load(Tag<float>(), factors_.minimums[step].rows), splat(sign), start);
+          start =
+              hn::MulAdd(hn::Load(Tag<float>(), factors_.minimums[step].rows), splat(sign), start);
         HWY_UNROLL(4)
         for (int quad = 4 * half; quad < 4 * half + 4; ++quad, words += 2 * panel_outputs) {
           const Quads values = codes.read(cells, quad);
@@ -61,7 +63,8 @@ class TileExpander {
             // An index with its top bit set gives zero.
             const auto places = hn::ShiftLeft<2>(hn::Iota(Tag<std::uint32_t>(), 0) & splat(3U)) +
                                 splat(0x80808000U + byte);
-            const auto code = hn::BitCast(Tag<std::int32_t>(), hn::TableLookupBytesOr0(values, places));
+            const auto code =
+                hn::BitCast(Tag<std::int32_t>(), hn::TableLookupBytesOr0(values, places));
             return hn::MulAdd(hn::ConvertTo(Tag<float>(), code), scale, start);
           };
           store_pair(value(0), value(1), words);
@@ -88,7 +91,8 @@ class TileExpander {
  private:
   const std::byte* cells_of(int64_t tile, int64_t term) const {
     const Section& codes = weight_.layout.sections[part_codes];
-    return weight_.data + codes.offset_of(tile) + term / slice_terms * codes.width * quad_cell_bytes;
+    return weight_.data + codes.offset_of(tile) +
+           term / slice_terms * codes.width * quad_cell_bytes;
   }
 
   HWY_INLINE void prefetch(int64_t slice, int64_t slice_bytes) const {
@@ -117,20 +121,20 @@ void multiply_panel(const TiledWeight& weight, const PanelProduct& product) {
     return round_up(std::min(decoded_terms, weight.in - term), slice_terms) / 2;
   };
   const int64_t later = product.first_term + decoded_terms;
-  multiply_bfloat16_tiles({.a = product.x + 2 * product.first_term,
-                           .a_step = product.x_step,
-                           .b = panel,
-                           .b_step = sizeof panel[0],
-                           .panel_step = 0,
-                           .c = product.sums,
-                           .c_step = 4 * product.sums_step,
-                           .rows = product.rows,
-                           .columns = panel_outputs,
-                           .depth = words_from(product.first_term),
-                           .adds = product.first_term > 0,
-                           .ahead = {product.x + product.first_row_ahead * product.x_step + 2 * later,
-                                     product.x_step, later < weight.in ? product.rows_ahead : 0,
-                                     4 * words_from(later)}});
+  multiply_bfloat16_tiles(
+      {.a = product.x + 2 * product.first_term,
+       .a_step = product.x_step,
+       .b = panel,
+       .b_step = sizeof panel[0],
+       .panel_step = 0,
+       .c = product.sums,
+       .c_step = 4 * product.sums_step,
+       .rows = product.rows,
+       .columns = panel_outputs,
+       .depth = words_from(product.first_term),
+       .adds = product.first_term > 0,
+       .ahead = {product.x + product.first_row_ahead * product.x_step + 2 * later, product.x_step,
+                 later < weight.in ? product.rows_ahead : 0, 4 * words_from(later)}});
 }
 
 /// A `PackedKernels::prepare_row` that writes `bfloat16`, and zeros up to a whole slice.
@@ -146,8 +150,9 @@ float narrow_row(const TiledWeight& weight, const float* x, float factor, std::b
 
 template <auto expand>
 PackedKernels kernels_with() {
-  return {decoded_terms, 2 * slice_terms, narrow_row, nullptr, multiply_panel<expand>,
-          knob("K_PROWS", 512), knob("K_PSUMS", 1 << 17)};
+  return {
+      decoded_terms,        2 * slice_terms,         narrow_row, nullptr, multiply_panel<expand>,
+      knob("K_PROWS", 512), knob("K_PSUMS", 1 << 17)};
 }
 
 template <int bits, bool has_table>

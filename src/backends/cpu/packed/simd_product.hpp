@@ -1,7 +1,8 @@
 #pragma once
 
 // The kernels of products with a packed weight. Each sum takes its terms in the same order and with
-// the same roundings in all but AMX's, so elsewhere a row's result does not depend on the other rows.
+// the same roundings in all but AMX's, so elsewhere a row's result does not depend on the other
+// rows.
 
 #include "backends/cpu/packed/layout.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
@@ -85,8 +86,8 @@ struct PackedKernels {
 };
 
 PackedKernels packed_kernels(const TiledWeight& weight);
-/// The kernels for many rows, if the processor has AMX. They round to `bfloat16` in place of `int8`,
-/// and read up to `amx_tile` rows past the last.
+/// The kernels for many rows, if the processor has AMX. They round to `bfloat16` in place of
+/// `int8`, and read up to `amx_tile` rows past the last.
 std::optional<PackedKernels> amx_packed_kernels(const TiledWeight& weight);
 
 }  // namespace plait::detail::cpu

@@ -55,7 +55,8 @@ HWY_INLINE Vec<std::uint32_t> bfloat16_pairs(Vec<float> even, Vec<float> odd) {
   const auto halves = hn::BitCast(d, bfloat16_run(even, odd));
   const auto place = hn::Iota(d, 0);
   const auto source = hn::ShiftRight<1>(place) | hn::ShiftLeft<4>(place & hn::Set(d, 1));
-  return hn::BitCast(Tag<std::uint32_t>(), hn::TableLookupLanes(halves, hn::IndicesFromVec(d, source)));
+  return hn::BitCast(Tag<std::uint32_t>(),
+                     hn::TableLookupLanes(halves, hn::IndicesFromVec(d, source)));
 }
 #endif
 

@@ -10,11 +10,16 @@
 namespace plait::detail::cuda {
 namespace {
 
-int knob(const char* n, int d) { const char* v = std::getenv(n); return v ? std::atoi(v) : d; }
-#define dense_panel_columns knob("G_COLS", 128)
-#define most_stages knob("G_STAGES", 8)
-/// Past this width, twice the warps pay for their longer start.
+int knob(const char* n, int d) {
+  const char* v = std::getenv(n);
+  return v ? std::atoi(v) : d;
+}
+constexpr int dense_panel_columns = 128;
+/// What a block keeps in flight while earlier kernels run: enough to keep memory busy.
+constexpr int early_bytes = 32 << 10;
+/// Past this width, or so many panels in a block, twice the warps pay for their longer start.
 constexpr int long_row = 8192;
+constexpr int many_panels = 256;
 /// Shared memory that is left for the small kernels between two products.
 constexpr int spare_bytes = 16 << 10;
 /// Bounds a block's partial sums.
@@ -32,19 +37,27 @@ struct StreamingPlan {
     const bool is_packed = problem.packed != nullptr;
     panel_columns = is_packed ? kernels::panel_columns : dense_panel_columns;
     // Each has an mbarrier.
-    const int stage_bytes = 8 + (is_packed ? layout_of(*problem.packed).panel_bytes() : 2 * strip_rows * panel_columns);
+    const int stage_bytes =
+        8 + (is_packed ? layout_of(*problem.packed).panel_bytes() : 2 * strip_rows * panel_columns);
     const std::int64_t x_bytes = (is_packed ? 3 : 2) * round_up(problem.k(), 256);
-    const int room = knob("G_KB", 0) ? knob("G_KB", 0) * 1024 : backend.shared_bytes() - spare_bytes;
+    const int room = backend.shared_bytes() - spare_bytes;
     const std::int64_t panels = strips_in_block * ceil_div(problem.k(), panel_columns);
-    warps = is_packed && (problem.k() > long_row || panels > knob("G_MANY", 256)) ? 16 : knob("G_WARPS", 8);
+    warps = is_packed && (problem.k() > long_row || panels > many_panels) ? 16 : 8;
     while (warps > 4 && x_bytes + std::int64_t{2} * warps * stage_bytes > room) warps /= 2;
 
     const std::int64_t other_bytes = 16 + x_bytes + 4 * (strips_in_block + warps) * strip_rows;
     const std::int64_t fitting = (room - other_bytes) / warps / stage_bytes;
-    stages = static_cast<int>(std::clamp<std::int64_t>(std::min(fitting, ceil_div(panels, warps)), 1, most_stages));
-    ahead = std::max(1, (knob("G_AHEAD", 32) * 1024 + warps * stage_bytes / 2) / (warps * stage_bytes));
-    // Blocks start wherever there is room, and two on one multiprocessor would leave another idle.
-    shared_bytes = std::max<std::int64_t>(other_bytes + std::int64_t{warps} * stages * stage_bytes, backend.shared_bytes() / knob("G_PAD", 2) + 1);
+    const std::int64_t panels_in_warp = ceil_div(panels, warps);
+    // Experts cannot start early, so deep rings would only put a burst in front of x.
+    const int most_stages = problems > 1 ? knob("G_ESTAGES", 4) : knob("G_STAGES", 8);
+    stages = static_cast<int>(
+        std::clamp<std::int64_t>(std::min(fitting, panels_in_warp), 1, most_stages));
+    ahead = std::max(1, (early_bytes + warps * stage_bytes / 2) / (warps * stage_bytes));
+    shared_bytes = other_bytes + std::int64_t{warps} * stages * stage_bytes;
+    // Blocks start wherever there is room, and two long ones on one multiprocessor would leave
+    // another idle.
+    if (stages < panels_in_warp && knob("G_PAD", 1))
+      shared_bytes = std::max<std::int64_t>(shared_bytes, backend.shared_bytes() / 2 + 1);
   }
 
   int panel_columns;
@@ -112,7 +125,7 @@ void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
       .with("STAGES", plan.stages)
       .with("PANEL_COLUMNS", plan.panel_columns);
   kernel.with("USES_TMA", problem.packed != nullptr && backend.is_hopper());
-  kernel.with("AHEAD", plan.ahead).with("FILL_AT", knob("G_FILL", 1)).with("HINT", knob("G_HINT", 1)).with("SLEEP", knob("G_SLEEP", 32));
+  kernel.with("AHEAD", plan.ahead);
   kernel.with("IS_PACKED", problem.packed != nullptr);
   if (problem.packed != nullptr) add_layout(kernel, *problem.packed);
   problem.epilogue.add_to_config(kernel, 1);
@@ -127,7 +140,7 @@ void launch_streaming_gemv(CudaBackend& backend, const GemmProblem& problem,
 }
 
 // Every block repeats the prologue, and for longer rows that costs more than a launch.
-std::int64_t CudaBackend::widest_prologue() const { return knob("G_PRO", 4096); }
+std::int64_t CudaBackend::widest_prologue() const { return 4096; }
 
 bool CudaBackend::matmul_with_prologue(const Prologue& prologue, const RowProduct& product) {
   const bool is_packed = product.packed.format != nullptr;

@@ -10,6 +10,7 @@
 //   IS_PACKED      whether it also has what `packed_panels.cuh` lists, or `dense_panels.cuh`
 //   ElementX       the type of x
 //   WARPS, STAGES  the warps of a block, and the panels that each has under way
+//   AHEAD          how many of those it has under way while earlier kernels run
 //   USES_TMA       whether the panels come by TMA, which only a packed weight's can
 //   IS_ROUTED      see `streaming_gemv_params.hpp`
 
@@ -40,8 +41,8 @@ class StreamingGemv {
   static constexpr int THREADS = 32 * Config::WARPS + 32, MIN_BLOCKS = 1;
 
   static void run(const Params& params, BlockIndex block, uint8* shared) {
-    // The rings, their mbarriers, the last warp's, x, and the partial sums. `streaming_gemv.cpp` computes
-    // the size.
+    // The rings, their mbarriers, the last warp's, x, and the partial sums. `streaming_gemv.cpp`
+    // computes the size.
     const uint32 mbarriers = shared_address(shared) + WARPS * STAGES * Panels::BYTES;
     const uint32 is_ready = mbarriers + WARPS * STAGES * 8;
     uint8* x = shared + WARPS * STAGES * (Panels::BYTES + 8) + 16;
@@ -49,7 +50,8 @@ class StreamingGemv {
     const int padded = (gemv.weight.in + 255) / 256 * 256;
     float* partials = reinterpret_cast<float*>(x + (Config::IS_PACKED ? 3 : 2) * padded);
 
-    if (threadIdx.x < WARPS * STAGES) mbarrier_init(mbarriers + 8 * threadIdx.x, Config::USES_TMA ? 1 : 32);
+    if (threadIdx.x < WARPS * STAGES)
+      mbarrier_init(mbarriers + 8 * threadIdx.x, Config::USES_TMA ? 1 : 32);
     if (threadIdx.x == 0) mbarrier_init(is_ready, 32);
     fence_async_proxy<Config::USES_TMA>();
     __syncthreads();
@@ -62,7 +64,8 @@ class StreamingGemv {
     const X row(params, share.problem, share.first_strip == 0);
     const bool starts_early = !Config::IS_ROUTED && gemv.weight.is_constant;
     if (!starts_early) wait_for_earlier_kernels();
-    const int expert = Config::IS_ROUTED ? gemv.faults.resolve(gemv.ids[share.problem], gemv.experts) : 0;
+    const int expert =
+        Config::IS_ROUTED ? gemv.faults.resolve(gemv.ids[share.problem], gemv.experts) : 0;
     Ring ring(gemv.weight, share, expert, shared, mbarriers);
     if (starts_early) {
       ring.fill_slowly_until(is_ready);
@@ -75,8 +78,7 @@ class StreamingGemv {
     auto offsets = epilogue.at(expert, share.problem, first + min(int(threadIdx.x), columns - 1));
     auto inputs = epilogue.prefetch(offsets);
     Panels panels(x, padded);
-    row.copy_to(panels, padded, [&] { if (Config::FILL_AT == 0) ring.fill(); });
-    ring.fill();
+    row.copy_to(panels, padded, [&] { ring.fill(); });
     __syncthreads();
     multiply(gemv.weight, share, ring, panels, partials);
     __syncthreads();
@@ -112,11 +114,13 @@ class StreamingGemv {
     int warp, strip, panel, count;
   };
 
-  // A warp's panels, from when they are requested until it has multiplied them. Each signals an mbarrier.
+  // A warp's panels, from when they are requested until it has multiplied them. Each signals an
+  // mbarrier.
   class Ring {
    public:
     // Requests enough panels to keep memory busy.
-    Ring(const StreamedMatrix& weight, const Share& share, int expert, uint8* shared, uint32 mbarriers)
+    Ring(const StreamedMatrix& weight, const Share& share, int expert, uint8* shared,
+         uint32 mbarriers)
         : cursor_(weight, expert, share.first_strip + share.strip, share.panel),
           buffers_(shared + share.warp * STAGES * Panels::BYTES),
           mbarriers_(mbarriers + share.warp * STAGES * 8),
@@ -125,11 +129,14 @@ class StreamingGemv {
       while (filled_ < min(Config::AHEAD, STAGES)) request(filled_++);
     }
 
-    // Requests a panel as each arrives. A burst would queue in front of the running kernels' loads, and of x.
+    // Requests a panel as each arrives. A burst would queue in front of the running kernels' loads,
+    // and of x.
     void fill_slowly_until(uint32 is_ready) {
       while (filled_ < STAGES && unrequested_ > 0 && !__any_sync(~0U, mbarrier_test(is_ready, 0))) {
-        if (__all_sync(~0U, mbarrier_test(mbarriers_ + 8 * (filled_ - Config::AHEAD), 0))) request(filled_++);
-        else __nanosleep(Config::SLEEP);
+        if (__all_sync(~0U, mbarrier_test(mbarriers_ + 8 * (filled_ - Config::AHEAD), 0)))
+          request(filled_++);
+        else
+          __nanosleep(32);
       }
     }
 
@@ -150,10 +157,10 @@ class StreamingGemv {
     }
 
    private:
-    static uint64 normal() { uint64 p; asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(p)); return p; }
     void request(int stage) {
       if (unrequested_-- > 0)
-        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage, Config::HINT ? evict_first_policy() : normal());
+        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage,
+                          evict_first_policy());
     }
 
     typename Panels::Cursor cursor_;
@@ -186,7 +193,8 @@ class StreamingGemv {
     }
   }
 
-  static float total(const StreamedMatrix& weight, const Share& share, const float* partials, int column) {
+  static float total(const StreamedMatrix& weight, const Share& share, const float* partials,
+                     int column) {
     const int strip = column / strip_rows, first_panel = strip * weight.panels;
     float sum = 0;
 #pragma unroll

@@ -27,7 +27,8 @@ inline uint64 evict_first_policy() {
 
 // The same copy, with a policy for L2.
 inline void cp_async(uint32 to, const void* from, bool exists, uint64 policy) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from), "r"(exists * 16), "l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+               "l"(from), "r"(exists * 16), "l"(policy));
 }
 
 // Arrives at the mbarrier when this thread's copies so far have ended.

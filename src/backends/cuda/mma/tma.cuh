@@ -44,8 +44,8 @@ inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarri
 // The same, with a policy for L2 such as `evict_first_policy`.
 inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarrier, uint64 policy) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-          "r"(to),
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
+      "[%1], %2, [%3], %4;" ::"r"(to),
       "l"(from), "r"(bytes), "r"(mbarrier), "l"(policy)
       : "memory");
 }
