@@ -49,7 +49,8 @@ void bind_shapes(nb::module_& m, TensorClass& tensor) {
         for (const nb::handle axis : rest) axes.push_back(to_saturated(axis));
         return permute_dims(x, axes);
       },
-      "A view with the axes in this order, as in NumPy.");
+      "A view with the axes in this order, as in NumPy.",
+      nb::sig("def transpose(self, first: int, second: int, third: int, /, *rest: int) -> Tensor"));
   def(m, "matrix_transpose", matrix_transpose, "x"_a);
   def(m, "moveaxis", moveaxis, "x"_a, "source"_a, "destination"_a);
   def(m, "flip", spread<1>(flip), "x"_a, "axis"_a = nb::none());

@@ -1,7 +1,6 @@
 #include "platform/read_ahead.hpp"
 
 #include <algorithm>
-#include <cstdlib>  // KNOB
 
 namespace plait::detail {
 namespace {
@@ -18,10 +17,6 @@ void ReadAhead::note(const std::byte* begin, std::int64_t bytes) {
 }
 
 void ReadAhead::add(const std::byte* begin, std::int64_t bytes) {
-  if (ranges_.empty()) {
-    const char* k = std::getenv("K_READ");
-    most_ahead_ = (k ? std::atoll(k) : 768) << 10;
-  }  // KNOB
   ranges_.resize(kept_ranges);
   const std::int64_t oldest = std::max<std::int64_t>(count_ + 1 - kept_ranges, 0);
   if (expected_ < oldest || expected_ == count_ || at(expected_).begin != begin) {
@@ -41,9 +36,11 @@ void ReadAhead::add(const std::byte* begin, std::int64_t bytes) {
 bool ReadAhead::advance() {
   // Few enough that the worker soon sees an offer.
   constexpr std::int64_t step_bytes = 512;
+  // What stays in a core's own cache until it is read.
+  constexpr std::int64_t most_ahead = 768 << 10;
   if (range_ == count_) return false;
   const Range& range = at(range_);
-  if (range.before + offset_ - at(expected_).before >= most_ahead_) return false;
+  if (range.before + offset_ - at(expected_).before >= most_ahead) return false;
   for (const std::int64_t end = std::min(offset_ + step_bytes, range.bytes); offset_ < end;
        offset_ += 64)
     __builtin_prefetch(range.begin + offset_, 0, 2);

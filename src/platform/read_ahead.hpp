@@ -47,7 +47,6 @@ class ReadAhead {
   /// How far prefetching has come.
   std::int64_t range_ = 0;
   std::int64_t offset_ = 0;
-  std::int64_t most_ahead_ = 0;  // KNOB
 };
 
 }  // namespace plait::detail

@@ -5,14 +5,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 
 namespace plait::detail::cpu {
-
-inline std::int64_t knob(const char* name, std::int64_t usual) {  // KNOB
-  const char* text = std::getenv(name);                           // KNOB
-  return text ? std::atoll(text) : usual;                         // KNOB
-}  // KNOB
 
 inline constexpr std::int64_t amx_tile = 16;
 /// The micro-kernel keeps two by two tiles of sums, so it takes this many rows and columns.

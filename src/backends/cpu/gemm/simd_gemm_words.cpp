@@ -380,8 +380,7 @@ void multiply_by_amx(Matrix a_matrix, Matrix c, int64_t m, int64_t n, int64_t k,
   const int64_t step = (tiles | 1) * amx_tile;
   const bool has_whole_lines =
       size * Words::k_per_word == 4 && a.column_step == 1 && k % tile_terms == 0 &&
-      (reinterpret_cast<std::uintptr_t>(a.data) | a.row_step * size) % 64 == 0 &&
-      knob("K_INPLACE", 1);
+      (reinterpret_cast<std::uintptr_t>(a.data) | a.row_step * size) % 64 == 0;
   for (int64_t i = 0; i < m; i += amx_panel) {
     const int64_t rows = std::min(amx_panel, m - i);
     const auto* later = reinterpret_cast<const std::byte*>(a.at(i + amx_panel, 0));
@@ -413,13 +412,13 @@ template <class Words>
 GemmKernels amx_kernels() {
   return {.panel_rows = amx_panel,
           .panel_columns = amx_panel,
-          .block_columns = knob("K_NC", 512),
-          .block_depth = knob("K_KC", 512) * Words::k_per_word,
+          .block_columns = 512,
+          .block_depth = 512 * Words::k_per_word,
           .scratch_elements = sizeof(Scratch<int32_t, AmxBlock>) / sizeof(int32_t),
           .pack_block = BlockPacker<Words, AmxBlock>::pack,
           .multiply_packed = multiply_by_amx<Words>,
           .fetch_cost = 48 * Words::k_per_word,
-          .most_swapped_rows = knob("K_SWAP", 64)};
+          .most_swapped_rows = 64};
 }
 #endif
 

@@ -128,7 +128,7 @@ struct Blocks {
     const int64_t work =
         (product.rows() + rows_per_read * std::ssize(row_blocks)) * shape.out * shape.in;
     // Each range of a tall block reads all of its x again.
-    const int64_t most_each = tallest > 2 * amx_panel ? knob("K_EACH", 1) : 8;
+    const int64_t most_each = tallest > 2 * amx_panel ? 1 : 8;
     const int64_t each = std::clamp<int64_t>(work / (threads * ample_block_work), 1, most_each);
     const int64_t wanted = std::min(threads == 1 ? 1 : threads * each, work / least_block_work + 1);
     const int64_t most_panels = kernels.most_block_sums / (tallest * panel_outputs);

@@ -150,9 +150,13 @@ float narrow_row(const TiledWeight& weight, const float* x, float factor, std::b
 
 template <auto expand>
 PackedKernels kernels_with() {
-  return {
-      decoded_terms,        2 * slice_terms,         narrow_row, nullptr, multiply_panel<expand>,
-      knob("K_PROWS", 512), knob("K_PSUMS", 1 << 17)};
+  return {.panel_depth = decoded_terms,
+          .slice_bytes = 2 * slice_terms,
+          .prepare_row = narrow_row,
+          .multiply_row = nullptr,
+          .multiply_panel = multiply_panel<expand>,
+          .most_block_rows = 512,
+          .most_block_sums = 1 << 17};
 }
 
 template <int bits, bool has_table>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>  // KNOB
 #include "platform/read_ahead.hpp"
 #include "platform/thread_pool.hpp"
 
@@ -17,9 +16,8 @@ class WeightShares {
     if (bytes < least_shared_bytes || threads_ == 1) return;
     const std::int64_t each = std::clamp<std::int64_t>(bytes / (threads_ * ample_bytes), 1, 8);
     tasks_ = std::min({threads_ * each, bytes / least_task_bytes, units});
-    static const int quarters = std::getenv("K_OWN") ? std::atoi(std::getenv("K_OWN")) : 1;  // KNOB
     // The caller has no time to read ahead, since it runs the small steps between the products.
-    if (each == 1 && reads_ahead() && tasks_ >= 4) first_quarters_ = quarters;
+    if (each == 1 && reads_ahead() && tasks_ >= 4) first_quarters_ = 1;
   }
 
   std::int64_t tasks() const { return tasks_; }

@@ -194,8 +194,7 @@ void ShaderLaunch::dispatch(const Bindings& bindings, Grid grid) {
     fail<ValueError>(function_, operands_.size(), " operands are too many for one WebGPU shader");
   }
   const Windows windows = bindings.windows();
-  const Pipeline& pipeline = backend_.queue().pipeline_of(*this, windows, function_);
-  Dispatch dispatch{&pipeline, windows, fields_};
+  Dispatch dispatch{backend_.queue().pipeline_of(*this, windows, function_), windows, fields_};
   const Adapter& adapter = backend_.adapter();
   const auto [workgroups, threads, range] = grid;
   const double steps = steps_in_thread_ * threads;

@@ -1,5 +1,6 @@
 #include "backends/webgpu/runtime/queue.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -16,6 +17,8 @@ constexpr std::size_t doublings = 4;
 constexpr std::size_t most_in_flight = 16;
 constexpr std::size_t batch_uniform_bytes = 128 << 10;
 constexpr std::size_t most_bind_groups = 8192;
+/// A driver may keep a megabyte for each.
+constexpr std::size_t most_pipelines = 2048;
 /// Copies pass through memory of the driver's, in pieces of this size.
 constexpr std::size_t piece_bytes = 32 << 20;
 constexpr std::size_t record_bytes = 32;
@@ -27,7 +30,7 @@ constexpr std::size_t longest_watched = 4096;
 }  // namespace
 
 std::size_t Queue::Hash::operator()(const Bound& bound) const {
-  auto hash = reinterpret_cast<std::uintptr_t>(bound.pipeline);
+  auto hash = reinterpret_cast<std::uintptr_t>(bound.pipeline.get());
   for (const Window& window : bound.windows) {
     hash = hash * 1000003 + reinterpret_cast<std::uintptr_t>(window.buffer) + window.offset;
   }
@@ -200,12 +203,32 @@ std::optional<IndexFault> Queue::take_fault() {
   return std::exchange(fault_, std::nullopt);
 }
 
-const Pipeline& Queue::pipeline_of(const Shader& shader, const Windows& windows,
+std::shared_ptr<const Pipeline> Queue::pipeline_of(const Shader& shader, const Windows& windows,
                                    const char* function) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = pipelines_.find(shader); found != pipelines_.end()) return found->second;
-  Pipeline compiled = connection_.new_pipeline(shader.source(function), windows, function);
-  return pipelines_.emplace(shader, std::move(compiled)).first->second;
+  if (const auto found = pipelines_.find(shader); found != pipelines_.end()) {
+    found->second.last_use = ++pipeline_uses_;
+    return found->second.pipeline;
+  }
+  if (pipelines_.size() >= most_pipelines) evict_pipelines();
+  // A recording may be the last owner, also in a forked child.
+  const auto release = [](const Pipeline* pipeline) {
+    if (!webgpu_driver.is_inherited()) delete pipeline;
+  };
+  const std::shared_ptr<const Pipeline> made(
+      new Pipeline(connection_.new_pipeline(shader.source(function), windows, function)), release);
+  pipelines_.emplace(shader, Compiled{made, ++pipeline_uses_});
+  return made;
+}
+
+void Queue::evict_pipelines() {
+  std::vector<std::uint64_t> uses;
+  uses.reserve(pipelines_.size());
+  for (const auto& [shader, compiled] : pipelines_) uses.push_back(compiled.last_use);
+  const auto median = uses.begin() + std::ssize(uses) / 2;
+  std::ranges::nth_element(uses, median);
+  std::erase_if(pipelines_, [&](const auto& entry) { return entry.second.last_use < *median; });
+  bind_groups_.clear();
 }
 
 void Queue::add(const Dispatch& dispatch, const char* function) {

@@ -15,7 +15,7 @@ using Words = SmallVector<std::uint32_t, 64>;
 
 /// One run of a shader, ready to be queued any number of times.
 struct Dispatch {
-  const Pipeline* pipeline = nullptr;
+  std::shared_ptr<const Pipeline> pipeline;
   Windows windows;
   Words uniforms;
   std::array<std::uint32_t, 2> grid{};
@@ -65,15 +65,19 @@ class Queue {
   /// Gives, once, the fault of work that has been waited for.
   std::optional<IndexFault> take_fault();
 
-  /// The shader is compiled if this is its first use.
-  const Pipeline& pipeline_of(const Shader& shader, const Windows& windows, const char* function);
+  /// The shader is compiled unless it was used lately.
+  std::shared_ptr<const Pipeline> pipeline_of(const Shader& shader, const Windows& windows, const char* function);
   void add(const Dispatch& dispatch, const char* function);
   DispatchList list_of(std::vector<Dispatch> dispatches);
   void add(const DispatchList& list);
 
  private:
+  struct Compiled {
+    std::shared_ptr<const Pipeline> pipeline;
+    std::uint64_t last_use;
+  };
   struct Bound {
-    const Pipeline* pipeline;
+    std::shared_ptr<const Pipeline> pipeline;
     const Buffer* uniforms;
     Windows windows;
 
@@ -99,6 +103,8 @@ class Queue {
   const std::byte* await(Readback& readback, const char* function);
   void finish(const char* function);
 
+  /// Forgets the half of the pipelines that were used longest ago.
+  void evict_pipelines();
   /// Appends a dispatch's uniforms, with their padding, and returns their offset in bytes.
   std::uint32_t append_uniforms(const Dispatch& dispatch, std::vector<std::uint32_t>& words) const;
   WGPUBindGroup bind_group_of(const Dispatch& dispatch, const Buffer& uniforms,
@@ -122,7 +128,8 @@ class Queue {
   /// The uniforms of a batch. Each batch overwrites them, which the queue does only after the batch
   /// before has run.
   std::unique_ptr<Buffer> uniforms_;
-  std::unordered_map<Shader, Pipeline, Hash> pipelines_;
+  std::unordered_map<Shader, Compiled, Hash> pipelines_;
+  std::uint64_t pipeline_uses_ = 0;
   std::unordered_map<Bound, Owned<WGPUBindGroup>, Hash> bind_groups_;
 
   // The batch.

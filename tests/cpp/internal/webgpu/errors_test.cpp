@@ -43,7 +43,7 @@ TEST_F(WebGpuErrors, TheQueueWorksAfterInvalidWork) {
   const Buffer& buffer = *queue.allocate(64);
   const Windows whole{{&buffer, 0, 64, true}};
   const Dispatch valid{
-      &queue.pipeline_of(patch(), whole, "test"), whole, {1, 7, ~0U, 0, 1, 0, 0}, {1, 1}};
+      queue.pipeline_of(patch(), whole, "test"), whole, {1, 7, ~0U, 0, 1, 0, 0}, {1, 1}};
 
   Dispatch invalid = valid;
   invalid.windows[0].bytes = 128;
