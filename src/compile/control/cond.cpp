@@ -70,14 +70,16 @@ Tensors dispatch_branch(const Tensor& predicate, const BranchSides& sides) {
   for (const std::size_t side : {0, 1}) {
     const TracedBody& body = *sides[side].body;
     subplans[side] = body.subplan();
+    Tensors captured = body.captured();
+    hoist_transfers(subplans[side], captured, predicate.device(), "cond");
     copy_written_inputs(subplans[side], 0, "cond");
     const Flags is_used = prune(subplans[side], 0);
     for (std::size_t i = 0; i < sides[side].operands.size(); ++i) {
       if (is_used[i]) operands[side].push_back(sides[side].operands[i].contiguous());
     }
-    operands[side] = chained(operands[side],
-                             flagged(body.captured(), part_of(is_used, sides[side].operands.size(),
-                                                              body.captured().size())));
+    operands[side] =
+        chained(operands[side],
+                flagged(captured, part_of(is_used, sides[side].operands.size(), captured.size())));
     for (const Tensor& x : chained(operands[side], body.results()))
       require_one_device(predicate, x, "cond");
   }

@@ -222,6 +222,8 @@ Tensor with_contiguous_slices(const Tensor& x) {
 Tensors dispatch_loop(const TracedBody& body, LoopForm form, Tensors operands, bool saves_carry) {
   const auto scope = no_grad();
   Schedule subplan = body.subplan();
+  Tensors captured = body.captured();
+  hoist_transfers(subplan, captured, form.device, body.function());
   copy_written_inputs(subplan, form.carried, body.function());
   for (std::size_t i = 0; saves_carry && i < form.carried; ++i) {
     const Step copy = copy_to_result(subplan, subplan.inputs[i], body.function());
@@ -234,7 +236,7 @@ Tensors dispatch_loop(const TracedBody& body, LoopForm form, Tensors operands, b
       operands[i] = i < form.carried + form.sliced ? with_contiguous_slices(operands[i])
                                                    : operands[i].contiguous();
   }
-  operands = flagged(chained(operands, body.captured()), is_used);
+  operands = flagged(chained(operands, captured), is_used);
   form.sliced = std::ranges::count(part_of(is_used, form.carried, form.sliced), true);
   for (const Tensor& x : chained(operands, body.results())) {
     if (x.device() != form.device) refuse_two_devices(form.device, x.device(), body.function());

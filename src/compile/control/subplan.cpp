@@ -116,6 +116,49 @@ Step copy_to_result(Schedule& subplan, const BufferView& view, const char* funct
                    function);
 }
 
+void hoist_transfers(Schedule& subplan, Tensors& captured, Device device, const char* function) {
+  const auto is_elsewhere = [&](const BufferView& view) {
+    return subplan.buffers[view.buffer].runtime->device() != device;
+  };
+  const auto stays = [&](const Step& step) {
+    return std::ranges::none_of(step.inputs, is_elsewhere) &&
+           std::ranges::none_of(step.outputs, is_elsewhere);
+  };
+  if (std::ranges::all_of(subplan.steps, stays)) return;
+
+  Schedule before, rest = subplan;
+  rest.steps.clear();
+  before.inputs = part_of(subplan.inputs, subplan.inputs.size() - captured.size(), captured.size());
+  for (const Buffer& buffer : subplan.buffers) {
+    const bool is_hoisted = buffer.is_own() && buffer.runtime->device() != device;
+    before.buffers.push_back(is_hoisted ? buffer : Buffer{Buffer::Role::input, buffer.runtime});
+  }
+  const auto is_invariant = [&](const BufferView& view) {
+    return before.buffers[view.buffer].is_own() ||
+           std::ranges::count(before.inputs, view.buffer, &BufferView::buffer) > 0;
+  };
+  for (const Step& step : subplan.steps) {
+    if (stays(step)) {
+      rest.steps.push_back(step);
+      continue;
+    }
+    if (step.primitive->has_effects() || !std::ranges::all_of(step.inputs, is_invariant)) return;
+    for (BufferView& output : before.steps.emplace_back(step).outputs) {
+      if (is_invariant(output)) continue;
+      if (is_elsewhere(output)) return;
+      Runtime& runtime = Runtime::of(device);
+      rest.inputs.push_back(
+          rest.add_buffer(Buffer::Role::input, runtime, output.shape, output.dtype));
+      rest.steps.push_back(copy_step(rest.inputs.back(), output, function));
+      output = before.add_buffer(Buffer::Role::result, runtime, output.shape, output.dtype);
+      before.results.push_back(output);
+    }
+  }
+  if (std::ranges::any_of(subplan.results, is_elsewhere)) return;
+  captured = chained(captured, call(before, captured, function));
+  subplan = std::move(rest);
+}
+
 Flags prune(Schedule& subplan, std::size_t first) {
   eliminate_dead_code(subplan);
   const std::vector<Uses> uses = subplan.uses();

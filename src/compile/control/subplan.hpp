@@ -21,6 +21,9 @@ std::map<Runtime*, Tensor> take_host_words(std::span<const std::pair<HostSource,
 void copy_written_inputs(Schedule& subplan, std::size_t first, const char* function);
 /// A step that copies `view` to a new result buffer, which is not yet among the results.
 Step copy_to_result(Schedule& subplan, const BufferView& view, const char* function);
+/// Runs the steps that involve another device now, if they read only `captured`, which are the last
+/// inputs. What they bring to `device` joins those.
+void hoist_transfers(Schedule& subplan, Tensors& captured, Device device, const char* function);
 /// Eliminates dead code, and then the unused inputs from `first` on. Returns which inputs stay.
 Flags prune(Schedule& subplan, std::size_t first);
 

@@ -395,3 +395,22 @@ for width in (1, 300):
 def test_ctrl_c_ends_an_endless_loop(device):
     result = processes.python("-c", INTERRUPTED, device, timeout=120)
     assert result.stdout.split() == ["1.0", "1.0", "300.0", "300.0"], result.stderr
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_body_may_bring_constants_from_the_host(is_compiled, tensor, device):
+    order, offsets = np.array([2, 0, 1]), pl.asarray([1.0, 2.0, 3.0])
+
+    def step(x):
+        return x[[1, 2, 0]][order] + (2 * offsets).to_device(device)
+
+    def run(x):
+        x = pl.scan(lambda carry, _: (step(carry), None), x, length=2)[0]
+        x = pl.cond(x.sum() > 0, step, lambda y: y, x)
+        return pl.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, step(c[1])), (0, x))[1]
+
+    run = pl.compile(run) if is_compiled else run
+    x = tensor([1.0, 5.0, 9.0], pl.float32)
+    for _ in range(3):
+        offsets += 1
+        assert_close(run(x), host(step(step(step(step(step(x)))))), 0)

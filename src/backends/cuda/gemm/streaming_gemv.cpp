@@ -10,10 +10,6 @@
 namespace plait::detail::cuda {
 namespace {
 
-int knob(const char* n, int d) {
-  const char* v = std::getenv(n);
-  return v ? std::atoi(v) : d;
-}
 constexpr int dense_panel_columns = 128;
 /// What a block keeps in flight while earlier kernels run: enough to keep memory busy.
 constexpr int early_bytes = 32 << 10;
@@ -49,14 +45,14 @@ struct StreamingPlan {
     const std::int64_t fitting = (room - other_bytes) / warps / stage_bytes;
     const std::int64_t panels_in_warp = ceil_div(panels, warps);
     // Experts cannot start early, so deep rings would only put a burst in front of x.
-    const int most_stages = problems > 1 ? knob("G_ESTAGES", 4) : knob("G_STAGES", 8);
+    const int most_stages = problems > 1 ? 4 : 6;
     stages = static_cast<int>(
         std::clamp<std::int64_t>(std::min(fitting, panels_in_warp), 1, most_stages));
     ahead = std::max(1, (early_bytes + warps * stage_bytes / 2) / (warps * stage_bytes));
     shared_bytes = other_bytes + std::int64_t{warps} * stages * stage_bytes;
     // Blocks start wherever there is room, and two long ones on one multiprocessor would leave
     // another idle.
-    if (stages < panels_in_warp && knob("G_PAD", 1))
+    if (stages < panels_in_warp)
       shared_bytes = std::max<std::int64_t>(shared_bytes, backend.shared_bytes() / 2 + 1);
   }
 

@@ -230,6 +230,13 @@ class AttentionLaunch {
     run_into(result, second, "attention_decode", tiles.slots, DecodeTiling::threads);
   }
 
+  /// Runs all of `Attention` in the tiled kernel.
+  void attend(const Array& results, const Array& statistics) const {
+    ShaderLaunch kernel = forward_kernel(statistics);
+    run(kernel, by_splits(results), pairs_of(operands_), seen_keys_of(form_, operands_));
+  }
+
+ private:
   ShaderLaunch forward_kernel(const Array& statistics) const {
     ShaderLaunch kernel = kernel_for("ATTENTION", true);
     kernel.pass("has_sinks", operands_.sinks != nullptr);
@@ -247,7 +254,6 @@ class AttentionLaunch {
         {joined({x.shape[0]}, split.shape), joined({x.strides[0]}, split.strides), x.offset});
   }
 
- private:
   /// Runs a kernel that stores rows of `y` four elements at a time.
   void run_into(const Array& result, ShaderLaunch& kernel, const char* file,
                 std::int64_t workgroups, int threads) const {
@@ -380,25 +386,34 @@ KernelSupport WebGpuBackend::supports(const AttentionGradient& gradient, Arrays 
 
 void WebGpuBackend::attention(const Attention& attention, Arrays inputs, Arrays outputs) {
   const AttentionLaunch launch(*this, attention.form, inputs, attention.function());
-  const AttentionOperands& operands = launch.operands();
-  if (attention.splits == 1 && DecodeTiling::suits(operands)) return launch.decode(outputs);
-  ShaderLaunch kernel = launch.forward_kernel(*outputs[1]);
-  launch.run(kernel, launch.by_splits(*outputs[0]), pairs_of(operands),
-             seen_keys_of(attention.form, operands));
+  if (attention.splits == 1 && DecodeTiling::suits(launch.operands()))
+    return launch.decode(outputs);
+  launch.attend(*outputs[0], *outputs[1]);
 }
 
 void WebGpuBackend::attention_gradient(const AttentionGradient& gradient, Arrays inputs,
                                        Arrays outputs) {
   const AttentionLaunch launch(*this, gradient.form, inputs, gradient.function());
   const AttentionOperands& operands = launch.operands();
-  const Array delta = row_dots(*this, *operands.result, *operands.cotangent, gradient.function());
+  Array y = *operands.result, statistics = *operands.statistics;
+  // The decoding kernel sums a score in another order than the gradients do, and the last bit of a
+  // huge score changes its weight. So their statistics come from the tiled kernel.
+  if (DecodeTiling::suits(operands)) {
+    for (Array* x : {&y, &statistics})
+      *x = Array::allocate(*this, x->shape, x->dtype, gradient.function());
+    const auto one_split = [](const Array& x) {
+      return x.with_layout(Layout::row_major(joined({1}, x.shape)));
+    };
+    launch.attend(one_split(y), one_split(statistics));
+  }
+  const Array delta = row_dots(*this, y, *operands.cotangent, gradient.function());
   const Array cotangent = launch.in_fours(operands.by_heads(*operands.cotangent));
   constexpr std::array results{"QUERIES_GRADIENT", "KEYS_GRADIENT", "VALUES_GRADIENT"};
   for (std::size_t i = 0; i < results.size(); ++i) {
     ShaderLaunch kernel = launch.kernel_for(results[i], i == 0);
     AttentionLaunch::read_rows(kernel, "dy", cotangent);
-    AttentionLaunch::pass_strides(kernel, "statistics", operands.by_heads(*operands.statistics));
-    kernel.read("statistics", *operands.statistics);
+    AttentionLaunch::pass_strides(kernel, "statistics", operands.by_heads(statistics));
+    kernel.read("statistics", statistics);
     kernel.read("delta", delta);
     const Array result = operands.by_heads(*outputs[i]);
     // A gradient takes about twice the forward pass's products.

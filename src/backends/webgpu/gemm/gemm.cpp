@@ -76,6 +76,10 @@ void GemmTiling::plan_gemv() {
     columns_ = 4;
   row_groups_ = batches * ceil_div(m, rows_) * (n / columns_);
   row_group_size_ = row_group_size_for(k / run_, row_groups_, is_k_major_);
+  // Fewer threads to a row need fewer barriers, and fewer workgroups repeat a prologue.
+  while (is_k_major_ && row_group_size_ > tuned("WG_S", 32) &&
+         row_groups_ * row_group_size_ >= 2 * workgroup_size * tuned("WG_T", 512))
+    row_group_size_ /= 2;
 }
 
 Array GemmTiling::target_for(const Array& output, const char* function) const {

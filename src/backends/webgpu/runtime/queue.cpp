@@ -204,7 +204,7 @@ std::optional<IndexFault> Queue::take_fault() {
 }
 
 std::shared_ptr<const Pipeline> Queue::pipeline_of(const Shader& shader, const Windows& windows,
-                                   const char* function) {
+                                                   const char* function) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = pipelines_.find(shader); found != pipelines_.end()) {
     found->second.last_use = ++pipeline_uses_;

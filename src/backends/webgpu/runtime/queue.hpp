@@ -66,7 +66,8 @@ class Queue {
   std::optional<IndexFault> take_fault();
 
   /// The shader is compiled unless it was used lately.
-  std::shared_ptr<const Pipeline> pipeline_of(const Shader& shader, const Windows& windows, const char* function);
+  std::shared_ptr<const Pipeline> pipeline_of(const Shader& shader, const Windows& windows,
+                                              const char* function);
   void add(const Dispatch& dispatch, const char* function);
   DispatchList list_of(std::vector<Dispatch> dispatches);
   void add(const DispatchList& list);

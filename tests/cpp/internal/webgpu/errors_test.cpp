@@ -60,6 +60,25 @@ TEST_F(WebGpuErrors, TheQueueWorksAfterInvalidWork) {
   EXPECT_EQ(words[0], 7U);
 }
 
+TEST_F(WebGpuErrors, ADispatchOutlivesItsPipelinesEviction) {
+  Queue queue(adapter);
+  const Buffer& buffer = *queue.allocate(64);
+  const Windows whole{{&buffer, 0, 64, true}};
+  const Dispatch kept{
+      queue.pipeline_of(patch(), whole, "test"), whole, {1, 7, ~0U, 0, 1, 0, 0}, {1, 1}};
+  for (int i = 0; i < 1 << 12 && kept.pipeline.use_count() > 1; ++i) {
+    Shader other = patch();
+    other.define("VARIANT", i);
+    queue.pipeline_of(other, whole, "test");
+  }
+  EXPECT_EQ(kept.pipeline.use_count(), 1);
+
+  queue.add(kept, "test");
+  std::array<std::uint32_t, 1> word{};
+  queue.read(buffer, 0, std::as_writable_bytes(std::span(word)));
+  EXPECT_EQ(word[0], 7U);
+}
+
 TEST_F(WebGpuErrors, ALostDeviceKeepsThrowing) {
   Connection connection(adapter);
   reinterpret_cast<WGPUProcDeviceDestroy>(wgpu().symbol("wgpuDeviceDestroy"))(connection.device());
