@@ -24,11 +24,8 @@ class Side {
   explicit Side(PyObject* object) {
     if (Py_TYPE(object) == tensor_type() && nb::inst_ready(object)) {
       tensor_ = nb::inst_ptr<Tensor>(object);
-    } else if (number_ = to_scalar(object);
-               !number_ &&
-               (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
-      converted_ = to_tensor(object);
-      tensor_ = &converted_;
+    } else {
+      convert(object);
     }
   }
 
@@ -38,6 +35,14 @@ class Side {
   int64_t size() const { return tensor_ != nullptr ? tensor_->size() : 1; }
 
  private:
+  [[gnu::noinline]] void convert(PyObject* object) {
+    number_ = to_scalar(object);
+    if (!number_ && (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
+      converted_ = to_tensor(object);
+      tensor_ = &converted_;
+    }
+  }
+
   const Tensor* tensor_ = nullptr;
   optional<Scalar> number_;
   Tensor converted_;

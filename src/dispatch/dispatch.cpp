@@ -27,7 +27,7 @@ void poison(const Array& array) {
 }
 
 /// Gives a row-major array its storage.
-inline void provide_storage(Array& array, Runtime& runtime, const char* function) {
+[[gnu::always_inline]] inline void provide_storage(Array& array, Runtime& runtime, const char* function) {
   check_shape(array.shape, function);
   if (auto& backend = static_cast<Backend&>(runtime); !backend.has(array.dtype)) [[unlikely]]
     backend.require(array.dtype, function);
@@ -52,7 +52,7 @@ inline void check_operand(const Array& array, const Array& first, const char* fu
   }
 }
 
-inline ArrayList checked_arrays(const Inputs& inputs, const char* function) {
+[[gnu::always_inline]] inline ArrayList checked_arrays(const Inputs& inputs, const char* function) {
   ArrayList arrays;
   for (const Tensor* input : inputs) {
     arrays.push_back(&array_of(*input));

@@ -10,6 +10,8 @@ constexpr std::int64_t thin = 8;
 /// With fewer multiplications than this, the launch dominates, so one plain variant of the shader
 /// serves.
 constexpr double least_tuned = 1 << 18;
+/// So many threads of a GEMV still read whole lines of memory together.
+constexpr int least_row_group = 32;
 /// Fewer terms than this in each thread do not repay a second kernel.
 constexpr std::int64_t least_terms_in_split = 256;
 /// The most terms that one thread of a GEMV adds up, which bounds its rounding error.
@@ -77,8 +79,8 @@ void GemmTiling::plan_gemv() {
   row_groups_ = batches * ceil_div(m, rows_) * (n / columns_);
   row_group_size_ = row_group_size_for(k / run_, row_groups_, is_k_major_);
   // Fewer threads to a row need fewer barriers, and fewer workgroups repeat a prologue.
-  while (is_k_major_ && row_group_size_ > tuned("WG_S", 32) &&
-         row_groups_ * row_group_size_ >= 2 * workgroup_size * tuned("WG_T", 512))
+  while (is_k_major_ && row_group_size_ > least_row_group &&
+         row_groups_ * row_group_size_ / workgroup_size >= 2 * backend_.wanted_workgroups())
     row_group_size_ /= 2;
 }
 

@@ -11,6 +11,8 @@ namespace {
 constexpr std::int64_t other_workgroup_bytes = 13 << 10;
 /// Every workgroup repeats the prologue, and for longer rows that costs more than a dispatch.
 constexpr std::int64_t widest_row = 4096;
+/// So it does for the many workgroups of a wider product.
+constexpr std::int64_t most_columns = 1 << 15;
 
 }  // namespace
 
@@ -26,7 +28,7 @@ bool WebGpuBackend::matmul_with_prologue(const Prologue& prologue, const RowProd
   const std::int64_t columns = product.operands.back().count();
   if (width % (is_packed ? 32 : 4) != 0 || element_count(prologue.map.shape) != width ||
       compute_type(product.x.dtype) != float32 || (product.ids != nullptr && !is_packed) ||
-      columns > tuned("WG_PRO", 1 << 15))
+      columns > most_columns)
     return false;
   const ShaderLaunch row = prologue_launch(*this, prologue);
   return is_packed ? packed_matmul_after(*this, row, product) : matmul_after(*this, row, product);

@@ -11,11 +11,6 @@ namespace plait::detail::webgpu {
 /// The bytes that a shader's uniforms may fill.
 inline constexpr std::size_t uniform_bytes = 32 << 10;
 
-inline std::int64_t tuned(const char* name, std::int64_t value) {
-  const char* given = std::getenv(name);
-  return given != nullptr && *given != 0 ? std::atoi(given) : value;
-}  // TUNE
-
 /// What a tensor's storage points to.
 struct Buffer {
   Owned<WGPUBuffer> handle;
