@@ -46,6 +46,8 @@ TEST_F(CudaCalls, Attention) {
   for (const auto make : {on_hopper, on_ampere}) {
     const Tensor x = make({1, 2, 200, 64}, bfloat16).set_requires_grad();
     EXPECT_NO_THROW(nn::attention(x, x, x, {.causal = true}).backward(x.detach()));
+    const Tensor few = make({1, 2, 2, 64}, bfloat16);
+    EXPECT_NO_THROW(nn::attention(few, x, x).backward(few));
   }
 }
 

@@ -66,6 +66,26 @@ void launch_decoding(AttentionLauncher& launcher, const DecodePlan& plan, DType 
                            .cluster = plan.cluster});
 }
 
+/// The result and the statistics that a gradient reads. `decode.cuh` sums a score in another order
+/// than `backward.cuh`, and the last bit of a huge score changes its weight. So what it gave is
+/// computed again by `forward.cuh`.
+std::pair<Array, Array> forward_for_gradient(CudaBackend& backend, const AttentionGradient& gradient,
+                                             Arrays inputs, const AttentionLauncher& backward) {
+  const Array& given = *backward.operands.result;
+  const Array& given_statistics = *backward.operands.statistics;
+  std::optional<AttentionPlan> plan = AttentionPlan::forward(backward.shape);
+  if (!plan || ForwardPlan(backward.shape, false).prompts) return {given, given_statistics};
+  const char* function = gradient.function();
+  Array result = Array::allocate(backend, given.shape, given.dtype, function);
+  Array statistics = Array::allocate(backend, given_statistics.shape, float32, function);
+  AttentionLauncher launcher(backend, gradient.form, inputs, function);
+  plan->splits = 1;
+  launcher.params.outputs[0] = launcher.describe_output(result);
+  launcher.params.statistics = statistics.data<kernels::SoftmaxStatistics>();
+  launch_prompts(launcher, *plan, result.dtype);
+  return {std::move(result), std::move(statistics)};
+}
+
 }  // namespace
 
 KernelSupport CudaBackend::supports(const Attention& attention, Arrays inputs) {
@@ -110,9 +130,10 @@ void CudaBackend::attention_gradient(const AttentionGradient& gradient, Arrays i
   const int queries = plan.stream_tile;
   kernels::AttentionParams& params = launcher.params;
   launcher.describe_operands(queries, 64 * plan.warpgroups);
-  params.result = launcher.describe(operands.by_heads(*operands.result), 0);
+  const auto [result, statistics] = forward_for_gradient(*this, gradient, inputs, launcher);
+  params.result = launcher.describe(operands.by_heads(result), 0);
   params.cotangent = launcher.describe(operands.by_heads(*operands.cotangent), queries);
-  params.statistics = reinterpret_cast<kernels::SoftmaxStatistics*>(operands.statistics->data());
+  params.statistics = statistics.data<kernels::SoftmaxStatistics>();
   for (int i = 0; i < 3; ++i) params.outputs[i] = launcher.describe_output(*outputs[i]);
   params.query_tiles = shape.tiles(shape.queries, queries);
   const std::int64_t tiles = shape.batch * shape.heads * params.query_tiles;
