@@ -37,7 +37,8 @@ class Side {
  private:
   [[gnu::noinline]] void convert(PyObject* object) {
     number_ = to_scalar(object);
-    if (!number_ && (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
+    if (!number_ &&
+        (nb::isinstance<Tensor>(object) || nb::hasattr(object, "__array_interface__"))) {
       converted_ = to_tensor(object);
       tensor_ = &converted_;
     }

@@ -27,7 +27,8 @@ void poison(const Array& array) {
 }
 
 /// Gives a row-major array its storage.
-[[gnu::always_inline]] inline void provide_storage(Array& array, Runtime& runtime, const char* function) {
+[[gnu::always_inline]] inline void provide_storage(Array& array, Runtime& runtime,
+                                                   const char* function) {
   check_shape(array.shape, function);
   if (auto& backend = static_cast<Backend&>(runtime); !backend.has(array.dtype)) [[unlikely]]
     backend.require(array.dtype, function);

@@ -30,6 +30,9 @@ void fuse_steps(Schedule& schedule);
 void fuse_prologues(Schedule& schedule);
 /// Lets maps and row maps overwrite the temporaries that they are the last to read.
 void write_in_place(Schedule& schedule);
+/// On the CPU, stores temporaries with a short last axis, such as the differences of all pairs of
+/// points, as a plane for each entry of that axis (structure of arrays), which fills vectors.
+void store_in_planes(Schedule& schedule);
 /// Horizontal fusion: joins neighbouring maps that run one program and do not depend on each other.
 void batch_maps(Schedule& schedule);
 /// Copies the small ones among the first `inputs` inputs and `results` results to and from

@@ -87,6 +87,31 @@ def test_reductions(shape, dtype, tensor, rng):
         assert_equal(x.argmax(axis=axis[-1]), a.argmax(axis[-1]))
 
 
+@pytest.mark.parametrize(
+    "dtype", [pl.int8, pl.bfloat16, pl.float32, pl.int64, pl.complex64], ids=str
+)
+@pytest.mark.parametrize("columns", [2, 3, 17, 64])
+def test_short_rows_with_broadcast_operands(columns, dtype, tensor, rng):
+    arrays = [
+        rng.integers(0, 2, shape)
+        for shape in [(2, 700, columns + 1), (700, 1), (2, 1, 3 * columns)]
+    ]
+
+    def f(x, y, z):
+        return x[..., 1:] * y + z[..., ::-3]
+
+    given = [tensor(x, dtype) for x in arrays]
+    for result in (
+        f(*given),
+        pl.fuse(lambda x, y, z: x * y + z)(given[0][..., 1:], given[1], given[2][..., ::-3]),
+    ):
+        assert_equal(result, f(*arrays).astype(numpy_dtype(dtype)))
+    sums = pl.vecdot(given[0][..., 1:], given[2][..., ::-3])
+    assert_equal(
+        sums, np.vecdot(arrays[0][..., 1:], arrays[2][..., ::-3]).astype(numpy_dtype(dtype))
+    )
+
+
 def test_many_rows_of_many_columns(tensor, rng):
     values = rng.integers(0, 100, (300, 270_000), np.int8)
     assert_equal(tensor(values).sum(axis=0), values.sum(0))

@@ -153,3 +153,19 @@ def test_explain_names_what_was_fused(normal):
     f(normal(2, 3))
     assert "1 steps from 2 traced" in f.explain()
     assert "Map(add + exp) -> float32 [2, 3]" in f.explain()
+
+
+@pytest.mark.parametrize("size", [2, 3, 8, 9])
+@pytest.mark.parametrize("points", [9, 32, 201])
+def test_pairs_of_points_keep_their_values_in_any_layout(points, size, normal):
+    def pulls(x):
+        apart = x[None] - x[:, None]
+        squares = pl.sum(apart * apart, axis=-1, keepdims=True) + 1
+        return pl.sum(apart / squares, axis=1), apart[::-1, 1:, -1] * 2
+
+    def through_any_view(x):
+        apart = pl.sin(x[None] - x[:, None])
+        return apart.max(axis=0), apart.flatten()[1::5].sum(), apart[..., ::-1].sum(axis=1)
+
+    for f in (pulls, through_any_view, pl.grad(lambda x: pl.square(pulls(x)[0]).mean())):
+        kernels(f, normal(points, size), rtol=1e-4)

@@ -54,6 +54,12 @@ Interpreter::Interpreter(const Bytecode& bytecode, const ScalarBits& scalars, Ar
   for (const Bytecode::Call& call : bytecode.uniform_calls) run_call(call, width_);
 }
 
+void Interpreter::join_rows(std::int64_t columns, std::span<const std::int64_t> row_strides) {
+  columns_ = columns;
+  row_strides_ = row_strides;
+  width_ -= width_ % columns;
+}
+
 std::byte* Interpreter::find_registers() {
   if (bytecode_.register_count < inline_registers) return inline_storage_;
   // One more register stages strided elements that also need converting.
@@ -75,10 +81,36 @@ inline void Interpreter::run_call(const Bytecode::Call& call, std::int64_t n) co
       tiles_[call.result], tiles_[a], tiles_[b], tiles_[c], n);
 }
 
+void Interpreter::gather(const Bytecode::Access& access, const std::int64_t* offsets,
+                         std::int64_t start, std::int64_t n) {
+  const std::int64_t row_stride = row_strides_[access.operand];
+  std::byte* source = address(*inputs_[access.operand], access,
+                              offsets[access.operand] + start / columns_ * row_stride);
+  if (row_stride == 0) {
+    if (std::exchange(repeated_[&access - bytecode_.loads.data()], source) == source) return;
+    n = width_;
+  }
+  std::byte* tile = register_of(access.value);
+  std::byte* target = access.convert != nullptr ? staging() : tile;
+  const int parts = access.element_size / access.size;
+  const std::int64_t stride = strides_[access.operand];
+  const GatherKernel kernel = gather_kernel(access.size);
+  if (row_stride == 0 && std::abs(stride * parts) > 1) {
+    // Only the first row pays for its stride.
+    kernel(target, {source, 0, stride * parts}, 1, columns_);
+    kernel(target + columns_ * access.size, {target, 0, 1}, n / columns_ - 1, columns_);
+  } else {
+    kernel(target, {source, row_stride * parts, stride * parts}, n / columns_, columns_);
+  }
+  if (access.convert != nullptr) access.convert(tile, target, nullptr, nullptr, n);
+}
+
 [[gnu::always_inline]] inline void Interpreter::load(const Bytecode::Access& access,
                                                      const std::int64_t* offsets,
                                                      std::int64_t start, std::int64_t n) {
   const std::int64_t stride = strides_[access.operand];
+  if (columns_ > 0 && row_strides_[access.operand] != stride * columns_)
+    return gather(access, offsets, start, n);
   const std::int64_t byte_stride = stride * access.element_size;
   std::byte* source =
       address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
@@ -226,9 +258,11 @@ void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKern
     const std::size_t operand = inputs_.size() + access.operand;
     return address(*outputs_[access.operand], access, offsets[operand] + start * strides_[operand]);
   };
-  SmallVector<bool, 8> is_direct;
-  for (const Bytecode::Access& access : bytecode_.stores)
-    is_direct.push_back(can_write_directly(access));
+  if (is_direct_.empty()) {
+    for (const Bytecode::Access& access : bytecode_.stores)
+      is_direct_.push_back(can_write_directly(access));
+  }
+  SmallVector<bool, 8> is_direct = is_direct_;
   if (streaming != nullptr) {
     const bool streams_itself =
         is_direct.size() == 1 && is_direct[0] && bytecode_.streaming_last_call != nullptr &&

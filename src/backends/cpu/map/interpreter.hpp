@@ -20,6 +20,11 @@ class Interpreter {
   Interpreter(const Interpreter&) = delete;
   Interpreter& operator=(const Interpreter&) = delete;
 
+  /// Makes a run consist of rows of `columns` elements, at most a tile, so that short rows share
+  /// the cost of a call. Positions and lengths must then be of whole rows. Inputs whose rows do not
+  /// follow each other are gathered; those of the other operands must.
+  void join_rows(std::int64_t columns, std::span<const std::int64_t> row_strides);
+
   /// Computes and stores a run that starts at `offsets`. With `streaming`, a kernel from
   /// `streaming_copy_kernel`, contiguous results bypass the caches.
   void run(const std::int64_t* offsets, std::int64_t length, TileKernel streaming = nullptr);
@@ -56,6 +61,8 @@ class Interpreter {
   void move_tiles(std::int64_t elements);
   void load(const Bytecode::Access& access, const std::int64_t* offsets, std::int64_t start,
             std::int64_t n);
+  void gather(const Bytecode::Access& access, const std::int64_t* offsets, std::int64_t start,
+              std::int64_t n);
   /// Whether the store's call may write straight into the output, because no later call reads an
   /// input that lies there.
   bool can_write_directly(const Bytecode::Access& store) const;
@@ -66,6 +73,11 @@ class Interpreter {
   Arrays inputs_;
   Arrays outputs_;
   std::span<const std::int64_t> strides_;
+  /// These are set by `join_rows`.
+  std::span<const std::int64_t> row_strides_;
+  std::int64_t columns_ = 0;
+  /// For each store, whether `run` lets its call write the output. It is filled on first use.
+  SmallVector<bool, 8> is_direct_;
   /// The most elements that any tile will have.
   std::int64_t width_;
   Prefetcher* prefetcher_;

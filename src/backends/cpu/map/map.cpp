@@ -4,6 +4,7 @@
 #include <hwy/cache_control.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #include "backends/cpu/map/interpreter.hpp"
 #include "backends/cpu/runtime/backend.hpp"
@@ -147,16 +148,75 @@ void run_in_blocks(const Bytecode& bytecode, const Map& map, Arrays inputs, Arra
   });
 }
 
-/// Whether the map only copies a stack of small matrices, exchanging the two innermost axes.
-bool transposes_small_matrices(const Bytecode& bytecode, const Loop& loop) {
-  const int inner = loop.rank() - 1;
-  if (inner < 2 || loop.operands() != 2 || bytecode.loads.size() != 1 ||
-      bytecode.stores.size() != 1)
+/// Whether the innermost axis is so short that a tile should take several rows.
+bool joins_rows(const Bytecode& bytecode, const Loop& loop, std::size_t input_count) {
+  const int row_axis = loop.rank() - 2;
+  if (row_axis < 0 || 8 * loop.inner_size() > bytecode.tile) return false;
+  for (std::size_t i = 0; i < loop.operands(); ++i) {
+    const std::int64_t step = loop.inner_stride(i), row_step = loop.stride(row_axis, i);
+    const bool is_cheap_to_gather = step == 0 || step == 1 || row_step == 0;
+    if (row_step != step * loop.inner_size() && !(i < input_count && is_cheap_to_gather))
+      return false;
+  }
+  return true;
+}
+
+void run_joining_rows(const Bytecode& bytecode, const Map& map, Arrays inputs, Arrays outputs,
+                      const Loop& loop) {
+  const std::int64_t columns = loop.inner_size();
+  const Loop rows = loop.restricted(AxisSet(-1, loop.rank(), ""), false);
+  const std::int64_t grain = ceil_div(grain_of(bytecode), columns);
+  parallel_ranges(rows.count(), grain, [&](std::int64_t begin, std::int64_t end) {
+    Interpreter interpreter(bytecode, map.scalars, inputs, outputs, loop.strides(rows.rank()),
+                            rows.inner_size() * columns);
+    interpreter.join_rows(columns, rows.strides(rows.rank() - 1));
+    rows.for_each_run(begin, end, Loop::Offsets(loop.operands(), 0),
+                      [&](const Loop::Offsets& offsets, std::int64_t count) {
+                        interpreter.run(offsets.data(), count * columns);
+                      });
+  });
+}
+
+bool is_plain_copy(const Bytecode& bytecode, const Loop& loop) {
+  if (loop.operands() != 2 || bytecode.loads.size() != 1 || bytecode.stores.size() != 1)
     return false;
   const Bytecode::Access& load = bytecode.loads[0];
   const Bytecode::Access& store = bytecode.stores[0];
   return load.value == store.value && load.convert == nullptr && store.convert == nullptr &&
-         load.size == load.element_size && store.element_size == load.size && load.size <= 8 &&
+         load.size == load.element_size && store.element_size == load.size;
+}
+
+/// Runs a copy or a single call on whole rows, which needs no registers. Returns false for any
+/// other map.
+bool run_directly(const Bytecode& bytecode, Arrays inputs, const Array& output, const Loop& loop) {
+  const auto is_one = [](std::int64_t stride) { return stride == 1; };
+  const std::int64_t length = loop.inner_size();
+  if (loop.rank() > 2 || length < short_run ||
+      !std::ranges::all_of(loop.strides(loop.rank() - 1), is_one) ||
+      !(bytecode.direct_inputs || is_plain_copy(bytecode, loop)))
+    return false;
+  const auto rows_of = [&](std::size_t operand) {
+    const Array& array = operand < inputs.size() ? *inputs[operand] : output;
+    return [first = array.data(), step = loop.stride(0, operand) * array.dtype.itemsize()](
+               std::int64_t row) { return first + row * step; };
+  };
+  const auto [i, j, k] = bytecode.direct_inputs.value_or(std::array<int, 3>{});
+  const auto a = rows_of(i), b = rows_of(j), c = rows_of(k), result = rows_of(inputs.size());
+  const std::int64_t rows = loop.count() / length, bytes = length * output.dtype.itemsize();
+  for (std::int64_t row = 0; row < rows; ++row) {
+    if (bytecode.direct_inputs) {
+      bytecode.calls[0].kernel(result(row), a(row), b(row), c(row), length);
+    } else {
+      std::memmove(result(row), a(row), bytes);
+    }
+  }
+  return true;
+}
+
+/// Whether the map only copies a stack of small matrices, exchanging the two innermost axes.
+bool transposes_small_matrices(const Bytecode& bytecode, const Loop& loop) {
+  const int inner = loop.rank() - 1;
+  return inner >= 2 && is_plain_copy(bytecode, loop) && bytecode.loads[0].size <= 8 &&
          loop.stride(inner - 1, 0) == 1 && loop.inner_stride(1) == 1 &&
          loop.sizes()[inner - 1] * loop.inner_size() <= largest_unblocked_transpose;
 }
@@ -204,8 +264,11 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
 
   Loop loop = map.loop(inputs, outputs, bytecode.index_value >= 0);
   loop.simplify(inputs.size());
+  if (count <= grain_of(bytecode) && run_directly(bytecode, inputs, *outputs[0], loop)) return;
   if (transposes_small_matrices(bytecode, loop))
     return transpose_small_matrices(*inputs[0], *outputs[0], loop);
+  if (joins_rows(bytecode, loop, inputs.size()))
+    return run_joining_rows(bytecode, map, inputs, outputs, loop);
   if (const std::optional<int> axis = axis_to_block(loop, inputs.size())) {
     return run_in_blocks(bytecode, map, inputs, outputs, loop, *axis);
   }

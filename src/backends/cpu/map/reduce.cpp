@@ -52,8 +52,8 @@ class Reduction {
   void run(const Array& results) const {
     if (by_columns_) {
       reduce_columns(results);
-    } else if (has_adjoining_short_runs()) {
-      reduce_adjoining_runs(results);
+    } else if (has_short_runs()) {
+      reduce_short_runs(results);
     } else {
       reduce_runs(results);
     }
@@ -113,17 +113,17 @@ class Reduction {
     });
   }
 
-  bool has_adjoining_short_runs() const {
+  bool has_short_runs() const {
     const Loop& reduced = loops_.reduced;
-    for (std::size_t i = 0; i < reduced.operands(); ++i) {
-      const bool adjoins = loops_.kept.inner_stride(i) == reduced.inner_stride(i) * reduced.count();
-      if (!adjoins && i != inputs_.size()) return false;
-    }
+    const std::size_t index = inputs_.size() + 1;
+    if (index < reduced.operands() &&
+        loops_.kept.inner_stride(index) != reduced.inner_stride(index) * reduced.count())
+      return false;
     return reduced.rank() == 1 && 2 * reduced.count() <= bytecode_.tile;
   }
 
-  /// Reduces short runs that follow each other in memory, so that one tile serves several outputs.
-  void reduce_adjoining_runs(const Array& results) const {
+  /// Reduces short runs as the rows of one, so that a tile serves several outputs.
+  void reduce_short_runs(const Array& results) const {
     const Loop& kept = loops_.kept;
     const std::int64_t run = loops_.reduced.count();
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
@@ -132,6 +132,7 @@ class Reduction {
         kept.count(), least_reduce_work / run, [&](std::int64_t begin, std::int64_t end) {
           Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {},
                                   loops_.reduced.strides(0), run * kept.inner_size());
+          interpreter.join_rows(run, kept.strides(kept.rank() - 1));
           const auto visit = [&](const Loop::Offsets& offsets, std::int64_t length) {
             alignas(64) std::byte totals[Bytecode::register_bytes];
             for (std::int64_t first = 0; first < length; first += bytecode_.tile / run) {

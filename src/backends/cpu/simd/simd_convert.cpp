@@ -87,7 +87,35 @@ void pack_alternate(std::byte* destination, const std::byte* source, std::int64_
   for (; i < n; ++i) std::memcpy(to + i, from + 2 * i, sizeof(T));
 }
 
+template <class T>
+void gather_rows(std::byte* destination, Matrix from, std::int64_t rows, std::int64_t columns) {
+  const Tag<T> d;
+  auto* to = reinterpret_cast<T*>(destination);
+  const T* const end = to + rows * columns;
+  const auto* row = reinterpret_cast<const T*>(from.data);
+  const auto copy = [&](const auto& load) PLAIT_LANES {
+    for (; to < end; to += columns, row += from.row_step) {
+      // A row's last vector may reach into the next row, which is written later.
+      for (std::int64_t j = 0; j < columns; j += lanes<T>)
+        store_lanes(load(j), d, to + j, end - to - j);
+    }
+  };
+  if (from.column_step == 0)
+    return copy([&](std::int64_t) PLAIT_LANES { return hn::Set(d, *row); });
+  if (from.column_step == 1)
+    return copy([&](std::int64_t j) PLAIT_LANES { return load_lanes(d, row + j, columns - j); });
+  for (; to < end; row += from.row_step) {
+    for (std::int64_t j = 0; j < columns; ++j) *to++ = row[j * from.column_step];
+  }
+}
+
 }  // namespace
+
+GatherKernel find_gather(int size) {
+  if (size == 1) return gather_rows<std::uint8_t>;
+  if (size == 2) return gather_rows<std::uint16_t>;
+  return size == 4 ? gather_rows<std::uint32_t> : gather_rows<std::uint64_t>;
+}
 
 void copy_alternate_of(std::byte* to, const std::byte* from, std::int64_t n, int size) {
   if (size == 1) return pack_alternate<std::uint8_t>(to, from, n);
@@ -186,6 +214,7 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(copy_alternate_of);
 HWY_EXPORT(find_convert);
+HWY_EXPORT(find_gather);
 HWY_EXPORT(find_load);
 HWY_EXPORT(find_scaled_load);
 HWY_EXPORT(fill_lines);
@@ -201,6 +230,7 @@ TileKernel convert_kernel(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_convert)(from, to);
 }
 TransposeKernel transpose_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_transpose)(size); }
+GatherKernel gather_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_gather)(size); }
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes) {
   HWY_DYNAMIC_DISPATCH(fill_lines)(out, word, bytes);
 }

@@ -69,8 +69,9 @@ void launch_decoding(AttentionLauncher& launcher, const DecodePlan& plan, DType 
 /// The result and the statistics that a gradient reads. `decode.cuh` sums a score in another order
 /// than `backward.cuh`, and the last bit of a huge score changes its weight. So what it gave is
 /// computed again by `forward.cuh`.
-std::pair<Array, Array> forward_for_gradient(CudaBackend& backend, const AttentionGradient& gradient,
-                                             Arrays inputs, const AttentionLauncher& backward) {
+std::pair<Array, Array> forward_for_gradient(CudaBackend& backend,
+                                             const AttentionGradient& gradient, Arrays inputs,
+                                             const AttentionLauncher& backward) {
   const Array& given = *backward.operands.result;
   const Array& given_statistics = *backward.operands.statistics;
   std::optional<AttentionPlan> plan = AttentionPlan::forward(backward.shape);
