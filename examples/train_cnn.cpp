@@ -98,7 +98,8 @@ void train(const CommandLine& options) {
   while (run.step < steps) {
     run.optimizer.set_lr(rate(run.step));
     const Tensor loss = take_step();
-    if (++run.step % period != 0 && run.step != steps) continue;
+    ++run.step;
+    if (run.step % period != 0 && run.step != steps) continue;
     run.save(path);
     std::printf("step %5lld   loss %.3f\n", static_cast<long long>(run.step), loss.item<double>());
     std::fflush(stdout);

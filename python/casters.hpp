@@ -25,6 +25,8 @@ struct NewDType {
 
 namespace nanobind::detail {
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): casters have no virtual methods.
+
 /// A name is looked up only when the call is made, so that an error can say what is wrong with it.
 template <>
 struct type_caster<plait::DType> : type_caster_base<plait::DType> {
@@ -90,5 +92,7 @@ struct type_caster<plait::Tensor> : type_caster_base<plait::Tensor> {
 
   object converted;
 };
+
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace nanobind::detail

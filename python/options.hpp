@@ -55,7 +55,7 @@ auto spread(Result (*function)(Parameters...)) {
   using Options = std::decay_t<std::tuple_element_t<sizeof...(Parameters) - 1, All>>;
   using Fields = decltype(field_types<Count>(std::declval<Options>()));
   return [function]<std::size_t... I, class... Field>(std::index_sequence<I...>, Types<Field...>) {
-    return [function](std::tuple_element_t<I, All>... leading,
+    return [function](const std::tuple_element_t<I, All>&... leading,
                       typename Keyword<Field>::Type... fields) {
       return function(leading..., Options{Keyword<Field>::value(fields)...});
     };

@@ -162,6 +162,7 @@ Tensors call_custom_op(const std::string& name, const std::vector<Spec>& outputs
   CustomOp op{.name = name, .vjp = to_rule(reverse), .jvp = to_rule(ahead)};
   op.outputs = [outputs](const std::vector<TensorSpec>& /*inputs*/) {
     std::vector<TensorSpec> specs;
+    specs.reserve(outputs.size());
     for (const auto& [shape, dtype] : outputs) specs.push_back({shape, dtype});
     return specs;
   };
@@ -233,6 +234,7 @@ class CompiledVariant {
       : traces_(std::move(traces)),
         f_([body = std::move(body)](const Tensors& tensors, const std::vector<Scalar>& floats) {
           std::vector<TracedFloat> traced;
+          traced.reserve(floats.size());
           for (const Scalar& x : floats) traced.push_back({x});
           return to_tagged(body(tensors, traced));
         }) {}

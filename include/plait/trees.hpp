@@ -66,6 +66,7 @@ inline constexpr bool are_trees =
 
 template <class T>
 consteval bool is_tree() {
+  // NOLINTNEXTLINE(bugprone-branch-clone): the order of the cases matters.
   if constexpr (std::is_const_v<T> || !std::is_object_v<T> || !std::is_copy_constructible_v<T>) {
     return false;
   } else if constexpr (Leaf<T>) {

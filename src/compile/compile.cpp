@@ -95,6 +95,7 @@ TaggedTensors Traces::call(const FlatArguments& arguments, const FlatFunction& f
   const Tensors with_bytes = blocks.empty() ? Tensors() : blocks.as_bytes(arguments.tensors);
   const Tensors& given = blocks.empty() ? arguments.tensors : with_bytes;
   std::vector<double> floats;
+  floats.reserve(arguments.floats.size());
   for (const Scalar& x : arguments.floats) floats.push_back(x.to<double>());
   const auto run = [&](const State::Entry& entry, auto how) -> std::optional<TaggedTensors> {
     const std::optional<std::vector<double>> values = entry.floats.evaluate(floats);

@@ -174,12 +174,12 @@ std::shared_ptr<Pullback> Pullback::trace(const Trace& trace, const Tensors& arg
 Pullback::Pass Pullback::trace_pass(const Trace& trace, const Tensors& outputs,
                                     const Subgraph& graph, bool is_separable) {
   const auto scope = no_grad();
-  Pass pass{trace.steps().size(), 0, {}, {}};
+  Pass pass{trace.steps().size(), 0, {}, {}, {}};
   Tensors cotangents;
   for (const Tensor& output : outputs)
     pass.cotangents.push_back(array_of(cotangents.emplace_back(Trace::placeholder_like(output))));
-  pass.gradients =
-      is_separable ? graph.reverse_separably(cotangents) : graph.reverse(cotangents, false);
+  pass.gradients = is_separable ? graph.reverse_separably(cotangents, pass.origins)
+                                : graph.reverse(cotangents, false);
   pass.end_step = trace.steps().size();
   return pass;
 }
@@ -188,8 +188,14 @@ void Pullback::trace_gradients(const Trace& trace, const Tensors& outputs, const
   const Subgraph graph(histories_of(outputs, pullback_name), histories_of(sources, pullback_name),
                        trace.first_sequence());
   std::vector<Pass> passes{trace_pass(trace, outputs, graph, false)};
-  if (outputs.size() > 1 && graph.has_multiple_outputs())
-    passes.push_back(trace_pass(trace, outputs, graph, true));
+  if (outputs.size() > 1 && graph.has_multiple_outputs()) {
+    // The tape cannot tell which of a step's several outputs depend on which of its inputs.
+    const Pass& pass = passes.emplace_back(trace_pass(trace, outputs, graph, true));
+    for (std::vector<std::size_t>& own : sources_of_) own.clear();
+    for (std::size_t source = 0; source < sources.size(); ++source) {
+      for (const std::size_t output : pass.origins[source]) sources_of_[output].push_back(source);
+    }
+  }
 
   const auto arrays_of = [](const Pass& pass) {
     std::vector<Array> arrays;
@@ -236,7 +242,7 @@ std::shared_ptr<Pullback::Variant> Pullback::variant_for(const Flags& is_given) 
     if (std::ranges::count(is_given, false) == 0)
       return std::make_shared<Variant>(schedules_.front(), has_gradient_.front(), *this);
     Schedule schedule = schedules_.back();
-    const Flags has_given_term = drop_absent_cotangents(schedule, is_given);
+    drop_absent_cotangents(schedule, is_given);
     Flags has_gradient(has_gradient_.back().size(), false);
     for (std::size_t i = 0; i < is_given.size(); ++i) {
       for (const std::size_t source : sources_of_[i])
@@ -248,8 +254,6 @@ std::shared_ptr<Pullback::Variant> Pullback::variant_for(const Flags& is_given) 
         has_gradient[source] = false;
         continue;
       }
-      // The tape cannot tell which of a step's several outputs depend on which of its inputs.
-      if (schedules_.size() > 1 && !has_given_term[kept.size()]) has_gradient[source] = false;
       kept.push_back(has_gradient[source]);
     }
     schedule.keep_results(kept);

@@ -33,6 +33,8 @@ class Pullback : public std::enable_shared_from_this<Pullback> {
     std::vector<Array> cotangents;
     /// One for each source, or undefined if it has none.
     Tensors gradients;
+    /// One for each source, if the pass is separable.
+    std::vector<Subgraph::Origins> origins;
   };
   /// The pass for one set of cotangents.
   struct Variant {

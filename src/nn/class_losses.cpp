@@ -179,7 +179,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   check_label_smoothing(options.label_smoothing, function);
   const Reduction reduction = reduction_named(options.reduction, function);
   if (targets.dtype().is_floating() && targets.shape() == logits.shape()) {
-    const Tensor losses = squeeze(soft_losses(logits, targets, options), -1);
+    Tensor losses = squeeze(soft_losses(logits, targets, options), -1);
     if (reduction == Reduction::none) return losses;
     return reduction == Reduction::sum ? sum(losses) : mean(losses);
   }

@@ -165,7 +165,15 @@ class Subgraph::ReversePass {
       : graph_(graph),
         is_separable_(is_separable),
         pending_(graph.nodes_.size()),
+        origins_(is_separable ? graph.nodes_.size() : 0),
         uses_(graph.count_uses()) {}
+
+  /// Only a separable pass has them, and only for edges inside.
+  Origins& origins_of(const Edge& edge) {
+    std::vector<Origins>& all = origins_[graph_.position_of(edge)];
+    all.resize(edge.node->output_count());
+    return all[edge.output];
+  }
 
   GradientSum& sum_for(const Edge& edge, const Array& spec) {
     return sum_at(graph_.position_of(edge), edge, spec);
@@ -212,8 +220,15 @@ class Subgraph::ReversePass {
       wanted.push_back(positions.back() >= 0);
     }
     Tensors gradients;
-    if (!pull_back_in_place(at, wanted, gradients))
-      gradients = pull_back(node, take(at), wanted, positions);
+    const bool is_in_place = pull_back_in_place(at, wanted, gradients);
+    if (!is_in_place) gradients = pull_back(at, take(at), wanted, positions);
+    if (is_separable_ && node.output_count() == 1) {
+      for (std::size_t i = 0; i < wanted.size(); ++i) {
+        if (wanted[i] && (gradients[i].defined() || (is_in_place && i == 0)))
+          pass_origins(at, 0, i);
+      }
+    }
+    if (is_separable_) origins_[at].clear();
     if (release) node.release();
 
     for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -248,7 +263,13 @@ class Subgraph::ReversePass {
     return kept;
   }
 
-  static Tensors pull_back_each(const Node& node, const Tensors& cotangents, const Flags& wanted) {
+  void pass_origins(std::ptrdiff_t at, std::size_t output, std::size_t input) {
+    const Origins& own = origins_[at][output];
+    origins_of(graph_.nodes_[at]->edges()[input]).insert(own.begin(), own.end());
+  }
+
+  Tensors pull_back_each(std::ptrdiff_t at, const Tensors& cotangents, const Flags& wanted) {
+    const Node& node = *graph_.nodes_[at];
     Tensors totals(wanted.size());
     for (std::size_t output = 0; output < cotangents.size(); ++output) {
       if (!cotangents[output].defined()) continue;
@@ -256,16 +277,19 @@ class Subgraph::ReversePass {
       only[output] = cotangents[output];
       const Tensors terms = node.rules().vjp(node, only, wanted);
       for (std::size_t i = 0; i < wanted.size(); ++i) {
-        if (wanted[i]) totals[i] = add_defined(totals[i], terms[i]);
+        if (!wanted[i] || !terms[i].defined()) continue;
+        totals[i] = add_defined(totals[i], terms[i]);
+        pass_origins(at, output, i);
       }
     }
     return totals;
   }
 
-  Tensors pull_back(const Node& node, const Tensors& cotangents, const Flags& wanted,
-                    const Dims& positions) const {
+  Tensors pull_back(std::ptrdiff_t at, const Tensors& cotangents, const Flags& wanted,
+                    const Dims& positions) {
+    const Node& node = *graph_.nodes_[at];
     if (cotangents.empty()) return Tensors(wanted.size());
-    if (is_separable_ && cotangents.size() > 1) return pull_back_each(node, cotangents, wanted);
+    if (is_separable_ && cotangents.size() > 1) return pull_back_each(at, cotangents, wanted);
     return node.rules().vjp_to_keep(node, cotangents, wanted, kept_inputs(positions));
   }
 
@@ -310,6 +334,7 @@ class Subgraph::ReversePass {
   const Subgraph& graph_;
   bool is_separable_;
   std::vector<std::vector<GradientSum>> pending_;
+  std::vector<std::vector<Origins>> origins_;
   std::vector<int> uses_;
 };
 
@@ -318,9 +343,16 @@ Tensors Subgraph::reverse(const Tensors& cotangents, bool release) const {
   return run(pass, cotangents, release);
 }
 
-Tensors Subgraph::reverse_separably(const Tensors& cotangents) const {
+Tensors Subgraph::reverse_separably(const Tensors& cotangents,
+                                    std::vector<Origins>& origins) const {
   ReversePass pass(*this, true);
-  return run(pass, cotangents, false);
+  for (std::size_t i = 0; i < results_.size(); ++i) {
+    if (position_of(results_[i]) >= 0) pass.origins_of(results_[i]).insert(i);
+  }
+  Tensors gradients = run(pass, cotangents, false);
+  for (const Edge& source : sources_)
+    origins.push_back(position_of(source) >= 0 ? pass.origins_of(source) : Origins());
+  return gradients;
 }
 
 bool Subgraph::has_multiple_outputs() const {

@@ -2,6 +2,7 @@
 
 // The autograd engine: reverse and forward mode as walks over the tape.
 
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -36,6 +37,9 @@ std::vector<Edge> histories_of(const Tensors& tensors, const char* function);
 /// recurses, and both only call rules, so under grad mode their work is recorded like any other.
 class Subgraph {
  public:
+  /// Positions among the results.
+  using Origins = std::set<std::size_t>;
+
   /// Everything between `results` and the leaves.
   explicit Subgraph(std::vector<Edge> results);
   /// Everything between `results` and `sources`, which are distinct, among the nodes whose sequence
@@ -52,7 +56,8 @@ class Subgraph {
   Tensors reverse(const Tensors& cotangents, bool release) const;
   /// As `reverse` without `release`, but each rule gets one cotangent at a time. No work then mixes
   /// two cotangents but their sum, so a trace of it can be cut down to any subset of them.
-  Tensors reverse_separably(const Tensors& cotangents) const;
+  /// `origins` gets, for each source, the results whose cotangents give it a term, even a zero.
+  Tensors reverse_separably(const Tensors& cotangents, std::vector<Origins>& origins) const;
   /// Whether some node has several outputs, without which the two ways do the same work.
   bool has_multiple_outputs() const;
   /// The most elements that an output of its nodes has.

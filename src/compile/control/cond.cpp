@@ -188,6 +188,7 @@ const struct BranchRules final : Rules {
       return part_of(tangents, step.first_input(side), step.bodies[side]->input_count());
     };
     std::vector<Array> models;
+    models.reserve(node.output_count());
     for (std::size_t i = 0; i < node.output_count(); ++i) models.push_back(node.output_spec(i));
     return run_derived(node, {own(0), own(1)}, models,
                        [&](std::size_t side, const Tensors& arguments) {

@@ -111,7 +111,8 @@ std::optional<Tensors> try_pull_back(const Node& node, const Tensors& cotangents
   Flags is_stacked(wanted.size(), false);
   Tensors totals(wanted.size());
   for (std::size_t i = form.carried + form.sliced; i < wanted.size(); ++i) {
-    if (!(is_summed[i] = wanted[i])) continue;
+    if (!wanted[i]) continue;
+    is_summed[i] = true;
     const Tensor zeros = broadcast_zeros(node.input_spec(i).shape,
                                          compute_type(node.input_spec(i).dtype), form.device);
     totals[i] = loop.carried.add_new(zeros, zeros);

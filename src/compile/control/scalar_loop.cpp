@@ -221,6 +221,7 @@ class Unroller {
       if (builder.code().instructions.size() > most_unrolled) throw Unsuitable();
     }
     std::vector<Values> outputs;
+    outputs.reserve(map.program->outputs.size());
     for (const Code::Output& output : map.program->outputs) outputs.push_back(known[output.value]);
     return outputs;
   }

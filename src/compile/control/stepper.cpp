@@ -58,6 +58,7 @@ Stepper::Run::Run(const Stepper& stepper, Arrays inputs, Arrays outputs) : stepp
   const Schedule& schedule = stepper.schedule_;
   const BufferViews& results = stepper.results_;
   std::vector<std::shared_ptr<Storage>> slots;
+  slots.reserve(stepper.memory_.slots.size());
   for (const MemoryPlan::Slot& slot : stepper.memory_.slots)
     slots.push_back(std::make_shared<Storage>(*slot.runtime, slot.bytes, stepper.function_));
   for (const int slot : stepper.memory_.slot_of)

@@ -12,6 +12,7 @@ Tensors call(const Schedule& subplan, const Tensors& inputs, const char* functio
   const auto scope = no_grad();
   Trace* const trace = Trace::current();
   std::vector<std::pair<HostSource, Runtime*>> reads;
+  reads.reserve(subplan.host_reads.size());
   for (const auto& [source, words] : subplan.host_reads)
     reads.emplace_back(source, subplan.buffers[words.buffer].runtime);
   const std::map<Runtime*, Tensor> words = take_host_words(reads, 1);

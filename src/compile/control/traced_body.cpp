@@ -158,7 +158,7 @@ void TracedBody::build_subplan(const Trace& trace, std::span<const Trace::HostRe
     });
     if (found == last) {
       captured_.push_back(tensor_of({view, view.dtype, inputs[view.buffer].storage}));
-      subplan_.buffers.push_back(Buffer(subplan_.buffers[view.buffer]));
+      subplan_.buffers.push_back(subplan_.buffers[view.buffer]);
       subplan_.inputs.emplace_back(view, view.dtype, static_cast<int>(subplan_.buffers.size()) - 1);
       found = lifted.emplace(key, subplan_.inputs.back());
     }

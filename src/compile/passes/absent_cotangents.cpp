@@ -20,7 +20,7 @@ Step zeros_step(const BufferView& output, const char* function) {
 
 }  // namespace
 
-std::vector<bool> drop_absent_cotangents(Schedule& schedule, const std::vector<bool>& is_given) {
+void drop_absent_cotangents(Schedule& schedule, const std::vector<bool>& is_given) {
   std::vector<Origin> origins(schedule.buffers.size(), Origin::no_cotangent);
   std::vector<Step> steps;
   for (std::size_t i = 0; i < is_given.size(); ++i) {
@@ -49,11 +49,6 @@ std::vector<bool> drop_absent_cotangents(Schedule& schedule, const std::vector<b
     if (origin != Origin::only_absent) steps.push_back(std::move(step));
   }
   schedule.steps = std::move(steps);
-
-  std::vector<bool> is_present(schedule.results.size());
-  for (std::size_t i = 0; i < is_present.size(); ++i)
-    is_present[i] = origins[schedule.results[i].buffer] != Origin::only_absent;
-  return is_present;
 }
 
 }  // namespace plait::detail::compiler

@@ -7,9 +7,8 @@
 namespace plait::detail::compiler {
 
 /// For a backward pass whose first inputs are cotangents: replaces the work that comes only from
-/// those that are not given by zeros. Returns, for each result, false if it comes only from those.
-/// This runs before an `Executable` is made.
-std::vector<bool> drop_absent_cotangents(Schedule& schedule, const std::vector<bool>& is_given);
+/// those that are not given by zeros. This runs before an `Executable` is made.
+void drop_absent_cotangents(Schedule& schedule, const std::vector<bool>& is_given);
 
 /// Runs all the passes from dead code elimination to horizontal fusion.
 void optimize(Schedule& schedule);

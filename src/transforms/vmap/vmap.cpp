@@ -149,6 +149,7 @@ class MappedCall {
 /// The example's tape between the flagged sources and all the results.
 Subgraph graph_of(const ExampleTape& tape, const Flags& is_source) {
   std::vector<Edge> results;
+  results.reserve(tape.results.size());
   for (const ExampleTape::End& end : tape.results) results.push_back(end.edge);
   std::vector<Edge> sources;
   for (std::size_t i = 0; i < tape.sources.size(); ++i) {

@@ -400,3 +400,19 @@ def test_replays_ask_for_no_memory_and_do_not_grow(device):
     with pl.freeze_allocations(device):
         assert run(200) == held
     assert ("as one recording" in step.explain()) == (device != "cpu")
+
+
+def test_a_gradient_of_zero_stays_one_beside_an_unused_result(tensor):
+    pair = pl.fuse(lambda a, b: (pl.sin(a), pl.cos(b)))
+
+    def f(a, b, c):
+        overwritten = b * 2
+        overwritten[...] = a
+        first, second = pair(overwritten, c)
+        return first.sum(), second.sum() + b.sum()
+
+    for run in (f, pl.compile(f)):
+        a, b, c = (tensor([1.0, 2.0], pl.float32, grad=True) for _ in range(3))
+        run(a, b, c)[0].backward()
+        assert b.grad.tolist() == [0, 0]
+        assert c.grad is None

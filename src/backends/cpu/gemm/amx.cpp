@@ -108,7 +108,7 @@ class HardwareTiles {
   /// A load that `streams` does not push the other operand out of L1.
   template <int tile>
   void load(const std::byte* from, int64_t step, bool streams = false) {
-    if (streams) {
+    if (streams) {  // NOLINT(bugprone-branch-clone): the instructions differ.
       asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2"
                    :
                    : "r"(from), "r"(step), "i"(tile)
@@ -123,7 +123,7 @@ class HardwareTiles {
   }
   template <int c, int a, int b>
   void multiply() {
-    if constexpr (std::is_same_v<Sum, float>) {
+    if constexpr (std::is_same_v<Sum, float>) {  // NOLINT(bugprone-branch-clone): likewise.
       asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(c), "i"(a), "i"(b));
     } else {
       asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(c), "i"(a), "i"(b));
@@ -146,7 +146,8 @@ class RowPrefetcher {
   HWY_INLINE void step() {
     for (int64_t i = 0; i < lines_ && rows_.rows > 0; ++i) {
       prefetch_to_l2(rows_.first + at_);
-      if ((at_ += cache_line) < rows_.row_bytes) continue;
+      at_ += cache_line;
+      if (at_ < rows_.row_bytes) continue;
       at_ = 0;
       rows_.first += rows_.step;
       --rows_.rows;

@@ -117,7 +117,7 @@ class KernelSpec {
   /// Takes its arguments from the key, and leaves `next` after them.
   using Generator = std::string (*)(const std::int64_t*& next);
 
-  explicit KernelSpec(KernelKey key) : key_(std::move(key)) {}
+  explicit KernelSpec(const KernelKey& key) : key_(key) {}
   static std::string stage_members(int number, const KernelKey& key);
 
   template <class T>
