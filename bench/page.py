@@ -1,7 +1,8 @@
-"""The scoreboard's tables in docs/performance.md, one for each type of device."""
+"""The tables of docs/performance.md: a scoreboard for each type of device, and language models."""
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
 
@@ -23,3 +24,22 @@ def ratios_of(device: str) -> dict[str, float]:
     """Each row's last column: the fastest peer's time over Plait's."""
     rows = re.findall(r"^\| (\w+) \|.*\| ([\d.]+) \|$", _around_table(device)[1], re.MULTILINE)
     return {name: float(ratio) for name, ratio in rows}
+
+
+class InferenceRow(NamedTuple):
+    """Tokens a second. A figure that the table lacks is 0."""
+
+    work: str
+    own: int
+    peer: int
+    floor: int
+
+
+def inference_rows() -> list[InferenceRow]:
+    table = PAGE.read_text(encoding="utf-8").split("| tokens a second on the H100 |")[1]
+    lines = table.split("\n\n")[0].splitlines()[2:]
+    rows = []
+    for work, *cells in (line.split("|")[1:5] for line in lines):
+        figures = (int(re.split(r"[^\d]", cell.strip().replace(",", ""))[0] or 0) for cell in cells)
+        rows.append(InferenceRow(work.strip().replace("`", ""), *figures))
+    return rows

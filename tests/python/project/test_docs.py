@@ -71,9 +71,12 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in anchors_of(target), f"{page.name}: {link}"
 
 
-def test_the_chart_is_that_of_the_figures():
-    drawn = subprocess.check_output([sys.executable, ROOT / "bench/chart.py"], encoding="utf-8")
-    assert (ROOT / "docs/scoreboard.svg").read_text("utf-8") == drawn, "run ./dev docs"
+@pytest.mark.parametrize(
+    ("script", "chart"), [("chart.py", "scoreboard.svg"), ("chart_inference.py", "inference.svg")]
+)
+def test_a_chart_is_that_of_the_figures(script, chart):
+    drawn = subprocess.check_output([sys.executable, ROOT / "bench" / script], encoding="utf-8")
+    assert (ROOT / "docs" / chart).read_text("utf-8") == drawn, "run ./dev docs"
 
 
 def test_the_support_table_is_that_of_the_records():
