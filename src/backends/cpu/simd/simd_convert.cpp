@@ -87,12 +87,41 @@ void pack_alternate(std::byte* destination, const std::byte* source, std::int64_
   for (; i < n; ++i) std::memcpy(to + i, from + 2 * i, sizeof(T));
 }
 
+/// Gathers the first rows several at a time, if those lie within a vector. Returns how many.
+template <class T>
+std::int64_t shuffle_rows(T* to, Matrix from, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t span = (columns - 1) * from.column_step + 1;
+  if (from.row_step <= 0 || from.column_step < 0 || span > lanes<T>) return 0;
+  const std::int64_t at_once = std::min(lanes<T> / columns, (lanes<T> - span) / from.row_step + 1);
+  if (at_once < 2) return 0;
+  T places[lanes<T>]{};
+  for (std::int64_t i = 0; i < at_once; ++i) {
+    for (std::int64_t j = 0; j < columns; ++j)
+      places[i * columns + j] = i * from.row_step + j * from.column_step;
+  }
+  const Tag<T> d;
+  const auto indices = hn::SetTableIndices(d, places);
+  const auto* source = reinterpret_cast<const T*>(from.data);
+  std::int64_t row = 0;
+  // With a row left for each lane, whole vectors stay inside both arrays.
+  for (; row + lanes<T> <= rows; row += at_once) {
+    hn::StoreU(hn::TableLookupLanes(hn::LoadU(d, source + row * from.row_step), indices), d,
+               to + row * columns);
+  }
+  return row;
+}
+
 template <class T>
 void gather_rows(std::byte* destination, Matrix from, std::int64_t rows, std::int64_t columns) {
   const Tag<T> d;
   auto* to = reinterpret_cast<T*>(destination);
   const T* const end = to + rows * columns;
   const auto* row = reinterpret_cast<const T*>(from.data);
+  if constexpr (sizeof(T) >= 4) {
+    const std::int64_t done = shuffle_rows(to, from, rows, columns);
+    to += done * columns;
+    row += done * from.row_step;
+  }
   const auto copy = [&](const auto& load) PLAIT_LANES {
     for (; to < end; to += columns, row += from.row_step) {
       // A row's last vector may reach into the next row, which is written later.
