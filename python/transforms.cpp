@@ -15,6 +15,7 @@
 #include "binding.hpp"
 #include "plait/compile.hpp"
 #include "plait/control.hpp"
+#include "plait/creation.hpp"
 #include "plait/extend.hpp"
 #include "plait/fuse.hpp"
 #include "plait/profile.hpp"

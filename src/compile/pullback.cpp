@@ -3,6 +3,7 @@
 #include <set>
 
 #include <map>
+#include <utility>
 
 #include "dispatch/dispatch.hpp"
 #include "ops/kit/rules.hpp"

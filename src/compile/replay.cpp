@@ -1,5 +1,7 @@
 // Running an executable.
 
+#include <utility>
+
 #include "compile/executable.hpp"
 #include "core/scoped_value.hpp"
 #include "dispatch/dispatch.hpp"

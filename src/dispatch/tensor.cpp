@@ -1,5 +1,7 @@
 #include "dispatch/tensor.hpp"
 
+#include <utility>
+
 #include "core/block_types.hpp"
 #include "dispatch/tape.hpp"
 #include "dispatch/trace.hpp"

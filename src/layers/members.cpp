@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <typeinfo>
+#include <utility>
 
 #include "nn/compressed_weight.hpp"
 

@@ -64,7 +64,7 @@ Tensor PackedWeight::astype(DType dtype) const {
           [&](const sparse::Sparse24& pruned) {
             return pruned.to_dense().astype(dtype, {.copy = false});
           },
-          [&](const CompressedWeight& weight) { return expanded(weight, dtype); },
+          [&](const CompressedWeight& weight) { return detail::expanded(weight, dtype); },
       });
 }
 

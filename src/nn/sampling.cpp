@@ -13,6 +13,7 @@
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/parameter.hpp"
 #include "ops/reductions/order_key.hpp"
+#include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/reduction.hpp"

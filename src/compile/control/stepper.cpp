@@ -1,5 +1,7 @@
 #include "compile/control/stepper.hpp"
 
+#include <utility>
+
 #include "compile/control/subplan.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/map_each.hpp"

@@ -2,6 +2,7 @@
 // beside it if they are independent, and otherwise after it, in a chain that one block runs.
 
 #include <ranges>
+#include <utility>
 
 #include "compile/passes/passes.hpp"
 #include "primitives/indexing.hpp"

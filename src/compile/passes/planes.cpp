@@ -1,5 +1,7 @@
 // Turns arrays of short structures into structures of arrays, where every step that uses one gains.
 
+#include <utility>
+
 #include "compile/passes/passes.hpp"
 #include "core/runtime.hpp"
 #include "primitives/map.hpp"

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dispatch/tensor.hpp"
+#include "plait/autograd.hpp"
 
 namespace plait::detail {
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "dispatch/redispatch.hpp"
 #include "plait/manipulation.hpp"

@@ -1,5 +1,7 @@
 // The batching rules of the primitives that run programs.
 
+#include <utility>
+
 #include "ir/builder.hpp"
 #include "ops/kit/map_call.hpp"
 #include "plait/manipulation.hpp"

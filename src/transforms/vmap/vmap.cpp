@@ -3,6 +3,8 @@
 
 #include "transforms/vmap/vmap.hpp"
 
+#include <utility>
+
 #include "ops/blocks/blocks.hpp"
 #include "ops/kit/rules.hpp"
 #include "plait/index.hpp"

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "backends/cpu/attention/attention_tiles.hpp"
 #include "backends/cpu/runtime/backend.hpp"

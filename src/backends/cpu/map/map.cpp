@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/map/interpreter.hpp"
 #include "backends/cpu/runtime/backend.hpp"
