@@ -34,7 +34,8 @@ def test_both_are_pytorchs(n_fft, options, torch, rng):
     spectrum = torch.stft(torch.tensor(x), n_fft, return_complex=True, **theirs)
     assert_close(fft.stft(pl.asarray(x), n_fft, **ours), spectrum.numpy(), atol=1e-12)
     spectrum = spectrum * torch.tensor(rng.random(spectrum.shape[-1]))
-    for length in (None, 20, 70):
+    # PyTorch refuses to pad past the end of a window that is shorter than its frame.
+    for length in (None, 20, 50 if "win_length" in options else 70):
         expected = torch.istft(spectrum, n_fft, length=length, **theirs).numpy()
         assert_close(
             fft.istft(pl.asarray(spectrum.numpy()), n_fft, length=length, **ours),
