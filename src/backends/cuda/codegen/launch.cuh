@@ -39,11 +39,14 @@ inline void wait_for_earlier_kernels() {
 }
 
 // Lets the next kernel's blocks start now, where there is room, instead of as this one's blocks
-// end. They still wait for all of this kernel in `wait_for_earlier_kernels`. A large grid needs the
-// room itself.
+// end. They still wait for all of this kernel in `wait_for_earlier_kernels`. Only a grid of up to
+// one block for each multiprocessor does this: the gaps in a larger one would spread the next
+// kernel's blocks unevenly, which costs more than starting early gains.
 inline void let_later_kernels_start() {
 #if __CUDA_ARCH__ >= 900
-  if (gridDim.x * gridDim.y <= 512) asm volatile("griddepcontrol.launch_dependents;");
+  uint32 multiprocessors;
+  asm("mov.u32 %0, %%nsmid;" : "=r"(multiprocessors));
+  if (gridDim.x * gridDim.y <= multiprocessors) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
