@@ -188,11 +188,15 @@ void Iteration::run_as_one_kernel(Arrays inputs, Arrays outputs) const {
       *definition_->scalar_loop();  // NOLINT(bugprone-unchecked-optional-access)
   const std::optional<std::int64_t> length = form().length;
   const std::int64_t most = scalar.steps_in_launch(form());
-  const bool heeds_interrupts = !outputs[0]->runtime().can_record() || !recorded_launches();
+  Runtime& runtime = outputs[0]->runtime();
+  const bool heeds_interrupts = !runtime.can_record() || !recorded_launches();
   for (std::int64_t done = 0;; done += most) {
     scalar.launch(form(), inputs, outputs, done, length ? std::min(most, *length - done) : most);
     if (length ? *length - done <= most : !any_is_true(*outputs[0])) return;
-    if (heeds_interrupts) check_for_interrupt();
+    if (!heeds_interrupts) continue;
+    // Launches are long, and a queue of them would keep the device busy long after an interrupt.
+    runtime.wait_for_stream(runtime.current_stream());
+    check_for_interrupt();
   }
 }
 

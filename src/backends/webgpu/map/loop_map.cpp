@@ -30,6 +30,9 @@ void WebGpuBackend::map_loop(const LoopMap& loop_map, Arrays inputs, Arrays outp
     kernel.read({"x", i}, *inputs[i], Lanes::in(loop, i, *inputs[i], 1));
   for (std::size_t i = 0; i < outputs.size(); ++i)
     kernel.write({"y", i}, *outputs[i], Lanes::in(loop, inputs.size() + i, *outputs[i], 1));
+  // A few threads take as long as the many that would fill a large GPU.
+  const std::int64_t idle_factor = adapter_.is_cpu() ? 1 : ceil_div(1 << 14, loop_map.examples());
+  kernel.expect_loop(loop_map.steps(), std::ssize(step.program->instructions) * idle_factor);
   kernel.run("loop_map", ceil_div(loop_map.examples(), threads), threads);
 }
 
