@@ -231,10 +231,11 @@ def test_cpu_results_do_not_depend_on_the_thread_count(rng):
 
 @pytest.mark.parametrize("stored", [BF16, E4M3], ids=str)
 def test_pages_are_read_in_place(stored, device):
-    pages = pl.ones((512, 16, 4, 64), dtype=stored, device=device)
+    # The cache must dwarf the partial results of the many splits that a large GPU takes.
+    pages = pl.ones((1024, 16, 4, 64), dtype=stored, device=device)
     q = pl.ones((2, 8, 64), dtype=BF16, device=device)
-    table = pl.arange(512, device=device).reshape(2, 256)
-    arguments = (q, pages, pages, table, pl.asarray([4096, 4001], device=device))
+    table = pl.arange(1024, device=device).reshape(2, 512)
+    arguments = (q, pages, pages, table, pl.asarray([8192, 8001], device=device))
     assert peak_bytes(device, lambda: pl.nn.attention_paged(*arguments)) < pages.size // 4
     assert_equal(pl.nn.attention_paged(*arguments), np.ones(q.shape))
 
