@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("--odd", action="store_true", help="use sizes next to the round ones")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="the turns of each build")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if not (arguments.other / "plait").is_dir():
         parser.error(f"{arguments.other} holds no plait package")
     if arguments.serve:

@@ -70,13 +70,13 @@ def _(s: Setting) -> Work:
     return Work(f"{n} float32", lambda: x + y, peers, lambda: a.double() + b)
 
 
-def product(s: Setting, m: int, n: int, k: int) -> Work:
-    a, b = s.random(m, k, dtype=s.matrix_dtype), s.random(n, k, dtype=s.matrix_dtype)
+def product(s: Setting, m: int, n: int, k: int, dtype: torch.dtype | None = None) -> Work:
+    a, b = (s.random(rows, k, dtype=dtype or s.matrix_dtype) for rows in (m, n))
     x, w = owned(a, b)
     return Work(
         f"[{m}, {k}] by [{n}, {k}] {x.dtype}",
         lambda: x @ w.T,
-        s.peers(lambda a, b: a @ b.T, lambda a, b: a @ b.T, a, b),
+        s.peers(lambda a, b: a @ b.T, None if dtype else lambda a, b: a @ b.T, a, b),
         lambda: a.double() @ b.double().T,
         bytes_moved=a.nbytes + b.nbytes + m * n * a.itemsize,
         operations=2 * m * n * k,
@@ -86,6 +86,29 @@ def product(s: Setting, m: int, n: int, k: int) -> Work:
 @row("matmul")
 def _(s: Setting) -> Work:
     return product(s, s.size(1024, 8192, -5), s.size(1024, 8192, 24), s.size(1024, 8192, -8))
+
+
+@row("matmul_bfloat16", only="cpu")
+def _(s: Setting) -> Work:
+    return product(s, s.size(2048, 0, -5), s.size(2048, 0, 24), s.size(2048, 0, -8), torch.bfloat16)
+
+
+@row("matmul_bfloat16_flat", only="cpu")
+def _(s: Setting) -> Work:
+    return product(s, s.size(256, 0, -5), s.size(768, 0, 24), s.size(768, 0, -8), torch.bfloat16)
+
+
+@row("dot", only="cpu")
+def _(s: Setting) -> Work:
+    a, b = s.random(2, s.size(2**24, 0))
+    x, y = owned(a, b.add_(a))
+    return Work(
+        f"{len(a)} float32",
+        lambda: x @ y,
+        s.peers(torch.dot, np.dot, a, b),
+        lambda: a.double() @ b.double(),
+        bytes_moved=2 * a.nbytes,
+    )
 
 
 @row("matrix_vector")

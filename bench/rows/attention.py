@@ -79,9 +79,8 @@ def causal_operands(s: Setting) -> list[torch.Tensor]:
     return operands(s, 4, (32, 8), length, length, 128)
 
 
-@row("attention_causal")
-def _(s: Setting) -> Work:
-    q, k, v = causal_operands(s)
+def causal(s: Setting, dtype: torch.dtype | None = None) -> Work:
+    q, k, v = (x.to(dtype or x.dtype) for x in causal_operands(s))
     x, y, z = owned(q, k, v)
     return Work(
         describe(q, k),
@@ -90,6 +89,10 @@ def _(s: Setting) -> Work:
         lambda: from_definition(q, k, v),
         operations=2 * q.numel() * k.shape[2],
     )
+
+
+row("attention_causal")(causal)
+row("attention_bfloat16", only="cpu")(partial(causal, dtype=torch.bfloat16))
 
 
 @row("attention_training")

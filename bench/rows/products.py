@@ -115,11 +115,11 @@ def int8(s: Setting, rows: int | None = None) -> Work:
     a, b = matrices(s, sizes)
     x, w = (pl.quant.quantize(z, pl.int8)[0] for z in owned(a, b))
     columns, left, right = w.T, in_torch(x), in_torch(w).T
-    peers: dict[str, Call] = {"_int_mm": lambda: torch._int_mm(left, right)}
+    peers: dict[str, Call] = {} if rows else {"_int_mm": lambda: torch._int_mm(left, right)}
     return Work(
         describe(sizes, "int8"),
         lambda: pl.quant.int8_matmul(x, columns),
-        dense_peers(s, a, b) if rows or s.device == "cpu" else peers,
+        peers | dense_peers(s, a, b) if rows or s.device == "cpu" else peers,
         lambda: (left.double() @ right.double()).int(),
         bytes_moved=w.size,
         operations=dense_operations(s, sizes, 2),
