@@ -86,3 +86,25 @@ if __name__ == "__main__":
     for function in UNARY + BINARY:
         errors = (worst_error(function, dtype, device, 300_000)[0] for device, dtype in columns)
         print(f"| {function} |", " | ".join(f"{error:.1f}" for error in errors), "|")
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+@pytest.mark.parametrize("name", [*BINARY, "remainder"])
+def test_every_pair_of_special_values(name, dtype, device):
+    sizes = np.array([0, 1e-25, 0.5, 1, 2, 3, 2.5, 7e9, 1e25, np.inf, np.nan], dtype.name)
+    x, y = np.meshgrid(*[np.concat([sizes, -sizes])] * 2)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x, y)
+    found = host(getattr(pl, name)(pl.asarray(x, device=device), pl.asarray(y, device=device)))
+    np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(x.dtype).eps, atol=1e-37)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+def test_remainders_are_exact(dtype, device, rng):
+    y = rng.uniform(0.1, 9, 3000).astype(dtype.name)
+    multiples = y * np.round(2 ** rng.uniform(0, 30, 3000)).astype(dtype.name)
+    for x in (multiples, np.nextafter(multiples, 0), rng.permutation(multiples)):
+        found = pl.asarray(x, device=device) % pl.asarray(y, device=device)
+        np.testing.assert_array_equal(host(found), x % y)

@@ -1,5 +1,5 @@
 // Vectorized elementary functions, within 4 ULP over their whole domain. They are built on
-// simd_exp-inl.hpp, minimax polynomials and Highway's math library.
+// simd_exp-inl.hpp, simd_double_word-inl.hpp, minimax polynomials and Highway's math library.
 
 #include <array>
 #include <cmath>
@@ -13,7 +13,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include "backends/cpu/simd/simd_exp-inl.hpp"
+#include "backends/cpu/simd/simd_double_word-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -47,24 +47,61 @@ HWY_INLINE Vec<float> erf(Vec<float> x) {
   return hn::IfThenElse(hn::Abs(x) >= one, far, hn::MulAdd(x, polynomial(x * x, inner), x));
 }
 
-/// Replaces the lanes of `result` whose x is outside [low, high] with the C library's value.
-/// Highway's functions are wrong there, without warning.
+/// For |x| up to 80.
 template <class V, class T = hn::TFromV<V>>
-HWY_INLINE V guarded(V x, V result, double low, double high, T (*exact)(T)) {
-  const Tag<T> d;
-  const auto inside = hn::And(x >= splat(static_cast<T>(low)), x <= splat(static_cast<T>(high)));
-  if (HWY_LIKELY(hn::AllTrue(d, inside))) return result;
-  HWY_ALIGN T values[lanes<T>];
-  hn::Store(x, d, values);
-  for (T& value : values) value = exact(value);
-  return hn::IfThenElse(inside, result, hn::Load(d, values));
+HWY_INLINE V sinh(V x) {
+  const V e = moderate_expm1(hn::Abs(x));
+  return hn::CopySign((e + e / (e + splat(T{1}))) * splat(T{0.5}), x);
 }
 
-#define PLAIT_GUARDED(name, fast, low, high)                                 \
-  case Op::name:                                                             \
-    return vectorized<T>([](Vec<T> x) PLAIT_LANES {                          \
-      return guarded(x, fast, low, high, +[](T y) { return std::name(y); }); \
+/// For |x| up to 80.
+template <class V, class T = hn::TFromV<V>>
+HWY_INLINE V cosh(V x) {
+  const V e = Exponential<T>(hn::Abs(x)).value();
+  return hn::MulAdd(e, splat(T{0.5}), splat(T{0.5}) / e);
+}
+
+/// The C library's values, for a vector in which some lanes need them.
+template <class T, class Exact, class... V>
+HWY_NOINLINE Vec<T> lane_by_lane(Exact exact, V... operands) {
+  HWY_ALIGN T values[lanes<T>];
+  for (std::size_t i = 0; i < lanes<T>; ++i) values[i] = exact(hn::ExtractLane(operands, i)...);
+  return hn::Load(Tag<T>(), values);
+}
+
+/// Completes a result that holds for some lanes. Outside their ranges Highway's functions are wrong
+/// too, without warning.
+template <class T, class Exact, class... V>
+HWY_INLINE Vec<T> completed(Estimate<T> estimate, Exact exact, V... operands) {
+  if (HWY_LIKELY(hn::AllTrue(Tag<T>(), estimate.holds))) return estimate.value;
+  return hn::IfThenElse(estimate.holds, estimate.value, lane_by_lane<T>(exact, operands...));
+}
+
+/// Double-word arithmetic needs a fused multiply-add.
+template <class T, class Fast, class Exact>
+TileKernel double_word_kernel(Fast /*fast*/, Exact exact) {
+  using V = Vec<T>;
+  if constexpr (!HWY_NATIVE_FMA) {
+    return scalarized<T>(exact);
+  } else if constexpr (std::is_invocable_v<Exact, T>) {
+    return vectorized<T>([](V x) PLAIT_LANES { return completed(Fast()(x), Exact(), x); });
+  } else {
+    return vectorized<T>([](V x, V y)
+                             PLAIT_LANES { return completed(Fast()(x, y), Exact(), x, y); });
+  }
+}
+
+#define PLAIT_GUARDED(name, fast, low, high)                                                     \
+  case Op::name:                                                                                 \
+    return vectorized<T>([](Vec<T> x) PLAIT_LANES {                                              \
+      return completed<T>({fast, is_within(x, low, high)}, [](T y) { return std::name(y); }, x); \
     })
+
+#define PLAIT_DOUBLE_WORD(name)                                              \
+  case Op::name:                                                             \
+    return double_word_kernel<T>(                                            \
+        [](auto... x) PLAIT_LANES { return DoubleWordMath<T>::name(x...); }, \
+        [](auto... x) -> decltype(std::name(x...)) { return std::name(x...); })
 
 // clang-format off
 template <class T>
@@ -93,22 +130,23 @@ TileKernel typed_kernel(Op op) {
     PLAIT_GUARDED(asin,  hn::Asin(d, x),  -1, 1);
     PLAIT_GUARDED(acos,  hn::Acos(d, x),  -1, 1);
     PLAIT_GUARDED(atan,  hn::Atan(d, x),  -1e30, 1e30);
-    case Op::tan:   return scalarized<T>([](T x) { return std::tan(x); });
-    case Op::sinh:  return scalarized<T>([](T x) { return std::sinh(x); });
-    case Op::cosh:  return scalarized<T>([](T x) { return std::cosh(x); });
-    case Op::asinh: return scalarized<T>([](T x) { return std::asinh(x); });
-    case Op::acosh: return scalarized<T>([](T x) { return std::acosh(x); });
-    case Op::atanh: return scalarized<T>([](T x) { return std::atanh(x); });
-    case Op::cbrt:  return scalarized<T>([](T x) { return std::cbrt(x); });
-    case Op::atan2: return scalarized<T>([](T x, T y) { return std::atan2(x, y); });
-    case Op::hypot: return scalarized<T>([](T x, T y) { return std::hypot(x, y); });
-    case Op::pow:   return scalarized<T>([](T x, T y) { return std::pow(x, y); });
-    case Op::fmod:  return scalarized<T>([](T x, T y) { return std::fmod(x, y); });
+    PLAIT_GUARDED(sinh,  sinh(x),         -80, 80);
+    PLAIT_GUARDED(cosh,  cosh(x),         -80, 80);
+    PLAIT_DOUBLE_WORD(tan);
+    PLAIT_DOUBLE_WORD(asinh);
+    PLAIT_DOUBLE_WORD(acosh);
+    PLAIT_DOUBLE_WORD(atanh);
+    PLAIT_DOUBLE_WORD(cbrt);
+    PLAIT_DOUBLE_WORD(atan2);
+    PLAIT_DOUBLE_WORD(hypot);
+    PLAIT_DOUBLE_WORD(pow);
+    PLAIT_DOUBLE_WORD(fmod);
     default:        return nullptr;
   }
 }
 // clang-format on
 
+#undef PLAIT_DOUBLE_WORD
 #undef PLAIT_GUARDED
 
 }  // namespace
