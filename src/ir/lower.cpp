@@ -1,5 +1,7 @@
 #include "ir/lower.hpp"
 
+#include <algorithm>
+
 #include "core/dtype.hpp"
 #include "ir/builder.hpp"
 
@@ -93,6 +95,22 @@ Code copy_of_bits(Code identity) {
 Code lower(const Code& code, OutputUse use) {
   const bool copies = use == OutputUse::stored && code.is_identity();
   return Retyper().run(expand(copies ? copy_of_bits(code) : code), use);
+}
+
+std::optional<Code> lower_without_widening(const Code& code) {
+  if (code.is_identity() && code.inputs[0].itemsize() < 4) return copy_of_bits(code);
+  Code expanded = without_dead_code(expand(code));
+  const auto is_byte = [](const auto& x) {
+    return x.dtype.itemsize() == 1 && !x.dtype.is_floating();
+  };
+  if (!std::ranges::all_of(expanded.instructions, is_byte) ||
+      !std::ranges::all_of(expanded.outputs, is_byte)) {
+    return std::nullopt;
+  }
+  for (Instruction& instruction : expanded.instructions) {
+    if (instruction.op == Op::add && instruction.dtype == bool_) instruction.op = Op::bit_or;
+  }
+  return expanded;
 }
 
 }  // namespace plait::detail

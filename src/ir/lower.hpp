@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/program.hpp"
 
 namespace plait::detail {
@@ -20,5 +22,10 @@ enum class OutputUse : std::uint8_t {
 /// - Arithmetic that wraps is unsigned, so it is defined in every language.
 /// - A plain copy moves unsigned integers of the element's size, so it keeps every bit.
 Code lower(const Code& code, OutputUse use);
+
+/// As `lower` for stored outputs, but nothing is widened, for a back end that has lanes of bytes.
+/// Returns nothing unless every value is a byte or a boolean, or the program copies narrow
+/// elements.
+std::optional<Code> lower_without_widening(const Code& code);
 
 }  // namespace plait::detail

@@ -142,9 +142,15 @@ Value constant_like(const Value& x, const Scalar& number) {
   return x.builder().constant(number, x.dtype());
 }
 
+Value isnan(const Value& x) {
+  if (!x.dtype().is_inexact()) return x.builder().constant(false, bool_);
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 Value isinf(const Value& x) {
+  if (!x.dtype().is_inexact()) return x.builder().constant(false, bool_);
   if (x.dtype().is_complex()) return isinf(real(x)) | isinf(imag(x));
-  return abs(to_inexact(x)) == std::numeric_limits<double>::infinity();
+  return abs(x) == std::numeric_limits<double>::infinity();
 }
 
 Value conj(const Value& x) { return x.dtype().is_complex() ? make_complex(real(x), -imag(x)) : x; }

@@ -128,7 +128,7 @@ inline Value mul_add(const Value& a, const Value& b, const Value& c) {
 inline Value where(const Value& condition, const Value& x, const Value& y) {
   return compute(Op::where, {condition, x, y});
 }
-inline Value isnan(const Value& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+Value isnan(const Value& x);
 Value isinf(const Value& x);
 Value conj(const Value& x);
 

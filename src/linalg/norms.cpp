@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "linalg/derivative.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait::linalg {
 namespace {
@@ -32,6 +33,15 @@ Tensor power_norm(const Tensor& x, double order, AxisSet axes) {
     const Value at_zero = pow(constant_like(size, 0), exponent);
     return where(size == 0, at_zero, pow(where(size == 0, 1, size / unit), exponent) * scale);
   });
+  if (order == 2 && detail::can_read_values(x)) {
+    static const Formula plain("norm", [](Value element) { return real(element * conj(element)); });
+    static const Formula is_in_range(
+        "norm", [](Value sum, Value least) { return (sum > least) & ~isinf(sum); });
+    const Tensor sum = plain.bind(x).reduce(Combine::add, axes, true);
+    const FloatInfo limits = finfo(sum.dtype());
+    const double least = static_cast<double>(x.size()) * limits.smallest_normal / limits.eps;
+    if (is_in_range(sum, least).all().item<bool>()) return length(sum, 1);
+  }
   const Tensor extreme =
       combined(x.detach(), order > 0 ? Combine::maximum : Combine::minimum, axes);
   if (order == 2) {

@@ -4,6 +4,7 @@
 
 #include "ops/kit/float_arguments.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/shape/views.hpp"
 #include "primitives/backend.hpp"
 
 namespace plait {
@@ -133,14 +134,12 @@ Tensor linspace(const Scalar& start, const Scalar& stop, std::int64_t num,
 }
 
 Tensor eye(std::int64_t n_rows, std::optional<std::int64_t> n_cols, const EyeOptions& options) {
-  static const Formula formula("eye", [](Value row, Value column, Value k, Value to) {
-    return cast(column - row == k, to.dtype());
-  });
   const Shape shape{n_rows, n_cols.value_or(n_rows)};
   detail::check_shape(shape, "eye");
-  const TensorOptions on_device{.device = options.device};
-  return formula(arange(shape[0], on_device).reshape({shape[0], 1}), arange(shape[1], on_device),
-                 options.k, options.dtype.value_or(float32));
+  const DType dtype = options.dtype.value_or(float32);
+  const detail::Layout diagonal = detail::diagonal_of(detail::Layout::row_major(shape), options.k);
+  const Tensor units = ones(diagonal.shape, {dtype, options.device});
+  return overwrite(detail::broadcast_zeros(shape, dtype, units.device()), diagonal, units, "eye");
 }
 
 }  // namespace plait

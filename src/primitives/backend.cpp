@@ -95,6 +95,14 @@ void Backend::scan(const Scan& scan, const Array&, const Array&) { lacks(*this, 
 
 void Backend::sort(const Sort& sort, const Array&, const Array&) { lacks(*this, sort, "sort"); }
 
+void Backend::find_extreme(const FindExtreme& find, const Array&, const Array&) {
+  lacks(*this, find, "find_extreme");
+}
+
+void Backend::search(const Search& search, const Array&, const Array&, const Array&) {
+  lacks(*this, search, "search");
+}
+
 void Backend::fourier(const Fourier& what, const Array&, const Array&) {
   lacks(*this, what, "fourier");
 }

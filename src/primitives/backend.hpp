@@ -30,6 +30,8 @@ struct Matmul;
 struct Scan;
 struct RowMap;
 struct Sort;
+struct FindExtreme;
+struct Search;
 struct CountFlags;
 struct LocateFlags;
 struct SemiringMatmul;
@@ -146,6 +148,10 @@ class Backend : public Runtime {
   virtual KernelSupport supports(const AttentionGradient&, Arrays /*inputs*/) { return {}; }
   virtual KernelSupport supports(const Factorization&, Arrays /*inputs*/) { return {}; }
   virtual KernelSupport supports(const SparsePair&, Arrays /*inputs*/) { return {}; }
+  virtual KernelSupport supports(const FindExtreme&, Arrays /*inputs*/) { return {}; }
+  virtual KernelSupport supports(const Search&, Arrays /*inputs*/) { return {}; }
+  /// Only integer products and distances ask. The semirings themselves have no composition.
+  virtual KernelSupport supports(const SemiringMatmul&, Arrays /*inputs*/) { return {}; }
 
   /// The outputs are contiguous. With one split and `writes_views`, the result may be a view.
   virtual void attention(const Attention& attention, Arrays inputs, Arrays outputs);
@@ -155,6 +161,11 @@ class Backend : public Runtime {
   virtual void factor(const Factorization& what, Arrays inputs, Arrays outputs);
   /// The inputs and outputs are contiguous.
   virtual void sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outputs);
+  /// Both are contiguous.
+  virtual void find_extreme(const FindExtreme& find, const Array& input, const Array& output);
+  /// All are contiguous.
+  virtual void search(const Search& search, const Array& sorted, const Array& sought,
+                      const Array& output);
 
   /// Casts and copies `source`, broadcast, through `map`.
   void copy(const Array& source, const Array& destination, const char* function);
@@ -166,6 +177,12 @@ class Backend : public Runtime {
 
 /// The type for work that is done in `float64` where a device has it.
 inline DType widest_float(Device device) { return Backend::of(device).widest_float(); }
+
+/// Whether the device has a kernel for an optional primitive, whatever its inputs.
+template <class Optional>
+bool has_kernel(Device device, const Optional& primitive) {
+  return Backend::of(device).supports(primitive, {}).has_kernel;
+}
 
 /// Where to work out a call's own numbers, never its tensors, if that takes `float64`.
 inline Device device_for_float64(Device device) {

@@ -22,17 +22,24 @@ struct Matmul final : PrimitiveBase<Matmul> {
 
 /// As `Matmul`, with other operations for the sum and the product, on one real compute type.
 struct SemiringMatmul final : PrimitiveBase<SemiringMatmul> {
-  SemiringMatmul(Combine total, Combine term)
-      : PrimitiveBase("semiring_matmul"), sum(total), product(term) {}
+  /// What takes the product's place in a distance between floats: |a - b|, or its square.
+  enum class Gap : std::uint8_t { none, absolute, squared };
+
+  SemiringMatmul(const char* function, Combine total, Combine term)
+      : PrimitiveBase(function), sum(total), product(term) {}
+  SemiringMatmul(const char* function, Combine total, Gap term)
+      : PrimitiveBase(function), sum(total), product(Combine::add), gap(term) {}
 
   const char* name() const override { return "SemiringMatmul"; }
   bool operator==(const SemiringMatmul&) const = default;
   void infer(Arrays inputs, std::size_t which, Array& output) const override;
   void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
 
-  /// Two different ones of `add`, `minimum` and `maximum`, but never a sum of minima.
+  /// Two different ones of `add`, `minimum` and `maximum`, but never a sum of minima. Or the sum
+  /// of products of unsigned integers, or the sum of gaps, or the largest absolute one.
   Combine sum;
   Combine product;
+  Gap gap = Gap::none;
 };
 
 /// The sizes and strides of a batched product.

@@ -22,6 +22,24 @@ void Sort::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   backend.sort(*this, *inputs[0], *outputs[0]);
 }
 
+void FindExtreme::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+  output.shape = sublist(inputs[0]->shape, 0, -1);
+  output.dtype = int64;
+}
+
+void FindExtreme::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  backend.find_extreme(*this, *inputs[0], *outputs[0]);
+}
+
+void Search::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
+  output.shape = inputs[1]->shape;
+  output.dtype = int64;
+}
+
+void Search::run(Backend& backend, Arrays inputs, Arrays outputs) const {
+  backend.search(*this, *inputs[0], *inputs[1], *outputs[0]);
+}
+
 void CountFlags::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
   output.shape = {ceil_div(inputs[0]->count(), tile)};
   output.dtype = int64;

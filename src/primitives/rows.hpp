@@ -37,6 +37,32 @@ struct Sort final : PrimitiveBase<Sort> {
   int key_bits;
 };
 
+/// The position in each row of its first NaN, or else of its first `minimum` or `maximum`, as
+/// `int64`. The input has a real compute type, or bytes. Optional.
+struct FindExtreme final : PrimitiveBase<FindExtreme> {
+  FindExtreme(const char* function, Combine which) : PrimitiveBase(function), combine(which) {}
+
+  const char* name() const override { return "FindExtreme"; }
+  bool operator==(const FindExtreme&) const = default;
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+
+  Combine combine;
+};
+
+/// A binary search. For each element of the second input, how many of its row of the first are
+/// less, as `int64`. Both are `uint32` or `uint64`, with equal leading axes. Optional.
+struct Search final : PrimitiveBase<Search> {
+  Search(const char* function, bool or_equal) : PrimitiveBase(function), counts_equal(or_equal) {}
+
+  const char* name() const override { return "Search"; }
+  bool operator==(const Search&) const = default;
+  void infer(Arrays inputs, std::size_t which, Array& output) const override;
+  void run(Backend& backend, Arrays inputs, Arrays outputs) const override;
+
+  bool counts_equal;
+};
+
 /// How many elements of a `bool` input are set in each tile of its row-major order, as `int64`.
 struct CountFlags final : PrimitiveBase<CountFlags> {
   static constexpr std::int64_t tile = 4096;

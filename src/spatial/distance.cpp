@@ -1,5 +1,6 @@
 // Distances come from the differences of coordinates, not from products, which cancel for nearby
-// points. Each is a reduction of a formula, whose terms are not stored.
+// points. The common ones run on a product's kernel, and the others are a reduction of a formula,
+// whose terms are not stored.
 
 #include <cmath>
 #include <limits>
@@ -9,13 +10,19 @@
 #include "ops/reductions/offsets.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
+#include "plait/products.hpp"
 #include "plait/spatial.hpp"
+#include "primitives/backend.hpp"
+#include "primitives/matmul.hpp"
 
 namespace plait::spatial {
 
 using detail::Combine;
 using detail::fail;
+using detail::Flags;
 using detail::Formula;
+using detail::Node;
+using detail::SemiringMatmul;
 using detail::Value;
 
 namespace {
@@ -39,7 +46,67 @@ struct Pairs {
   /// [K], in the type that distances are computed in.
   Tensor weights;
   double p;
+  /// If not, the weights are ones.
+  bool has_weights = true;
 };
+
+using Gap = SemiringMatmul::Gap;
+
+/// The derivatives of sums of squared gaps between `float32` points, as products. Those would
+/// cancel for nearby points, but not in `float64`.
+const struct SquaredGapRules final : detail::Rules {
+  void save(Node& node) const override {
+    node.save_input(0);
+    node.save_input(1);
+  }
+
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
+    static const Formula pull("cdist", [](Value point, Value total, Value others) {
+      return cast(2 * (point * total - others), point.dtype());
+    });
+    const Tensor a = node.input(0), b = node.input(1);
+    const Tensor shares = cotangents[0].astype(float64, {.copy = false});
+    Tensors result(2);
+    if (wanted[0]) {
+      const Tensor totals = shares.sum({.axis = -1, .keepdims = true});
+      result[0] = detail::sum_to_shape(pull(a, totals, matmul(shares, b.mT())), a.shape());
+    }
+    if (wanted[1]) {
+      const Tensor totals = shares.sum({.axis = -2, .keepdims = true});
+      result[1] = detail::sum_to_shape(pull(b, totals, matmul(a.mT(), shares)), b.shape());
+    }
+    return result;
+  }
+
+  Tensors jvp(const Node& node, const Tensors& tangents) const override {
+    const Tensors filled = or_zeros(node, tangents);
+    const Tensor a = node.input(0).astype(float64), b = node.input(1).astype(float64);
+    const Tensor da = filled[0].astype(float64), db = filled[1].astype(float64);
+    const Tensor own =
+        (a * da).sum({.axis = -1, .keepdims = true}) + (b * db).sum({.axis = -2, .keepdims = true});
+    return {(2 * (own - matmul(da, b) - matmul(a, db))).astype(node.input_spec(0).dtype)};
+  }
+} squared_gap_rules;
+
+/// As `Pairs::reduce`, on a product's kernel and in `dtype`, if that suits the pairs.
+std::optional<Tensor> tiled(const Pairs& pairs, Combine combine, Gap gap, DType dtype) {
+  constexpr std::int64_t least_points = 8;
+  // Longer sums would round more than a reduction's trees do.
+  constexpr std::int64_t most_coordinates = 4096;
+  const auto& [first, second, weights, p, has_weights] = pairs;
+  const SemiringMatmul product("cdist", combine, gap);
+  const bool has_rules = gap == Gap::squared && weights.dtype() == float32;
+  if (has_weights || !first.dtype().is_floating() || !second.dtype().is_floating() ||
+      std::min(first.shape(-3), second.shape(-2)) < least_points || weights.size() == 0 ||
+      weights.size() > most_coordinates || !has_kernel(first.device(), product) ||
+      (!has_rules && detail::is_tracked({&first, &second}))) {
+    return std::nullopt;
+  }
+  const Tensor a = squeeze(first, -2).astype(dtype, {.copy = false});
+  const Tensor b = squeeze(second, -3).astype(dtype, {.copy = false}).mT();
+  return expand_dims(dispatch(product, has_rules ? squared_gap_rules : detail::no_rules, {&a, &b}),
+                     -1);
+}
 
 /// |a - b|, or 0 for a coordinate without weight.
 Value gap(const Value& a, const Value& b, const Value& weight) {
@@ -61,6 +128,7 @@ Tensor sqeuclidean(const Pairs& pairs) {
     const Value step = difference(a, b, weight.dtype());
     return step * step * weight;
   });
+  if (auto sums = tiled(pairs, Combine::add, Gap::squared, pairs.weights.dtype())) return *sums;
   return pairs.reduce(Combine::add, term);
 }
 
@@ -68,6 +136,7 @@ Tensor cityblock(const Pairs& pairs) {
   static const Formula term("cdist", [](Value a, Value b, Value weight) {
     return abs(difference(a, b, weight.dtype())) * weight;
   });
+  if (auto sums = tiled(pairs, Combine::add, Gap::absolute, pairs.weights.dtype())) return *sums;
   return pairs.reduce(Combine::add, term);
 }
 
@@ -75,6 +144,8 @@ Tensor largest_gap(const Pairs& pairs) {
   static const Formula term("cdist",
                             [](Value a, Value b, Value weight) { return gap(a, b, weight); });
   const auto scope = no_grad();
+  if (auto gaps = tiled(pairs, Combine::maximum, Gap::absolute, pairs.weights.dtype()))
+    return *gaps;
   return pairs.reduce(Combine::maximum, term);
 }
 
@@ -103,6 +174,10 @@ Tensor euclidean(const Pairs& pairs) {
     return where(total == 0, 0, sqrt(where(total == 0, 1, total)) * unit);
   });
   if (has_ordinary_coordinates(pairs)) return root(sqeuclidean(pairs), 1);
+  // No square of a gap between `float32` numbers leaves the range of `float64`.
+  if (pairs.weights.dtype() == float32) {
+    if (auto sums = tiled(pairs, Combine::add, Gap::squared, float64)) return root(*sums, 1);
+  }
   const Tensor units = unit_of(largest_gap(pairs));
   return root(pairs.reduce(Combine::add, term, units), units);
 }
@@ -152,7 +227,9 @@ Tensor cosine(const Pairs& pairs) {
     return scaled / sqrt(weighted_sum(square(scaled), pairs.weights));
   };
   if (pairs.weights.size() == 0) return sqeuclidean(pairs) / 0;  // No direction, as at the origin.
-  return sqeuclidean({directions(pairs.first), directions(pairs.second), pairs.weights, 2}) / 2;
+  return sqeuclidean({directions(pairs.first), directions(pairs.second), pairs.weights, 2,
+                      pairs.has_weights}) /
+         2;
 }
 
 Tensor correlation(const Pairs& pairs) {
@@ -162,7 +239,7 @@ Tensor correlation(const Pairs& pairs) {
   const auto centred = [&](const Tensor& points) {
     return less_mean(detail::RowOffsets(points, pairs.weights).values);
   };
-  return cosine({centred(pairs.first), centred(pairs.second), pairs.weights, 2});
+  return cosine({centred(pairs.first), centred(pairs.second), pairs.weights, 2, pairs.has_weights});
 }
 
 Tensor hamming(const Pairs& pairs) {
@@ -228,7 +305,8 @@ Tensor all_distances(const Tensor& x1, const Tensor& x2, const DistanceOptions& 
   const DType wide = detail::compute_type(dtype);
   const Tensor weights =
       options.w ? options.w->astype(wide, {.copy = false}) : ones(coordinates, {wide, x1.device()});
-  const Pairs pairs{expand_dims(x1, -2), expand_dims(x2, -3), weights, options.p.value_or(2)};
+  const Pairs pairs{expand_dims(x1, -2), expand_dims(x2, -3), weights, options.p.value_or(2),
+                    options.w.has_value()};
   return squeeze(metric.distances(pairs), -1).astype(dtype, {.copy = false});
 }
 

@@ -1,5 +1,7 @@
 #include "ops/indexing/totals.hpp"
 
+#include <bit>
+
 #include "ops/indexing/repeats.hpp"
 #include "ops/kit/formula.hpp"
 #include "plait/manipulation.hpp"
@@ -7,6 +9,23 @@
 #include "primitives/backend.hpp"
 
 namespace plait::detail {
+namespace {
+
+/// Atomic additions to one place take turns, so neighbours add to different copies of the totals.
+Tensor tally_in_copies(const Tensor& slots, std::int64_t size, const std::optional<Tensor>& weights,
+                       const char* function) {
+  static const Formula in_own_copy("bincount", [](Value slot, Value last_copy, Value stride) {
+    return slot + (slot.builder().index() & last_copy) * stride;
+  });
+  const std::int64_t most_totals = std::min<std::int64_t>(slots.size() / 16, 1 << 17);
+  const std::int64_t copies = std::bit_floor<std::uint64_t>(most_totals / (size + 1));
+  if (copies < 2) return tally(slots, size, weights, function);
+  return tally(in_own_copy(slots, copies - 1, size), copies * size, weights, function)
+      .reshape({copies, size})
+      .sum({.axis = 0});
+}
+
+}  // namespace
 
 Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tensor& values) {
   // The totals, with the gradient of the values that they replace.
@@ -30,14 +49,18 @@ Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tenso
 Tensor tally_by_pieces(const Tensor& x, const std::function<Tensor(const Tensor&)>& slots_of,
                        std::int64_t size, const std::optional<Tensor>& weights,
                        const char* function) {
-  constexpr std::int64_t most_pieces = 64;
-  constexpr std::int64_t least_length = 1 << 15;
+  // A CPU's pieces stay in its caches, and a GPU's must repay their launches.
+  const bool is_on_host = array_of(x).runtime().is_host();
+  const std::int64_t most_pieces = is_on_host ? 64 : 8;
+  const std::int64_t least_length = is_on_host ? 1 << 15 : 1 << 22;
   const std::int64_t longest = std::max({ceil_div(x.size(), most_pieces), least_length, size});
   Tensor totals;
   for (std::int64_t start = 0; start == 0 || start < x.size(); start += longest) {
     const std::int64_t length = std::min(longest, x.size() - start);
     const auto own = weights ? std::optional(narrow(*weights, 0, start, length)) : std::nullopt;
-    const Tensor more = tally(slots_of(narrow(x, 0, start, length)), size, own, function);
+    const Tensor slots = slots_of(narrow(x, 0, start, length));
+    const Tensor more = is_on_host ? tally(slots, size, own, function)
+                                   : tally_in_copies(slots, size, own, function);
     totals = totals.defined() ? totals + more : more;
   }
   return totals;

@@ -9,6 +9,7 @@
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/products.hpp"
+#include "primitives/backend.hpp"
 #include "primitives/matmul.hpp"
 
 namespace plait {
@@ -43,9 +44,21 @@ const struct MatmulRules final : Rules {
   }
 } matmul_rules;
 
-/// Integers and booleans, as a reduction of element-wise products that are never stored.
+/// Integers and booleans. Thin products are a reduction of element-wise ones that are never stored.
 Tensor multiply_exactly(const Tensor& a, const Tensor& b) {
   static const Formula term("matmul", Op::multiply);
+  constexpr std::int64_t least_tiled = 8;
+  const SemiringMatmul tiled = a.dtype() == bool_
+                                   ? SemiringMatmul("matmul", Combine::maximum, Combine::minimum)
+                                   : SemiringMatmul("matmul", Combine::add, Combine::multiply);
+  if (std::min({a.shape(-2), a.shape(-1), b.shape(-1)}) >= least_tiled &&
+      has_kernel(a.device(), tiled)) {
+    // Unsigned arithmetic wraps to the same bits.
+    const DType words = unsigned_type(compute_type(a.dtype()).itemsize());
+    const Tensor left = a.astype(words, {.copy = false});
+    const Tensor right = b.astype(words, {.copy = false});
+    return dispatch(tiled, no_rules, {&left, &right}).astype(a.dtype(), {.copy = false});
+  }
   const Tensor rows = expand_dims(a, -1);
   const Tensor columns = expand_dims(b, -3);
   const MapCall terms = term.bind(rows, columns);

@@ -138,7 +138,8 @@ Tensor semiring_matmul(const Tensor& a, const Tensor& b, std::string_view semiri
   };
   const Tensor left = widened(a);
   const Tensor right = widened(b);
-  return dispatch(SemiringMatmul(found->sum, found->product), semiring_rules, {&left, &right})
+  return dispatch(SemiringMatmul(function, found->sum, found->product), semiring_rules,
+                  {&left, &right})
       .astype(dtype, {.copy = false});
 }
 

@@ -10,6 +10,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "primitives/backend.hpp"
+#include "primitives/rows.hpp"
 
 namespace plait {
 
@@ -179,6 +180,20 @@ Tensor position_by_search(const Formula& identity, const Tensor& x, int axis, Co
       .astype(int64, {.copy = false});
 }
 
+/// Returns nothing unless the axis is contiguous, and the device has the kernel.
+std::optional<Tensor> position_in_rows(const Tensor& x, int axis, Combine combine, bool keepdims) {
+  const detail::FindExtreme find(combine == Combine::maximum ? "argmax" : "argmin", combine);
+  if (x.size() == 0 || x.dtype().is_complex() || !detail::has_kernel(x.device(), find))
+    return std::nullopt;
+  Tensor rows = axis == x.ndim() - 1 ? x : moveaxis(x, axis, -1);
+  if (!rows.is_contiguous()) return std::nullopt;
+  const DType dtype = x.dtype();
+  if (dtype != int8 && dtype != uint8)
+    rows = rows.astype(dtype == bool_ ? uint8 : detail::compute_type(dtype), {.copy = false});
+  const Tensor positions = dispatch(find, detail::no_rules, {&rows});
+  return keepdims ? expand_dims(positions, axis) : positions;
+}
+
 Tensor position_of_extreme(const Formula& identity, Combine combine, const Tensor& given,
                            const SearchOptions& options) {
   const Tensor x = options.axis ? given.detach() : given.detach().flatten();
@@ -186,9 +201,12 @@ Tensor position_of_extreme(const Formula& identity, Combine combine, const Tenso
                                           combine == Combine::maximum ? "argmax" : "argmin");
   const bool has_ranks = !detail::array_of(x).runtime().is_host() && x.dtype().itemsize() <= 4 &&
                          x.size() > 0 && x.size() >> 32 == 0;
-  const Tensor first = has_ranks ? position_by_rank(x, axis, combine, options.keepdims)
-                                 : position_by_search(identity, x, axis, combine, options.keepdims);
-  return options.keepdims && !options.axis ? first.reshape(Shape(given.ndim(), 1)) : first;
+  std::optional<Tensor> first = position_in_rows(x, axis, combine, options.keepdims);
+  if (!first) {
+    first = has_ranks ? position_by_rank(x, axis, combine, options.keepdims)
+                      : position_by_search(identity, x, axis, combine, options.keepdims);
+  }
+  return options.keepdims && !options.axis ? first->reshape(Shape(given.ndim(), 1)) : *first;
 }
 
 Tensor logical_reduction(Combine combine, const Tensor& x, const ReduceOptions& options,

@@ -32,22 +32,33 @@ Tensor grouping_order(const Tensor& flat) {
   return by_imaginary[argsort(real(flat)[by_imaginary])];
 }
 
+/// For each element of a vector, whether a run of equal ones starts there.
+Tensor run_openings(const Tensor& grouped) {
+  const Tensor first = ones({std::min<std::int64_t>(grouped.size(), 1)}, {bool_, grouped.device()});
+  return concat({first, grouped[slice(1)] != grouped[slice(0, -1)]});
+}
+
+Tensor run_lengths(const Tensor& starts, std::int64_t total) {
+  return diff(concat({starts, full({1}, total, {.device = starts.device()})}));
+}
+
+/// The elements in `grouping_order`, which sorting finds faster than it does that order.
+Tensor grouped(const Tensor& x) {
+  const Tensor flat = x.flatten();
+  return flat.dtype().is_complex() ? flat[grouping_order(flat)] : sort(flat);
+}
+
 /// The elements of a tensor in runs of equal ones.
 struct Runs {
   explicit Runs(const Tensor& x)
-      : shape(x.shape()), flat(x.flatten()), order(grouping_order(flat)) {
-    const Tensor sorted = flat.detach()[order];
-    const Tensor first = ones({std::min<std::int64_t>(x.size(), 1)}, {bool_, x.device()});
-    opens = concat({first, sorted[slice(1)] != sorted[slice(0, -1)]});
-  }
+      : shape(x.shape()),
+        flat(x.flatten()),
+        order(grouping_order(flat)),
+        opens(run_openings(flat.detach()[order])) {}
 
   Tensor inverse() const {
     const Tensor run_numbers = empty_like(order);
     return run_numbers.set(order, cumulative_sum(opens) - 1).reshape(shape);
-  }
-
-  Tensor counts(const Tensor& starts) const {
-    return diff(concat({starts, full({1}, flat.size(), {.device = flat.device()})}));
   }
 
   Shape shape;
@@ -57,8 +68,9 @@ struct Runs {
   Tensor opens;
 };
 
-/// Whether each of x1 is in x2, or in that part of the flattened x2 for which `counts` holds. Equal
-/// elements of both share a run, so an element is in x2 if its run has one from there.
+/// Whether each of x1 is in x2, or in that part of the flattened x2 for which `counts` holds. Where
+/// no search serves, equal elements of both share a run, and x1's is in x2 if its run has one of
+/// x2's.
 Tensor found_in(const Operand& x1, const Operand& x2, bool invert,
                 const std::optional<Tensor>& counts = {}) {
   const auto as_tensor = [](const Operand& x, const Operand& other) {
@@ -68,7 +80,16 @@ Tensor found_in(const Operand& x1, const Operand& x2, bool invert,
     return full({}, x.scalar(), {dtype, other.tensor() ? other.tensor()->device() : Device()});
   };
   const Tensor sought = as_tensor(x1, x2);
-  const Tensor run_numbers = Runs(concat({sought, as_tensor(x2, x1)}, {.axis = none})).inverse();
+  const Tensor candidates = as_tensor(x2, x1);
+  const DType dtype = detail::promote(sought.dtype(), candidates.dtype(), "isin");
+  if (!counts && !dtype.is_complex() && candidates.size() > 0) {
+    // The last needs no search, since whatever passes the others can only equal it.
+    const Tensor sorted = sort(candidates.astype(dtype, {.copy = false}).flatten());
+    const Tensor own = sought.astype(dtype, {.copy = false});
+    const Tensor nearest = sorted[searchsorted(sorted[slice(0, -1)], own)];
+    return invert ? nearest != own : nearest == own;
+  }
+  const Tensor run_numbers = Runs(concat({sought, candidates}, {.axis = none})).inverse();
   const Tensor offered = run_numbers[slice(sought.size())];
   // The last place belongs to no run.
   const Tensor is_found = full({run_numbers.size() + 1}, invert, {bool_, sought.device()});
@@ -86,14 +107,14 @@ std::vector<Tensor> nonzero(const Tensor& x) {
 }
 
 Tensor unique_values(const Tensor& x) {
-  const Runs runs(x);
-  return runs.flat[runs.order[runs.opens]];
+  const Tensor elements = grouped(x);
+  return elements[run_openings(elements)];
 }
 
 UniqueCountsResult unique_counts(const Tensor& x) {
-  const Runs runs(x);
-  const Tensor starts = flat_nonzero(runs.opens);
-  return {runs.flat[runs.order[starts]], runs.counts(starts)};
+  const Tensor elements = grouped(x);
+  const Tensor starts = flat_nonzero(run_openings(elements));
+  return {elements[starts], run_lengths(starts, x.size())};
 }
 
 UniqueInverseResult unique_inverse(const Tensor& x) {
@@ -105,7 +126,7 @@ UniqueAllResult unique_all(const Tensor& x) {
   const Runs runs(x);
   const Tensor starts = flat_nonzero(runs.opens);
   const Tensor firsts = runs.order[starts];
-  return {runs.flat[firsts], firsts, runs.inverse(), runs.counts(starts)};
+  return {runs.flat[firsts], firsts, runs.inverse(), run_lengths(starts, x.size())};
 }
 
 Tensor isin(const Operand& x1, const Operand& x2, IsinOptions options) {

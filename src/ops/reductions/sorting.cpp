@@ -10,6 +10,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/reduction.hpp"
+#include "primitives/backend.hpp"
 #include "primitives/rows.hpp"
 
 namespace plait {
@@ -122,9 +123,13 @@ TopkResult topk(const Tensor& x, std::int64_t k, TopkOptions options) {
   return {take_along_axis(x, indices, {options.axis}), indices};
 }
 
-// A binary search that settles one bit of every position at a time.
+// Without a kernel, a binary search that settles one bit of every position at a time.
 Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptions& options) {
   constexpr const char* function = "searchsorted";
+  static const Formula key_beside(function, [](Value element, Value other) {
+    return order_key(
+        cast(element, detail::promote(element.dtype(), other.dtype(), "searchsorted")));
+  });
   static const Formula probe(function, [](Value known, Value step, Value size) {
     return minimum(known + step, size) - 1;
   });
@@ -153,6 +158,12 @@ Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptio
   // Promotion could round an integer, which the comparisons never do.
   const bool is_mixed = x2.tensor() != nullptr ? x1.dtype().kind() != sought.kind()
                                                : x1.dtype().is_integer() && sought.is_floating();
+  const detail::Search search(function, is_right);
+  if (x2.tensor() != nullptr && !is_mixed && x1.size() > 0 && has_kernel(x1.device(), search)) {
+    const Tensor keys = key_beside(sorted, sought);
+    const Tensor targets = key_beside(*x2.tensor(), x1.dtype()).flatten();
+    return dispatch(search, detail::no_rules, {&keys, &targets}).reshape(x2.tensor()->shape());
+  }
   const auto passes = [&](const Tensor& element) {
     if (sought.is_floating()) return ~(is_right ? element > x2 : element >= x2);
     return is_right ? element <= x2 : element < x2;

@@ -116,10 +116,11 @@ Tensors first_rule(const Primitive& primitive, const auto& rule) {
 Tensors by_rule(const Primitive& primitive, const BatchedCall& call) {
   if (const auto* own = primitive.as<Batchable>()) return own->batch(call);
   return first_rule<MapEach, Reduce, RowMap, Gather, Scatter, Overwrite, Concat, Transfer, Scan,
-                    Sort, Fourier, Routine, Matmul, SemiringMatmul, FusedMatmul, ExpertMatmul,
-                    ExpertGradient, UnpackWeight, Convolution, SparseMatmul, SampledMatmul,
-                    SparseSolve, Factorization, Attention, AttentionGradient>(
-      primitive, [&](const auto& known) { return batch_rule(known, call); });
+                    Sort, FindExtreme, Search, Fourier, Routine, Matmul, SemiringMatmul,
+                    FusedMatmul, ExpertMatmul, ExpertGradient, UnpackWeight, Convolution,
+                    SparseMatmul, SampledMatmul, SparseSolve, Factorization, Attention,
+                    AttentionGradient>(primitive,
+                                       [&](const auto& known) { return batch_rule(known, call); });
 }
 
 /// For a user's kernel, and for operands that no kernel takes more than one of.

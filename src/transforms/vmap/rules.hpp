@@ -68,9 +68,19 @@ Tensors batch_rule(const AttentionGradient& gradient, const BatchedCall& call);
 /// These take one contiguous input with any leading axes.
 template <class P>
   requires std::same_as<P, Scan> || std::same_as<P, Sort> || std::same_as<P, Fourier> ||
-           std::same_as<P, Transfer>
+           std::same_as<P, FindExtreme> || std::same_as<P, Transfer>
 Tensors batch_rule(const P& primitive, const BatchedCall& call) {
   return call.run(primitive, {call.stacked(0).contiguous()});
+}
+
+inline Tensors batch_rule(const Search& search, const BatchedCall& call) {
+  if (call.varies(0))
+    return call.run(search, {call.stacked(0).contiguous(), call.stacked(1).contiguous()});
+  // The examples join the sought elements of each row.
+  const int last = call.stacked(1).ndim() - 2;
+  const Tensors found =
+      call.run(search, {call.inputs[0].tensor, fold(call.stacked(1), last).contiguous()});
+  return {unfold(found[0], last, call.size)};
 }
 
 // These give their outputs' sums over the examples, which join the primitive's own sum.

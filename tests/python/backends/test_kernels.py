@@ -218,3 +218,32 @@ def test_results_do_not_depend_on_the_thread_count(rng):
     for count in (2, 3, 7):
         with num_threads(count):
             assert results() == alone
+
+
+@pytest.mark.parametrize("dtype", [pl.int8, pl.uint8], ids=str)
+def test_fused_work_on_bytes_wraps_at_each_step(dtype, tensor, rng):
+    def work(xp, x, y):
+        mixed = xp.where((x * y + 100 > y) | (x == 3), -x // (y | 1), abs(x) >> 2)
+        return xp.maximum(mixed, y - x), (x < y) + (y < 9)
+
+    x, y = rng.integers(256, size=(2, 5, 4099)).astype(dtype.name)
+    found = pl.fuse(lambda x, y: work(pl, x, y))(tensor(x), tensor(y[:, ::-1].copy())[:, ::-1])
+    with np.errstate(over="ignore"):
+        for own, expected in zip(found, work(np, x, y), strict=True):
+            assert_equal(own, expected)
+    for axis in (None, 0, 1):
+        assert_equal(pl.min(tensor(x | 5), axis=axis), (x | 5).min(axis))
+        assert_equal(pl.all(tensor(x), axis=axis), x.all(axis))
+
+
+def test_a_large_scatter_loses_no_term(tensor, rng):
+    places = rng.integers(50, size=(300, 200))
+    values = rng.integers(9, size=places.shape)
+    totals = np.zeros((300, 50), np.int64)
+    found = pl.scatter_reduce(tensor(totals), tensor(places), tensor(values), 1, "sum")
+    np.add.at(totals, (np.arange(300)[:, None], places), values)
+    assert_equal(found, totals)
+    totals = np.zeros((50, 200), np.int64)
+    found = pl.scatter_reduce(tensor(totals), tensor(places), tensor(values), 0, "sum")
+    np.add.at(totals, (places, np.arange(200)), values)
+    assert_equal(found, totals)

@@ -130,3 +130,46 @@ def test_bad_arguments_are_named(tensor):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float16, pl.int8, pl.int64, pl.bool], ids=str)
+@pytest.mark.parametrize("shape", [(70_001,), (3, 20_000), (300, 67)], ids=str)
+def test_the_first_of_several_extremes_is_found(shape, dtype, tensor, rng):
+    x = np.round(rng.normal(size=shape) * (1 if dtype.name != "bool" else 0.13)).astype(dtype.name)
+    assert_equal(pl.argmax(tensor(x), axis=-1), x.argmax(-1))
+    assert_equal(pl.argmin(tensor(x), axis=-1, keepdims=True), x.argmin(-1, keepdims=True))
+    if x.dtype.kind == "f":
+        x[..., [-1, -shape[-1] // 3]] = np.nan
+        assert_equal(pl.argmax(tensor(x), axis=-1), x.argmax(-1))
+        assert_equal(pl.argmin(tensor(x), axis=-1), x.argmin(-1))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", [pl.int8, pl.int32, pl.uint64], ids=str)
+def test_sorts_of_few_distinct_integers(dtype, descending, tensor, rng):
+    limits = np.iinfo(dtype.name)
+    for least in (limits.min, limits.max - 99):
+        offsets = rng.integers(100, size=(3, 700))
+        x = offsets.astype(dtype.name) + np.array(least, dtype.name)
+        order = np.argsort(-offsets if descending else offsets, stable=True)
+        assert_equal(pl.argsort(tensor(x), descending=descending), order)
+        assert_equal(pl.sort(tensor(x), descending=descending), np.take_along_axis(x, order, 1))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("dtype", [pl.float32, pl.uint32, pl.int64], ids=str)
+@pytest.mark.parametrize("size", [1, 2, 1000])
+def test_searches_with_repeats_and_the_greatest_keys(size, dtype, side, tensor, rng):
+    last = np.nan if dtype == pl.float32 else np.iinfo(dtype.name).max
+    known, sought = (rng.integers(300, size=(3, n)).astype(dtype.name) for n in (size, 5001))
+    known[1:, 0] = sought[:, 7] = last
+    known.sort()
+    expected = [np.searchsorted(row, own, side) for row, own in zip(known, sought, strict=True)]
+
+    def search(row, own):
+        return pl.searchsorted(row, own, side=side)
+
+    assert_equal(pl.vmap(search)(tensor(known), tensor(sought)), expected)
+    shared = pl.vmap(lambda own: search(tensor(known[1]), own))(tensor(sought))
+    assert_equal(shared, np.searchsorted(known[1], sought, side))
+    assert_equal(pl.isin(tensor(sought), tensor(known[1])), np.isin(sought, known[1]))

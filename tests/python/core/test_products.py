@@ -95,3 +95,21 @@ def test_bad_arguments_are_named(device):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("dtype", [pl.int8, pl.uint16, pl.int32, pl.int64, pl.bool], ids=str)
+def test_products_of_integers_wrap_past_one_tile(dtype, tensor, rng):
+    def draw(*shape):
+        if dtype == pl.bool:
+            return rng.random(shape) < 0.1
+        return rng.integers(2**63, size=shape).astype(dtype.name)
+
+    a, b = draw(2, 137, 70), draw(75, 70)
+    assert_equal(tensor(a) @ tensor(b).T, a @ b.T)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(3, 3, 3), (4, 4, 1), (1, 2, 4), (2, 1, 3)])
+def test_stacks_of_tiny_matrices(m, k, n, tensor, rng):
+    a = rng.integers(-9, 9, (3, 1500, k, m)).astype(np.float32)
+    b = rng.integers(-9, 9, (1500, k, n)).astype(np.float32)
+    assert_equal(tensor(a).mT @ tensor(b), a.mT @ b)

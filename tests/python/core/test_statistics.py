@@ -207,3 +207,30 @@ def test_wrong_values(call, message, tensor, device):
 
     with pytest.raises(ValueError, match=message):
         call_and_wait()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev"])
+@pytest.mark.parametrize("scale", [1, 2.0**-50, 2.0**50])
+def test_distances_between_many_nearby_points(metric, scale, tensor, rng):
+    x, y = ((1000 + rng.normal(size=(n, 37))).astype(np.float32) * scale for n in (150, 70))
+    expected = scipy.spatial.distance.cdist(x, y, metric)
+    assert_close(pl.spatial.cdist(tensor(x), tensor(y), metric), expected, rtol=2e-6)
+
+
+def test_derivatives_of_distances_between_many_nearby_points(tensor, rng):
+    x, y = ((1000 + rng.normal(size=s) / 100).astype(np.float32) for s in [(2, 20, 5), (9, 5)])
+    dx, dy, shares = (rng.normal(size=s).astype(np.float32) for s in [x.shape, y.shape, (2, 20, 9)])
+    gaps = x[:, :, None].astype(np.float64) - y
+    directions = gaps / np.linalg.norm(gaps, axis=-1, keepdims=True)
+    by_x, by_y = pl.vjp(pl.spatial.cdist, tensor(x), tensor(y))[1](tensor(shares))
+    assert_close(by_x, np.einsum("bij,bijk->bik", shares, directions), atol=1e-5)
+    assert_close(by_y, -np.einsum("bij,bijk->jk", shares, directions), atol=1e-5)
+    tangent = pl.jvp(pl.spatial.cdist, (tensor(x), tensor(y)), (tensor(dx), tensor(dy)))[1]
+    assert_close(tangent, (directions * (dx[:, :, None] - dy)).sum(-1), atol=1e-5)
+
+
+def test_counts_of_many_elements_in_few_bins(tensor, rng):
+    x = rng.integers(7, size=100_003)
+    assert_equal(pl.bincount(tensor(x)), np.bincount(x))
+    assert_equal(pl.bincount(tensor(x), tensor(x + 1)), np.bincount(x, x + 1))
+    assert_equal(pl.histogram(tensor(x), 3).hist, np.histogram(x, 3)[0])

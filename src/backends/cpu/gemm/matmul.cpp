@@ -181,9 +181,50 @@ void gemm_by_splits(Backend& backend, const Array& a, const Array& b, const Arra
                            function);
 }
 
+/// A stack of matrices that would fill only a corner of the micro-kernel's registers.
+template <class T, int depth>
+void multiply_tiny(const MatmulShape& shape, const T* a, const T* b, T* c) {
+  const auto multiply_run = [&](Loop::Offsets offsets, int64_t length) {
+    const auto [a_row, a_term] = shape.a_steps;
+    const auto [b_term, b_column] = shape.b_steps;
+    const int64_t m = shape.m, n = shape.n;
+    const auto steps = shape.batch.strides(shape.batch.rank() - 1);
+    for (int64_t matrix = 0; matrix < length; ++matrix) {
+      const T* left = a + offsets[MatmulShape::left] + matrix * steps[MatmulShape::left];
+      const T* right = b + offsets[MatmulShape::right] + matrix * steps[MatmulShape::right];
+      T* sums = c + offsets[MatmulShape::result] + matrix * steps[MatmulShape::result];
+      for (int64_t i = 0; i < m; ++i) {
+        for (int64_t j = 0; j < n; ++j) {
+          T sum = 0;
+#pragma GCC unroll 4
+          for (int p = 0; p < depth; ++p)
+            sum += left[i * a_row + p * a_term] * right[p * b_term + j * b_column];
+          sums[i * n + j] = sum;
+        }
+      }
+    }
+  };
+  parallel_ranges(shape.batch.count(), 1024, [&](int64_t begin, int64_t end) {
+    shape.batch.for_each_run(begin, end, Loop::Offsets(3, 0), multiply_run);
+  });
+}
+
+template <class T>
+void multiply_tiny(const Array& a, const Array& b, const Array& output) {
+  constexpr std::array by_depth{multiply_tiny<T, 1>, multiply_tiny<T, 2>, multiply_tiny<T, 3>,
+                                multiply_tiny<T, 4>};
+  const MatmulShape shape(a, b, output);
+  by_depth[shape.k - 1](shape, a.data<T>(), b.data<T>(), output.data<T>());
+}
+
 }  // namespace
 
 void CpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b, const Array& output) {
+  const int64_t depth = a.shape.back();
+  if (depth >= 1 && std::max({a.shape[a.rank() - 2], depth, b.shape.back()}) <= 4) {
+    if (a.dtype == float32) return multiply_tiny<float>(a, b, output);
+    if (a.dtype == float64) return multiply_tiny<double>(a, b, output);
+  }
   const int64_t splits = splits_of(a, output);
   if (splits > 1) return gemm_by_splits(*this, a, b, output, splits, matmul.function());
   gemm_into(Form::dense, std::array{&a, &b}, output, matmul.function());

@@ -12,13 +12,15 @@ namespace plait::detail::cpu {
 void CpuBackend::semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
                                  const Array& output) {
   // A block of b is copied to where it stays in L1 while the block's rows of a meet it.
-  constexpr std::int64_t rows = 256;
+  constexpr std::int64_t rows = 128;
   constexpr std::int64_t depth = 64;
   const int size = a.dtype.itemsize();
   const std::int64_t columns = 256 / size;
   const MatmulShape shape(a, b, output);
-  const SemiringKernel kernel =
-      semiring_kernel(opcode_of(product.sum), opcode_of(product.product), a.dtype);
+  using Gap = SemiringMatmul::Gap;
+  const SemiringKernel kernel = semiring_kernel(
+      opcode_of(product.sum), product.gap == Gap::none ? opcode_of(product.product) : Op::subtract,
+      product.gap == Gap::squared, a.dtype);
   const std::int64_t across = ceil_div(shape.n, columns);
   const std::int64_t blocks = ceil_div(shape.m, rows) * across;
   parallel_tasks(shape.batch.count() * blocks, [&](std::int64_t task) {

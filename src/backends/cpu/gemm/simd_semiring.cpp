@@ -16,7 +16,16 @@ namespace {
 
 using std::int64_t;
 
-template <class T, Op sum, Op product>
+template <Op product, bool squares, class V>
+HWY_INLINE V term_of(V a, V b) {
+  if constexpr (product != Op::subtract) {
+    return combine<product>(a, b);
+  } else {
+    return squares ? (a - b) * (a - b) : hn::Abs(a - b);
+  }
+}
+
+template <class T, Op sum, Op product, bool squares = false>
 void multiply_tiles(Matrix a, Matrix b, Matrix c, int64_t m, int64_t n, int64_t k, bool adds) {
   constexpr int64_t rows = 8;
   const Tag<T> d;
@@ -31,13 +40,14 @@ void multiply_tiles(Matrix a, Matrix b, Matrix c, int64_t m, int64_t n, int64_t 
       Vec<T> accumulators[rows];
       const Vec<T> first = load_lanes(d, at(b, 0, j), n - j);
       for (int64_t r = 0; r < rows; ++r)
-        accumulators[r] = combine<product>(splat(*a_rows[r]), first);
+        accumulators[r] = term_of<product, squares>(splat(*a_rows[r]), first);
       for (int64_t p = 1; p < k; ++p) {
         const Vec<T> right = load_lanes(d, at(b, p, j), n - j);
         HWY_UNROLL(8)
         for (int64_t r = 0; r < rows; ++r) {
-          accumulators[r] = combine<sum>(
-              accumulators[r], combine<product>(splat(a_rows[r][p * a.column_step]), right));
+          accumulators[r] =
+              combine<sum>(accumulators[r],
+                           term_of<product, squares>(splat(a_rows[r][p * a.column_step]), right));
         }
       }
       for (int64_t r = 0; r < std::min(rows, m - i); ++r) {
@@ -50,9 +60,16 @@ void multiply_tiles(Matrix a, Matrix b, Matrix c, int64_t m, int64_t n, int64_t 
   }
 }
 
-SemiringKernel find_semiring(Op sum, Op product, DType dtype) {
+SemiringKernel find_semiring(Op sum, Op product, bool squares, DType dtype) {
   return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) -> SemiringKernel {
     using enum Op;
+    if constexpr (std::is_floating_point_v<T>) {
+      if (squares) return multiply_tiles<T, add, subtract, true>;
+      if (product == subtract)
+        return sum == add ? multiply_tiles<T, add, subtract> : multiply_tiles<T, maximum, subtract>;
+    } else if constexpr (std::is_unsigned_v<T>) {
+      if (product == multiply) return multiply_tiles<T, add, multiply>;
+    }
     if (sum == add) return multiply_tiles<T, add, maximum>;
     if (sum == minimum)
       return product == add ? multiply_tiles<T, minimum, add> : multiply_tiles<T, minimum, maximum>;
@@ -69,8 +86,8 @@ namespace plait::detail::cpu {
 
 HWY_EXPORT(find_semiring);
 
-SemiringKernel semiring_kernel(Op sum, Op product, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(find_semiring)(sum, product, dtype);
+SemiringKernel semiring_kernel(Op sum, Op product, bool squares, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_semiring)(sum, product, squares, dtype);
 }
 
 }  // namespace plait::detail::cpu

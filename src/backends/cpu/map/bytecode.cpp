@@ -24,6 +24,18 @@ Bytecode::Access access(int operand, int value, DType dtype, bool imaginary,
           .convert = kernel(part)};
 }
 
+/// For a value that is computed in the type that it is stored in.
+Bytecode::Access narrow_access(int operand, int value, DType dtype, TileKernel convert) {
+  const int size = dtype.itemsize();
+  return {.operand = operand,
+          .value = value,
+          .size = size,
+          .element_size = size,
+          .offset = 0,
+          .value_size = size,
+          .convert = convert};
+}
+
 /// Turns instructions into the bytecode's loads and calls.
 class Translator {
  public:
@@ -32,10 +44,10 @@ class Translator {
   void add(const Instruction& instruction) {
     const auto& [op, dtype, args, immediate] = instruction;
     const int arity = info(op).arity;
-    const DType operand =
-        arity > 0 ? compute_type(code_.instructions[args[arity - 1]].dtype) : dtype;
+    const DType last = arity > 0 ? code_.instructions[args[arity - 1]].dtype : dtype;
+    const DType operand = bytecode_.is_narrow ? last : compute_type(last);
     const bool keeps_bits =
-        op == Op::bitcast || (op == Op::convert && operand.is_integer() && dtype.is_integer() &&
+        op == Op::bitcast || (op == Op::convert && !operand.is_floating() && !dtype.is_floating() &&
                               operand.itemsize() == dtype.itemsize());
     if (keeps_bits) {
       values_.push_back(values_[args[0]]);
@@ -68,6 +80,10 @@ class Translator {
           {value, source.dtype.itemsize(), source.op == Op::scalar, source.immediate});
     } else if (source.op == Op::index) {
       bytecode_.index_value = value;
+    } else if (bytecode_.is_narrow) {
+      bytecode_.loads.push_back(narrow_access(static_cast<int>(source.immediate), value,
+                                              source.dtype,
+                                              source.dtype == bool_ ? truth_kernel() : nullptr));
     } else {
       bytecode_.loads.push_back(access(static_cast<int>(source.immediate), value,
                                        code_.inputs[source.immediate], source.op == Op::input_imag,
@@ -144,16 +160,20 @@ TileKernel find_kernel(Op op, DType operand, DType result) {
 }
 
 Bytecode::Bytecode(const Program& program, OutputUse use, bool optimizes) {
-  const Code code = lower(program, use);
+  std::optional<Code> narrow;
+  if (use == OutputUse::stored) narrow = lower_without_widening(program);
+  is_narrow = narrow.has_value();
+  const Code code = narrow ? *std::move(narrow) : lower(program, use);
   Translator translator(code, *this);
-  int widest = 4;
+  int widest = is_narrow ? 1 : 4;
   for (const Instruction& instruction : code.instructions) {
     translator.add(instruction);
     widest = std::max(widest, instruction.dtype.itemsize());
   }
   for (int i = 0; i < std::ssize(code.outputs); ++i) {
     const auto& [dtype, value, imaginary] = code.outputs[i];
-    stores.push_back(access(i, translator.value_of(value), dtype, false, store_kernel));
+    stores.push_back(is_narrow ? narrow_access(i, translator.value_of(value), dtype, nullptr)
+                               : access(i, translator.value_of(value), dtype, false, store_kernel));
     if (imaginary >= 0)
       stores.push_back(access(i, translator.value_of(imaginary), dtype, true, store_kernel));
   }

@@ -54,6 +54,8 @@ struct Bytecode {
   /// Unless it `optimizes`, each call is one opcode of the lowered program.
   Bytecode(const Program& program, OutputUse use, bool optimizes = true);
 
+  /// Whether values keep the size that they are stored in, rather than widen to a compute type.
+  bool is_narrow = false;
   std::vector<Uniform> uniforms;
   /// Calls that depend only on uniforms, and so run once.
   std::vector<Call> uniform_calls;

@@ -39,6 +39,7 @@ class Walker {
     const bool has_rows = std::ranges::all_of(steps.subspan(Selection::first_index),
                                               [](std::int64_t step) { return step == 0; });
     const auto visit_run = [&](const Loop::Offsets& offsets, std::int64_t length) {
+      if (!has_rows && indices_.size() == 1) return walk_one_index(offsets, length, element);
       std::array<std::int64_t, 256> picked;
       if (has_rows) {
         resolve(offsets, 0, 1, picked.data());
@@ -58,12 +59,38 @@ class Walker {
 
   /// Throws if any index is out of range.
   void check_indices() const {
-    walk(
-        0, count(), [](std::int64_t, std::int64_t, std::int64_t) {},
-        [](std::int64_t, std::int64_t) {});
+    parallel_ranges(count(), 4 * least_indexing_work, [&](std::int64_t begin, std::int64_t end) {
+      walk(
+          begin, end, [](std::int64_t, std::int64_t, std::int64_t) {},
+          [](std::int64_t, std::int64_t) {});
+    });
+  }
+
+  /// How many neighbouring positions may pick the same element. Others never do.
+  std::int64_t overlapping_positions() const {
+    std::int64_t positions = count();
+    for (int axis = 0; axis < loop_.rank() && loop_.stride(axis, Selection::picked) != 0; ++axis)
+      positions /= loop_.sizes()[axis];
+    return positions;
   }
 
  private:
+  /// The commonest case, as one loop.
+  template <class Element>
+  void walk_one_index(const Loop::Offsets& offsets, std::int64_t length, Element element) const {
+    const auto [size, stride, wrap] = axes_[0];
+    const std::int64_t step = loop_.inner_stride(Selection::first_index);
+    const std::int64_t own_step = picked_step(), other_step = dense_step();
+    const std::int64_t* next = indices_[0]->data<std::int64_t>() + offsets[Selection::first_index];
+    std::int64_t picked = offsets[Selection::picked], dense = offsets[Selection::dense];
+    for (; length > 0; --length, next += step, picked += own_step, dense += other_step) {
+      const std::int64_t index = *next < 0 ? *next + wrap : *next;
+      if (static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(size)) [[unlikely]]
+        fail_index(function_, *next, size);
+      element(picked + index * stride, dense);
+    }
+  }
+
   /// The offsets in the tensor of `n` positions of a run.
   void resolve(const Loop::Offsets& offsets, std::int64_t start, std::int64_t n,
                std::int64_t* picked) const {
@@ -91,7 +118,8 @@ class Walker {
 };
 
 template <class T>
-void scatter_combining(const Walker& walker, Combine combine, const T* values, T* target) {
+void scatter_combining(const Walker& walker, std::int64_t begin, std::int64_t end, Combine combine,
+                       const T* values, T* target) {
   const TileKernel kernel = arithmetic_kernel(opcode_of(combine), dtype_of<T>);
   const auto element = [=](std::int64_t picked, std::int64_t dense) {
     target[picked] = combined(combine, target[picked], values[dense]);
@@ -105,7 +133,10 @@ void scatter_combining(const Walker& walker, Combine combine, const T* values, T
       element(picked + i * walker.picked_step(), dense + i * walker.dense_step());
     }
   };
-  walker.walk(0, walker.count(), row, element);
+  if (combine != Combine::add) return walker.walk(begin, end, row, element);
+  walker.walk(begin, end, row, [=](std::int64_t picked, std::int64_t dense) {
+    target[picked] = combined(Combine::add, target[picked], values[dense]);
+  });
 }
 
 /// Copies positions between the tensor and the dense side.
@@ -149,17 +180,19 @@ void CpuBackend::gather(const Gather& gather, const Array& source, Arrays indice
   });
 }
 
-// Scatters run in order on one thread, so the last write wins and sums are deterministic.
+// Positions that may pick the same element run in order on one thread, so the last write wins and
+// sums are deterministic.
 void CpuBackend::scatter(const Scatter& scatter, const Array& values, Arrays indices,
                          const Array& target) {
   const Walker walker(scatter.selection, target, values, indices, scatter.function());
-  if (!scatter.combine) {
-    // The target may be the user's tensor, which an error must leave whole.
-    walker.check_indices();
-    return move_elements<false>(walker, 0, walker.count(), values, target);
-  }
-  visit_compute_type(target.dtype, [&]<class T>(std::type_identity<T>) {
-    scatter_combining(walker, *scatter.combine, values.data<T>(), target.data<T>());
+  // The target may be the user's tensor, which an error must leave whole.
+  if (!scatter.combine) walker.check_indices();
+  const std::int64_t grain = round_up(least_indexing_work, walker.overlapping_positions());
+  parallel_ranges(walker.count(), grain, [&](std::int64_t begin, std::int64_t end) {
+    if (!scatter.combine) return move_elements<false>(walker, begin, end, values, target);
+    visit_compute_type(target.dtype, [&]<class T>(std::type_identity<T>) {
+      scatter_combining(walker, begin, end, *scatter.combine, values.data<T>(), target.data<T>());
+    });
   });
 }
 

@@ -28,8 +28,8 @@ std::int64_t prefetching_piece(const Bytecode& bytecode, Arrays inputs, std::int
 
 /// Fills a register's first `n` elements, and perhaps the rest of their last cache line.
 void fill(std::byte* tile, std::uint64_t bits, int size, std::int64_t n) {
-  const std::uint64_t word = size == 8 ? bits : (bits & 0xFFFFFFFF) * 0x100000001;
-  repeat_word(tile, word, n * size);
+  const std::uint64_t mask = ~std::uint64_t{0} >> (64 - 8 * size);
+  repeat_word(tile, (bits & mask) * (~std::uint64_t{0} / mask), n * size);
 }
 
 }  // namespace
@@ -201,6 +201,12 @@ inline void Interpreter::store(const Bytecode::Access& access, std::byte* destin
                                std::int64_t n, TileKernel streaming) const {
   const std::int64_t byte_stride = strides_[inputs_.size() + access.operand] * access.element_size;
   const auto* source = static_cast<const std::byte*>(tiles_[access.value]);
+  if (byte_stride == 2 * access.size && byte_stride == access.element_size) {
+    // The store of a complex number's real part also writes the imaginary one, which is next.
+    if (access.offset > 0) return;
+    return interleave_kernel(access.size)(destination, source, tiles_[(&access + 1)->value],
+                                          nullptr, n);
+  }
   const bool is_contiguous = byte_stride == access.size;
   if (access.convert != nullptr) {
     std::byte* converted = is_contiguous && streaming == nullptr ? destination : staging();

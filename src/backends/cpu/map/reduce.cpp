@@ -23,14 +23,27 @@ constexpr std::int64_t accumulator_bytes = 16384;
 
 using Levels = std::array<std::array<std::byte, accumulator_bytes>, tree_depth>;
 
+/// The extremes of bytes need no wider accumulators.
+const Bytecode& bytecode_of(const Reduce& reduce, DType result) {
+  const Program& program = *reduce.prologue.program;
+  const bool picks = reduce.combine == Combine::minimum || reduce.combine == Combine::maximum;
+  if (picks && result.itemsize() == 1 && !result.is_floating() &&
+      program.outputs[0].dtype == result) {
+    const Bytecode& stored = program.attachment<BytecodeFor<OutputUse::stored>>();
+    // A copy of booleans would keep a byte above 1, which `all` must take for a 1.
+    if (stored.is_narrow && (result != bool_ || !program.is_identity())) return stored;
+  }
+  return program.attachment<BytecodeFor<OutputUse::consumed>>();
+}
+
 class Reduction {
  public:
   Reduction(const Reduce& reduce, Arrays inputs, const Array& output)
       : reduce_(reduce),
-        bytecode_(reduce.prologue.program->attachment<BytecodeFor<OutputUse::consumed>>()),
+        bytecode_(bytecode_of(reduce, output.dtype)),
         inputs_(inputs),
         loops_(reduce.loops(inputs, output, bytecode_.index_value >= 0)),
-        accumulator_(compute_type(output.dtype)),
+        accumulator_(bytecode_.is_narrow ? output.dtype : compute_type(output.dtype)),
         size_(accumulator_.itemsize()) {
     const std::int64_t width = loops_.kept.inner_size();
     const std::int64_t run = loops_.reduced.inner_size();
@@ -47,6 +60,8 @@ class Reduction {
 
   /// How many partial results each element has.
   std::int64_t splits() const { return ceil_div(loops_.reduced.count(), split_length_); }
+
+  DType accumulator() const { return accumulator_; }
 
   /// Fills [splits, elements of the output].
   void run(const Array& results) const {
@@ -67,6 +82,10 @@ class Reduction {
     loops_.reduced.for_each_run(split * split_length_, end, origin, visit);
   }
 
+  TileKernel narrowing_to(const Array& results) const {
+    return results.dtype == accumulator_ ? nullptr : store_kernel(results.dtype);
+  }
+
   /// Stores `n` totals, at most a tile, from the position `offset` of the results.
   void store(const Array& results, std::int64_t offset, const std::byte* totals, std::int64_t n,
              TileKernel narrow) const {
@@ -82,7 +101,7 @@ class Reduction {
   void reduce_runs(const Array& results) const {
     const Loop& reduced = loops_.reduced;
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
-    const TileKernel narrow = store_kernel(results.dtype);
+    const TileKernel narrow = narrowing_to(results);
     const std::int64_t elements = loops_.kept.count();
     const std::int64_t grain =
         ceil_div(least_reduce_work, std::min(reduced.count(), split_length_) + 32);
@@ -127,7 +146,7 @@ class Reduction {
     const Loop& kept = loops_.kept;
     const std::int64_t run = loops_.reduced.count();
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
-    const TileKernel narrow = store_kernel(results.dtype);
+    const TileKernel narrow = narrowing_to(results);
     parallel_ranges(
         kept.count(), least_reduce_work / run, [&](std::int64_t begin, std::int64_t end) {
           Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {},
@@ -159,7 +178,7 @@ class Reduction {
     const std::int64_t tasks_in_split = kept.count() / kept.inner_size() * segments;
     const std::int64_t grain =
         ceil_div(least_reduce_work, std::min(loops_.reduced.count(), split_length_) * width);
-    const TileKernel narrow = store_kernel(results.dtype);
+    const TileKernel narrow = narrowing_to(results);
     parallel_ranges(splits() * tasks_in_split, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),
                               width);
@@ -234,7 +253,7 @@ void CpuBackend::reduce(const Reduce& reduce, Arrays inputs, const Array& output
   const Reduction reduction(reduce, inputs, output);
   if (reduction.splits() == 1) return reduction.run(output);
   const Array partials = Array::allocate(*this, {reduction.splits(), output.count()},
-                                         compute_type(output.dtype), reduce.function());
+                                         reduction.accumulator(), reduce.function());
   reduction.run(partials);
   Reduce::combine_partials(*this, reduce.combine, partials, output, reduce.function());
 }

@@ -1,5 +1,6 @@
 // Sorts with VQSort, Highway's vectorized quicksort. VQSort is not stable, so an argsort packs each
 // key with its position, and a sort of floats restores the order of zeros and NaNs afterwards.
+// Integers of a small range are counted instead.
 
 #include <hwy/contrib/sort/vqsort.h>
 
@@ -7,8 +8,12 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <utility>
+#include <vector>
 
 #include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/simd/simd.hpp"
 #include "ir/builder.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/rows.hpp"
@@ -19,6 +24,8 @@ namespace {
 constexpr std::int64_t least_task_work = 1 << 12;
 /// A row this long is worth splitting between threads.
 constexpr std::int64_t long_row = 1 << 16;
+/// The counts of more values would miss the caches.
+constexpr std::int64_t most_counted_values = 1 << 20;
 
 /// Calls `visit(offset, pieces)` for each row, with the number of threads that it may keep busy.
 template <class Visit>
@@ -98,25 +105,61 @@ void sort_entries(const Array& input, const Key& key, Form form, Entry* entries,
   });
 }
 
+/// The least and the greatest of some integers.
 template <class T>
-void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input,
-                    const Array& output) {
+struct Extremes {
+  explicit Extremes(const Array& input) {
+    fold_kernel(Op::minimum, input.dtype)(&least, input.data(), nullptr, nullptr, input.count());
+    fold_kernel(Op::maximum, input.dtype)(&greatest, input.data(), nullptr, nullptr, input.count());
+  }
+
+  std::uint64_t span() const { return key_of(greatest) - key_of(least); }
+
+  T least{};
+  T greatest{};
+};
+
+/// A counting sort, which takes two passes over each row and one over the range of its values.
+template <class T>
+void sort_by_counting(const Sort& sort, const Array& input, Extremes<T> extremes,
+                      const Array& output) {
+  const std::int64_t length = input.shape.back();
+  const auto rank_of = [=, descending = sort.descending](T x) -> std::size_t {
+    return descending ? extremes.greatest - x : x - extremes.least;
+  };
+  parallel_ranges(input.count() / length, ceil_div(least_task_work, length),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    std::vector<std::int64_t> places(extremes.span() + 1);
+                    for (std::int64_t at = begin * length; at < end * length; at += length) {
+                      const std::span row(input.data<T>() + at, length);
+                      std::ranges::fill(places, 0);
+                      for (const T x : row) ++places[rank_of(x)];
+                      if (sort.result == Sort::Result::elements) {
+                        T* next = output.data<T>() + at;
+                        for (std::size_t i = 0; i < places.size(); ++i)
+                          next = std::fill_n(
+                              next, places[i],
+                              sort.descending ? extremes.greatest - i : extremes.least + i);
+                        continue;
+                      }
+                      std::exclusive_scan(places.begin(), places.end(), places.begin(), at);
+                      auto* positions = output.data<std::int64_t>();
+                      for (std::int64_t i = 0; i < length; ++i)
+                        positions[places[rank_of(row[i])]++] = i;
+                    }
+                  });
+}
+
+/// The keys, which a descending order flips, lie from `least` to `least + span`.
+template <class T>
+void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input, std::uint64_t least,
+                    std::uint64_t span, const Array& output) {
   const auto key = [flipped = -static_cast<hwy::MakeUnsigned<T>>(sort.descending)](T x) {
     return key_of(x) ^ flipped;
   };
-  std::uint64_t least = 0;
-  std::uint64_t most = std::numeric_limits<hwy::MakeUnsigned<T>>::max();
-  // Long integers are mostly indices, which use few of their bits.
-  if (std::is_integral_v<T> && sizeof(T) == 8) {
-    std::swap(least, most);
-    for (const T x : std::span(input.data<T>(), input.count())) {
-      least = std::min<std::uint64_t>(least, key(x));
-      most = std::max<std::uint64_t>(most, key(x));
-    }
-  }
   const auto bits_of = [](std::uint64_t x) { return static_cast<int>(std::bit_width(x)); };
   const ShortEntries form{least, bits_of(input.shape.back())};
-  if (bits_of(most - least) + form.position_bits <= 64)
+  if (bits_of(span) + form.position_bits <= 64)
     return sort_entries<T>(input, key, form, output.data<std::uint64_t>(), output);
   const Array wide = Array::allocate(backend, input.shape, complex128, sort.function());
   sort_entries<T>(input, key, LongEntries(), wide.data<hwy::uint128_t>(), output);
@@ -167,8 +210,19 @@ void sort_elements(CpuBackend& backend, const Sort& sort, const Array& input, co
 
 void CpuBackend::sort(const Sort& sort, const Array& input, const Array& output) {
   visit_compute_type(input.dtype, [&]<class T>(std::type_identity<T>) {
+    using Key = hwy::MakeUnsigned<T>;
+    Key least = 0;
+    std::uint64_t span = std::numeric_limits<Key>::max();
+    // Integers are mostly indices or labels, which use few of their bits.
+    if constexpr (std::is_integral_v<T>) {
+      const Extremes<T> extremes(input);
+      span = extremes.span();
+      if (std::cmp_less(span, std::min(input.shape.back(), most_counted_values)))
+        return sort_by_counting(sort, input, extremes, output);
+      least = sort.descending ? ~key_of(extremes.greatest) : key_of(extremes.least);
+    }
     if (sort.result == Sort::Result::elements) return sort_elements<T>(*this, sort, input, output);
-    sort_positions<T>(*this, sort, input, output);
+    sort_positions<T>(*this, sort, input, least, span, output);
   });
 }
 

@@ -36,10 +36,16 @@ class CpuBackend final : public Backend, public LoopMapper {
   void packed_matmul(const PackedProduct& product) override;
   void scan(const Scan& scan, const Array& input, const Array& output) override;
   void sort(const Sort& sort, const Array& input, const Array& output) override;
+  KernelSupport supports(const FindExtreme&, Arrays) override { return {.has_kernel = true}; }
+  void find_extreme(const FindExtreme& find, const Array& input, const Array& output) override;
+  KernelSupport supports(const Search&, Arrays) override { return {.has_kernel = true}; }
+  void search(const Search& search, const Array& sorted, const Array& sought,
+              const Array& output) override;
   void fourier(const Fourier& what, const Array& input, const Array& output) override;
   void count_flags(const CountFlags& count, const Array& flags, const Array& output) override;
   void locate_flags(const LocateFlags& locate, const Array& flags, const Array& ends,
                     const Array& output) override;
+  KernelSupport supports(const SemiringMatmul&, Arrays) override { return {.has_kernel = true}; }
   void semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
                        const Array& output) override;
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,

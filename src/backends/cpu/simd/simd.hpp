@@ -22,7 +22,7 @@ inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0,
 using TileKernel = void (*)(void* out, const void* a, const void* b, const void* c, std::size_t n);
 
 /// The kernel of an exactly rounded opcode whose last operand has the type `operand`. Returns null
-/// for any other opcode.
+/// for any other opcode. Among bytes, truth values are bytes too.
 TileKernel arithmetic_kernel(Op op, DType operand);
 /// Computes a * b + c in one pass, but rounds twice, unlike a fused multiply-add.
 TileKernel multiply_then_add_kernel(DType dtype);
@@ -35,6 +35,11 @@ TileKernel convert_kernel(DType from, DType to);
 TileKernel load_kernel(DType storage);
 /// Converts to a real storage type from its compute type. Returns null if they are the same.
 TileKernel store_kernel(DType storage);
+
+/// Makes each byte that is not 0 a 1.
+TileKernel truth_kernel();
+/// Writes `n` pairs of an element of a and one of b, whose `size` is 4 or 8 bytes.
+TileKernel interleave_kernel(int size);
 
 /// Widens `n` FP8 codes, and multiplies them by `scale`.
 using ScaledLoadKernel = void (*)(float* out, const void* codes, float scale, std::size_t n);
@@ -51,6 +56,10 @@ TileKernel streaming_variant_of(TileKernel kernel);
 
 /// Combines `n` > 0 elements into one, with `add`, `multiply`, `minimum` or `maximum`.
 TileKernel fold_kernel(Op op, DType dtype);
+
+/// Writes as `int64` the position of the first NaN among `n` > 0 elements, or else of the first
+/// `minimum` or `maximum`.
+TileKernel locate_kernel(Op op, DType dtype);
 
 /// An inclusive scan of `a` with one of the same opcodes, starting from the single value at `b`.
 TileKernel scan_kernel(Op op, DType dtype);
@@ -76,7 +85,8 @@ GatherKernel gather_kernel(int size);
 using SemiringKernel = void (*)(Matrix a, Matrix b, Matrix c, std::int64_t m, std::int64_t n,
                                 std::int64_t k, bool adds);
 
-SemiringKernel semiring_kernel(Op sum, Op product, DType dtype);
+/// The product `subtract` stands for |a - b|, or if it `squares` for the square of that.
+SemiringKernel semiring_kernel(Op sum, Op product, bool squares, DType dtype);
 
 /// Evenly spaced elements of a padded image, by the offset of the first.
 struct Run {

@@ -32,6 +32,14 @@ TileKernel visit_combining(Op op, const Use& use) {
   }
 }
 
+/// As `visit_compute_type`, and also for bytes. A boolean is a `uint8`.
+template <class Visitor>
+TileKernel visit_lane_type(DType dtype, const Visitor& visitor) {
+  if (dtype == int8) return visitor(std::type_identity<std::int8_t>());
+  if (dtype == uint8 || dtype == bool_) return visitor(std::type_identity<std::uint8_t>());
+  return visit_compute_type(dtype, visitor);
+}
+
 template <class T, Op op>
 void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
   const auto* x = static_cast<const T*>(a);
@@ -40,6 +48,22 @@ void fold(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::s
       fold_terms<op>(n, identity, [&](std::size_t i, std::size_t count) PLAIT_LANES {
         return load_lanes(Tag<T>(), x + i, count);
       });
+}
+
+template <class T, Op op>
+void locate(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
+  const Tag<T> d;
+  T extreme;
+  fold<T, op>(&extreme, a, nullptr, nullptr, n);
+  // Padding comes after the real elements, one of which is a hit.
+  for (std::size_t i = 0;; i += lanes<T>) {
+    const Vec<T> x = load_lanes(d, static_cast<const T*>(a) + i, n - i);
+    auto hits = x == splat(extreme);
+    if constexpr (std::is_floating_point_v<T>) hits = hn::Or(hits, hn::IsNaN(x));
+    if (hn::AllFalse(d, hits)) continue;
+    *static_cast<std::int64_t*>(out) = i + hn::FindKnownFirstTrue(d, hits);
+    return;
+  }
 }
 
 /// A Hillis-Steele scan within one vector: each round doubles the distance between combined lanes.
@@ -69,12 +93,16 @@ void scan(void* out, const void* a, const void* b, const void* /*c*/, std::size_
   });
 }
 
+/// A truth value among numbers of this type.
+template <class T>
+using FlagFor = std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint32_t>;
+
 template <class T>
 void select(void* out, const void* a, const void* b, const void* c, std::size_t n) {
   const Tag<T> d;
   for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
-    const auto flags = load_lanes(hn::Rebind<std::uint32_t, Tag<T>>(),
-                                  static_cast<const std::uint32_t*>(a) + i, count);
+    const auto flags =
+        load_lanes(hn::Rebind<FlagFor<T>, Tag<T>>(), static_cast<const FlagFor<T>*>(a) + i, count);
     Vec<T> condition;
     if constexpr (sizeof(T) == 8) {
       condition = hn::PromoteTo(d, flags);
@@ -134,7 +162,7 @@ TileKernel integer_kernel(Op op) {
     case Op::raw_left_shift:  return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shl(a, b); });
     case Op::raw_right_shift: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shr(a, b); });
     case Op::multiply_high:   return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::MulHigh(a, b); });
-    case Op::quotient:        return scalarized<T>([](T a, T b) { return a / b; });
+    case Op::quotient:        return scalarized<T>([](T a, T b) { return static_cast<T>(a / b); });
     case Op::pow:             return scalarized<T>([](T a, T b) { return integer_power(a, b); });
     default:                  return nullptr;
   }
@@ -143,7 +171,7 @@ TileKernel integer_kernel(Op op) {
 template <class T>
 TileKernel typed_kernel(Op op) {
   using V = Vec<T>;
-  using Flag = std::uint32_t;
+  using Flag = FlagFor<T>;
   switch (op) {
     case Op::where:      return select<hwy::MakeUnsigned<T>>;
     case Op::subtract:   return vectorized<T>([](V a, V b) PLAIT_LANES { return a - b; });
@@ -168,8 +196,8 @@ TileKernel typed_kernel(Op op) {
 }  // namespace
 
 TileKernel find_arithmetic(Op op, DType operand) {
-  return visit_compute_type(operand,
-                            [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
+  return visit_lane_type(operand,
+                         [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
 }
 
 TileKernel find_multiply_then_add(DType dtype) {
@@ -205,10 +233,16 @@ TileKernel find_streaming_twin(TileKernel kernel) {
 }
 
 TileKernel find_fold(Op op, DType dtype) {
-  return visit_compute_type(dtype, [&]<class T>(std::type_identity<T>) {
+  return visit_lane_type(dtype, [&]<class T>(std::type_identity<T>) {
     return visit_combining(op, []<Op known>(std::integral_constant<Op, known>) -> TileKernel {
       return fold<T, known>;
     });
+  });
+}
+
+TileKernel find_locate(Op op, DType dtype) {
+  return visit_lane_type(dtype, [&]<class T>(std::type_identity<T>) -> TileKernel {
+    return op == Op::minimum ? locate<T, Op::minimum> : locate<T, Op::maximum>;
   });
 }
 
@@ -232,6 +266,7 @@ HWY_EXPORT(find_arithmetic);
 HWY_EXPORT(find_multiply_then_add);
 HWY_EXPORT(find_streaming_twin);
 HWY_EXPORT(find_fold);
+HWY_EXPORT(find_locate);
 HWY_EXPORT(find_scan);
 HWY_EXPORT(target_name);
 
@@ -245,6 +280,9 @@ TileKernel streaming_variant_of(TileKernel kernel) {
   return HWY_DYNAMIC_DISPATCH(find_streaming_twin)(kernel);
 }
 TileKernel fold_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_fold)(op, dtype); }
+TileKernel locate_kernel(Op op, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_locate)(op, dtype);
+}
 TileKernel scan_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_scan)(op, dtype); }
 const char* simd_level() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 

@@ -87,6 +87,21 @@ void pack_alternate(std::byte* destination, const std::byte* source, std::int64_
   for (; i < n; ++i) std::memcpy(to + i, from + 2 * i, sizeof(T));
 }
 
+template <class T>
+void interleave(void* out, const void* a, const void* b, const void* /*c*/, std::size_t n) {
+  const Tag<T> d;
+  for_each_vector<T>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    const auto first = load_lanes(d, static_cast<const T*>(a) + i, count);
+    const auto second = load_lanes(d, static_cast<const T*>(b) + i, count);
+    T* pairs = static_cast<T*>(out) + 2 * i;
+    store_lanes(hn::InterleaveWholeLower(d, first, second), d, pairs, 2 * count);
+    if (2 * count > lanes<T>) {
+      store_lanes(hn::InterleaveWholeUpper(d, first, second), d, pairs + lanes<T>,
+                  2 * count - lanes<T>);
+    }
+  });
+}
+
 /// Gathers the first rows several at a time, if those lie within a vector. Returns how many.
 template <class T>
 std::int64_t shuffle_rows(T* to, Matrix from, std::int64_t rows, std::int64_t columns) {
@@ -233,6 +248,15 @@ void fill_lines(void* out, std::uint64_t word, std::size_t bytes) {
   }
 }
 
+TileKernel find_truth() {
+  return vectorized<std::uint8_t>([](Vec<std::uint8_t> x)
+                                      PLAIT_LANES { return hn::Min(x, splat(std::uint8_t{1})); });
+}
+
+TileKernel find_interleave(int size) {
+  return size == 4 ? interleave<std::uint32_t> : interleave<std::uint64_t>;
+}
+
 TileKernel find_streaming_copy() { return stream_bytes; }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE
@@ -249,6 +273,8 @@ HWY_EXPORT(find_scaled_load);
 HWY_EXPORT(fill_lines);
 HWY_EXPORT(find_transpose);
 HWY_EXPORT(find_store);
+HWY_EXPORT(find_truth);
+HWY_EXPORT(find_interleave);
 HWY_EXPORT(find_streaming_copy);
 
 void copy_alternate(std::byte* to, const std::byte* from, std::int64_t n, int size) {
@@ -268,6 +294,8 @@ ScaledLoadKernel scaled_load_kernel(DType storage) {
   return HWY_DYNAMIC_DISPATCH(find_scaled_load)(storage);
 }
 TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
+TileKernel truth_kernel() { return HWY_DYNAMIC_DISPATCH(find_truth)(); }
+TileKernel interleave_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_interleave)(size); }
 TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }
 
 }  // namespace plait::detail::cpu

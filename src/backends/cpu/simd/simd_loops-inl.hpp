@@ -174,7 +174,7 @@ HWY_INLINE T fold_terms(std::size_t n, T identity, const Term& term) {
     chains[0] = combine<op>(chains[0], hn::IfThenElse(is_inside, term(i, n - i), splat(identity)));
   }
   Vec<T> total = combine<op>(combine<op>(chains[0], chains[1]), combine<op>(chains[2], chains[3]));
-  HWY_UNROLL(4)
+  HWY_UNROLL(6)
   for (std::size_t half = width / 2; half > 0; half /= 2) {
     total = combine<op>(total, hn::SlideDownLanes(d, total, half));
   }

@@ -23,7 +23,9 @@ void CudaBackend::semiring_matmul(const SemiringMatmul& product, const Array& a,
                                            .k = shape.k};
   KernelSpec kernel("backends/cuda/gemm/semiring.cuh", "SemiringKernel");
   kernel.with("RANK", shape.batch.rank()).with_total(product.sum, a.dtype);
-  kernel.with_function("product", opcode_of(product.product), a.dtype);
+  const bool has_gaps = product.gap != SemiringMatmul::Gap::none;
+  kernel.with_function("product", has_gaps ? Op::subtract : opcode_of(product.product), a.dtype);
+  kernel.with("HAS_GAPS", has_gaps).with("SQUARES", product.gap == SemiringMatmul::Gap::squared);
   launch(kernel,
          {.blocks_x = shape.batch.count() * ceil_div(shape.m, tile_m) * ceil_div(shape.n, tile_n),
           .shared_bytes = (tile_m + tile_n) * 128 + 1024},

@@ -3,6 +3,7 @@
 // `Config` has:
 //   Total, identity(), combine(a, b)  the element type and the semiring's sum
 //   product(a, b)                     its product
+//   HAS_GAPS, SQUARES                 whether a term is the product's magnitude, or its square
 //   RANK                              that of the loop over the batch
 
 #pragma once
@@ -31,12 +32,16 @@ class SemiringKernel : public DefaultLaunchBounds {
     for (Element& sum : acc) sum = Config::identity();
     for (int64 k = 0; k < params.k; k += TILE_K) {
       // In each of the semirings, the product of the sum's identity and 0 is that identity.
-      load_tile(a, params.a, offsets[0], first_m, k, params.k, Config::identity());
+      load_tile(a, params.a, offsets[0], first_m, k, params.k,
+                Config::HAS_GAPS ? Element(0) : Config::identity());
       load_tile(b, params.b, offsets[1], first_n, k, params.k, Element(0));
       __syncthreads();
       simt_mma(acc, a.from(threadIdx.x / WARPGROUP_THREADS * 64), b,
                [](Element sum, Element x, Element y) {
-                 return Config::combine(sum, Config::product(x, y));
+                 const Element term = Config::product(x, y);
+                 if constexpr (Config::HAS_GAPS)
+                   return Config::combine(sum, Config::SQUARES ? term * term : fabs(term));
+                 return Config::combine(sum, term);
                });
       __syncthreads();
     }

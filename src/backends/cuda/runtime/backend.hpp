@@ -116,6 +116,10 @@ class CudaBackend final : public Backend, public LoopMapper, public MergingBacke
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                 const Array& output) override;
   using Backend::supports;
+  KernelSupport supports(const SemiringMatmul&, Arrays) override { return {.has_kernel = true}; }
+  KernelSupport supports(const Search&, Arrays) override { return {.has_kernel = true}; }
+  void search(const Search& search, const Array& sorted, const Array& sought,
+              const Array& output) override;
   KernelSupport supports(const Factorization& what, Arrays inputs) override;
   void factor(const Factorization& what, Arrays inputs, Arrays outputs) override;
   void sparse_matmul(const SparseMatmul& product, Arrays inputs, Arrays outputs) override;

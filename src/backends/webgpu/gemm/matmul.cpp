@@ -148,6 +148,10 @@ void WebGpuBackend::matmul(const Matmul& matmul, const Array& a, const Array& b,
   fused_matmul(only_storing(matmul, a, output), std::array{&a, &b}, std::array{&output});
 }
 
+KernelSupport WebGpuBackend::supports(const SemiringMatmul& product, Arrays /*inputs*/) {
+  return {.has_kernel = product.gap == SemiringMatmul::Gap::none};
+}
+
 void WebGpuBackend::semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
                                     const Array& output) {
   MatmulLaunch(*this, only_storing(product, a, output), std::array{&a, &b})

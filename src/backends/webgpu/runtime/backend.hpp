@@ -58,6 +58,7 @@ class WebGpuBackend final : public Backend, public LoopMapper, public MergingBac
   void count_flags(const CountFlags& count, const Array& flags, const Array& output) override;
   void locate_flags(const LocateFlags& locate, const Array& flags, const Array& ends,
                     const Array& output) override;
+  KernelSupport supports(const SemiringMatmul& product, Arrays inputs) override;
   void semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
                        const Array& output) override;
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,
