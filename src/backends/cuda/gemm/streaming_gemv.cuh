@@ -159,8 +159,7 @@ class StreamingGemv {
    private:
     void request(int stage) {
       if (unrequested_-- > 0)
-        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage,
-                          evict_first_policy());
+        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage);
     }
 
     typename Panels::Cursor cursor_;

@@ -6,7 +6,8 @@
 
 namespace plait::kernels {
 
-// Starts to copy 16 bytes, or to write zeros if they do not exist.
+// Starts to copy 16 bytes, or to write zeros if they do not exist. It takes no policy for L2: for
+// some addresses, CUDA 13.0's assembler makes an illegal instruction of one that does.
 template <bool CachesInL1 = false>
 inline void cp_async(uint32 to, const void* from, bool exists) {
   if (CachesInL1) {
@@ -16,19 +17,6 @@ inline void cp_async(uint32 to, const void* from, bool exists) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                  "r"(exists * 16));
   }
-}
-
-// For data that is read once, and so should not displace anything from L2.
-inline uint64 evict_first_policy() {
-  uint64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-// The same copy, with a policy for L2.
-inline void cp_async(uint32 to, const void* from, bool exists, uint64 policy) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
-               "l"(from), "r"(exists * 16), "l"(policy));
 }
 
 // Arrives at the mbarrier when this thread's copies so far have ended.
