@@ -52,7 +52,8 @@ def report(timings: list[Timing], most_lines: int) -> Iterator[str]:
         ratios = [t.ratio for t in compared if t.size == size]
         slow = " | ".join(str(sum(x < bound for x in ratios)) for bound in (SLOW, VERY_SLOW))
         alone = sum(t.size == size and not t.peer for t in timings)
-        yield f"| {size} | {len(ratios)} | {statistics.geometric_mean(ratios):.2f} | {slow} | {alone} |"
+        mean = statistics.geometric_mean(ratios)
+        yield f"| {size} | {len(ratios)} | {mean:.2f} | {slow} | {alone} |"
 
 
 def main() -> None:

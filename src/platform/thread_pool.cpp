@@ -33,9 +33,10 @@ using namespace std::chrono_literals;
 constexpr std::size_t line_pair = 128;
 
 /// Kernels come in quick succession, and waking a thread takes longer than many of them. So an idle
-/// thread first spins, and a worker then yields its core for a while before it sleeps.
+/// thread first spins. A worker does so several times before it sleeps, and between them yields its
+/// core to any thread that wants it.
 constexpr auto worker_spin = 50us;
-constexpr auto worker_yield = 1ms;
+constexpr int worker_spins = 20;
 constexpr auto caller_spin = 200us;
 
 int default_thread_count() {
@@ -52,16 +53,14 @@ std::atomic<int>& wanted_threads() {
   return count;
 }
 
-void pause_core() { hwy::Pause(); }
-
-/// Calls `pause` until `is_ready`. Returns false if `limit` passes first.
+/// Returns false if `limit` passes first.
 template <class Ready>
-bool spin_until(const Ready& is_ready, std::chrono::microseconds limit, void (*pause)()) {
+bool spin_until(const Ready& is_ready, std::chrono::microseconds limit) {
   if (is_ready()) return true;
   const auto deadline = std::chrono::steady_clock::now() + limit;
   do {
     for (int i = 0; i < 8; ++i) {
-      pause();
+      hwy::Pause();
       if (is_ready()) return true;
     }
   } while (std::chrono::steady_clock::now() < deadline);
@@ -154,7 +153,7 @@ class alignas(line_pair) Mailbox {
   /// For the job's other threads, which must run the task if this returns true.
   bool take_back() { return has_offer() && change(offered, idle); }
   void wait_until_idle() {
-    if (spin_until([&] { return state_ == idle; }, caller_spin, pause_core)) return;
+    if (spin_until([&] { return state_ == idle; }, caller_spin)) return;
     if (change(working, awaited)) state_.wait(awaited);
   }
 
@@ -228,9 +227,12 @@ class Crew {
     ReadAhead history;
     while (true) {
       while (!has_offer() && history.advance()) continue;
-      if (!spin_until(has_offer, worker_spin, pause_core) &&
-          !spin_until(has_offer, worker_yield, std::this_thread::yield)) {
-        bell_of(worker).sleep_unless(has_offer);
+      for (int spins = 1; !spin_until(has_offer, worker_spin); ++spins) {
+        if (spins == worker_spins) {
+          bell_of(worker).sleep_unless(has_offer);
+          break;
+        }
+        std::this_thread::yield();
       }
       if (!own.accept()) continue;
       Job* job = own.job();

@@ -4,7 +4,9 @@
 
 #include "primitives/convolution.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <vector>
 
 #include "backends/cpu/gemm/simd_matmul.hpp"
@@ -24,6 +26,18 @@ constexpr std::int64_t slack_bytes = 256;
 constexpr std::int64_t least_task_work = 1 << 15;
 
 using enum Convolution::Axis;
+
+/// The height of blocks with which the threads end soonest. Each block gathers the windows again.
+std::int64_t channels_in_block(std::int64_t channels, std::int64_t across, std::int64_t threads) {
+  constexpr std::int64_t most_channels = 512;
+  // Gathering takes as long as multiplying by this many channels.
+  constexpr std::int64_t gathering = 16;
+  const auto time_with = [&](std::int64_t down) {
+    return ceil_div(down * across, threads) * (ceil_div(channels, down) + gathering);
+  };
+  const std::int64_t least = ceil_div(channels, most_channels);
+  return ceil_div(channels, std::ranges::min(std::views::iota(least, least + threads), {}, time_with));
+}
 
 class Convolver {
  public:
@@ -99,10 +113,8 @@ class Convolver {
     const std::int64_t wanted = round_up(ceil_div(columns, gemm.block_columns), threads);
     const std::int64_t width = round_up(ceil_div(columns, wanted), gemm.panel_columns);
     const std::int64_t across = ceil_div(columns, width);
-    // Each block of channels gathers the windows again, so they are cut only to keep threads busy.
     const std::int64_t channels = output_.shape[channel];
-    const std::int64_t height =
-        ceil_div(channels, std::max(ceil_div(threads, across), ceil_div(channels, 512)));
+    const std::int64_t height = channels_in_block(channels, across, threads);
     const std::int64_t down = ceil_div(channels, height);
     parallel_tasks(groups * down * across, [&](std::int64_t task) {
       const std::int64_t g = task / (down * across);

@@ -15,6 +15,8 @@ using Form = FusedMatmul::Form;
 
 /// The least number of multiplications that is worth waking a thread for.
 constexpr int64_t least_task_work = 1 << 17;
+/// A block with this many hardly notices that it packs its operands anew.
+constexpr int64_t ample_block_work = 1 << 27;
 /// An epilogue spends more time starting shorter rows than computing them.
 constexpr int64_t least_fused_columns = 16;
 
@@ -50,8 +52,9 @@ int64_t time_with(BlockSize size, const GemmProblem& problem, int64_t threads) {
 BlockSize choose_blocks(const GemmProblem& problem) {
   const MatmulShape& shape = problem.shape;
   const GemmKernels& kernels = problem.kernels;
-  const int64_t threads = std::min<int64_t>(ceil_div(available_threads(), shape.batch.count()),
-                                            ceil_div(shape.m * shape.n * shape.k, least_task_work));
+  const int64_t work = shape.m * shape.n * shape.k;
+  int64_t threads = std::min<int64_t>(ceil_div(available_threads(), shape.batch.count()),
+                                      ceil_div(work, least_task_work));
   const bool has_scales = problem.form == Form::block_scaled;
   const auto columns_for = [&](int64_t blocks, int64_t unit) {
     return has_scales ? std::min(shape.n, FusedMatmul::scale_block)
@@ -65,6 +68,8 @@ BlockSize choose_blocks(const GemmProblem& problem) {
   BlockSize best{even_size(shape.m, least_down, kernels.panel_rows),
                  columns_for(least_across, kernels.panel_columns)};
   if (threads == 1) return best;
+  // Several blocks for each thread even out slow cores, and keep more of each block in L2.
+  threads *= std::clamp<int64_t>(work / (threads * ample_block_work), 1, 4);
   int64_t least_time = time_with(best, problem, threads);
   for (int64_t across = least_across; across < least_across + threads; ++across) {
     const int64_t columns = columns_for(across, std::min<int64_t>(kernels.panel_columns, 16));

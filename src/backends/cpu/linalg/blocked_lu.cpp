@@ -84,7 +84,7 @@ class BlockedLu {
 
 bool suits_blocked_lu(const Factorization& what, const FactorizationOperands& operands) {
   return what.method == Factorization::Method::lu && operands.count < thread_count() &&
-         std::min(operands.rows, operands.columns) > lu_panel * thread_count() &&
+         std::min(operands.rows, operands.columns) > 2 * lu_panel &&
          std::max(operands.rows, operands.columns) <= largest_blocked_lu;
 }
 

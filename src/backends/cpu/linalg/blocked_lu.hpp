@@ -4,7 +4,7 @@
 
 namespace plait::detail::cpu {
 
-/// Whether this is an LU of a few matrices, each with a panel for every thread of the pool.
+/// Whether this is an LU of a few matrices, each of several panels.
 bool suits_blocked_lu(const Factorization& what, const FactorizationOperands& operands);
 
 /// Factors one matrix of the stack after another, each with the whole pool.

@@ -31,7 +31,6 @@ class BlockedQr : FactorizationOperands {
         what_(what),
         lapack_(what.function()),
         reflections_(count_reflections(what, operands)),
-        task_columns_(blocked_qr_fills_pool(operands) ? qr_panel : columns),
         triangles_(allocate({reflections_, qr_panel})),
         work_(allocate({columns, qr_panel})) {}
 
@@ -68,10 +67,10 @@ class BlockedQr : FactorizationOperands {
     factor_panel(0);
     for (int64_t k = 0; k < reflections_; k += qr_panel) {
       const int64_t next = k + panel_width(k);
-      parallel_tasks(ceil_div(columns - next, task_columns_), [&](int64_t i) {
-        const int64_t begin = next + i * task_columns_;
+      parallel_tasks(ceil_div(columns - next, qr_panel), [&](int64_t i) {
+        const int64_t begin = next + i * qr_panel;
         apply(Lapack<T>::is_complex ? 'C' : 'T', a, k, a, begin,
-              std::min(columns, begin + task_columns_));
+              std::min(columns, begin + qr_panel));
         if (begin == next && next < reflections_) factor_panel(next);
       });
     }
@@ -88,10 +87,10 @@ class BlockedQr : FactorizationOperands {
             from_column(triangles_, k), qr_panel);
     });
     // The columns of Q are independent. The last ones need the most panels, so they start first.
-    const int64_t tasks = ceil_div(columns, task_columns_);
+    const int64_t tasks = ceil_div(columns, qr_panel);
     parallel_tasks(tasks, [&](int64_t i) {
-      const int64_t begin = (tasks - 1 - i) * task_columns_;
-      const int64_t end = std::min(columns, begin + task_columns_);
+      const int64_t begin = (tasks - 1 - i) * qr_panel;
+      const int64_t end = std::min(columns, begin + qr_panel);
       std::memset(static_cast<void*>(at(a, 0, begin)), 0, (end - begin) * rows * sizeof(T));
       for (int64_t j = begin; j < end; ++j) *at(a, j, j) = 1;
       for (int64_t k = (std::min(end, reflections_) - 1) / qr_panel * qr_panel; k >= 0;
@@ -111,8 +110,6 @@ class BlockedQr : FactorizationOperands {
   Lapack<T> lapack_;
   decltype(lapack_.larfb()) larfb_ = lapack_.larfb();
   int64_t reflections_;
-  /// How many columns one task updates.
-  int64_t task_columns_;
   /// The product of a panel's reflections is I - V T Vᴴ. These are the panels' Ts, side by side.
   Array triangles_;
   Array work_;
@@ -122,10 +119,6 @@ class BlockedQr : FactorizationOperands {
 
 bool suits_blocked_qr(const Factorization& what, const FactorizationOperands& operands) {
   return count_reflections(what, operands) >= 2 * qr_panel;
-}
-
-bool blocked_qr_fills_pool(const FactorizationOperands& operands) {
-  return operands.columns >= 2 * qr_panel * thread_count();
 }
 
 void blocked_qr(const Factorization& what, const FactorizationOperands& operands, int64_t begin,

@@ -6,9 +6,6 @@ namespace plait::detail::cpu {
 
 /// Whether this is a `reflect` or an `expand_reflections` with at least two panels.
 bool suits_blocked_qr(const Factorization& what, const FactorizationOperands& operands);
-/// Whether there are enough columns to keep the pool's threads busy, in place of LAPACK's.
-bool blocked_qr_fills_pool(const FactorizationOperands& operands);
-
 /// Runs the method on the matrices from `begin` to `end`, one after another.
 void blocked_qr(const Factorization& what, const FactorizationOperands& operands,
                 std::int64_t begin, std::int64_t end);

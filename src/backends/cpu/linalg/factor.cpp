@@ -289,7 +289,7 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
   }
   if (suits_blocked_lu(what, operands)) return blocked_lu(what, operands);
   const bool is_blocked_qr = suits_blocked_qr(what, operands);
-  const bool uses_pool = !is_few_and_large || (is_blocked_qr && blocked_qr_fills_pool(operands));
+  const bool uses_pool = !is_few_and_large || is_blocked_qr;
   const BlasThreads threads(uses_pool ? 1 : thread_count(), what.function());
   parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
     if (is_blocked_qr) return blocked_qr(what, operands, begin, end);
