@@ -317,7 +317,7 @@ Tensor condensed(const Tensor& matrix, const char* function) {
     const Value back = count - 1 - n.builder().index();
     const Value near = cast(sqrt(convert(2 * back, float32)), int64);
     const Value row = near - (near * (near + 1) > 2 * back);
-    return detail::Values{n - 2 - row, n - 1 - back + floor_divide(row * (row + 1), 2)};
+    return detail::Values{n - 2 - row, n - 1 - back + ((row * (row + 1)) >> 1)};
   });
   const std::int64_t n = matrix.shape(0);
   const Shape shape{n * (n - 1) / 2};
@@ -331,7 +331,7 @@ Tensor condensed(const Tensor& matrix, const char* function) {
 Tensor expanded(const Tensor& vector) {
   static const Formula source("squareform", [](Value i, Value j, Value n) {
     const Value row = minimum(i, j);
-    return where(i == j, 0, floor_divide(row * (2 * n - row - 3), 2) + maximum(i, j));
+    return where(i == j, 0, ((row * (2 * n - row - 3)) >> 1) + maximum(i, j));
   });
   const std::int64_t n = std::llround((1 + std::sqrt(1 + 8.0 * vector.size())) / 2);
   if (n * (n - 1) / 2 != vector.size()) {

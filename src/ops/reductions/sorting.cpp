@@ -57,7 +57,9 @@ Tensor sorting_positions(const Tensor& rows, bool descending, const char* functi
 Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
   static const Formula keys("topk", order_key);
   static const Formula position("topk", detail::Op::mul_add);
-  constexpr std::int64_t longest_sorted_whole = 4096;
+  // A GPU sorts such rows in one launch. On a CPU, a few short ones do not repay more calls.
+  const bool saves_work = detail::array_of(rows).runtime().is_host() && rows.size() >= 1 << 14;
+  const std::int64_t longest_sorted_whole = saves_work ? 256 : 4096;
   const std::int64_t length = rows.shape(-1);
   if (length <= longest_sorted_whole || length < 16 * k) {
     return narrow(sorting_positions(rows, descending, "topk"), -1, 0, k);

@@ -1,5 +1,6 @@
 #include "ops/kit/formula.hpp"
 #include "ops/shape/views.hpp"
+#include "plait/creation.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
 
@@ -110,19 +111,31 @@ const Formula& sources_for(std::string_view mode) {
 
 Tensor pad_with_elements(const Tensor& x, const Margins& margins, const Formula& sources) {
   if (margins.shape == x.shape()) return x.copy();
-  Tensor result = x;
   for (int axis = 0; axis < x.ndim(); ++axis) {
-    const std::int64_t size = x.shape(axis);
-    if (margins.shape[axis] == size) continue;
-    if (size == 0) {
+    if (x.shape(axis) == 0 && margins.shape[axis] > 0) {
       fail<ValueError>("pad", "only a constant can extend the empty axis ", axis, " of ",
                        x.shape());
     }
-    const auto margin = [&](std::int64_t first, std::int64_t length) {
-      return take(result, sources.bind(first, size).over({length}, x.device()).run(), {axis});
+  }
+  // Each axis in turn extends what the earlier ones have filled.
+  const Tensor result = empty(margins.shape, {x.dtype(), x.device()});
+  const auto filled_through = [&](int last_axis) {
+    Tensor part = result;
+    for (int axis = last_axis + 1; axis < x.ndim(); ++axis)
+      part = narrow(part, axis, margins.before(axis), x.shape(axis));
+    return part;
+  };
+  filled_through(-1).assign(x);
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    const std::int64_t size = x.shape(axis), before = margins.before(axis);
+    const auto fill = [&](std::int64_t first, std::int64_t length) {
+      if (length == 0) return;
+      const Tensor picked = sources.bind(first, size).over({length}, x.device()).run();
+      narrow(filled_through(axis), axis, before + first, length)
+          .assign(take(filled_through(axis - 1), picked, {axis}));
     };
-    const std::int64_t before = margins.before(axis);
-    result = concat({margin(-before, before), result, margin(size, margins.after(axis))}, {axis});
+    fill(-before, before);
+    fill(size, margins.after(axis));
   }
   return result;
 }

@@ -247,3 +247,19 @@ def test_a_large_scatter_loses_no_term(tensor, rng):
     found = pl.scatter_reduce(tensor(totals), tensor(places), tensor(values), 0, "sum")
     np.add.at(totals, (places, np.arange(200)), values)
     assert_equal(found, totals)
+
+
+@pytest.mark.parametrize("dtype", [pl.uint8, pl.float16, pl.float32, pl.complex64], ids=str)
+@pytest.mark.parametrize("columns", [3, 37, 128, 700])
+@pytest.mark.parametrize("step", [1, 2, 3, -1])
+def test_writes_to_short_strided_rows_touch_nothing_between(step, columns, dtype, tensor, rng):
+    x, y = rng.integers(9, size=(2, 3, 90, abs(step) * columns + 1)).astype(dtype.name)
+    part = np.s_[:, ::2, -2::step] if step < 0 else np.s_[:, ::2, :-1:step]
+    own, other = tensor(x.copy()), tensor(y)
+    own[part] += other[part]
+    x[part] += y[part]
+    assert_equal(own, x)
+    own[part] = other[:, :45, :columns]
+    x[part] = y[:, :45, :columns]
+    assert_equal(own, x)
+    assert_equal(pl.sum(other[part], axis=0), y[part].sum(0))

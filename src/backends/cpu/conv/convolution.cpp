@@ -36,7 +36,8 @@ std::int64_t channels_in_block(std::int64_t channels, std::int64_t across, std::
     return ceil_div(down * across, threads) * (ceil_div(channels, down) + gathering);
   };
   const std::int64_t least = ceil_div(channels, most_channels);
-  return ceil_div(channels, std::ranges::min(std::views::iota(least, least + threads), {}, time_with));
+  return ceil_div(channels,
+                  std::ranges::min(std::views::iota(least, least + threads), {}, time_with));
 }
 
 class Convolver {

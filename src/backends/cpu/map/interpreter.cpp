@@ -60,6 +60,21 @@ void Interpreter::join_rows(std::int64_t columns, std::span<const std::int64_t> 
   width_ -= width_ % columns;
 }
 
+bool Interpreter::joins_rows(const Bytecode& bytecode, const Loop& loop,
+                             std::size_t first_unbroken) {
+  constexpr std::int64_t most_columns = 128;
+  const int row_axis = loop.rank() - 2;
+  if (row_axis < 0 || loop.inner_size() > std::min(bytecode.tile / 4, most_columns)) return false;
+  for (std::size_t i = 0; i < loop.operands(); ++i) {
+    const std::int64_t step = loop.inner_stride(i), row_step = loop.stride(row_axis, i);
+    // A transposed operand is better taken in blocks.
+    const bool is_cheap_to_move = std::abs(step) <= std::abs(row_step) || row_step == 0;
+    if (row_step != step * loop.inner_size() && !(i < first_unbroken && is_cheap_to_move))
+      return false;
+  }
+  return true;
+}
+
 std::byte* Interpreter::find_registers() {
   if (bytecode_.register_count < inline_registers) return inline_storage_;
   // One more register stages strided elements that also need converting.
@@ -109,8 +124,7 @@ void Interpreter::gather(const Bytecode::Access& access, const std::int64_t* off
                                                      const std::int64_t* offsets,
                                                      std::int64_t start, std::int64_t n) {
   const std::int64_t stride = strides_[access.operand];
-  if (columns_ > 0 && row_strides_[access.operand] != stride * columns_)
-    return gather(access, offsets, start, n);
+  if (has_broken_rows(access.operand)) return gather(access, offsets, start, n);
   const std::int64_t byte_stride = stride * access.element_size;
   std::byte* source =
       address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
@@ -197,8 +211,23 @@ const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t star
   return tiles_[bytecode_.stores[0].value];
 }
 
+void Interpreter::scatter(const Bytecode::Access& access, std::byte* destination,
+                          std::int64_t n) const {
+  const std::size_t operand = inputs_.size() + access.operand;
+  const auto* source = static_cast<const std::byte*>(tiles_[access.value]);
+  if (access.convert != nullptr) {
+    access.convert(staging(), source, nullptr, nullptr, n);
+    source = staging();
+  }
+  const int parts = access.element_size / access.size;
+  scatter_kernel(access.size)(
+      {destination, row_strides_[operand] * parts, strides_[operand] * parts}, source, n / columns_,
+      columns_);
+}
+
 inline void Interpreter::store(const Bytecode::Access& access, std::byte* destination,
                                std::int64_t n, TileKernel streaming) const {
+  if (has_broken_rows(inputs_.size() + access.operand)) return scatter(access, destination, n);
   const std::int64_t byte_stride = strides_[inputs_.size() + access.operand] * access.element_size;
   const auto* source = static_cast<const std::byte*>(tiles_[access.value]);
   if (byte_stride == 2 * access.size && byte_stride == access.element_size) {
@@ -250,7 +279,8 @@ void Interpreter::evaluate_and_store(const std::int64_t* offsets, std::int64_t s
 
 inline bool Interpreter::can_write_directly(const Bytecode::Access& store) const {
   if (!store.has_own_call || store.convert != nullptr || store.size != store.element_size ||
-      strides_[inputs_.size() + store.operand] != 1) {
+      strides_[inputs_.size() + store.operand] != 1 ||
+      has_broken_rows(inputs_.size() + store.operand)) {
     return false;
   }
   return std::ranges::none_of(bytecode_.loads, [&](const Bytecode::Access& load) {
@@ -262,7 +292,10 @@ inline bool Interpreter::can_write_directly(const Bytecode::Access& store) const
 void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKernel streaming) {
   const auto destination = [&](const Bytecode::Access& access, std::int64_t start) {
     const std::size_t operand = inputs_.size() + access.operand;
-    return address(*outputs_[access.operand], access, offsets[operand] + start * strides_[operand]);
+    const std::int64_t distance = has_broken_rows(operand)
+                                      ? start / columns_ * row_strides_[operand]
+                                      : start * strides_[operand];
+    return address(*outputs_[access.operand], access, offsets[operand] + distance);
   };
   if (is_direct_.empty()) {
     for (const Bytecode::Access& access : bytecode_.stores)

@@ -3,6 +3,7 @@
 #include "backends/cpu/map/bytecode.hpp"
 #include "backends/cpu/runtime/prefetcher.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
+#include "core/loop.hpp"
 #include "primitives/map.hpp"
 
 namespace plait::detail::cpu {
@@ -21,9 +22,13 @@ class Interpreter {
   Interpreter& operator=(const Interpreter&) = delete;
 
   /// Makes a run consist of rows of `columns` elements, at most a tile, so that short rows share
-  /// the cost of a call. Positions and lengths must then be of whole rows. Inputs whose rows do not
-  /// follow each other are gathered; those of the other operands must.
+  /// the cost of a call. Positions and lengths must then be of whole rows. Operands whose rows do
+  /// not follow each other are gathered or scattered; those of the index must.
   void join_rows(std::int64_t columns, std::span<const std::int64_t> row_strides);
+
+  /// Whether `join_rows` suits the loop's two innermost axes. The rows of the operands from
+  /// `first_unbroken` on must follow each other.
+  static bool joins_rows(const Bytecode& bytecode, const Loop& loop, std::size_t first_unbroken);
 
   /// Computes and stores a run that starts at `offsets`. With `streaming`, a kernel from
   /// `streaming_copy_kernel`, contiguous results bypass the caches.
@@ -68,6 +73,12 @@ class Interpreter {
   bool can_write_directly(const Bytecode::Access& store) const;
   void store(const Bytecode::Access& access, std::byte* destination, std::int64_t n,
              TileKernel streaming) const;
+
+  /// Whether an operand has joined rows that do not follow each other.
+  bool has_broken_rows(std::size_t operand) const {
+    return columns_ > 0 && row_strides_[operand] != strides_[operand] * columns_;
+  }
+  void scatter(const Bytecode::Access& access, std::byte* destination, std::int64_t n) const;
 
   const Bytecode& bytecode_;
   Arrays inputs_;

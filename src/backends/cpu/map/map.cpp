@@ -149,19 +149,6 @@ void run_in_blocks(const Bytecode& bytecode, const Map& map, Arrays inputs, Arra
   });
 }
 
-/// Whether the innermost axis is so short that a tile should take several rows.
-bool joins_rows(const Bytecode& bytecode, const Loop& loop, std::size_t input_count) {
-  const int row_axis = loop.rank() - 2;
-  if (row_axis < 0 || 8 * loop.inner_size() > bytecode.tile) return false;
-  for (std::size_t i = 0; i < loop.operands(); ++i) {
-    const std::int64_t step = loop.inner_stride(i), row_step = loop.stride(row_axis, i);
-    const bool is_cheap_to_gather = step == 0 || step == 1 || row_step == 0;
-    if (row_step != step * loop.inner_size() && !(i < input_count && is_cheap_to_gather))
-      return false;
-  }
-  return true;
-}
-
 void run_joining_rows(const Bytecode& bytecode, const Map& map, Arrays inputs, Arrays outputs,
                       const Loop& loop) {
   const std::int64_t columns = loop.inner_size();
@@ -212,6 +199,28 @@ bool run_directly(const Bytecode& bytecode, Arrays inputs, const Array& output, 
     }
   }
   return true;
+}
+
+/// Whether the map only copies contiguous rows, which are too short to prefetch or to stream.
+bool copies_short_rows(const Bytecode& bytecode, const Loop& loop) {
+  if (loop.rank() < 2 || !is_plain_copy(bytecode, loop)) return false;
+  const std::int64_t bytes = loop.inner_size() * bytecode.loads[0].size;
+  return loop.inner_stride(0) == 1 && loop.inner_stride(1) == 1 && bytes >= 16 && bytes <= 2048;
+}
+
+void copy_rows(const Array& input, const Array& output, const Loop& loop) {
+  const std::int64_t size = input.dtype.itemsize(), bytes = loop.inner_size() * size;
+  const Loop rows = loop.restricted(AxisSet(-1, loop.rank(), ""), false);
+  const std::int64_t from_step = rows.inner_stride(0) * size, to_step = rows.inner_stride(1) * size;
+  const auto copy_run = [&](const Loop::Offsets& offsets, std::int64_t count) {
+    const std::byte* from = input.data() + offsets[0] * size;
+    std::byte* to = output.data() + offsets[1] * size;
+    for (; count > 0; --count, from += from_step, to += to_step) std::memmove(to, from, bytes);
+  };
+  parallel_ranges(rows.count(), 4 * least_task_work / (bytes + 64),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    rows.for_each_run(begin, end, Loop::Offsets(2, 0), copy_run);
+                  });
 }
 
 /// Whether the map only copies a stack of small matrices, exchanging the two innermost axes.
@@ -268,7 +277,8 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
   if (count <= grain_of(bytecode) && run_directly(bytecode, inputs, *outputs[0], loop)) return;
   if (transposes_small_matrices(bytecode, loop))
     return transpose_small_matrices(*inputs[0], *outputs[0], loop);
-  if (joins_rows(bytecode, loop, inputs.size()))
+  if (copies_short_rows(bytecode, loop)) return copy_rows(*inputs[0], *outputs[0], loop);
+  if (Interpreter::joins_rows(bytecode, loop, inputs.size() + outputs.size()))
     return run_joining_rows(bytecode, map, inputs, outputs, loop);
   if (const std::optional<int> axis = axis_to_block(loop, inputs.size())) {
     return run_in_blocks(bytecode, map, inputs, outputs, loop, *axis);

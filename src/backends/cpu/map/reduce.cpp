@@ -169,27 +169,32 @@ class Reduction {
         });
   }
 
-  /// Reduces neighbouring output elements side by side, adding one row of terms at a time.
+  /// Reduces neighbouring output elements side by side, adding one row of terms at a time. Short
+  /// rows of them are joined.
   void reduce_columns(const Array& results) const {
     const Loop& kept = loops_.kept;
     const int inner = kept.rank() - 1;
-    const std::int64_t width = std::min(kept.inner_size(), accumulator_bytes / size_);
-    const std::int64_t segments = ceil_div(kept.inner_size(), width);
-    const std::int64_t tasks_in_split = kept.count() / kept.inner_size() * segments;
+    const bool joins = Interpreter::joins_rows(bytecode_, kept, inputs_.size());
+    const std::int64_t run = kept.inner_size() * (joins ? kept.sizes()[inner - 1] : 1);
+    const std::int64_t tile = bytecode_.tile - (joins ? bytecode_.tile % kept.inner_size() : 0);
+    const std::int64_t width = std::min(run, accumulator_bytes / size_ / tile * tile);
+    const std::int64_t segments = ceil_div(run, width);
+    const std::int64_t tasks_in_split = kept.count() / run * segments;
     const std::int64_t grain =
         ceil_div(least_reduce_work, std::min(loops_.reduced.count(), split_length_) * width);
     const TileKernel narrow = narrowing_to(results);
     parallel_ranges(splits() * tasks_in_split, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {}, kept.strides(inner),
                               width);
+      if (joins) interpreter.join_rows(kept.inner_size(), kept.strides(inner - 1));
       alignas(64) Levels levels;
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t split = task / tasks_in_split;
         const std::int64_t column = task % segments * width;
-        const std::int64_t n = std::min(width, kept.inner_size() - column);
+        const std::int64_t n = std::min(width, run - column);
         Loop::Offsets origin(kept.operands(), 0);
-        kept.advance(origin, task % tasks_in_split / segments * kept.inner_size() + column);
-        const std::byte* totals = accumulate_rows(interpreter, split, origin, n, levels);
+        kept.advance(origin, task % tasks_in_split / segments * run + column);
+        const std::byte* totals = accumulate_rows(interpreter, split, origin, n, tile, levels);
         const std::int64_t first = split * kept.count() + origin[inputs_.size()];
         for (std::int64_t i = 0; i < n; i += bytecode_.tile) {
           store(results, first + i * kept.inner_stride(inputs_.size()), totals + i * size_,
@@ -202,7 +207,7 @@ class Reduction {
   /// Combines one split's rows of `n` terms in a tree. A level that is full is added to the next.
   /// Returns the totals, which lie in `levels`.
   const std::byte* accumulate_rows(Interpreter& interpreter, std::int64_t split,
-                                   const Loop::Offsets& origin, std::int64_t n,
+                                   const Loop::Offsets& origin, std::int64_t n, std::int64_t tile,
                                    Levels& levels) const {
     const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
     std::array<std::int64_t, tree_depth> filled{};
@@ -223,8 +228,8 @@ class Reduction {
       for (std::int64_t row = 0; row < length; ++row) {
         for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level)
           move_up(level);
-        for (std::int64_t start = 0; start < n; start += bytecode_.tile) {
-          const std::int64_t count = std::min(bytecode_.tile, n - start);
+        for (std::int64_t start = 0; start < n; start += tile) {
+          const std::int64_t count = std::min(tile, n - start);
           add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);
         }
         ++filled[0];

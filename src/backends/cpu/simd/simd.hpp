@@ -79,6 +79,10 @@ TransposeKernel transpose_kernel(int size);
 /// Copies a matrix of elements of up to 8 bytes so that its rows follow each other.
 using GatherKernel = void (*)(std::byte* to, Matrix from, std::int64_t rows, std::int64_t columns);
 GatherKernel gather_kernel(int size);
+/// The reverse.
+using ScatterKernel = void (*)(Matrix to, const std::byte* from, std::int64_t rows,
+                               std::int64_t columns);
+ScatterKernel scatter_kernel(int size);
 
 /// Combines into c [m, n] the products of a [m, k] and b [k, n] under two opcodes that
 /// `fold_kernel` knows, or sets c to them unless `adds`. The rows of b and c are contiguous.

@@ -148,24 +148,89 @@ void gather_rows(std::byte* destination, Matrix from, std::int64_t rows, std::in
     return copy([&](std::int64_t) PLAIT_LANES { return hn::Set(d, *row); });
   if (from.column_step == 1)
     return copy([&](std::int64_t j) PLAIT_LANES { return load_lanes(d, row + j, columns - j); });
+  if (from.column_step == 2) {
+    return copy([&](std::int64_t j) PLAIT_LANES {
+      const std::int64_t span = 2 * (columns - j) - 1;
+      const auto high =
+          span > lanes<T> ? load_lanes(d, row + 2 * j + lanes<T>, span - lanes<T>) : hn::Zero(d);
+      return hn::ConcatEven(d, high, load_lanes(d, row + 2 * j, span));
+    });
+  }
   for (; to < end; row += from.row_step) {
     for (std::int64_t j = 0; j < columns; ++j) *to++ = row[j * from.column_step];
   }
 }
 
+/// Writes every other element, and touches none between them, which another thread may own.
+template <class T>
+HWY_INLINE void spread_alternate(T* to, const T* from, std::int64_t n) {
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {
+    const Tag<T> d;
+    constexpr std::int64_t half = lanes<T> / 2;
+    const auto is_even = hn::OddEven(splat(T{1}), hn::Zero(d)) == hn::Zero(d);
+    for (std::int64_t i = 0; i < n; i += half) {
+      const std::int64_t count = std::min(half, n - i);
+      const auto x = hn::LoadN(d, from + i, count);
+      hn::BlendedStore(hn::InterleaveWholeLower(d, x, x),
+                       hn::And(is_even, hn::FirstN(d, 2 * count)), d, to + 2 * i);
+    }
+  } else {
+    for (std::int64_t i = 0; i < n; ++i) std::memcpy(to + 2 * i, from + i, sizeof(T));
+  }
+}
+
+template <class T>
+void scatter_rows(Matrix to, const std::byte* source, std::int64_t rows, std::int64_t columns) {
+  const Tag<T> d;
+  const auto* from = reinterpret_cast<const T*>(source);
+  auto* row = reinterpret_cast<T*>(to.data);
+  for (; rows > 0; --rows, from += columns, row += to.row_step) {
+    if (to.column_step == 2) {
+      spread_alternate(row, from, columns);
+    } else if (to.column_step == 1) {
+      for (std::int64_t j = 0; j < columns; j += lanes<T>)
+        store_lanes(load_lanes(d, from + j, columns - j), d, row + j, columns - j);
+    } else {
+      for (std::int64_t j = 0; j < columns; ++j) row[j * to.column_step] = from[j];
+    }
+  }
+}
+
+/// `from` is the last element in memory.
+template <class T>
+void pack_reversed(T* to, const T* from, std::int64_t n) {
+  const Tag<T> d;
+  std::int64_t i = 0;
+  for (; i + lanes<T> <= n; i += lanes<T>)
+    hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - i - (lanes<T> - 1))), d, to + i);
+  for (; i < n; ++i) std::memcpy(to + i, from - i, sizeof(T));
+}
+
+/// Calls `visitor(T())` with the unsigned integer of up to 8 bytes that has this size.
+template <class Visitor>
+auto visit_word(int size, const Visitor& visitor) {
+  if (size <= 2) return size == 1 ? visitor(std::uint8_t()) : visitor(std::uint16_t());
+  return size == 4 ? visitor(std::uint32_t()) : visitor(std::uint64_t());
+}
+
 }  // namespace
 
 GatherKernel find_gather(int size) {
-  if (size == 1) return gather_rows<std::uint8_t>;
-  if (size == 2) return gather_rows<std::uint16_t>;
-  return size == 4 ? gather_rows<std::uint32_t> : gather_rows<std::uint64_t>;
+  return visit_word(size, []<class T>(T) -> GatherKernel { return gather_rows<T>; });
 }
 
-void copy_alternate_of(std::byte* to, const std::byte* from, std::int64_t n, int size) {
-  if (size == 1) return pack_alternate<std::uint8_t>(to, from, n);
-  if (size == 2) return pack_alternate<std::uint16_t>(to, from, n);
-  if (size == 4) return pack_alternate<std::uint32_t>(to, from, n);
-  pack_alternate<std::uint64_t>(to, from, n);
+ScatterKernel find_scatter(int size) {
+  return visit_word(size, []<class T>(T) -> ScatterKernel { return scatter_rows<T>; });
+}
+
+void copy_vectors_of(std::byte* to, int to_step, const std::byte* from, int from_step,
+                     std::int64_t n, int size) {
+  visit_word(size, [&]<class T>(T) HWY_ATTR {
+    if (from_step == 2) return pack_alternate<T>(to, from, n);
+    const auto* source = reinterpret_cast<const T*>(from);
+    if (to_step == 2) return spread_alternate(reinterpret_cast<T*>(to), source, n);
+    pack_reversed(reinterpret_cast<T*>(to), source, n);
+  });
 }
 
 template <class T>
@@ -200,8 +265,7 @@ void transpose(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns) 
 }
 
 TransposeKernel find_transpose(int size) {
-  if (size <= 2) return size == 1 ? transpose<std::uint8_t> : transpose<std::uint16_t>;
-  return size == 4 ? transpose<std::uint32_t> : transpose<std::uint64_t>;
+  return visit_word(size, []<class T>(T) -> TransposeKernel { return transpose<T>; });
 }
 
 TileKernel find_convert(DType from, DType to) {
@@ -265,7 +329,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::detail::cpu {
 
-HWY_EXPORT(copy_alternate_of);
+HWY_EXPORT(copy_vectors_of);
+HWY_EXPORT(find_scatter);
 HWY_EXPORT(find_convert);
 HWY_EXPORT(find_gather);
 HWY_EXPORT(find_load);
@@ -277,8 +342,9 @@ HWY_EXPORT(find_truth);
 HWY_EXPORT(find_interleave);
 HWY_EXPORT(find_streaming_copy);
 
-void copy_alternate(std::byte* to, const std::byte* from, std::int64_t n, int size) {
-  HWY_DYNAMIC_DISPATCH(copy_alternate_of)(to, from, n, size);
+void copy_by_vectors(std::byte* to, int to_step, const std::byte* from, int from_step,
+                     std::int64_t n, int size) {
+  HWY_DYNAMIC_DISPATCH(copy_vectors_of)(to, to_step, from, from_step, n, size);
 }
 
 TileKernel convert_kernel(DType from, DType to) {
@@ -286,6 +352,7 @@ TileKernel convert_kernel(DType from, DType to) {
 }
 TransposeKernel transpose_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_transpose)(size); }
 GatherKernel gather_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_gather)(size); }
+ScatterKernel scatter_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_scatter)(size); }
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes) {
   HWY_DYNAMIC_DISPATCH(fill_lines)(out, word, bytes);
 }

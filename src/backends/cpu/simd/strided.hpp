@@ -23,9 +23,10 @@ void visit_size(int size, const Visitor& visitor) {
   }
 }
 
-/// Packs every other element of `from`, `n` of them, and reads nothing past the last. For elements
-/// of up to 8 bytes, in the best instruction set.
-void copy_alternate(std::byte* to, const std::byte* from, std::int64_t n, int size);
+/// Copies `n` elements of up to 8 bytes in the best instruction set, and reads nothing past the
+/// last. The steps count elements, and are 1 and 2, 2 and 1, or 1 and -1.
+void copy_by_vectors(std::byte* to, int to_step, const std::byte* from, int from_step,
+                     std::int64_t n, int size);
 
 /// Copies `n` elements of `size` bytes. The steps count bytes.
 inline void copy_strided(std::byte* to, std::int64_t to_step, const std::byte* from,
@@ -34,8 +35,13 @@ inline void copy_strided(std::byte* to, std::int64_t to_step, const std::byte* f
     std::memmove(to, from, n * size);
     return;
   }
-  if (to_step == size && from_step == 2 * to_step && size <= 8 && n >= 16)
-    return copy_alternate(to, from, n, size);
+  if (size <= 8 && n >= 16) {
+    if (to_step == size && from_step == 2 * to_step)
+      return copy_by_vectors(to, 1, from, 2, n, size);
+    if (to_step == size && from_step == -size) return copy_by_vectors(to, 1, from, -1, n, size);
+    if (from_step == size && to_step == 2 * from_step)
+      return copy_by_vectors(to, 2, from, 1, n, size);
+  }
   visit_size(size, [=]<class T>(std::type_identity<T>) {
 #pragma GCC unroll 4
     for (std::int64_t i = 0; i < n; ++i)
