@@ -68,7 +68,8 @@ def main() -> None:
     parser.add_argument("--lines", type=int, default=100, help="how many of the worst are shown")
     arguments = parser.parse_intermixed_args()
     counts = {"small": 1000, "large": 2 * 10**6 if arguments.device == "cpu" else 16 * 10**6}
-    calls, timings = chosen_calls(arguments), []
+    calls = chosen_calls(arguments)
+    timings: list[Timing] = []
     print(f"Seed {arguments.seed}, on {arguments.device}.\n", flush=True)
     try:
         for size in [arguments.size] if arguments.size else counts:

@@ -3,11 +3,13 @@
 The operands are small integers, so every sum is exact and a wrong one cannot hide in a tolerance.
 """
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import plait as pl
-from support import assert_equal, host, numpy_dtype, widened
+from support import assert_equal, host, numpy_dtype, processes, widened
 from support.product_checks import LAYOUTS
 
 BF16, E4M3 = pl.bfloat16, pl.float8_e4m3fn
@@ -120,3 +122,10 @@ def test_many_tokens_over_uneven_experts(dtype, draw, cuda, rng):
         by_weight[expert] = g[ids == expert].T @ rows
     assert_rounded(y, exact)
     assert_rounded(pullback(seed)[0], by_weight)
+
+
+def test_decoding_on_the_portable_kernels(cuda):
+    tests = Path(__file__).parents[1] / "transforms/test_prologues.py"
+    settings = {"PLAIT_CUDA_PORTABLE": "1", "PLAIT_TEST_DEVICES": str(cuda)}
+    result = processes.python("-m", "pytest", "-p", "no:cacheprovider", tests, **settings)
+    assert result.returncode == 0, result.stdout[-4000:]

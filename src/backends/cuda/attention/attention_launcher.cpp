@@ -143,7 +143,7 @@ KernelSpec AttentionLauncher::tiled_kernel(const char* header, const char* name,
   params.splits = plan.splits;
   KernelSpec spec = kernel(header, name, result);
   spec.with("HEAD_DIM", plan.head_dim).with("VALUE_DIM", plan.value_dim);
-  spec.with("WARPGROUPS", plan.warpgroups).with("STAGES", plan.stages);
+  spec.with("WARPGROUPS", plan.warpgroups).with("STAGES", plan.stages).with("IS_LONG", true);
   spec.with("STORES_VECTORS", (shape.head_size | shape.value_size) % 4 == 0);
   add_wgmma(spec, shape.has_wgmma, shape.element);
   return spec;

@@ -92,7 +92,7 @@ std::string KernelSpec::source() const {
 extern "C" __global__ void __launch_bounds__(Kernel::THREADS, Kernel::MIN_BLOCKS)
     kernel(const __grid_constant__ Kernel::Params params) {
   extern __shared__ __align__(16) uint8 shared[];
-  let_later_kernels_start();
+  let_later_kernels_start<Config>();
   Kernel::run(params, this_block(), shared);
 }
 }

@@ -38,15 +38,22 @@ inline void wait_for_earlier_kernels() {
 #endif
 }
 
+// Whether a `Config` has IS_LONG set, as it does if its blocks fill their multiprocessors for long.
+template <class Config, class = bool>
+constexpr bool IS_LONG = false;
+template <class Config>
+constexpr bool IS_LONG<Config, decltype(bool(Config::IS_LONG))> = Config::IS_LONG;
+
 // Lets the next kernel's blocks start now, where there is room, instead of as this one's blocks
-// end. They still wait for all of this kernel in `wait_for_earlier_kernels`. Only a grid of up to
-// one block for each multiprocessor does this: the gaps in a larger one would spread the next
-// kernel's blocks unevenly, which costs more than starting early gains.
+// end. They still wait for all of this kernel in `wait_for_earlier_kernels`. They crowd where room
+// comes first, which after a long kernel or a large grid costs more than starting early gains.
+template <class Config>
 inline void let_later_kernels_start() {
 #if __CUDA_ARCH__ >= 900
   uint32 multiprocessors;
   asm("mov.u32 %0, %%nsmid;" : "=r"(multiprocessors));
-  if (gridDim.x * gridDim.y <= multiprocessors) asm volatile("griddepcontrol.launch_dependents;");
+  if (!IS_LONG<Config> && gridDim.x * gridDim.y <= multiprocessors)
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -28,14 +28,14 @@ class DensePanels {
           panel_(panel) {}
 
     // What lies outside the matrix becomes zeros.
-    void load_next(uint32 to, uint32 mbarrier) {
+    void load_next(uint32 to, uint32 mbarrier, uint64 policy) {
       const int chunk = threadIdx.x % CHUNKS, column = panel_ * COLUMNS + chunk * CHUNK<Element>;
       const uint8* from = matrix_ + row_ * weight_.stride + 2 * column;
 #pragma unroll
       for (int i = 0; i < ROWS; i += 32 / CHUNKS) {
         const bool exists = column < weight_.in && row_ + i < weight_.out;
         cp_async(Tile{to}.at(threadIdx.x % 32 / CHUNKS + i, chunk),
-                 exists ? from + i * weight_.stride : matrix_, exists);
+                 exists ? from + i * weight_.stride : matrix_, exists, policy);
       }
       cp_async_arrive(mbarrier);
       if (++panel_ == weight_.panels) panel_ = 0, row_ += ROWS;

@@ -76,6 +76,7 @@ KernelSpec gemm_kernel(const GemmProblem& problem, const GemmPlan& plan,
   kernel.with("M_ATOMS", plan.m_atoms).with("TILE_N", plan.tile_n).with("N_SLICES", plan.n_slices);
   kernel.with("STAGES", plan.stages).with("BLOCKS_PER_SM", plan.blocks_per_sm);
   kernel.with("CLUSTER_SIZE", plan.cluster_size).with("MULTICAST_AXIS", plan.multicast_axis);
+  kernel.with("IS_LONG", problem.rows() > 128);
   kernel.with("GROUPING", static_cast<int>(problem.grouping));
   kernel.with("IS_SPARSE", problem.is_sparse()).with("A_SWIZZLE_64B", plan.a_swizzle_64b);
   kernel.with("PROMOTES", has_scales || (problem.promotes && plan.has_wgmma));

@@ -159,7 +159,8 @@ class StreamingGemv {
    private:
     void request(int stage) {
       if (unrequested_-- > 0)
-        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage);
+        cursor_.load_next(shared_address(buffers_) + stage * Panels::BYTES, mbarriers_ + 8 * stage,
+                          evict_first_policy());
     }
 
     typename Panels::Cursor cursor_;

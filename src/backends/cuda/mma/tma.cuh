@@ -41,14 +41,7 @@ inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarri
       : "memory");
 }
 
-// For data that is read once, and so should not displace anything from L2.
-inline uint64 evict_first_policy() {
-  uint64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-// The same copy, with a policy for L2 such as `evict_first_policy`.
+// The same, with a policy for L2 such as `evict_first_policy`.
 inline void tma_load_bytes(uint32 to, const void* from, int bytes, uint32 mbarrier, uint64 policy) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "

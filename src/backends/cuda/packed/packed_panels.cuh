@@ -47,20 +47,20 @@ class PackedPanels {
                 int64(panel) * BYTES),
           panel_(panel) {}
 
-    void load_next(uint32 to, uint32 mbarrier) {
+    void load_next(uint32 to, uint32 mbarrier, uint64 policy) {
       int bytes = BYTES;
       if (Config::IS_RAGGED && ++panel_ == weight_.panels)
         bytes = weight_.stride - int64(panel_ - 1) * BYTES, panel_ = 0;
       if constexpr (Config::USES_TMA) {
         if (threadIdx.x % 32 == 0) {
           mbarrier_arrive_expect_tx(mbarrier, bytes);
-          tma_load_bytes(to, next_, bytes, mbarrier, evict_first_policy());
+          tma_load_bytes(to, next_, bytes, mbarrier, policy);
         }
       } else {
 #pragma unroll
         for (int first = 0; first < BYTES; first += 512) {
           const int own = first + threadIdx.x % 32 * 16;
-          if (own < bytes) cp_async(to + own, next_ + own, true);
+          if (own < bytes) cp_async(to + own, next_ + own, true, policy);
         }
         cp_async_arrive(mbarrier);
       }
