@@ -65,6 +65,13 @@ inline void check_operand(const Array& array, const Array& first, const char* fu
   return arrays;
 }
 
+[[gnu::noinline]] void run_profiled(const Primitive& primitive, Backend& backend, Arrays inputs,
+                                    Arrays outputs, std::string_view label) {
+  Profiler::Span span(backend);
+  primitive.run(backend, inputs, outputs);
+  span.end(label.empty() ? primitive.function() : label, primitive.name(), inputs, outputs);
+}
+
 inline void execute_unless_empty(const Primitive& primitive, Arrays inputs, Arrays outputs) {
   if (std::ranges::any_of(outputs, [](const Array* output) { return output->count() > 0; })) {
     execute(primitive, inputs, outputs);
@@ -90,11 +97,9 @@ inline void execute_in_place(const Primitive& primitive, ArrayList& operands, Ar
 void execute(const Primitive& primitive, Arrays inputs, Arrays outputs, std::string_view label) {
   auto& backend = static_cast<Backend&>(outputs[0]->runtime());
   const StandardFloatMode mode;
-  if (!Profiler::is_active()) [[likely]]
-    return primitive.run(backend, inputs, outputs);
-  Profiler::Span span(backend);
+  if (Profiler::is_active()) [[unlikely]]
+    return run_profiled(primitive, backend, inputs, outputs, label);
   primitive.run(backend, inputs, outputs);
-  span.end(label.empty() ? primitive.function() : label, primitive.name(), inputs, outputs);
 }
 
 void dispatch(const Primitive& primitive, const Rules& rules, const Inputs& inputs,

@@ -15,6 +15,26 @@ Tensor combined(const Tensor& x, Combine how, AxisSet axes) {
   return magnitude.bind(x).reduce(x.size() > 0 ? how : Combine::add, axes, true);
 }
 
+/// In one pass, where it is known that no square leaves the range.
+std::optional<Tensor> plain_sum_of_squares(const Tensor& x, AxisSet axes) {
+  static const Formula squared("norm", [](Value element, Value to) {
+    const auto square = [&](const Value& part) { return convert(part, to.dtype()) * part; };
+    return element.dtype().is_complex() ? square(real(element)) + square(imag(element))
+                                        : square(element);
+  });
+  static const Formula is_in_range(
+      "norm", [](Value sum, Value least) { return (sum > least) & ~isinf(sum); });
+  const DType dtype = real_type(x.dtype());
+  // A GPU's pass is bound by memory in either type.
+  if (dtype == float32 && x.device().type() == "cuda")
+    return squared.bind(x, float64).reduce(Combine::add, axes, true);
+  if (!detail::can_read_values(x)) return std::nullopt;
+  const Tensor sum = squared.bind(x, dtype).reduce(Combine::add, axes, true);
+  const double least =
+      static_cast<double>(x.size()) * finfo(dtype).smallest_normal / finfo(dtype).eps;
+  return is_in_range(sum, least).all().item<bool>() ? std::optional(sum) : std::nullopt;
+}
+
 /// Elements are measured in the one that dominates, so that their powers stay in range.
 Tensor power_norm(const Tensor& x, double order, AxisSet axes) {
   static const Formula squared("norm", [](Value element, Value unit) {
@@ -33,15 +53,8 @@ Tensor power_norm(const Tensor& x, double order, AxisSet axes) {
     const Value at_zero = pow(constant_like(size, 0), exponent);
     return where(size == 0, at_zero, pow(where(size == 0, 1, size / unit), exponent) * scale);
   });
-  if (order == 2 && detail::can_read_values(x)) {
-    static const Formula plain("norm", [](Value element) { return real(element * conj(element)); });
-    static const Formula is_in_range(
-        "norm", [](Value sum, Value least) { return (sum > least) & ~isinf(sum); });
-    const Tensor sum = plain.bind(x).reduce(Combine::add, axes, true);
-    const FloatInfo limits = finfo(sum.dtype());
-    const double least = static_cast<double>(x.size()) * limits.smallest_normal / limits.eps;
-    if (is_in_range(sum, least).all().item<bool>()) return length(sum, 1);
-  }
+  if (const auto sum = order == 2 ? plain_sum_of_squares(x, axes) : std::nullopt)
+    return length(*sum, 1).astype(real_type(x.dtype()), {.copy = false});
   const Tensor extreme =
       combined(x.detach(), order > 0 ? Combine::maximum : Combine::minimum, axes);
   if (order == 2) {
