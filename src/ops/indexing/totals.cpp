@@ -49,11 +49,10 @@ Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tenso
 Tensor tally_by_pieces(const Tensor& x, const std::function<Tensor(const Tensor&)>& slots_of,
                        std::int64_t size, const std::optional<Tensor>& weights,
                        const char* function) {
-  // A CPU's pieces stay in its caches, and a GPU's must repay their launches.
-  const bool is_on_host = array_of(x).runtime().is_host();
-  const std::int64_t most_pieces = is_on_host ? 64 : 8;
-  const std::int64_t least_length = is_on_host ? 1 << 15 : 1 << 22;
+  constexpr std::int64_t most_pieces = 64;
+  constexpr std::int64_t least_length = 1 << 15;
   const std::int64_t longest = std::max({ceil_div(x.size(), most_pieces), least_length, size});
+  const bool is_on_host = array_of(x).runtime().is_host();
   Tensor totals;
   for (std::int64_t start = 0; start == 0 || start < x.size(); start += longest) {
     const std::int64_t length = std::min(longest, x.size() - start);

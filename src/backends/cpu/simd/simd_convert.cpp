@@ -209,8 +209,10 @@ void pack_reversed(T* to, const T* from, std::int64_t n) {
 /// Calls `visitor(T())` with the unsigned integer of up to 8 bytes that has this size.
 template <class Visitor>
 auto visit_word(int size, const Visitor& visitor) {
-  if (size <= 2) return size == 1 ? visitor(std::uint8_t()) : visitor(std::uint16_t());
-  return size == 4 ? visitor(std::uint32_t()) : visitor(std::uint64_t());
+  if (size == 1) return visitor(std::uint8_t{0});
+  if (size == 2) return visitor(std::uint16_t{0});
+  if (size == 4) return visitor(std::uint32_t{0});
+  return visitor(std::uint64_t{0});
 }
 
 }  // namespace
