@@ -4,10 +4,10 @@
 #include "ir/differentiate.hpp"
 
 #include <map>
-#include <mutex>
 
 #include "core/dtype.hpp"
 #include "ir/builder.hpp"
+#include "ir/memo.hpp"
 
 namespace plait::detail {
 namespace {
@@ -176,19 +176,15 @@ class Derivatives {
 
   const Derivative& get(Mode mode, const Flags& given, const Flags& wanted, const Flags& unrounded,
                         std::optional<int> read_back) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = known_.find(std::tie(mode, given, wanted, unrounded, read_back));
-    if (found != known_.end()) return found->second;
-    Differentiator differentiator(program_, mode, read_back);
-    Derivative made = mode == Mode::forward ? differentiator.forward(given)
-                                            : differentiator.reverse(given, wanted, unrounded);
-    return known_.emplace(std::tuple(mode, given, wanted, unrounded, read_back), std::move(made))
-        .first->second;
+    return memoized(known_, std::tie(mode, given, wanted, unrounded, read_back), [&] {
+      Differentiator differentiator(program_, mode, read_back);
+      return mode == Mode::forward ? differentiator.forward(given)
+                                   : differentiator.reverse(given, wanted, unrounded);
+    });
   }
 
  private:
   const Program& program_;
-  std::mutex mutex_;
   std::map<std::tuple<Mode, Flags, Flags, Flags, std::optional<int>>, Derivative, std::less<>>
       known_;
 };

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <compare>
-#include <mutex>
 #include <set>
 
 #include "ir/builder.hpp"
 #include "platform/errors.hpp"
+#include "ir/memo.hpp"
 
 namespace plait::detail {
 namespace {
@@ -48,9 +48,8 @@ bool Code::is_identity() const {
 }
 
 const Program* Program::intern(Code code) {
-  static std::mutex mutex;
   static auto& programs = *new std::set<const Program*, ByCode>();
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(memo_mutex());
   if (const auto known = programs.find(&code); known != programs.end()) return *known;
   code.instructions.shrink_to_fit();
   std::unique_ptr<const Program> made(new Program(std::move(code)));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "platform/errors.hpp"
+#include "ir/memo.hpp"
 
 namespace plait::detail {
 namespace {
@@ -32,8 +33,7 @@ Level level_of(const Instruction& instruction, const std::vector<Level>& earlier
 struct Interned {
   explicit Interned(const Program& /*program*/) {}
 
-  std::mutex mutex;
-  std::map<std::tuple<Extents, Flags>, RowProgram, std::less<>> known;
+  std::map<std::tuple<Extents, Flags>, std::unique_ptr<RowProgram>, std::less<>> known;
 };
 
 }  // namespace
@@ -56,11 +56,8 @@ std::vector<Level> levels_of(const Code& code, const Extents& inputs) {
 
 const RowProgram* RowProgram::of(const Program& program, const Extents& inputs,
                                  const Flags& summed) {
-  auto& interned = program.attachment<Interned>();
-  const std::scoped_lock lock(interned.mutex);
-  const auto found = interned.known.find(std::tie(inputs, summed));
-  if (found != interned.known.end()) return &found->second;
-  return &interned.known.try_emplace({inputs, summed}, program, inputs, summed).first->second;
+  const auto make = [&] { return std::make_unique<RowProgram>(program, inputs, summed); };
+  return memoized(program.attachment<Interned>().known, std::tie(inputs, summed), make).get();
 }
 
 RowProgram::RowProgram(const Program& code, Extents input_extents, const Flags& summed)

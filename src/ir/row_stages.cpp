@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/dtype.hpp"
+#include "ir/memo.hpp"
 
 namespace plait::detail {
 namespace {
@@ -172,18 +173,14 @@ class Splitter {
 struct KnownStages {
   explicit KnownStages(const Program& /*program*/) {}
 
-  std::mutex mutex;
   std::map<std::pair<const RowProgram*, Style>, RowStages> stages;
 };
 
 }  // namespace
 
 const RowStages& RowStages::of(const RowProgram& rows, Style style) {
-  auto& known = rows.program->attachment<KnownStages>();
-  const std::scoped_lock lock(known.mutex);
-  const auto found = known.stages.find({&rows, style});
-  if (found != known.stages.end()) return found->second;
-  return known.stages[{&rows, style}] = Splitter(rows, style).run();
+  return memoized(rows.program->attachment<KnownStages>().stages, std::pair(&rows, style),
+                  [&] { return Splitter(rows, style).run(); });
 }
 
 }  // namespace plait::detail
