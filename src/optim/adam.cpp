@@ -20,11 +20,11 @@ Values adam_update(Value parameter, Value master, Value gradient, Value mean, Va
                    Value sign, Value skips) {
   const Value start = precise_value(parameter, master);
   // A step hardly depends on the size of a gradient that dwarfs the others, so one whose square
-  // would overflow is clamped.
+  // would overflow is clamped. An infinite one has no size to step by.
   const double limit = mean.dtype() == float32 ? 0x1p63 : 0x1p511;
   const Value whole =
       IsDecoupled ? widen(gradient) : effective_gradient(start, gradient, sign, decay);
-  const Value g = maximum(minimum(whole, limit), -limit);
+  const Value g = where(isinf(whole), whole, maximum(minimum(whole, limit), -limit));
   std::vector<Change> moments{{mean, mul_add(g - mean, rate1, mean)},
                               {square, mul_add(g * g - square, rate2, square)}};
   if (!peak.is_weak()) moments.push_back({peak, maximum(peak, moments[1].after)});

@@ -323,6 +323,13 @@ def test_adamw_survives_a_huge_gradient(dtype, huge, tensor):
     assert_close(parameter.detach(), [0.99778, np.nan], 1e-5)
 
 
+@pytest.mark.parametrize("kind", [pl.optim.Adam, pl.optim.AdamW])
+def test_adam_does_not_hide_an_infinite_gradient(kind, tensor):
+    parameter = tensor([1, 1, 1], pl.float32, grad=True)
+    run(kind([parameter], weight_decay=0), parameter, [[np.inf, -np.inf, 1]], tensor)
+    assert_close(parameter.detach(), [np.nan, np.nan, 0.999], 1e-5)
+
+
 @pytest.mark.parametrize(
     ("dtype", "power"),
     [
