@@ -5,6 +5,11 @@
 
 namespace plait::detail::compiler {
 
+Array bytes_at(const Layout::Extent& bytes, const Binding& binding) {
+  const Layout layout{{bytes.last - bytes.first + 1}, {1}, bytes.first + binding.shift};
+  return {layout, uint8, binding.storage};
+}
+
 Array array_at(const BufferView& view, const Binding& binding) {
   Array array{view, view.dtype, binding.storage};
   array.offset += binding.shift / view.dtype.itemsize();

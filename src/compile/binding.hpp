@@ -20,6 +20,8 @@ using Bindings = std::vector<Binding>;
 
 /// The view's elements, given its buffer's binding.
 Array array_at(const BufferView& view, const Binding& binding);
+/// The bytes of a bound buffer from the first of an extent to its last.
+Array bytes_at(const Layout::Extent& bytes, const Binding& binding);
 
 /// Takes the schedule's host inputs, and queues their copy to its buffers.
 void upload_host_reads(const Schedule& schedule, const Bindings& bindings);

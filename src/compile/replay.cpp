@@ -36,7 +36,8 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, bool follows_t
   check_borrowed(bindings);
   for (const External& external : externals_) {
     const std::shared_ptr<Storage>& storage = bindings[external.buffer].storage;
-    if (RecomputeLog::is_open()) RecomputeLog::note_read(storage);
+    if (RecomputeLog::is_open() && external.bytes)
+      RecomputeLog::note_read(bytes_at(*external.bytes, bindings[external.buffer]));
     // Tracing has told the tape of the writes to captured tensors, but no recompute log.
     const bool is_noted = follows_trace && !RecomputeLog::is_open() &&
                           schedule_.buffers[external.buffer].role == Buffer::Role::captured;

@@ -8,7 +8,9 @@ from support import assert_equal, gradient, numpy_dtype
 from support.memory import peak_bytes
 
 each_way = pytest.mark.parametrize(
-    "wrap", [lambda f: f, pl.compile, pl.checkpoint], ids=["eager", "compiled", "checkpoint"]
+    "wrap",
+    [lambda f: f, pl.compile, pl.checkpoint, lambda f: pl.checkpoint(pl.compile(f))],
+    ids=["eager", "compiled", "checkpoint", "compiled in a checkpoint"],
 )
 
 
