@@ -61,6 +61,7 @@ void bind_cycles(nb::module_& m);
 bool is_differentiating();
 /// Whether work on x would be recorded for a gradient now.
 bool records_gradient(const Tensor& x);
+bool is_tracked_tensor(nb::handle object) noexcept;
 /// Says that `function` would lose a tensor's gradient, and what to do.
 std::string would_lose_gradient(const std::string& function);
 
@@ -156,6 +157,21 @@ void translate_error(const std::exception_ptr& error, void* payload = nullptr);
 }  // namespace plait::python
 
 namespace nanobind::detail {
+
+/// As nanobind's, but it refuses a tensor whose gradient would be lost.
+template <>
+struct type_caster<double> {
+  NB_TYPE_CASTER(double, const_name("float"))
+
+  bool from_python(handle source, std::uint8_t flags, cleanup_list* /*cleanup*/) noexcept {
+    return (PyFloat_CheckExact(source.ptr()) || !plait::python::is_tracked_tensor(source)) &&
+           load_f64(source.ptr(), flags, &value);
+  }
+
+  static handle from_cpp(double number, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return PyFloat_FromDouble(number);
+  }
+};
 
 template <>
 struct type_caster<plait::Scalar> {

@@ -97,6 +97,11 @@ nb::object array_as_tensor(nb::handle object) noexcept {
   }
 }
 
+bool is_tracked_tensor(nb::handle object) noexcept {
+  return nb::isinstance<Tensor>(object) && nb::inst_ready(object) &&
+         records_gradient(*nb::inst_ptr<Tensor>(object));
+}
+
 optional<Scalar> to_element(nb::handle object) noexcept {
   if (!nb::isinstance<Tensor>(object)) return std::nullopt;
   try {

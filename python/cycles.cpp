@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "binding.hpp"
+#include "plait/optim.hpp"
 #include "plait/ownership.hpp"
 #include "plait/sparse_linalg.hpp"
 
@@ -27,20 +28,24 @@ bool is_container(PyObject* object) {
 template <class T>
 const T* owned_by(nb::handle object) {
   static const nb::handle type = nb::type<T>();
-  if (!object.type().is(type)) return nullptr;
+  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()))) return nullptr;
   const auto [is_ready, is_owner] = nb::inst_state(object);
   return is_ready && is_owner ? nb::inst_ptr<T>(object) : nullptr;
 }
 
 bool may_own_callables(PyObject* object) {
   return owned_by<Tensor>(object) != nullptr || owned_by<Pullback>(object) != nullptr ||
-         owned_by<sparse::linalg::LinearOperator>(object) != nullptr;
+         owned_by<sparse::linalg::LinearOperator>(object) != nullptr ||
+         owned_by<sparse::SparseMatrix>(object) != nullptr ||
+         owned_by<optim::Optimizer>(object) != nullptr;
 }
 
 void add_owner(detail::OwnershipWalk& walk, PyObject* object) {
   if (const auto* x = owned_by<Tensor>(object)) walk.add(*x);
   if (const auto* pullback = owned_by<Pullback>(object)) add_pullback(walk, pullback->function);
   if (const auto* a = owned_by<sparse::linalg::LinearOperator>(object)) add_operator(walk, *a);
+  if (const auto* a = owned_by<sparse::SparseMatrix>(object)) walk.add(a->values());
+  if (const auto* optimizer = owned_by<optim::Optimizer>(object)) walk.add(*optimizer);
 }
 
 /// The objects that only some callables keep alive. No Python code may run while this exists.

@@ -13,6 +13,7 @@
 namespace PLAIT_API plait {
 
 namespace detail {
+class OwnershipWalk;
 struct OptimizerState;
 struct LbfgsState;
 }  // namespace detail
@@ -84,6 +85,8 @@ class Optimizer {
   const std::vector<Group>& groups() const;
 
  private:
+  friend class detail::OwnershipWalk;
+
   std::shared_ptr<std::vector<Group>> groups_ = std::make_shared<std::vector<Group>>();
 };
 
@@ -142,7 +145,7 @@ struct AdamWOptions {
 };
 
 /// Adam with decoupled weight decay. The state of parameter i is `"i.step"`, `"i.exp_avg"` and
-/// `"i.exp_avg_sq"`. A gradient beyond ±2^63, or ±2^511 in `float64`, counts as that bound, so that
+/// `"i.exp_avg_sq"`. A finite gradient beyond ±2^63, or ±2^511 in `float64`, counts as that bound, so that
 /// its square is finite.
 class AdamW final : public Optimizer {
  public:

@@ -11,6 +11,9 @@ namespace PLAIT_API plait {
 namespace sparse::linalg {
 class LinearOperator;
 }
+namespace optim {
+class Optimizer;
+}
 
 namespace detail {
 
@@ -27,6 +30,7 @@ class OwnershipWalk {
  public:
   void add(const Tensor& x);
   void add(const std::shared_ptr<Node>& node);
+  void add(const optim::Optimizer& optimizer);
   // Notes one reference, and returns whether all references to the object have now been noted.
   template <class T>
   bool owns(const std::shared_ptr<T>& object) {

@@ -5,6 +5,7 @@
 
 #include "dispatch/trace.hpp"
 #include "optim/state.hpp"
+#include "plait/ownership.hpp"
 
 namespace plait::optim {
 
@@ -162,3 +163,11 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& state) {
 }
 
 }  // namespace plait::optim
+
+void plait::detail::OwnershipWalk::add(const optim::Optimizer& optimizer) {
+  if (!owns(optimizer.groups_)) return;
+  for (const auto& group : *optimizer.groups_) {
+    if (!owns(group)) continue;
+    for (const OptimizerState::Slot& slot : group->slots) add(slot.parameter);
+  }
+}

@@ -255,3 +255,11 @@ def test_dlpack_orders_streams(torch, cuda):
 def test_importing_needs_no_other_package():
     code = "import sys, plait; plait.asarray([1]) + 1; assert 'numpy' not in sys.modules"
     assert processes.python("-c", code).returncode == 0
+
+
+def test_a_tensor_whose_gradient_would_be_lost_is_no_number():
+    x, slope = pl.asarray([-2.0]), pl.asarray(0.5, requires_grad=True)
+    for call in (pl.nn.leaky_relu, pl.nn.dropout):
+        with pytest.raises(TypeError):
+            call(x, slope)
+    assert pl.nn.leaky_relu(x, slope.detach()).item() == -1

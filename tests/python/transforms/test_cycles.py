@@ -96,6 +96,22 @@ def test_a_live_tensor_keeps_its_functions(tie, keep, tensor):
     assert reference() is None
 
 
+@pytest.mark.parametrize("hold", [lambda w: pl.optim.AdamW([w]), pl.sparse.from_diagonal])
+def test_a_hook_that_reads_what_holds_its_tensor_is_freed(hold, tensor, device):
+    gc.collect()
+    before = pl.memory_stats(device).live_allocations
+    w = tensor([2.0], grad=True)
+    holder = hold(w)
+    w.register_hook(lambda gradient, holder=holder: gradient * 3)
+    del holder
+    gc.collect()
+    w.backward()
+    assert w.grad.item() == 3
+    del w
+    gc.collect()
+    assert pl.memory_stats(device).live_allocations == before
+
+
 @pytest.mark.parametrize("is_leaf", [True, False])
 def test_a_hook_that_reads_its_own_tensor_is_freed(is_leaf, tensor, device):
     def step():
