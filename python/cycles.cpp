@@ -28,7 +28,8 @@ bool is_container(PyObject* object) {
 template <class T>
 const T* owned_by(nb::handle object) {
   static const nb::handle type = nb::type<T>();
-  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()))) return nullptr;
+  if (!PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())))
+    return nullptr;
   const auto [is_ready, is_owner] = nb::inst_state(object);
   return is_ready && is_owner ? nb::inst_ptr<T>(object) : nullptr;
 }

@@ -145,8 +145,8 @@ struct AdamWOptions {
 };
 
 /// Adam with decoupled weight decay. The state of parameter i is `"i.step"`, `"i.exp_avg"` and
-/// `"i.exp_avg_sq"`. A finite gradient beyond ±2^63, or ±2^511 in `float64`, counts as that bound, so that
-/// its square is finite.
+/// `"i.exp_avg_sq"`. A finite gradient beyond ±2^63, or ±2^511 in `float64`, counts as that bound,
+/// so that its square is finite.
 class AdamW final : public Optimizer {
  public:
   /// Throws `ValueError` for an option out of range, and for the parameters as `SGD` does.

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "ir/builder.hpp"
-#include "platform/errors.hpp"
 #include "ir/memo.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "platform/errors.hpp"
 #include "ir/memo.hpp"
+#include "platform/errors.hpp"
 
 namespace plait::detail {
 namespace {
