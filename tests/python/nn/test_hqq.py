@@ -51,11 +51,8 @@ def test_constant_groups_are_exact_and_special_values_spoil_only_their_own(devic
 
 def test_it_compiles(device, rng):
     w = pl.asarray(rng.standard_normal((6, 64), np.float32), device=device)
-    compiled, eager = pl.compile(pl.quant.hqq)(w), pl.quant.hqq(w)
-    assert_equal(compiled[0], host(eager[0]))
-    # The last bit of a sum picks among the last rounds' numbers, which differ in theirs.
-    for found, expected in zip(compiled[1:], eager[1:], strict=True):
-        assert_close(found, host(expected), rtol=3e-7)
+    for compiled, eager in zip(pl.compile(pl.quant.hqq)(w), pl.quant.hqq(w), strict=True):
+        assert_equal(compiled, host(eager))
 
 
 def test_errors():
