@@ -179,7 +179,7 @@ Tensors lstm_steps(const Tensor& projected, const Tensor& h, const Tensor& c,
                                },
                            .backward = lstm_backward,
                            .result_count = 2,
-                           .saves_outputs = true};
+                           .saved = Fused::Saved::all};
   if (weight_hr) return lstm_composition({projected, h, c, weight_hh, *weight_hr});
   return fused({projected, h, c, weight_hh});
 }
@@ -195,7 +195,7 @@ Tensor gru_steps(const Tensor& projected, const Tensor& h, const Tensor& weight_
             return gru_forward(inputs, ready_for_steps(inputs[2], inputs[0].dtype()));
           },
       .backward = gru_backward,
-      .saves_outputs = true};
+      .saved = Fused::Saved::all};
   Tensors inputs{projected, h, weight_hh};
   if (bias_hh) inputs.push_back(*bias_hh);
   return fused(inputs)[0];

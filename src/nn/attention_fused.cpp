@@ -247,7 +247,7 @@ Tensor fused_attention(const AttentionForm& form, Tensors operands) {
               return gradients_by_bands(form, inputs, cotangents[0], wanted);
             return gradients_of(form, inputs, outputs, cotangents[0], wanted);
           },
-      .saves_outputs = backward.has_kernel,
+      .saved = backward.has_kernel ? Fused::Saved::all : Fused::Saved::nothing,
   };
   return operation(operands)[0];
 }

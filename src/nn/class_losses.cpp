@@ -173,8 +173,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options) {
   using namespace detail;
   constexpr const char* function = "cross_entropy";
-  static const Fused row_losses{function, composed_losses, losses_and_totals, loss_gradient, 1,
-                                true};
+  static const Fused row_losses{function, composed_losses,  losses_and_totals, loss_gradient,
+                                1,        Fused::Saved::all};
   check_scores(logits, "logits", options.weight, function);
   check_label_smoothing(options.label_smoothing, function);
   const Reduction reduction = reduction_named(options.reduction, function);

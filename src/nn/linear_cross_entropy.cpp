@@ -151,7 +151,7 @@ Tensor head_loss(const Tensor& x, const std::optional<Tensor>& dense,
       [head](const Tensors& in, const Tensors& out, const Tensors& cotangents,
              const Flags& wanted) { return head.backward(in, out, cotangents[0], wanted); },
       1,
-      head.is_summed};
+      Fused::Saved::extras};
   const Tensor loss = (rows > 0 ? operation(inputs) : head.composed(inputs))[0];
   return head.is_summed ? checked.reduced(loss, reduction) : loss.reshape(targets.shape());
 }

@@ -1,29 +1,81 @@
+// A linear layer whose three products are FP8.
+//
+// Each operand is rounded once, with a scale for each row, so under `compile` the kernel that
+// produces it can do that. A GPU wants both factors contiguous along the sum, so the gradient's
+// products read transposes of those bytes. Their sums run across the rows' scales, which are
+// therefore powers of two: multiplying them into one factor as it is transposed rounds nothing.
+
 #include "nn/checks.hpp"
+#include "ops/kit/row_call.hpp"
 #include "ops/products/fused_matmul.hpp"
 #include "plait/nn.hpp"
+#include "plait/operators.hpp"
 #include "plait/quant.hpp"
 #include "transforms/fused.hpp"
 
 namespace plait::quant {
 
+using detail::Formula;
+using detail::ProductCall;
 using detail::Value;
+using detail::Values;
 
 namespace {
 
 constexpr const char* function = "fp8_linear";
+/// The scale of a row of zeros, which must not outweigh another's.
+constexpr double least_scale = 0x1p-126;
 
-/// The result is contiguous along its rows whatever x's layout, which is how GPUs want it.
+/// Each row's largest magnitude comes to lie in the top octave of `dtype`.
 Quantized with_row_scales(const Tensor& x, DType dtype) {
-  return quantize(x, dtype, {.block = Shape{1, -1}});
+  static const Formula formula(function, [](Value element, Value to) {
+    constexpr int exponent_bits = 0x7F800000;
+    const Value wide = convert(element, float32);
+    const Value reach = row_max(abs(wide)) * (2 / finfo(to.dtype()).max);
+    const Value scale =
+        maximum(bitcast(bitcast(reach, int32) & exponent_bits, float32), least_scale);
+    return Values{cast(wide * spread(1 / scale), to.dtype()), scale};
+  });
+  const Tensors results = detail::map_rows(formula.bind(x.detach(), dtype));
+  return {results[0], results[1]};
 }
 
-/// a · bᵀ + bias, with a rounded to `narrow` and b to `float8_e4m3fn`.
-Tensor multiply(const Tensor& a, DType narrow, const Tensor& b, DType dtype,
-                const std::optional<Tensor>& bias = {}) {
-  const Quantized left = with_row_scales(a, narrow);
-  const Quantized right = with_row_scales(b, float8_e4m3fn);
-  return detail::ProductCall(left.q, right.q.T(), function)
-      .scaled(left.scale, right.scale.T(), bias, dtype);
+/// Scales [rows, 1] as their largest, and each one's share of that.
+struct Shares {
+  explicit Shares(const Tensor& scales) {
+    static const Formula formula(function, [](Value scale) {
+      const Value top = maximum(row_max(scale), least_scale);
+      return Values{scale / spread(top), top};
+    });
+    const Tensors results = detail::map_rows(formula.bind(scales.T()));
+    each = results[0];
+    largest = results[1];
+  }
+
+  /// [1, rows].
+  Tensor each;
+  Tensor largest;
+};
+
+/// The transpose of q, contiguous, with its columns multiplied by `shares`.
+Tensor transposed(const Tensor& q, const Tensor& shares) {
+  static const Formula formula(
+      function, [](Value code, Value share) { return cast(widen(code) * share, code.dtype()); });
+  return formula(q.T(), shares);
+}
+
+Tensor x_gradient(const Quantized& cotangent, const Quantized& weight, DType dtype) {
+  const Shares shares(weight.scale);
+  return ProductCall(cotangent.q, transposed(weight.q, shares.each).T(), function)
+      .scaled(cotangent.scale, shares.largest, {}, dtype);
+}
+
+/// Both factors' scales go into the cotangent, whose dtype has the wider range.
+Tensor weight_gradient(const Quantized& cotangent, const Quantized& x, DType dtype) {
+  const Shares of_x(x.scale);
+  const Shares shares(cotangent.scale * of_x.each.T());
+  return ProductCall(transposed(cotangent.q, shares.each), x.q.T().contiguous().T(), function)
+      .scaled(shares.largest, of_x.largest, {}, dtype);
 }
 
 // The inputs are x as a matrix, the weight, and perhaps the bias.
@@ -32,17 +84,23 @@ std::optional<Tensor> bias_among(const Tensors& inputs) {
   return inputs.size() > 2 ? std::optional(inputs[2]) : std::nullopt;
 }
 
+/// The result, and then the rounded x and weight.
 Tensors forward(const Tensors& inputs) {
-  return {multiply(inputs[0], float8_e4m3fn, inputs[1], inputs[0].dtype(), bias_among(inputs))};
+  const Quantized x = with_row_scales(inputs[0], float8_e4m3fn);
+  const Quantized weight = with_row_scales(inputs[1], float8_e4m3fn);
+  return {ProductCall(x.q, weight.q.T(), function)
+              .scaled(x.scale, weight.scale.T(), bias_among(inputs), inputs[0].dtype()),
+          x.q, x.scale, weight.q, weight.scale};
 }
 
-Tensors backward(const Tensors& inputs, const Tensors& /*outputs*/, const Tensors& cotangents,
+Tensors backward(const Tensors& inputs, const Tensors& outputs, const Tensors& cotangents,
                  const detail::Flags& wanted) {
   const Tensor& cotangent = cotangents[0];
+  const Quantized rounded = with_row_scales(cotangent, float8_e5m2);
   Tensors gradients(inputs.size());
-  if (wanted[0]) gradients[0] = multiply(cotangent, float8_e5m2, inputs[1].T(), inputs[0].dtype());
+  if (wanted[0]) gradients[0] = x_gradient(rounded, {outputs[3], outputs[4]}, inputs[0].dtype());
   if (wanted[1])
-    gradients[1] = multiply(cotangent.T(), float8_e5m2, inputs[0].T(), inputs[1].dtype());
+    gradients[1] = weight_gradient(rounded, {outputs[1], outputs[2]}, inputs[1].dtype());
   if (inputs.size() > 2 && wanted[2]) {
     gradients[2] = cotangent.sum({.axis = 0, .dtype = detail::compute_type(cotangent.dtype())})
                        .astype(inputs[2].dtype(), {.copy = false});
@@ -52,7 +110,7 @@ Tensors backward(const Tensors& inputs, const Tensors& /*outputs*/, const Tensor
 
 /// `linear` of the rounded operands, with derivatives that pass straight through the rounding.
 Tensors composition(const Tensors& inputs) {
-  static const detail::Formula straight_through(function, [](Value x, Value q, Value scale) {
+  static const Formula straight_through(function, [](Value x, Value q, Value scale) {
     const Value wide = convert(x, float32);
     return q * scale + (wide - stop_gradient(wide));
   });
@@ -67,7 +125,8 @@ Tensors composition(const Tensors& inputs) {
 }  // namespace
 
 Tensor fp8_linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
-  static const detail::Fused operation{function, composition, forward, backward};
+  static const detail::Fused operation{function, composition, forward,
+                                       backward, 1,           detail::Fused::Saved::extras};
   const Shape shape = detail::linear_shape(x, weight.shape(), bias, function);
   detail::require_floating(weight, "weight", function);
   if (bias) detail::require_floating(*bias, "bias", function);

@@ -51,10 +51,16 @@ class Composition {
   Tensors inputs_;
 };
 
+std::size_t first_saved(const Node& node) {
+  const Fused& operation = node.primitive<FusedStep>().operation;
+  if (operation.saved == Fused::Saved::nothing) return node.output_count();
+  return operation.saved == Fused::Saved::extras ? operation.result_count : 0;
+}
+
 const struct FusedRules final : Rules {
   void save(Node& node) const override {
     node.save_inputs();
-    if (node.primitive<FusedStep>().operation.saves_outputs) node.save_outputs();
+    for (std::size_t i = first_saved(node); i < node.output_count(); ++i) node.save_output(i);
   }
 
   Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override {
@@ -62,9 +68,8 @@ const struct FusedRules final : Rules {
     const Composition composition(node, wanted);
     Tensors of_results(cotangents.begin(), cotangents.begin() + operation.result_count);
     if (!is_grad_enabled()) {
-      Tensors outputs;
-      while (operation.saves_outputs && outputs.size() < node.output_count())
-        outputs.push_back(node.output(outputs.size()));
+      Tensors outputs(first_saved(node));
+      while (outputs.size() < node.output_count()) outputs.push_back(node.output(outputs.size()));
       Tensors gradients = operation.backward(composition.inputs(), outputs, of_results, wanted);
       if (!gradients.empty()) return gradients;
     }

@@ -17,6 +17,9 @@ struct Fused {
   using Backward = std::function<Tensors(const Tensors& inputs, const Tensors& outputs,
                                          const Tensors& cotangents, const Flags& wanted)>;
 
+  /// Which of the outputs `backward` reads. The others are not kept, and may be written to.
+  enum class Saved : std::uint8_t { nothing, extras, all };
+
   /// Runs `forward`, records it as one step, and returns the results.
   Tensors operator()(const Tensors& inputs) const;
 
@@ -25,8 +28,7 @@ struct Fused {
   Forward forward;
   Backward backward;
   std::size_t result_count = 1;
-  /// Whether `backward` reads the outputs, which otherwise are not kept for it.
-  bool saves_outputs = false;
+  Saved saved = Saved::nothing;
 };
 
 }  // namespace plait::detail

@@ -6,6 +6,7 @@
 #include "compile/passes/passes.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/reduce.hpp"
+#include "primitives/row_map.hpp"
 
 namespace plait::detail::compiler {
 namespace {
@@ -61,7 +62,13 @@ std::optional<FusionGroup> unrolled(const FusionGroup& reduction) {
 
 class Fuser {
  public:
-  explicit Fuser(Schedule& schedule) : schedule_(schedule), uses_(schedule.uses()) {}
+  explicit Fuser(Schedule& schedule)
+      : schedule_(schedule), uses_(schedule.uses()), is_read_to_quantize_(uses_.size(), false) {
+    for (const Step& step : schedule.steps) {
+      if (step.as<RowMap>() == nullptr || step.outputs[0].dtype.itemsize() > 1) continue;
+      for (const BufferView& input : step.inputs) is_read_to_quantize_[input.buffer] = true;
+    }
+  }
 
   void run() {
     for (Step& step : schedule_.steps) {
@@ -135,6 +142,14 @@ class Fuser {
            group.program == &cast_program(group.inputs[0].view.dtype, output.dtype);
   }
 
+  /// Such a map is better left to the row maps that quantize its results, which then are not
+  /// stored.
+  bool is_quantized(const FusionGroup& group) const {
+    return std::ranges::all_of(group.outputs, [&](const Port& output) {
+      return is_private(output.view.buffer, 1) && is_read_to_quantize_[output.view.buffer];
+    });
+  }
+
   std::optional<Step> inlined(const FusionGroup& producer, std::size_t output,
                               const FusionGroup& consumer, const Port& input) const {
     if (producer.kind != Kind::map || input.extent == Extent::position) return std::nullopt;
@@ -161,10 +176,15 @@ class Fuser {
   std::optional<Step> merged(const FusionGroup& producer, const Port& made,
                              const FusionGroup& consumer, const Port& input) const {
     if (consumer.kind == Kind::product) return std::nullopt;
-    if (producer.kind == Kind::product && widens_a_temporary(consumer)) return std::nullopt;
+    if (producer.kind == Kind::product && (widens_a_temporary(consumer) || is_quantized(consumer)))
+      return std::nullopt;
     if (producer.kind == Kind::rows && consumer.kind == Kind::rows) {
-      return producer.shape == consumer.shape ? in_one_space(producer, consumer, consumer)
-                                              : std::nullopt;
+      if (producer.shape == consumer.shape) return in_one_space(producer, consumer, consumer);
+      const bool has_same_rows = producer.shape.back() == consumer.shape.back() &&
+                                 made.view.count() == input.view.count() &&
+                                 made.view.is_contiguous() && input.view.is_contiguous();
+      const auto guest = has_same_rows ? consumer.moved(input.view, made.view) : std::nullopt;
+      return guest ? in_one_space(producer, *guest, producer) : std::nullopt;
     }
     if (element_count(producer.shape) != element_count(consumer.shape) ||
         made.extent != Extent::element || input.view.may_overlap_itself()) {
@@ -285,6 +305,7 @@ class Fuser {
 
   Schedule& schedule_;
   std::vector<Uses> uses_;
+  Flags is_read_to_quantize_;
   std::vector<Step> steps_;
 };
 

@@ -14,6 +14,7 @@ from support import (
     gradients,
     host,
     keeps_subnormals,
+    numpy_dtype,
 )
 from support.memory import peak_bytes
 from support.product_checks import (
@@ -258,8 +259,11 @@ def test_scales_and_bias_differentiate(dtype, scaling, device, rng):
 
 
 def rounded_rows(x, dtype):
-    parts = (part.to_device("cpu") for part in pl.quant.quantize(x, dtype, (1, -1)))
-    return exact(pl.quant.dequantize(*parts, pl.float64))
+    """Each row under the power of two that brings its largest magnitude into the top octave."""
+    values = exact(x)
+    reach = abs(values).max(-1, keepdims=True, initial=0) * 2 / pl.finfo(dtype).max
+    scale = np.ldexp(0.5, np.frexp(reach)[1])
+    return (values / scale).astype(numpy_dtype(dtype)).astype(np.float64) * scale
 
 
 @pytest.mark.parametrize("dtype", [pl.float32, pl.bfloat16], ids=str)
@@ -276,14 +280,32 @@ def test_fp8_linear_and_its_gradients(m, n, k, dtype, device, rng):
         pl.float32,
     ]
 
-    def check(result, a, narrow, b, offset=0):
-        ulps = roundings(a.shape[-1], narrow, device)
-        assert_product(result, rounded_rows(a, narrow), rounded_rows(b, E4M3).T, ulps, offset)
-
-    check(y, x, E4M3, weight, exact(bias))
-    check(by_x, seed, E5M2, weight.T)
-    check(by_weight, seed.reshape(2 * m, n).T, E5M2, x.reshape(2 * m, k).T)
+    a, b, c = rounded_rows(x, E4M3), rounded_rows(weight, E4M3), rounded_rows(seed, E5M2)
+    assert_product(y, a, b.T, roundings(k, E4M3, device), exact(bias))
+    assert_product(by_x, c, b, roundings(n, E5M2, device))
+    assert_product(
+        by_weight, c.reshape(2 * m, n).T, a.reshape(2 * m, k), roundings(2 * m, E5M2, device)
+    )
     assert_close(by_bias, exact(seed).sum((0, 1)), atol=1e-4)
+
+
+def test_fp8_linears_gradients_keep_small_rows_beside_rows_of_zeros(device, rng):
+    x, weight, seed = (rng.normal(size=(48, 48)).astype(np.float32) for _ in range(3))
+    sizes = np.float32(2.0) ** rng.integers(-4, 5, (48, 1)).astype(np.float32)
+    x, weight, seed = x * sizes * 1e-8, weight * 1e-12, seed / sizes * 1e-10
+    x[0] = weight[1] = seed[2] = 0
+    x, weight, seed = (pl.asarray(z, device=device) for z in (x, weight, seed))
+    by_x, by_weight = gradients(pl.quant.fp8_linear, [x, weight], seed)
+    assert relative_error(by_x, exact(seed) @ exact(weight)) < 0.07
+    assert relative_error(by_weight, exact(seed).T @ exact(x)) < 0.07
+
+
+def test_fp8_linears_result_may_be_written_to(tensor):
+    x = tensor([[1.0, 2.0]], grad=True)
+    y = pl.quant.fp8_linear(x, tensor([[3.0, 4.0]]))
+    y *= 2
+    y.sum().backward()
+    assert x.grad.tolist() == [[6, 8]]
 
 
 def test_fp8_linear_in_forward_mode_and_second_order(device, rng):
