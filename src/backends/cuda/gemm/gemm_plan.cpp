@@ -49,10 +49,13 @@ class GemmPlanner {
       return first_that_fits(rank_packed_shapes(backend_, problem_, rows_));
     if (swap_ab_ && rows_ <= few_rows) return memory_bound();
     GemmPlan best = completed({.tile_n = element_ == float64 ? 32 : 64, .blocks_per_sm = 2});
+    if (best.stages < 2) best = completed({.tile_n = best.tile_n});
     double least = time(best, 0.36);
     for (const auto& [shape, rate] : candidates()) {
       const GemmPlan plan = completed(shape);
-      if (const double own = time(plan, rate); plan.stages >= 3 && own < least)
+      // The slower instructions of the portable kernels hide most of a load behind one stage.
+      if (plan.stages < (has_wgmma_ ? 3 : 2)) continue;
+      if (const double own = time(plan, plan.stages > 2 ? rate : 0.85 * rate); own < least)
         best = plan, least = own;
     }
     return best;
@@ -65,7 +68,7 @@ class GemmPlanner {
     if (element_ == float64) return {{{.warpgroups = 2}, 1}};
     if (element_ == float32)
       return {{{.warpgroups = 2, .m_atoms = 2}, 1}, {{.warpgroups = 2}, 0.8}};
-    if (!has_wgmma_) return {square, small};
+    if (!has_wgmma_) return {square, small, {{.warpgroups = 2}, 0.55}};
     const int cluster = problem_.grouping == Grouping::by_rows ? 1 : 2;
     const Candidate tall{{.warpgroups = 2,
                           .m_atoms = 2,

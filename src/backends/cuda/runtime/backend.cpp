@@ -37,7 +37,13 @@ CudaBackend::CudaBackend(int index, CUdevice handle)
       capability_(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
       multiprocessors_(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
-      shared_bytes_(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) {}
+      shared_bytes_(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) {
+  // The portable switch imitates the GPUs that most people own, unless it names more kilobytes.
+  if (const char* portable = std::getenv("PLAIT_CUDA_PORTABLE")) {
+    const auto kilobytes = std::clamp<long>(std::strtol(portable, nullptr, 10), 99, 1024);
+    shared_bytes_ = std::min(shared_bytes_, static_cast<int>(kilobytes) << 10);
+  }
+}
 
 int CudaBackend::attribute(CUdevice_attribute which) const {
   int value = 0;
