@@ -44,9 +44,10 @@ std::string lines_of(const Step& step, std::size_t number) {
 }  // namespace
 
 void optimize(Schedule& schedule) {
-  for (const auto pass : {eliminate_dead_code, eliminate_common_subexpressions, elide_copies,
-                          redirect_attention, fuse_steps, eliminate_dead_code, elide_copies,
-                          fuse_prologues, write_in_place, store_in_planes, batch_maps}) {
+  for (const auto pass :
+       {eliminate_dead_code, eliminate_common_subexpressions, elide_copies, redirect_attention,
+        store_channels_last, fuse_steps, eliminate_dead_code, rematerialize, eliminate_dead_code,
+        elide_copies, fuse_prologues, write_in_place, store_in_planes, batch_maps}) {
     pass(schedule);
   }
 }

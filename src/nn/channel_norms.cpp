@@ -3,6 +3,7 @@
 
 #include "nn/norms.hpp"
 #include "nn/running.hpp"
+#include "nn/summed_batch_norm.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/normalization.hpp"
 #include "plait/operators.hpp"
@@ -14,6 +15,7 @@ using detail::fail;
 using detail::Formula;
 using detail::Frame;
 using detail::map_rows;
+using detail::Moments;
 using detail::or_else;
 using detail::Value;
 using detail::Values;
@@ -23,20 +25,6 @@ namespace {
 /// With fewer pixels than this, a channel's row in one sample is too short to be worth a kernel's
 /// time.
 constexpr std::int64_t least_pixels = 32;
-
-/// A mean and a variance in a `Frame`, or as they are if there is none.
-struct Moments {
-  /// From four outputs of a row map, in the order of the members.
-  static Moments from(std::span<const Tensor> outputs) {
-    return {outputs[0], outputs[1], outputs[2].detach(), outputs[3].detach()};
-  }
-
-  Tensor mean;
-  /// Divided by the count, not by one less.
-  Tensor variance;
-  std::optional<Tensor> unit{};
-  std::optional<Tensor> pivot{};
-};
 
 /// The arguments that the norms share, once checked.
 class ChannelNorm {
@@ -120,7 +108,16 @@ class ChannelNorm {
     return Moments::from(map_rows(formula.bind(x, x.shape(-1), eps_)));
   }
 
-  /// The moments [1, channels, 1] of the whole batch, from those of its samples.
+  /// Of the whole batch, as [1, channels, 1].
+  Moments batch_moments() const {
+    const std::int64_t count = rows_.shape(0) * rows_.shape(2);
+    return rows_.shape(2) < least_pixels || count == 0
+               ? moments_of(transpose(rows_, 0, 1).reshape({1, rows_.shape(1), count}))
+               : pooled(moments_of(rows_));
+  }
+
+ private:
+  /// The moments of the whole batch, from those of its samples.
   Moments pooled(const Moments& samples) const {
     static const Formula formula("batch_norm", [](Value mean, Value variance, Value unit,
                                                   Value pivot, Value width, Value eps) {
@@ -140,7 +137,6 @@ class ChannelNorm {
         map_rows(formula.bind(rows[0], rows[1], rows[2], rows[3], samples.mean.shape(0), eps_)));
   }
 
- private:
   static const Tensor* address_of(const std::optional<Tensor>& x) { return x ? &*x : nullptr; }
 
   static Values row_moments(Value x, Value width, Value eps) {
@@ -261,12 +257,16 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
   const Tensor& rows = norm.rows();
   if (!options.training) return norm.rescale(rows, running.moments()).reshape(x.shape());
   const std::int64_t count = rows.shape(0) * rows.shape(2);
-  const Moments moments =
-      rows.shape(2) < least_pixels || count == 0
-          ? norm.moments_of(transpose(rows, 0, 1).reshape({1, x.shape(1), count}))
-          : norm.pooled(norm.moments_of(rows));
+  const bool is_summed = detail::suits_channel_sums(rows, options.eps);
+  const Moments moments = is_summed ? detail::moments_by_channel_sums(rows) : norm.batch_moments();
   running.update(moments, count, options.momentum);
-  return norm.rescale(rows, moments).reshape(x.shape());
+  if (!is_summed) return norm.rescale(rows, moments).reshape(x.shape());
+  const auto composition = [eps = options.eps](const Tensors& inputs) {
+    const ChannelNorm again(inputs[0], inputs[1], inputs[2], eps, function);
+    return Tensors{again.rescale(again.rows(), again.batch_moments())};
+  };
+  return detail::rescale_by_channel_sums(rows, moments, weight, bias, options.eps, composition)
+      .reshape(x.shape());
 }
 
 }  // namespace plait::nn

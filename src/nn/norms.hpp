@@ -53,6 +53,20 @@ struct Frame {
   Value pivot;
 };
 
+/// A mean and a variance in a `Frame`, or as they are if there is none.
+struct Moments {
+  /// From four outputs of a row map, in the order of the members.
+  static Moments from(std::span<const Tensor> outputs) {
+    return {outputs[0], outputs[1], outputs[2].detach(), outputs[3].detach()};
+  }
+
+  Tensor mean;
+  /// Divided by the count, not by one less.
+  Tensor variance;
+  std::optional<Tensor> unit{};
+  std::optional<Tensor> pivot{};
+};
+
 /// The mean and the variance of a row in its frame. This is the corrected two-pass algorithm (Chan,
 /// Golub and LeVeque, 1983): the mean is so small that subtracting its square cancels little.
 inline std::pair<Value, Value> mean_and_variance(const Value& framed, const Value& width) {

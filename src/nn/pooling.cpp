@@ -1,16 +1,16 @@
 #include "plait/pooling.hpp"
 
 #include "nn/checks.hpp"
+#include "nn/coverage.hpp"
 #include "nn/windows.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/kit/rules.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
-#include "transforms/vmap/batching.hpp"
 
 namespace plait::nn {
 
 using detail::Array;
-using detail::Arrays;
 using detail::Combine;
 using detail::fail;
 using detail::Formula;
@@ -26,28 +26,19 @@ detail::AxisSet taps_of(const Windows& windows, int rank) {
 
 /// The sum, in the compute type, or the maximum of each window of a padded tensor. It runs as a
 /// `Reduce` of a view, but the gradient of that would be as large as all the windows.
-struct Pool final : detail::PrimitiveBase<Pool>, detail::Batchable {
+struct Pool final : detail::RecordedStep<Pool> {
   Pool(const char* function, Windows where, Combine how)
-      : PrimitiveBase(function), windows(std::move(where)), combine(how) {}
+      : RecordedStep(function), windows(std::move(where)), combine(how) {}
 
-  const char* name() const override { return "Pool"; }
-  bool operator==(const Pool&) const = default;
-  void infer(Arrays inputs, std::size_t /*which*/, Array& output) const override {
-    output.shape = detail::sublist(windows.of(inputs[0]->layout()).shape, 0, inputs[0]->rank());
-    output.dtype =
-        combine == Combine::add ? detail::compute_type(inputs[0]->dtype) : inputs[0]->dtype;
-  }
-
-  void run(detail::Backend& backend, Arrays inputs, Arrays outputs) const override {
-    const Array taps = inputs[0]->with_layout(windows.of(inputs[0]->layout()));
-    const DType dtype = outputs[0]->dtype;
-    const detail::Map terms(function(), detail::cast_program(taps.dtype, dtype), taps.shape);
-    detail::Reduce(terms, combine, taps_of(windows, taps.rank()), false, dtype)
-        .run(backend, std::array{&taps}, outputs);
-  }
-
-  Tensors batch(const detail::BatchedCall& call) const override {
-    return call.run(*this, {call.stacked(0)});
+  Tensor of(const Tensor& padded, const detail::Rules& rules) const {
+    const Tensor taps = windows.of(padded.detach());
+    const DType dtype = combine == Combine::add ? detail::compute_type(taps.dtype()) : taps.dtype();
+    const detail::Map terms(function(), detail::cast_program(taps.dtype(), dtype), taps.shape());
+    Tensor pooled =
+        detail::MapCall{terms, {&taps}}.reduce(combine, taps_of(windows, taps.ndim()), false);
+    if (detail::is_tracked({&padded}) && dtype.is_inexact())
+      record(*this, rules, {&padded}, {&pooled, 1});
+    return pooled;
   }
 
   Windows windows;
@@ -77,9 +68,11 @@ const struct SumPoolRules final : detail::Rules {
   }
 
   Tensors jvp(const Node& node, const Tensors& tangents) const override {
-    return {dispatch(node.primitive(), *this, {tangents.data()})};
+    return {node.primitive<Pool>().of(tangents[0], *this)};
   }
 } sum_pool_rules;
+
+bool is_on_cpu(const Tensor& x) { return x.device() == Device(); }
 
 /// The taps of a recorded max pool, and how many in each window tie for its maximum.
 struct Ties {
@@ -87,11 +80,12 @@ struct Ties {
     const Windows& windows = node.primitive<Pool>().windows;
     taps = windows.of(node.input(0).detach());
     inside = windows.of(windows.padded(ones(windows.sizes(), {bool_, best.device()}), false));
-    count = zeros_like(best, {.dtype = detail::compute_type(best.dtype())});
-    for (const Index& block : windows.blocks()) {
-      count += if_tied()
-                   .bind(taps[block], inside[block], best, 1)
-                   .reduce(Combine::add, taps_of(windows, taps.ndim()), true);
+    // A CPU's vectors are better filled along a row of windows, and a GPU wants few passes.
+    for (const Index& block : is_on_cpu(best) ? windows.blocks() : std::vector{Index(ellipsis)}) {
+      count = detail::add_defined(count,
+                                  if_tied()
+                                      .bind(taps[block], inside[block], best, 1)
+                                      .reduce(Combine::add, taps_of(windows, taps.ndim()), true));
     }
     count = maximum(count, 1);  // A dilated window may hold only padding.
   }
@@ -122,6 +116,19 @@ const struct MaxPoolRules final : detail::Rules {
               const detail::Flags& /*wanted*/) const override {
     const Ties ties(node);
     const Tensor share = for_each_tap(node, cotangents[0]) / ties.count;
+    const Windows& windows = node.primitive<Pool>().windows;
+    if (!is_on_cpu(share) && detail::Coverage::is_thin(windows)) {
+      // Each element collects its shares, in one pass.
+      const detail::Coverage cover(windows);
+      const Tensor x = node.input(0).detach();
+      const Dims taps = windows.tap_axes();
+      const Tensor elements = cover.elements(x);
+      return {cover.joined(
+          Ties::if_tied()
+              .bind(elements, cover.is_tap(x.device()), cover.of_windows(squeeze(ties.best, taps)),
+                    cover.of_windows(squeeze(share, taps)))
+              .reduce(Combine::add, taps_of(windows, elements.ndim()), false, x.dtype()))};
+    }
     return {add_up_taps(node, share.device(), [&](const Index& block) {
       return Ties::if_tied()(ties.taps[block], ties.inside[block], ties.best, share);
     })};
@@ -152,8 +159,7 @@ Windows pooling_windows(const Tensor& x, int count, const Dims& kernel_size,
 }
 
 Tensor window_sums(const Tensor& x, const Windows& windows, const char* function) {
-  const Tensor padded = windows.padded(x, 0);
-  return dispatch(Pool(function, windows, Combine::add), sum_pool_rules, {&padded});
+  return Pool(function, windows, Combine::add).of(windows.padded(x, 0), sum_pool_rules);
 }
 
 /// How many elements each window holds.
@@ -173,7 +179,7 @@ Tensor max_pool(const Tensor& x, int count, const Dims& kernel_size, const MaxPo
   const Windows windows = pooling_windows(x, count, kernel_size, options, function);
   const Tensor padded =
       windows.padded(x, x.dtype() == bool_ ? Scalar(false) : identity_of(Combine::maximum));
-  return dispatch(Pool(function, windows, Combine::maximum), max_pool_rules, {&padded});
+  return Pool(function, windows, Combine::maximum).of(padded, max_pool_rules);
 }
 
 Tensor avg_pool(const Tensor& x, int count, const Dims& kernel_size, const AvgPoolOptions& options,

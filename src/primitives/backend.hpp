@@ -75,6 +75,11 @@ class Backend : public Runtime {
   virtual bool has_addresses() const { return true; }
   /// The most inputs and outputs, together, that compiling fuses into one kernel.
   virtual std::size_t most_fused_operands() const { return 16; }
+  /// Whether `convolve` is fastest on images that are stored channels-last, for operands of this
+  /// dtype and so many output channels in a group.
+  virtual bool prefers_channels_last(DType /*dtype*/, std::int64_t /*channels*/) const {
+    return false;
+  }
 
   /// An output may be any view without repeated elements, and may be exactly one of the inputs.
   virtual void map(const Map& map, Arrays inputs, Arrays outputs);
@@ -124,7 +129,7 @@ class Backend : public Runtime {
   /// The output is contiguous.
   virtual void semiring_matmul(const SemiringMatmul& product, const Array& a, const Array& b,
                                const Array& output);
-  /// The output is contiguous.
+  /// The output is contiguous, or with `prefers_channels_last` may be any view.
   virtual void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                         const Array& output);
 
@@ -150,6 +155,8 @@ class Backend : public Runtime {
   virtual KernelSupport supports(const SparsePair&, Arrays /*inputs*/) { return {}; }
   virtual KernelSupport supports(const FindExtreme&, Arrays /*inputs*/) { return {}; }
   virtual KernelSupport supports(const Search&, Arrays /*inputs*/) { return {}; }
+  /// Whether `map_rows` is fast for it even if a row's elements are far apart.
+  virtual KernelSupport supports(const RowMap&, Arrays /*inputs*/) { return {}; }
   /// Only integer products and distances ask. The semirings themselves have no composition.
   virtual KernelSupport supports(const SemiringMatmul&, Arrays /*inputs*/) { return {}; }
 

@@ -36,7 +36,8 @@ void RowMap::infer(Arrays /*inputs*/, std::size_t which, Array& output) const {
 }
 
 void RowMap::run(Backend& backend, Arrays inputs, Arrays outputs) const {
-  if (element_count(shape) == 0 || (is_along_last_axis() && has_scattered_rows(*this, inputs))) {
+  if (element_count(shape) == 0 || (is_along_last_axis() && has_scattered_rows(*this, inputs) &&
+                                    !backend.supports(*this, inputs))) {
     backend.Backend::map_rows(*this, inputs, outputs);
   } else {
     backend.map_rows(*this, inputs, outputs);

@@ -22,9 +22,13 @@ void elide_copies(Schedule& schedule);
 /// Lets attention write its results straight to where a later step would copy them, such as the
 /// copy that joins its heads.
 void redirect_attention(Schedule& schedule);
+/// Stores the images between convolutions channels-last, where a back end prefers that.
+void store_channels_last(Schedule& schedule);
 /// Kernel fusion: joins element-wise steps with each other, with reductions and row maps, and with
 /// products as their epilogues.
 void fuse_steps(Schedule& schedule);
+/// On a GPU, lets the only reader of a map's output compute it again, if that moves less memory.
+void rematerialize(Schedule& schedule);
 /// Joins a map or a row map, such as a norm, with the product of a single row that follows it.
 void fuse_prologues(Schedule& schedule);
 /// Lets maps and row maps overwrite the temporaries that they are the last to read.

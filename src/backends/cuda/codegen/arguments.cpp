@@ -75,7 +75,9 @@ bool Bases::is_followed_by_next(std::size_t operand, const Loop& loop) const {
 int Bases::widest_lanes(const Loop& loop, std::size_t operands) const {
   int widest = 1;
   for (std::size_t i = 0; i < operands; ++i) {
-    if (loop.inner_stride(i) != 0) widest = std::max(widest, operands_[i].itemsize);
+    // A row that is broadcast, such as a bias, is read from the cache.
+    const bool is_repeated = loop.rank() > 1 && loop.stride(loop.rank() - 2, i) == 0;
+    if (loop.inner_stride(i) != 0 && !is_repeated) widest = std::max(widest, operands_[i].itemsize);
   }
   return 16 / widest;
 }

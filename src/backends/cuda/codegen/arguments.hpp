@@ -69,7 +69,7 @@ class Bases {
                 const Loop* outer = nullptr) const;
   /// As `access` for each of a map's arrays, but with vectors for a stride of 2 where possible.
   Accesses accesses(std::size_t inputs, std::size_t arrays, int lanes, const Loop& loop) const;
-  /// The most lanes that keep the widest operand that moves along the innermost axis to 16 bytes.
+  /// The most lanes that keep the widest operand that streams from memory to 16 bytes.
   int widest_lanes(const Loop& loop, std::size_t operands) const;
 
   std::size_t size() const { return operands_.size(); }

@@ -1,11 +1,12 @@
-// Chooses among three ways to convolve: an implicit GEMM, a direct kernel, and a reduction over
-// strided windows.
+// Chooses among four ways to convolve: a plain product, an implicit GEMM, a direct kernel, and a
+// reduction over strided windows.
 
 #include "primitives/convolution.hpp"
 #include "backends/cuda/conv/params.hpp"
 #include "backends/cuda/mma/tensor_map.hpp"
 #include "backends/cuda/mma/wgmma_source.hpp"
 #include "ir/builder.hpp"
+#include "primitives/matmul.hpp"
 
 namespace plait::detail::cuda {
 namespace {
@@ -16,6 +17,8 @@ constexpr std::int64_t few_channels = 4;
 constexpr std::int64_t most_unrolled_taps = 128;
 
 using enum Convolution::Axis;
+
+const Dims channels_last{group, batch, space, space + 1, space + 2, channel};
 
 /// The outputs of one thread of the direct kernel. Registers limit them, and the rows are divided
 /// evenly so that few are wasted.
@@ -103,49 +106,93 @@ class Convolver {
         std::array{&inputs[0], &inputs[1]}, output_);
   }
 
+  /// Whether x's window needs no padding and is the operand of a plain product, as it is with one
+  /// tap, or in the gradient of such a weight.
+  bool is_matmul() const {
+    const auto reach = convolution_.reach(weight_);
+    for (int axis = 0; axis < 3; ++axis) {
+      if (convolution_.padding[axis] != 0 || reach[axis] > x_.shape[space + axis]) return false;
+    }
+    return x_.shape[group] == 1 &&
+           (is_mn_major() ? places() == 1 && output_.is_contiguous()
+                          : taps() == 1 && output_.permuted(channels_last).is_contiguous());
+  }
+
+  void run_as_matmul() const {
+    Layout window = x_.layout();
+    for (int axis = 0; axis < 3; ++axis) {
+      window = is_mn_major() ? window.sliced(space + axis, 0, weight_.shape[space + axis],
+                                             convolution_.dilation[axis])
+                             : window.sliced(space + axis, 0, output_.shape[space + axis],
+                                             convolution_.stride[axis]);
+    }
+    const Array x = contiguous(x_.with_layout(window.permuted(x_order())));
+    const std::int64_t n = output_.shape[channel];
+    const std::int64_t m = output_.count() / n;
+    const std::int64_t k = weight_.count() / n;
+    const Array weight =
+        is_mn_major() ? contiguous(weight_.with_layout(weight_.permuted(weight_order()))) : weight_;
+    const Strides by_weight =
+        is_mn_major() ? Strides{n, 1} : Strides{weight_.strides[channel], weight_.strides[1]};
+    backend_.matmul(
+        Matmul(function_, output_.dtype, false),
+        x.with_layout({{m, k}, is_mn_major() ? Strides{1, m} : Strides{k, 1}, x.offset}),
+        weight.with_layout({{k, n}, by_weight, weight.offset}),
+        output_.with_layout({{m, n}, {n, 1}, output_.offset}));
+  }
+
   void run_as_implicit_gemm() const {
     using Problem = kernels::ImplicitGemmProblem;
-    const Array x = with_channels_last(x_, {group, batch, space, space + 1, space + 2, channel});
-    const Array weight = with_channels_last(weight_, {0, 1, space, space + 1, space + 2, channel});
-    const auto [pixels, chunks] = gemm_loops(x, weight);
+    const Array x = in_order(x_, x_order());
+    const Array weight = in_order(weight_, weight_order());
+    const int chunk = 16 / x.dtype.itemsize();
+    const std::int64_t rows = places() * (is_mn_major() ? x.shape.back() : x_.shape[batch]);
+    const std::int64_t steps =
+        taps() * (is_mn_major() ? x_.shape[channel] : x.shape.back() / chunk);
+    const std::int64_t steps_in_tile = is_mn_major() ? 8 * chunk : 8;
     const std::int64_t channels = output_.shape[channel];
     const int tile_n = channels <= 64 || accumulator_ == float64 ? 64 : 128;
     const std::int64_t blocks =
-        x.shape[0] * ceil_div(pixels.count(), Problem::tile_m) * ceil_div(channels, tile_n);
+        x.shape[0] * ceil_div(rows, Problem::tile_m) * ceil_div(channels, tile_n);
     // Split-K occupies the GPU when there are few tiles and a long K, as in a weight's gradient.
     const std::int64_t wanted_splits =
-        std::min(2 * backend_.multiprocessors() / blocks, chunks.count() / 64);
+        std::min(2 * backend_.multiprocessors() / blocks, steps / steps_in_tile / 8);
     const std::int64_t per_split =
-        round_up(ceil_div(chunks.count(), std::max<std::int64_t>(wanted_splits, 1)), 8);
-    const std::int64_t splits = ceil_div(chunks.count(), per_split);
-    const Array target =
-        splits == 1 ? output_
-                    : Array::allocate(backend_, {splits, output_.count()}, accumulator_, function_);
+        round_up(ceil_div(steps, std::max<std::int64_t>(wanted_splits, 1)), steps_in_tile);
+    const std::int64_t splits = ceil_div(steps, per_split);
+    const bool is_direct = splits == 1 && !is_mn_major();
+    const Array parts = is_direct ? output_ : allocate_parts(splits, rows / places());
+    const Array target = is_direct ? output_ : parts.with_layout(parts.entry(0));
+    const auto [pixels, terms] = gemm_loops(x, target);
 
     std::int64_t corner = 0;
     for (int axis = 0; axis < 3; ++axis) corner -= convolution_.padding[axis] * x.strides[2 + axis];
     const Problem problem{
         .tensors = tensors(x.data() + corner * x.dtype.itemsize(), weight, target),
         .channels = channels,
-        .output_channel_stride = output_.strides[channel],
+        .output_channel_stride = target.strides[channel],
+        .output_group_stride = target.strides[group],
         .x_group_stride = x.strides[0],
-        .split_stride = output_.count(),
-        .chunks_per_split = per_split};
+        .split_stride = is_direct ? 0 : parts.strides[0],
+        .steps_in_split = per_split};
     const bool is_flat = x_.shape[space] == 1 && weight_.shape[space] == 1 &&
                          output_.shape[space] == 1 && convolution_.padding[0] == 0;
     KernelSpec kernel("backends/cuda/conv/implicit_gemm.cuh", "ImplicitGemmKernel");
-    kernel.with({.rank = is_flat ? 2 : 3,
-                 .is_wide = is_wide({&pixels, &chunks},
-                                    std::max(weight.strides[0], output_.strides[batch]))});
+    kernel.with(
+        {.rank = is_flat ? 2 : 3,
+         .is_wide = is_wide({&pixels, &terms},
+                            std::max(weight.strides[0], target.strides[channel] * tile_n))});
     kernel.with("Element", x.dtype).with("Accumulator", accumulator_).with("Result", target.dtype);
-    kernel.with("TILE_N", tile_n);
+    kernel.with("TILE_N", tile_n).with("IS_MN_MAJOR", is_mn_major());
+    kernel.with("STORES_CHANNELS_LAST",
+                is_direct && is_in_chunks(output_.with_layout(output_.permuted(channels_last))));
     add_wgmma(kernel, backend_.is_hopper(), x.dtype);
     backend_.launch(kernel,
                     {.blocks_x = blocks,
                      .blocks_y = splits,
                      .shared_bytes = Problem::stages * (Problem::tile_m + tile_n) * 128 + 1024},
-                    Arguments(problem, pixels, chunks), function_);
-    if (splits > 1) Reduce::combine_partials(backend_, Combine::add, target, output_, function_);
+                    Arguments(problem, pixels, terms), function_);
+    if (!is_direct) add_up(parts);
   }
 
  private:
@@ -155,28 +202,81 @@ class Convolver {
     return whole.with_layout({whole.shape, Layout::row_major(whole.shape).strides, whole.offset});
   }
 
+  std::int64_t places() const { return element_count(sublist(output_.shape, space)); }
+  std::int64_t taps() const { return element_count(sublist(weight_.shape, space)); }
+
+  /// Whether this is a weight's gradient from a cotangent that is stored channels-last.
+  bool is_mn_major() const {
+    return x_.dtype.itemsize() == 2 && taps() > places() && weight_.strides[1] == 1;
+  }
+
+  /// The operands' axes as the GEMM reads them.
+  Dims x_order() const {
+    return is_mn_major() ? Dims{group, channel, space, space + 1, space + 2, batch} : channels_last;
+  }
+  Dims weight_order() const {
+    return is_mn_major() ? Dims{0, channel, space, space + 1, space + 2, 1}
+                         : Dims{0, 1, space, space + 1, space + 2, channel};
+  }
+
   /// A contiguous array with the axes in `order`, the last padded with zeros to whole chunks.
-  Array with_channels_last(const Array& array, const Dims& order) const {
+  Array in_order(const Array& array, const Dims& order) const {
     return contiguous(in_chunks(backend_, array.with_layout(array.permuted(order)), function_));
   }
 
-  /// The loops `pixels` and `chunks` of `ImplicitGemmParams`.
-  std::pair<Loop, Loop> gemm_loops(const Array& x, const Array& weight) const {
+  /// Room for each split's sums, as [splits, the output's shape]. They lie as the kernel's rows do,
+  /// whose batch may be padded.
+  Array allocate_parts(std::int64_t splits, std::int64_t padded_batch) const {
+    const Shape sizes = sublist(output_.shape, space);
+    const Shape own{output_.shape[group], output_.shape[channel]};
+    if (!is_mn_major())
+      return Array::allocate(backend_, joined({splits}, output_.shape), accumulator_, function_);
+    const Array parts =
+        Array::allocate(backend_, joined(joined(joined({splits}, own), sizes), {padded_batch}),
+                        accumulator_, function_);
+    return parts.with_layout(
+        parts.permuted({0, 6, 1, 2, 3, 4, 5}).sliced(1, 0, output_.shape[batch]));
+  }
+
+  void add_up(const Array& parts) const {
+    Array sums = parts.with_layout(parts.entry(0));
+    if (parts.shape[0] > 1) {
+      // They are summed in the order of memory, and only then rearranged.
+      const Layout flat = Layout::row_major({parts.shape[0], parts.strides[0]});
+      const bool is_final =
+          sums.is_contiguous() && output_.is_contiguous() && parts.strides[0] == output_.count();
+      const Array total =
+          is_final ? output_
+                   : Array::allocate(backend_, {parts.strides[0]}, output_.dtype, function_);
+      Reduce::combine_partials(backend_, Combine::add, parts.with_layout(flat), total, function_);
+      if (is_final) return;
+      sums = total.with_layout(sums.layout());
+    }
+    backend_.copy(sums, output_, function_);
+  }
+
+  /// The loops `pixels` and `terms` of `ImplicitGemmParams`, for x in its order.
+  std::pair<Loop, Loop> gemm_loops(const Array& x, const Array& target) const {
     using enum kernels::ImplicitGemmProblem::Operand;
     const int chunk = 16 / x.dtype.itemsize();
-    Loop pixels(joined({output_.shape[batch]}, sublist(output_.shape, space)), operands);
-    Loop chunks(joined(sublist(weight.shape, 2, 5), {weight.shape.back() / chunk}), operands);
-    pixels.stride(0, x_offset) = x.strides[1];
-    pixels.stride(0, output_offset) = output_.strides[batch];
-    chunks.stride(3, x_offset) = chunk;
-    for (int axis = 0; axis < 3; ++axis) {
-      pixels.stride(1 + axis, x_offset) = convolution_.stride[axis] * x.strides[2 + axis];
-      pixels.stride(1 + axis, coordinate + axis) = convolution_.stride[axis];
-      pixels.stride(1 + axis, output_offset) = output_.strides[space + axis];
-      chunks.stride(axis, x_offset) = convolution_.dilation[axis] * x.strides[2 + axis];
-      chunks.stride(axis, coordinate + axis) = convolution_.dilation[axis];
-    }
-    return {pixels, chunks};
+    // One loop starts with x's outer axis, and the other ends with its chunks.
+    const auto over = [&](const Shape& sizes, const Convolution::Triple& steps, bool is_chunked) {
+      const int first = is_chunked ? 0 : 1;
+      Loop loop(is_chunked ? joined(sizes, {x.shape.back() / chunk}) : joined({x.shape[1]}, sizes),
+                operands);
+      loop.stride(is_chunked ? 3 : 0, x_offset) = is_chunked ? chunk : x.strides[1];
+      for (int axis = 0; axis < 3; ++axis) {
+        loop.stride(first + axis, x_offset) = steps[axis] * x.strides[2 + axis];
+        loop.stride(first + axis, coordinate + axis) = steps[axis];
+      }
+      return loop;
+    };
+    Loop pixels = over(sublist(output_.shape, space), convolution_.stride, is_mn_major());
+    pixels.stride(is_mn_major() ? 3 : 0, output_offset) =
+        is_mn_major() ? chunk : target.strides[batch];
+    for (int axis = 0; axis < 3; ++axis)
+      pixels.stride(axis + (is_mn_major() ? 0 : 1), output_offset) = target.strides[space + axis];
+    return {pixels, over(sublist(weight_.shape, space), convolution_.dilation, !is_mn_major())};
   }
 
   kernels::ConvolutionTensors tensors(const void* x, const Array& weight,
@@ -200,10 +300,15 @@ class Convolver {
 
 }  // namespace
 
+bool CudaBackend::prefers_channels_last(DType dtype, std::int64_t channels) const {
+  return dtype.itemsize() == 2 && channels > few_channels;
+}
+
 void CudaBackend::convolve(const Convolution& convolution, const Array& x, const Array& weight,
                            const Array& output) {
   const Convolver convolver(*this, convolution, x, weight, output);
-  if (output.shape[channel] > few_channels) return convolver.run_as_implicit_gemm();
+  if (output.shape[channel] > few_channels)
+    return convolver.is_matmul() ? convolver.run_as_matmul() : convolver.run_as_implicit_gemm();
   const std::int64_t taps = weight.shape[space + 1] * weight.shape[space + 2];
   const std::int64_t k = element_count(sublist(weight.shape, channel));
   if (taps > most_unrolled_taps || k > output.count()) return convolver.run_as_reduction();

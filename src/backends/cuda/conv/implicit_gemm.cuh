@@ -2,13 +2,17 @@
 // channels and K the filter's taps times the input channels. A multistage cp.async pipeline gathers
 // each tile of the im2col matrix, which is never stored. `block.y` is the split of split-K.
 //
-// x and the weight are channels-last, in whole chunks of 16 bytes. The output is channels-first.
+// x and the weight are contiguous along K, which is channels-last, in whole chunks of 16 bytes. In
+// a weight's gradient the batch and the channels trade roles, so there the same images are
+// MN-major.
 //
 // `Config` has what `warpgroup_mma.cuh` lists, and:
 //   Element, Accumulator, Result  the operands' type, its compute type, and the stored type
 //   Index                         the type of offsets
 //   RANK                          the last spatial axes, 2 or 3, on which taps can fall outside x
 //   TILE_N                        the output channels of a block
+//   IS_MN_MAJOR                   whether x is contiguous along M, and the weight along N
+//   STORES_CHANNELS_LAST          whether the output's channels are contiguous, in whole chunks
 
 #pragma once
 
@@ -42,68 +46,92 @@ class ImplicitGemmKernel {
   static constexpr int STAGE_BYTES = (TILE_M + TILE_N) * 128;
   // Eight threads copy each row of a tile, a chunk each.
   static constexpr int ROWS_AT_ONCE = THREADS / 8;
+  static constexpr bool IS_MN_MAJOR = Config::IS_MN_MAJOR;
+  static constexpr int TILE_K = PANEL_WIDTH<Element>;
+  // The steps of the two loops in a tile. The contiguous one counts chunks.
+  static constexpr int M_STEPS = IS_MN_MAJOR ? TILE_M / CHUNK<Element> : TILE_M;
+  static constexpr int K_STEPS = IS_MN_MAJOR ? TILE_K : 8;
+  static constexpr int OWN_PIXELS = M_STEPS / (IS_MN_MAJOR ? 8 : ROWS_AT_ONCE);
 
   ImplicitGemmKernel(const Params& params, BlockIndex block, uint8* shared)
       : params_(params), smem_(first_tile_address(shared)), split_(block.y) {
     const uint32 n_tiles = (params.channels - 1) / TILE_N + 1;
-    const uint32 m_tiles = (params.pixels.count - 1) / TILE_M + 1;
+    const uint32 m_tiles = (params.pixels.count - 1) / M_STEPS + 1;
     first_channel_ = block.x % n_tiles * TILE_N;
-    first_pixel_ = Index(block.x / n_tiles % m_tiles) * TILE_M;
+    first_pixel_ = Index(block.x / n_tiles % m_tiles) * M_STEPS;
     group_ = block.x / n_tiles / m_tiles;
-    first_chunk_ = split_ * params.chunks_per_split;
-    end_chunk_ = min(params.chunks.count, first_chunk_ + params.chunks_per_split);
+    first_term_ = split_ * params.steps_in_split;
+    end_term_ = min(params.terms.count, first_term_ + params.steps_in_split);
 #pragma unroll
-    for (int i = 0; i < TILE_M / ROWS_AT_ONCE; ++i) {
+    for (int i = 0; i < OWN_PIXELS; ++i) {
       for (int k = 0; k < Params::operands; ++k) {
         const bool is_coordinate = k >= Params::coordinate && k < Params::output_offset;
         first_taps_[i][k] = is_coordinate ? -params.tensors.padding[k - Params::coordinate] : 0;
       }
-      params.pixels.advance(first_taps_[i],
-                            min(first_pixel_ + row(i), Index(params.pixels.count - 1)));
+      params.pixels.advance(first_taps_[i], min(first_pixel_ + (IS_MN_MAJOR ? chunk(i) : row(i)),
+                                                Index(params.pixels.count - 1)));
     }
   }
 
+  // The rows of a tile, and the chunks of a row, that this thread copies.
   static int row(int i) { return i * ROWS_AT_ONCE + threadIdx.x / 8; }
-  SmemTile<Element, TILE_M> a_tile(int k_tile) const {
+  static int chunk(int panel) { return panel * 8 + threadIdx.x % 8; }
+
+  SmemTile<Element, IS_MN_MAJOR ? TILE_K : TILE_M> a_tile(int k_tile) const {
     return {smem_ + k_tile % STAGES * STAGE_BYTES};
   }
-  SmemTile<Element, TILE_N> b_tile(int k_tile) const {
+  SmemTile<Element, IS_MN_MAJOR ? TILE_K : TILE_N> b_tile(int k_tile) const {
     return {a_tile(k_tile).address + TILE_M * 128};
   }
 
-  void start_loads(int k_tile) const {
+  // Copies the chunk of x at which one of this thread's pixels meets a term.
+  void load_x(uint32 to, int pixel, const Index (&term)[Params::operands], bool exists) const {
     const ConvolutionTensors& tensors = params_.tensors;
-    const Element* weights = static_cast<const Element*>(tensors.weight);
-    const Index chunk = first_chunk_ + Index(k_tile) * 8 + threadIdx.x % 8;
-    Index tap[Params::operands] = {};
-    params_.chunks.advance(tap, chunk);
+    const auto at = [&](int operand) { return first_taps_[pixel][operand] + term[operand]; };
+#pragma unroll
+    for (int axis = 3 - Config::RANK; axis < 3; ++axis)
+      exists &= uint32(at(Params::coordinate + axis)) < uint32(tensors.sizes[axis]);
     const Element* x = static_cast<const Element*>(tensors.x) + group_ * params_.x_group_stride;
+    // Neighbouring taps read the same pixels, so L1 keeps them. Padding needs any valid address.
+    cp_async<true>(to, exists ? x + at(Params::x_offset) : tensors.weight, exists);
+  }
+
+  // The weight is [groups, channels, terms], or if MN-major [groups, terms, channels].
+  void load_weight(uint32 to, Index channel, Index term) const {
+    constexpr int size = CHUNK<Element>;
+    const Index terms = params_.terms.count;
+    const Index line = IS_MN_MAJOR ? (params_.channels + size - 1) / size * size : terms * size;
+    const Element* weight = static_cast<const Element*>(params_.tensors.weight) +
+                            int64(group_) * line * (IS_MN_MAJOR ? terms : params_.channels);
+    const bool exists = term < end_term_ && channel < Index(params_.channels);
+    const Index offset = IS_MN_MAJOR ? term * line + channel : channel * line + term * size;
+    cp_async(to, weight + (exists ? offset : 0), exists);
+  }
+
+  void start_loads(int k_tile) const {
+    const auto a = a_tile(k_tile);
+    const auto b = b_tile(k_tile);
 #pragma unroll
-    for (int i = 0; i < TILE_M / ROWS_AT_ONCE; ++i) {
-      const auto at = [&](int operand) { return first_taps_[i][operand] + tap[operand]; };
-      bool exists = chunk < end_chunk_;
+    for (int j = 0; j < (IS_MN_MAJOR ? TILE_K / ROWS_AT_ONCE : 1); ++j) {
+      const Index term = first_term_ + Index(k_tile) * K_STEPS + (IS_MN_MAJOR ? row(j) : chunk(0));
+      Index offsets[Params::operands] = {};
+      params_.terms.advance(offsets, term);
 #pragma unroll
-      for (int axis = 3 - Config::RANK; axis < 3; ++axis)
-        exists &= uint32(at(Params::coordinate + axis)) < uint32(tensors.sizes[axis]);
-      // Neighbouring taps read the same pixels, so L1 keeps them. Padding needs any valid address.
-      cp_async<true>(a_tile(k_tile).at(row(i), threadIdx.x % 8),
-                     exists ? x + at(Params::x_offset) : weights, exists);
-    }
-    const Element* weight =
-        weights + group_ * params_.channels * params_.chunks.count * CHUNK<Element>;
+      for (int i = 0; i < OWN_PIXELS; ++i) {
+        load_x(IS_MN_MAJOR ? a.at(row(j), chunk(i)) : a.at(row(i), chunk(0)), i, offsets,
+               term < end_term_);
+      }
 #pragma unroll
-    for (int i = 0; i < TILE_N / ROWS_AT_ONCE; ++i) {
-      const Index channel = first_channel_ + row(i);
-      const bool exists = chunk < end_chunk_ && channel < Index(params_.channels);
-      const Index offset =
-          exists ? (channel * Index(params_.chunks.count) + chunk) * CHUNK<Element> : 0;
-      cp_async(b_tile(k_tile).at(row(i), threadIdx.x % 8), weight + offset, exists);
+      for (int i = 0; i < TILE_N / (IS_MN_MAJOR ? TILE_K : ROWS_AT_ONCE); ++i) {
+        load_weight(IS_MN_MAJOR ? b.at(row(j), chunk(i)) : b.at(row(i), chunk(0)),
+                    first_channel_ + (IS_MN_MAJOR ? chunk(i) * CHUNK<Element> : row(i)), term);
+      }
     }
   }
 
   void mainloop(Accumulator (&acc)[TILE_N / 2]) const {
     constexpr bool uses_tensor_cores = sizeof(Accumulator) != sizeof(Element);
-    const int k_tiles = (end_chunk_ - first_chunk_ + 7) / 8;
+    const int k_tiles = (end_term_ - first_term_ + K_STEPS - 1) / K_STEPS;
     for (int k_tile = 0; k_tile < STAGES - 1; ++k_tile) {
       start_loads(k_tile);
       cp_async_commit();
@@ -111,9 +139,10 @@ class ImplicitGemmKernel {
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
       cp_async_wait<STAGES - 2, Config::HAS_WGMMA>();
       __syncthreads();
-      const auto a = a_tile(k_tile).from(threadIdx.x / WARPGROUP_THREADS * 64);
+      const int own = threadIdx.x / WARPGROUP_THREADS * 64;
+      const auto a = IS_MN_MAJOR ? a_tile(k_tile).from(0, own) : a_tile(k_tile).from(own);
       if constexpr (uses_tensor_cores)
-        mma_ss<Config, PANEL_WIDTH<Element>>(acc, a, b_tile(k_tile), true);
+        mma_ss<Config, TILE_K, IS_MN_MAJOR, IS_MN_MAJOR>(acc, a, b_tile(k_tile), true);
       if (k_tile + STAGES - 1 < k_tiles) start_loads(k_tile + STAGES - 1);
       cp_async_commit();
       if constexpr (uses_tensor_cores) {
@@ -127,36 +156,58 @@ class ImplicitGemmKernel {
     __syncthreads();
   }
 
-  // Transposes the tile in shared memory, so that neighbouring threads write neighbouring pixels.
+  // Where a row of the tile goes, or null if it is past the end.
+  Result* output_row(int row) const {
+    constexpr int in_step = TILE_M / M_STEPS;
+    const Index pixel = first_pixel_ + row / in_step;
+    if (pixel >= params_.pixels.count) return nullptr;
+    Index offsets[Params::operands] = {};
+    params_.pixels.advance(offsets, pixel);
+    return static_cast<Result*>(params_.tensors.output) + split_ * params_.split_stride +
+           group_ * params_.output_group_stride + first_channel_ * params_.output_channel_stride +
+           offsets[Params::output_offset] + row % in_step;
+  }
+
+  // The tile passes through shared memory, so that neighbouring threads write neighbours.
   void store(const Accumulator (&acc)[TILE_N / 2]) const {
-    constexpr int pitch = TILE_M + (sizeof(Result) == 2 ? 8 : 4);
+    constexpr bool is_last = Config::STORES_CHANNELS_LAST;
+    constexpr int pitch = (is_last ? TILE_N : TILE_M) + (sizeof(Result) == 2 ? 8 : 4);
     Result* staged = shared_pointer<Result>(smem_);
 #pragma unroll
     for (int i = 0; i < TILE_N / 2; ++i) {
-      staged[accumulator_column(i) * pitch + threadIdx.x / WARPGROUP_THREADS * 64 +
-             accumulator_row(i)] = encode<Result>(acc[i]);
+      const int pixel = threadIdx.x / WARPGROUP_THREADS * 64 + accumulator_row(i);
+      const int channel = accumulator_column(i);
+      staged[is_last ? pixel * pitch + channel : channel * pitch + pixel] = encode<Result>(acc[i]);
     }
     __syncthreads();
-    if (first_pixel_ + threadIdx.x % TILE_M >= params_.pixels.count) return;
-    Index offsets[Params::operands] = {};
-    params_.pixels.advance(offsets, Index(first_pixel_ + threadIdx.x % TILE_M));
-    Result* output = static_cast<Result*>(params_.tensors.output) + split_ * params_.split_stride +
-                     offsets[Params::output_offset] +
-                     (group_ * params_.channels + first_channel_) * params_.output_channel_stride;
     const int channels = min(int64(TILE_N), params_.channels - first_channel_);
+    if constexpr (is_last) {
+      using Chunk = Vector<Result, CHUNK<Result>>;
+#pragma unroll
+      for (int i = 0; i < TILE_M / ROWS_AT_ONCE; ++i) {
+        Result* output = output_row(row(i));
+#pragma unroll
+        for (int panel = 0; panel < TILE_N / PANEL_WIDTH<Result>; ++panel) {
+          const int channel = chunk(panel) * CHUNK<Result>;
+          const auto* from = reinterpret_cast<const Chunk*>(staged + row(i) * pitch + channel);
+          if (output != nullptr && channel < channels) store_whole(*from, output + channel);
+        }
+      }
+    } else if (Result* output = output_row(threadIdx.x % TILE_M)) {
 #pragma unroll 8
-    for (int channel = threadIdx.x / TILE_M; channel < channels; channel += THREADS / TILE_M) {
-      output[channel * Index(params_.output_channel_stride)] =
-          staged[channel * pitch + threadIdx.x % TILE_M];
+      for (int channel = threadIdx.x / TILE_M; channel < channels; channel += THREADS / TILE_M) {
+        output[channel * Index(params_.output_channel_stride)] =
+            staged[channel * pitch + threadIdx.x % TILE_M];
+      }
     }
   }
 
   const Params& params_;
   const uint32 smem_, split_;
   int first_channel_, group_;
-  Index first_pixel_, first_chunk_, end_chunk_;
-  // For each pixel whose row this thread copies, the loops' operands at its first tap.
-  Index first_taps_[TILE_M / ROWS_AT_ONCE][Params::operands];
+  Index first_pixel_, first_term_, end_term_;
+  // For each pixel that this thread copies, the loops' operands at its first tap.
+  Index first_taps_[OWN_PIXELS][Params::operands];
 };
 
 }  // namespace plait::kernels

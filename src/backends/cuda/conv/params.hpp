@@ -23,16 +23,17 @@ struct ImplicitGemmProblem {
   ConvolutionTensors tensors;
   /// The output channels of one group.
   int64 channels;
-  int64 output_channel_stride, x_group_stride;
-  /// For split-K: the elements between two splits' outputs, and the chunks of K in a split.
-  int64 split_stride, chunks_per_split;
+  int64 output_channel_stride, output_group_stride, x_group_stride;
+  /// For split-K: the elements between two splits' outputs, and the steps of K's loop in a split.
+  int64 split_stride, steps_in_split;
 };
 
 struct ImplicitGemmParams : ImplicitGemmProblem {
-  /// M: the batch and the output's spatial axes.
+  /// M: the batch and the output's spatial axes. If MN-major, the batch is last, in chunks.
   Loop<4, operands> pixels;
-  /// K: the filter's spatial axes, and the input channels in chunks of 16 bytes.
-  Loop<4, operands> chunks;
+  /// K: the filter's spatial axes, and the input channels in chunks of 16 bytes. If MN-major, the
+  /// channels are first, and single.
+  Loop<4, operands> terms;
 };
 
 struct DirectConvolutionProblem {

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/cuda/rows/column_sums.hpp"
 #include "backends/cuda/rows/embedded_rows.hpp"
 #include "backends/cuda/rows/map_rows_params.hpp"
 #include "backends/cuda/rows/row_source.hpp"
@@ -187,6 +188,7 @@ void embed_prologue(const Prologue& prologue, int threads, KernelSpec& kernel,
 }
 
 void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
+  if (supports(map, inputs)) return sum_columns(*this, map, inputs, outputs);
   const std::int64_t width = map.width();
   const std::int64_t rows = element_count(map.shape) / width;
   if (!map.is_along_last_axis() ||

@@ -115,7 +115,9 @@ class CudaBackend final : public Backend, public LoopMapper, public MergingBacke
                        const Array& output) override;
   void convolve(const Convolution& convolution, const Array& x, const Array& weight,
                 const Array& output) override;
+  bool prefers_channels_last(DType dtype, std::int64_t channels) const override;
   using Backend::supports;
+  KernelSupport supports(const RowMap& map, Arrays inputs) override;
   KernelSupport supports(const SemiringMatmul&, Arrays) override { return {.has_kernel = true}; }
   KernelSupport supports(const Search&, Arrays) override { return {.has_kernel = true}; }
   void search(const Search& search, const Array& sorted, const Array& sought,
