@@ -50,9 +50,11 @@ def test_constant_groups_are_exact_and_special_values_spoil_only_their_own(devic
 
 
 def test_it_compiles(device, rng):
-    w = pl.asarray(rng.standard_normal((6, 64), np.float32), device=device)
-    for compiled, eager in zip(pl.compile(pl.quant.hqq)(w), pl.quant.hqq(w), strict=True):
-        assert_equal(compiled, host(eager))
+    # The last bit of a sum decides between the last rounds for about one group in thirty.
+    hqq = pl.compile(pl.quant.hqq)
+    for w in pl.asarray(rng.standard_normal((30, 6, 64), np.float32), device=device):
+        for compiled, eager in zip(hqq(w), pl.quant.hqq(w), strict=True):
+            assert_equal(compiled, host(eager))
 
 
 def test_errors():

@@ -31,7 +31,8 @@ struct RowMapLayout {
 };
 
 RowMapLayout choose_layout(const Adapter& adapter, std::int64_t rows, std::int64_t width) {
-  if (!repays_vectors(rows * width)) return {.row_group_size = threads_for(ceil_div(width, 4))};
+  // The layout fixes the order of the sums, so it is the same in a chain as in eager work.
+  if (rows * width <= workgroup_size) return {.row_group_size = threads_for(ceil_div(width, 4))};
   const int lanes = width % 4 == 0 ? 4 : 1;
   const std::int64_t steps = width / lanes;
   const int vectors = adapter.is_cpu() ? 2 : most_held / lanes;
