@@ -11,7 +11,7 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t lu_panel = 96;
+constexpr int64_t least_blocked_lu = 192;
 /// Past this size, LAPACK's wider panels gain more than its waiting threads lose.
 constexpr int64_t largest_blocked_lu = 2048;
 
@@ -29,23 +29,23 @@ class BlockedLu {
   void run() const {
     *status_ = 0;
     factor_panel(0);
-    for (int64_t k = 0; k < pivot_count_; k += lu_panel) {
+    for (int64_t k = 0; k < pivot_count_; k += panel_) {
       const int64_t next = k + panel_width(k);
-      parallel_tasks(ceil_div(n_ - next, lu_panel), [&](int64_t i) {
-        const int64_t column = next + i * lu_panel;
-        update(k, column, std::min(lu_panel, n_ - column));
+      parallel_tasks(ceil_div(n_ - next, panel_), [&](int64_t i) {
+        const int64_t column = next + i * panel_;
+        update(k, column, std::min(panel_, n_ - column));
         if (i == 0 && next < pivot_count_) factor_panel(next);
       });
     }
     // Each panel of L still needs the row exchanges of the panels after it.
-    parallel_tasks((pivot_count_ - 1) / lu_panel, [&](int64_t i) {
-      laswp_(lu_panel, at(0, i * lu_panel), m_, (i + 1) * lu_panel + 1, pivot_count_, pivots_, 1);
+    parallel_tasks((pivot_count_ - 1) / panel_, [&](int64_t i) {
+      laswp_(panel_, at(0, i * panel_), m_, (i + 1) * panel_ + 1, pivot_count_, pivots_, 1);
     });
   }
 
  private:
   /// The width of the panel that starts at column k.
-  int64_t panel_width(int64_t k) const { return std::min(lu_panel, pivot_count_ - k); }
+  int64_t panel_width(int64_t k) const { return std::min(panel_, pivot_count_ - k); }
   T* at(int64_t row, int64_t column) const { return a_ + column * m_ + row; }
 
   void factor_panel(int64_t k) const {
@@ -75,6 +75,7 @@ class BlockedLu {
   int64_t m_;
   int64_t n_;
   int64_t pivot_count_ = std::min(m_, n_);
+  int64_t panel_ = panel_width_for(pivot_count_);
   T* a_;
   int* pivots_;
   int* status_;
@@ -84,7 +85,7 @@ class BlockedLu {
 
 bool suits_blocked_lu(const Factorization& what, const FactorizationOperands& operands) {
   return what.method == Factorization::Method::lu && operands.count < thread_count() &&
-         std::min(operands.rows, operands.columns) > 2 * lu_panel &&
+         std::min(operands.rows, operands.columns) > least_blocked_lu &&
          std::max(operands.rows, operands.columns) <= largest_blocked_lu;
 }
 

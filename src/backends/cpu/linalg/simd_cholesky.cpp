@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cmath>
 #include <thread>
+#include <vector>
 
 #include "platform/thread_pool.hpp"
 
@@ -34,10 +35,11 @@ class Cholesky {
         panels_(ceil_div(n_, height)),
         is_by_columns_(what.is_lower),
         packed_(Array::allocate(operands.outputs[0]->runtime(), {start_of(panels_)}, operands.dtype,
-                                what.function())) {}
+                                what.function())),
+        progress_(panels_) {}
 
   void run(T* matrix) {
-    finished_columns_ = 0;
+    for (Progress& progress : progress_) progress.columns = 0;
     if (n_ < least_threaded_rows) {
       for (int64_t panel = 0; panel < panels_; ++panel) factor_panel(matrix, panel);
     } else {
@@ -67,13 +69,21 @@ class Cholesky {
                                ? Matrix{reinterpret_cast<std::byte*>(matrix + first), 1, n_}
                                : Matrix{reinterpret_cast<std::byte*>(matrix + first * n_), n_, 1};
     copy(outside, inside, rows, columns);
-    for (int64_t j = 0; j < first; j += width) {
-      while (finished_columns_.load(std::memory_order_acquire) <= j) std::this_thread::yield();
-      finish_columns<false>(own, j);
-    }
-    for (int64_t j = first; j < columns; j += width) {
-      finish_columns<true>(own, j);
-      finished_columns_.store(j + width, std::memory_order_release);
+    // Later panels wait for the last two blocks, so those take their terms as soon as they exist.
+    const int64_t tail = std::max<int64_t>(first - height, 0);
+    for (int64_t j = 0; j < columns; j += width) {
+      const int64_t done = j + width;
+      if (j < first) {
+        wait_for(j / height, done);
+        finish_columns<false>(own, j, j < tail ? 0 : tail);
+      } else {
+        finish_columns<true>(own, j, tail);
+      }
+      progress_[panel].columns.store(done, std::memory_order_release);
+      if (done > tail || done % height != 0) continue;
+      wait_for(panel - 1, done);
+      for (int64_t later = tail; later < columns; later += width)
+        subtract_terms(own, later, done - height, done);
     }
     copy(inside, outside, rows, columns);
   }
@@ -90,32 +100,59 @@ class Cholesky {
     }
   }
 
-  /// Lanes above the diagonal compute on whatever they hold, and nothing reads them.
-  template <bool MeetsDiagonal>
-  void finish_columns(T* own, int64_t j) const {
-    T* pivot_rows = row_at(j);
-    Vec<T> accumulators[width][vectors];
-    for (auto& column : accumulators) std::fill_n(column, vectors, hn::Zero(d));
-    const auto add_term = [&](Vec<T>(&column)[vectors], const T* left, T right) PLAIT_LANES {
-      HWY_UNROLL(3)
-      for (int v = 0; v < vectors; ++v)
-        column[v] = hn::MulAdd(hn::Load(d, left + v * lanes<T>), splat(right), column[v]);
-    };
-    for (int64_t k = 0; k < j; ++k) {
+  void wait_for(int64_t panel, int64_t columns) const {
+    // Most waits are shorter than a system call.
+    for (int spins = 0; progress_[panel].columns.load(std::memory_order_acquire) < columns; ++spins)
+      spins < 256 ? hwy::Pause() : std::this_thread::yield();
+  }
+
+  using Column = Vec<T>[vectors];
+
+  static HWY_INLINE void add_term(Column& sums, const T* left, T right) {
+    HWY_UNROLL(3)
+    for (int v = 0; v < vectors; ++v)
+      sums[v] = hn::MulAdd(hn::Load(d, left + v * lanes<T>), splat(right), sums[v]);
+  }
+
+  static HWY_INLINE void subtract(const Column& sums, T* column) {
+    HWY_UNROLL(3)
+    for (int v = 0; v < vectors; ++v)
+      hn::Store(hn::Load(d, column + v * lanes<T>) - sums[v], d, column + v * lanes<T>);
+  }
+
+  /// What the columns from `begin` to `end` contribute to those from j on.
+  HWY_INLINE void sum_terms(Column (&sums)[width], const T* own, int64_t j, int64_t begin,
+                            int64_t end) const {
+    const T* pivot_rows = row_at(j);
+    for (Column& column : sums) std::fill_n(column, vectors, hn::Zero(d));
+    for (int64_t k = begin; k < end; ++k) {
       HWY_UNROLL(8)
       for (int c = 0; c < width; ++c)
-        add_term(accumulators[c], own + k * height, pivot_rows[k * height + c]);
+        add_term(sums[c], own + k * height, pivot_rows[k * height + c]);
     }
+  }
+
+  void subtract_terms(T* own, int64_t j, int64_t begin, int64_t end) const {
+    Column sums[width];
+    sum_terms(sums, own, j, begin, end);
+    HWY_UNROLL(8)
+    for (int c = 0; c < width; ++c) subtract(sums[c], own + (j + c) * height);
+  }
+
+  /// The terms before `begin` have been subtracted. Lanes above the diagonal compute on whatever
+  /// they hold, and nothing reads them.
+  template <bool MeetsDiagonal>
+  void finish_columns(T* own, int64_t j, int64_t begin) const {
+    T* pivot_rows = row_at(j);
+    Column accumulators[width];
+    sum_terms(accumulators, own, j, begin, j);
     HWY_UNROLL(8)
     for (int c = 0; c < width; ++c) {
       for (int64_t k = j; k < j + c; ++k)
         add_term(accumulators[c], own + k * height, pivot_rows[k * height + c]);
       T* column = own + (j + c) * height;
       T& pivot = pivot_rows[(j + c) * height + c];
-      HWY_UNROLL(3)
-      for (int v = 0; v < vectors; ++v)
-        hn::Store(hn::Load(d, column + v * lanes<T>) - accumulators[c][v], d,
-                  column + v * lanes<T>);
+      subtract(accumulators[c], column);
       const T root = MeetsDiagonal ? std::sqrt(pivot) : pivot;
       for (T* part = column; part < column + height; part += lanes<T>)
         hn::Store(hn::Load(d, part) / splat(root), d, part);
@@ -127,8 +164,11 @@ class Cholesky {
   int64_t panels_;
   bool is_by_columns_;
   Array packed_;
-  /// The rows before this one are done as far as the diagonal.
-  std::atomic<int64_t> finished_columns_{0};
+  /// How many of a panel's columns are done.
+  struct alignas(HWY_ALIGNMENT) Progress {
+    std::atomic<int64_t> columns;
+  };
+  std::vector<Progress> progress_;
 };
 
 template <class T>
