@@ -53,9 +53,9 @@ class GemmPlanner {
     double least = time(best, 0.36);
     for (const auto& [shape, rate] : candidates()) {
       const GemmPlan plan = completed(shape);
-      // The slower instructions of the portable kernels hide most of a load behind one stage.
-      if (plan.stages < (has_wgmma_ ? 3 : 2)) continue;
-      if (const double own = time(plan, plan.stages > 2 ? rate : 0.85 * rate); own < least)
+      // The portable kernels lose less by a short pipeline than by a small tile.
+      if (plan.stages < (has_wgmma_ ? 3 : 1)) continue;
+      if (const double own = time(plan, plan.stages > 1 ? rate : 0.8 * rate); own < least)
         best = plan, least = own;
     }
     return best;
@@ -68,7 +68,7 @@ class GemmPlanner {
     if (element_ == float64) return {{{.warpgroups = 2}, 1}};
     if (element_ == float32)
       return {{{.warpgroups = 2, .m_atoms = 2}, 1}, {{.warpgroups = 2}, 0.8}};
-    if (!has_wgmma_) return {square, small, {{.warpgroups = 2}, 0.55}};
+    if (!has_wgmma_) return {square, small, {{.warpgroups = 2}, 0.54}};
     const int cluster = problem_.grouping == Grouping::by_rows ? 1 : 2;
     const Candidate tall{{.warpgroups = 2,
                           .m_atoms = 2,
@@ -183,8 +183,8 @@ class GemmPlanner {
   int plan_packed_stages(GemmPlan& plan, int room) const {
     const int bytes =
         plan.tile()[0] / kernels::strip_rows * layout_of(*problem_.packed).panel_bytes();
-    plan.packed_stages =
-        std::clamp(room / (bytes + 2 * plan.tile_n * kernels::panel_columns), 2, 8);
+    plan.packed_stages = std::clamp(room / (bytes + 2 * plan.tile_n * kernels::panel_columns),
+                                    has_wgmma_ || plan.tile_n < 64 ? 2 : 1, 8);
     return static_cast<int>(round_up(plan.packed_stages * bytes, 1024));
   }
 
@@ -220,6 +220,14 @@ class GemmPlanner {
     return plan;
   }
 
+  /// The bytes that the epilogue reads for each result, beyond the two that TMA can fetch early.
+  int late_bytes() const {
+    int bytes = 0;
+    for (const Array& input : problem_.epilogue.inputs())
+      bytes += input.strides[1] != 0 && input.strides[2] != 0 ? input.dtype.itemsize() : 0;
+    return std::max(bytes - 2, 0);
+  }
+
   /// The time of the busiest multiprocessor, in units of one multiply-add.
   double time(const GemmPlan& plan, double rate) const {
     const auto [tile_m, tile_n] = plan.tile();
@@ -227,10 +235,11 @@ class GemmPlanner {
         ceil_div(clusters(plan) * plan.cluster_size, backend_.multiprocessors());
     const std::int64_t k =
         problem_.k() / (problem_.grouping == Grouping::by_k ? problem_.batches() : 1);
-    // The epilogue's time as a length of K: a fixed part to store, and a part per instruction.
+    // The epilogue's time as a length of K: a fixed part to store, and parts to compute and load.
     const auto instructions =
         static_cast<double>(problem_.epilogue.map->program->instructions.size());
-    const double epilogue = (70 + 24 * instructions) * (is_sparse_ ? 4 : 2) / element_.itemsize();
+    const double epilogue =
+        (70 + 24 * instructions + 350 * late_bytes()) * (is_sparse_ ? 4 : 2) / element_.itemsize();
     const double mainloop = static_cast<double>(k) / rate;
     const double hidden =
         plan.ping_pong || plan.blocks_per_sm > 1 ? 0.55 * std::min(epilogue, mainloop) : 0;
