@@ -1,6 +1,6 @@
-"""Trains a byte-level Llama on this repository's text in `bfloat16` and in FP8, and compares losses.
+"""Trains a byte-level Llama on this repository's text in `bfloat16` and in FP8.
 
-Both runs start from the same weights and see the same batches.
+Both runs start from the same weights and see the same batches, so their losses should agree.
 """
 
 import argparse

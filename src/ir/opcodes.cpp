@@ -96,7 +96,7 @@ constexpr std::array<OpInfo, static_cast<std::size_t>(Op::count)> table{{
 
   {Op::convert, "convert", 1, any, "$T($0)", nullptr, expansion::convert, cx::convert},
   {Op::cast, "cast", 1, any, nullptr, nullptr, expansion::cast},
-  {Op::round_to, "round_to", 1, any, {"$T(decode(encode<$S>($0)))", "decode_$S(encode_$S($0))"}},
+  {Op::round_to, "round_to", 1, any, {"$T(rounded_to<$S>($0))", "decode_$S(encode_$S($0))"}},
   {Op::bitcast, "bitcast", 1, any, "bitcast<$T>($0)", flat},
   {Op::stop_gradient, "stop_gradient", 1, any, nullptr, flat,
    [](A a) { return a.x; }, [](A a) { return a.x; }},

@@ -54,6 +54,18 @@ inline Value gelu_tanh_value(const Value& x) {
   return y * (1 / (1 + exp(y * mul_add(y * y, gelu_scale * 0.044715, gelu_scale))));
 }
 
+/// The derivative of `gelu_tanh`, in a third of the steps that differentiating it takes.
+inline Value gelu_tanh_slope(const Value& y) {
+  const Value size = minimum(where(y > 0, y, -y), 30);
+  const Value square = size * size;
+  const Value e = exp(size * mul_add(square, gelu_scale * 0.044715, gelu_scale));
+  const Value larger = 1 / (e + 1);
+  const Value smaller = e * larger;
+  const Value rise =
+      size * mul_add(square, -3 * gelu_scale * 0.044715, -gelu_scale) * (larger * smaller);
+  return where(y > 0, larger + rise, smaller - rise);
+}
+
 using Function = Value (*)(const Value&);
 
 /// Calls `visitor.operator()<activation>()` for the activation of this name. Throws `ValueError` if

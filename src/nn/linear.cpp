@@ -42,6 +42,8 @@ struct Bodies {
 
   static Value unrounded_gradient(const Value& z, const Value& cotangent) {
     const DType dtype = compute_type(z.dtype());
+    if constexpr (activate == activation::gelu_tanh)
+      return activation::gelu_tanh_slope(convert(z, dtype)) * convert(cotangent, dtype);
     Builder alone(linear_name);
     const Program* program = Program::intern(alone.finish({activate(alone.input(dtype))}));
     const Derivative* derivative = reverse_derivative(*program, {true}, {true});

@@ -63,17 +63,19 @@ inline float decode(float16 x) {
   return result;
 }
 
-template <int M, bool HasInfinity>
-inline float decode(Float8<M, HasInfinity> x) {
-  using F = Float8<M, HasInfinity>;
+// FP8 is decoded by way of `float16`, whose upper byte one of the two formats is.
+inline float decode(float8_e5m2 x) { return decode(float16{uint16(x.bits << 8)}); }
+
+inline float decode(float8_e4m3fn x) {
+#if __CUDA_ARCH__ >= 890
+  uint32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(uint16(x.bits)));
+  return decode(float16{uint16(pair)});
+#else
   const uint32 magnitude = x.bits & 127;
-  uint32 bits = (magnitude << F::shift) + F::rebias;
-  if (magnitude < F::smallest_normal) {
-    bits = __float_as_uint(__uint_as_float(F::subnormal_scale | magnitude) -
-                           __uint_as_float(F::subnormal_scale));
-  }
-  if (magnitude + HasInfinity > F::overflow) bits |= 0x7F800000;
-  return __uint_as_float(bits | (x.bits & 128U) << 24);
+  const uint32 bits = magnitude == 127 ? 0x7E00 : magnitude << 7;
+  return 256 * decode(float16{uint16(bits | (x.bits & 128U) << 8)});
+#endif
 }
 
 template <class Stored, class T>
@@ -90,6 +92,18 @@ inline void encode_to(bfloat16& out, float x) {
 
 template <int M, bool HasInfinity>
 inline void encode_to(Float8<M, HasInfinity>& out, float x) {
+#if __CUDA_ARCH__ >= 890
+  // The compiler takes the pair's upper byte for zero, so it must be.
+  uint16 pair;
+  if constexpr (HasInfinity) {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
+    // The instruction saturates where rounding gives infinity, which is the next code.
+    pair += fabs(x) >= 61440;
+  } else {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
+  }
+  out.bits = pair;
+#else
   using F = Float8<M, HasInfinity>;
   const uint32 bits = __float_as_uint(x) & 0x7FFFFFFF;
   uint32 code =
@@ -100,6 +114,7 @@ inline void encode_to(Float8<M, HasInfinity>& out, float x) {
   }
   code = x != x ? 127 : min(code, F::overflow);
   out.bits = code | (__float_as_uint(x) >> 24 & 128);
+#endif
 }
 
 template <class Stored, class T>
@@ -107,6 +122,20 @@ inline Stored encode(T x) {
   Stored result;
   encode_to(result, x);
   return result;
+}
+
+// The value that x has once it has been stored.
+template <class Stored, class T>
+inline auto rounded_to(T x) {
+  return decode(encode<Stored>(x));
+}
+
+// Converting a pair is several times as fast as converting one number, and needs no shift.
+template <>
+inline auto rounded_to<bfloat16>(float x) {
+  uint32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+  return __uint_as_float(pair);
 }
 
 }  // namespace plait::kernels

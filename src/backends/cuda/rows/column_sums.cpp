@@ -36,7 +36,7 @@ class ColumnSums {
     while (lane_loop().inner_size() % lanes_ != 0) lanes_ /= 2;
   }
 
-  /// `is_last` asks for one launch, of narrow blocks, whatever the number of rows.
+  /// `is_last` is for partial sums, which take one launch of narrow blocks unless they are many.
   void run(bool is_last = false) const {
     const Loop columns = along_rows_ ? loops_.columns : in_vectors(loops_.columns, lanes_);
     const Loop rows = along_rows_ ? in_vectors(loops_.rows, lanes_) : loops_.rows;
@@ -44,7 +44,8 @@ class ColumnSums {
     const int width = along_rows_ ? 1 : static_cast<int>(std::bit_ceil(widest));
     const std::int64_t blocks = ceil_div(columns.count(), width);
     const std::int64_t in_thread = ceil_div(rows.count(), threads_in_block / width);
-    const std::int64_t splits = is_last ? 1 : choose_splits(blocks, in_thread);
+    const std::int64_t splits =
+        is_last && in_thread <= 4 * few_rows_in_thread ? 1 : choose_splits(blocks, in_thread);
 
     std::vector<Array> partials;
     SmallVector<const Array*, 8> targets(outputs_.begin(), outputs_.end());
@@ -66,7 +67,7 @@ class ColumnSums {
         kernel, {.blocks_x = blocks, .blocks_y = splits},
         Arguments(ProgramOperands{bases, lane_loop(), map_.scalars}, columns, rows, splits),
         map_.function());
-    if (splits > 1) combine(partials, sums);
+    if (splits > 1) add_up_columns(backend_, partials, sums, map_.function());
   }
 
  private:
@@ -108,27 +109,6 @@ class ColumnSums {
     return variant;
   }
 
-  /// Adds up the partial sums of all outputs in one launch.
-  void combine(const std::vector<Array>& partials, Arrays sums) const {
-    Builder builder(map_.function());
-    Values terms;
-    SmallVector<const Array*, 8> inputs;
-    for (const Array& part : partials) {
-      inputs.push_back(&part);
-      terms.push_back(builder.input(part.dtype));
-    }
-    const RowProgram* rows =
-        RowProgram::of(*Program::intern(builder.finish(terms)),
-                       Extents(terms.size(), Extent::element), Flags(terms.size(), true));
-    std::vector<Array> flat;
-    flat.reserve(sums.size());
-    SmallVector<const Array*, 8> outputs;
-    for (const Array* sum : sums)
-      outputs.push_back(&flat.emplace_back(sum->with_layout({{map_.width()}, {1}, sum->offset})));
-    const RowMap map(map_.function(), *rows, partials[0].shape, 1);
-    ColumnSums(backend_, map, inputs, outputs).run(true);
-  }
-
   CudaBackend& backend_;
   const RowMap& map_;
   Arrays inputs_;
@@ -152,6 +132,30 @@ KernelSupport CudaBackend::supports(const RowMap& map, Arrays /*inputs*/) {
   return {.has_kernel =
               summed && rows.depth() == 0 && !rows.inputs.empty() &&
               std::ranges::count(rows.inputs, Extent::element) == std::ssize(rows.inputs)};
+}
+
+void add_up_columns(CudaBackend& backend, std::span<const Array> partials, Arrays sums,
+                    const char* function) {
+  const auto is_like_first = [&](const Array* sum) { return sum->dtype == sums[0]->dtype; };
+  const std::size_t count = std::ranges::find_if_not(sums, is_like_first) - sums.begin();
+  Builder builder(function);
+  Values terms;
+  std::vector<Array> flat;
+  SmallVector<const Array*, 8> inputs;
+  SmallVector<const Array*, 8> outputs;
+  flat.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    inputs.push_back(&partials[i]);
+    terms.push_back(builder.input(partials[i].dtype));
+    outputs.push_back(
+        &flat.emplace_back(sums[i]->with_layout({{sums[i]->count()}, {1}, sums[i]->offset})));
+  }
+  const RowProgram* rows = RowProgram::of(*Program::intern(builder.finish(terms)),
+                                          Extents(count, Extent::element), Flags(count, true));
+  const RowMap map(function, *rows, partials[0].shape, 1);
+  ColumnSums(backend, map, inputs, outputs).run(true);
+  if (count < sums.size())
+    add_up_columns(backend, partials.subspan(count), sums.subspan(count), function);
 }
 
 void sum_columns(CudaBackend& backend, const RowMap& map, Arrays inputs, Arrays outputs) {

@@ -22,6 +22,7 @@ struct ColumnSumsKernel {
   using Program = typename Config::Program;
   using Result = typename Config::Result;
   using RowStart = typename Program::RowStart;
+  using Inputs = typename Program::Inputs;
   using Outputs = typename Program::Outputs;
   using Params = ColumnSumsParams<Program, Config::RANK>;
   static constexpr int THREADS = Config::THREADS, MIN_BLOCKS = Config::MIN_BLOCKS;
@@ -33,39 +34,44 @@ struct ColumnSumsKernel {
     Program::for_each_column_sum(RowPass<0>(), visit);
   }
 
-  static void accumulate(Outputs& sums, const Params& params, BlockIndex block,
-                         const RowStart& origin) {
+  // Runs the program on COUNT rows, HEIGHT apart. Every load starts before the first is needed.
+  template <int COUNT>
+  static void add_rows(Outputs& sums, const Params& params, const RowStart& origin, Index first,
+                       const Inputs& shared) {
     typename Program::Row row;
     Program::begin(RowPass<0>(), row, {}, params.operands);
-    typename Program::Inputs shared;
+    const auto start = [&](int i) {
+      RowStart own = origin;
+      params.rows.advance(own.offsets, first + i * HEIGHT);
+      return own;
+    };
+    Inputs inputs[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) Program::load_own(inputs[i] = shared, start(i), 0);
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      Outputs terms;
+      Program::compute(RowPass<0>(), row, terms, inputs[i], 0, true);
+      Program::store_outputs(RowPass<0>(), terms, start(i), 0);
+      for_each_sum([&](auto field, int) {
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane)
+          (sums.*field).lanes[lane] += (terms.*field).lanes[lane];
+      });
+    }
+  }
+
+  static void accumulate(Outputs& sums, const Params& params, BlockIndex block,
+                         const RowStart& origin) {
+    Inputs shared;
     Program::load_shared(shared, origin, 0);
     const Index rows = params.rows.count;
-    const Index step = Index(params.splits) * (UNROLL * HEIGHT);
+    Index at = Index(block.y) * (UNROLL * HEIGHT) + threadIdx.x / WIDTH;
 #pragma unroll 1
-    for (Index at = Index(block.y) * (UNROLL * HEIGHT) + threadIdx.x / WIDTH; at < rows;
-         at += step) {
-      // Past the end a thread reads its first row again, which keeps the loads free of branches.
-      const auto start = [&](int i) {
-        RowStart own = origin;
-        params.rows.advance(own.offsets, at + i * HEIGHT < rows ? at + i * HEIGHT : at);
-        return own;
-      };
-      typename Program::Inputs inputs[UNROLL];
-#pragma unroll
-      for (int i = 0; i < UNROLL; ++i) Program::load_own(inputs[i] = shared, start(i), 0);
-#pragma unroll
-      for (int i = 0; i < UNROLL; ++i) {
-        if (at + i * HEIGHT >= rows) break;
-        Outputs terms;
-        Program::compute(RowPass<0>(), row, terms, inputs[i], 0, true);
-        Program::store_outputs(RowPass<0>(), terms, start(i), 0);
-        for_each_sum([&](auto field, int) {
-#pragma unroll
-          for (int lane = 0; lane < LANES; ++lane)
-            (sums.*field).lanes[lane] += (terms.*field).lanes[lane];
-        });
-      }
-    }
+    for (; at + (UNROLL - 1) * HEIGHT < rows; at += Index(params.splits) * (UNROLL * HEIGHT))
+      add_rows<UNROLL>(sums, params, origin, at, shared);
+#pragma unroll 1
+    for (; at < rows; at += HEIGHT) add_rows<1>(sums, params, origin, at, shared);
   }
 
   // Leaves the total of the threads that share a column in the first of them.

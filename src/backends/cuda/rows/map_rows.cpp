@@ -32,6 +32,8 @@ constexpr Budget summing{16, 40, 16, 256, 512, 512};
 /// The stages of `merged.cuh` have one size of block, and few blocks.
 constexpr Budget merging{16, 64, 32, threads_in_block, threads_in_block, threads_in_block};
 
+/// Two such row groups fit a multiprocessor's registers, with so many elements in each thread.
+constexpr int paired_group = 512, paired_elements = 16;
 /// The row group for a row that is too long to hold.
 constexpr int looping_group = 512;
 constexpr int looping_resident_threads = 1024;
@@ -73,6 +75,12 @@ RowGroups choose_groups(const RowProgram& rows, std::int64_t width, int lanes,
       std::min(most_vectors, budget.most_input_registers / std::max(registers, 1))) {
     group_size = std::min(group_size, budget.largest_group);
   }
+  // With two blocks on a multiprocessor, one loads its row while the other computes.
+  const bool is_paired =
+      &budget == &plain && group_size >= paired_group &&
+      ceil_div(steps, paired_group) <=
+          std::min(paired_elements / lanes, budget.most_input_registers / std::max(registers, 1));
+  if (is_paired) group_size = paired_group;
   if (group_size > budget.largest_group) {
     const int resident = sums_columns ? budget.resident_threads : looping_resident_threads;
     const bool crowds_cache = rows.depth() > 0 && bytes * (resident / looping_group) > cached_bytes;
@@ -81,7 +89,7 @@ RowGroups choose_groups(const RowProgram& rows, std::int64_t width, int lanes,
   }
   const int block = std::max(group_size, budget.least_block);
   return {group_size, static_cast<int>(ceil_div(steps, group_size)), block,
-          std::max(budget.resident_threads / block, 1), true};
+          std::max(budget.resident_threads / block, is_paired ? 2 : 1), true};
 }
 
 class RowLaunch {
@@ -206,13 +214,15 @@ void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
 
   // Each row group that has a row makes one row of partial sums.
   const std::int64_t parts = std::min(rows, blocks * groups.in_block());
-  std::vector<Array> partials(outputs.size());
+  std::vector<Array> partials;
+  partials.reserve(outputs.size());
+  SmallVector<const Array*, 8> sums;
   SmallVector<const Array*, 8> targets(outputs.begin(), outputs.end());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (map.rows->outputs[i] != Extent::column) continue;
-    partials[i] =
-        Array::allocate(*this, {parts, width}, compute_type(outputs[i]->dtype), map.function());
-    targets[i] = &partials[i];
+    sums.push_back(outputs[i]);
+    targets[i] = &partials.emplace_back(
+        Array::allocate(*this, {parts, width}, compute_type(outputs[i]->dtype), map.function()));
   }
   const Arguments arguments =
       map_rows_arguments({Bases(inputs, targets, false), planned.loops().columns, map.scalars},
@@ -222,10 +232,7 @@ void CudaBackend::map_rows(const RowMap& map, Arrays inputs, Arrays outputs) {
           .threads_x = groups.block,
           .is_mergeable = groups.block == threads_in_block},
          arguments, map.function());
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (targets[i] == outputs[i]) continue;
-    Reduce::combine_partials(*this, Combine::add, partials[i], *outputs[i], map.function());
-  }
+  if (!sums.empty()) add_up_columns(*this, partials, sums, map.function());
 }
 
 }  // namespace plait::detail::cuda
