@@ -5,6 +5,7 @@
 #include "nn/windows.hpp"
 #include "ops/kit/formula.hpp"
 #include "ops/kit/rules.hpp"
+#include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 
@@ -106,6 +107,57 @@ struct Ties {
   Tensor count;
 };
 
+/// Whether the windows lie side by side without padding, and have few taps.
+bool are_small_tiles(const Windows& windows) {
+  constexpr std::int64_t most_taps = 9;
+  std::int64_t taps = 1;
+  for (const detail::AxisWindows& axis : windows.axes) {
+    taps *= axis.kernel;
+    if (taps > most_taps || axis.stride != axis.kernel || axis.dilation != 1 ||
+        axis.padded_size() + axis.overhang != axis.size) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// From the maximum, its cotangent and each tap of a window, each tap's gradient.
+detail::Values shares_of_taps(const detail::Values& given) {
+  const DType dtype = detail::compute_type(given[0].dtype());
+  const auto taps = std::span(given).subspan(2);
+  const auto is_tied = [&](const Value& tap) { return (tap == given[0]) | isnan(tap); };
+  Value count = convert(is_tied(taps[0]), dtype);
+  for (const Value& tap : taps.subspan(1)) count = count + convert(is_tied(tap), dtype);
+  const Value share = convert(given[1], dtype) / count;
+  detail::Values shares;
+  for (const Value& tap : taps) shares.push_back(cast(where(is_tied(tap), share, 0), tap.dtype()));
+  return shares;
+}
+
+/// The gradient of a max pool over small tiles, in one pass that is not recorded.
+Tensor tiled_gradient(const Node& node, const Tensor& cotangent) {
+  static const Formula formula("max_pool", &shares_of_taps);
+  const Windows& windows = node.primitive<Pool>().windows;
+  const Tensor x = node.input(0).detach();
+  const Tensor best = node.output(0).detach();
+  const auto each_tap = [&](const Tensor& whole) {
+    Tensors taps{windows.of(whole)};
+    for (std::size_t axis = 0; axis < windows.axes.size(); ++axis) {
+      for (const Tensor& part : std::exchange(taps, {}))
+        std::ranges::move(unstack(part, {.axis = x.ndim()}), std::back_inserter(taps));
+    }
+    return taps;
+  };
+  const Tensors taps = each_tap(x);
+  const bool is_covered = std::ssize(taps) * best.size() == x.size();
+  const TensorOptions like{x.dtype(), x.device()};
+  Tensor gradient = is_covered ? empty(x.shape(), like) : zeros(x.shape(), like);
+  std::vector<detail::Argument> arguments{best, cotangent};
+  arguments.insert(arguments.end(), taps.begin(), taps.end());
+  formula.bind_all(arguments).run_into(each_tap(gradient));
+  return gradient;
+}
+
 const struct MaxPoolRules final : detail::Rules {
   void save(Node& node) const override {
     node.save_input(0);
@@ -114,9 +166,11 @@ const struct MaxPoolRules final : detail::Rules {
 
   Tensors vjp(const Node& node, const Tensors& cotangents,
               const detail::Flags& /*wanted*/) const override {
+    const Windows& windows = node.primitive<Pool>().windows;
+    if (are_small_tiles(windows) && !detail::is_tracked({cotangents.data()}))
+      return {tiled_gradient(node, cotangents[0])};
     const Ties ties(node);
     const Tensor share = for_each_tap(node, cotangents[0]) / ties.count;
-    const Windows& windows = node.primitive<Pool>().windows;
     if (!is_on_cpu(share) && detail::Coverage::is_thin(windows)) {
       // Each element collects its shares, in one pass.
       const detail::Coverage cover(windows);

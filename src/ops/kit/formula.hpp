@@ -39,6 +39,8 @@ class Formula {
  public:
   template <class Body>
   Formula(const char* function, Body body) : function_(function), body_(spread(+body)) {}
+  /// A body that takes any number of arguments.
+  Formula(const char* function, Values (*body)(const Values&)) : function_(function), body_(body) {}
   /// One opcode.
   Formula(const char* function, Op op);
 
