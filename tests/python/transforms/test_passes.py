@@ -169,3 +169,29 @@ def test_pairs_of_points_keep_their_values_in_any_layout(points, size, normal):
 
     for f in (pulls, through_any_view, pl.grad(lambda x: pl.square(pulls(x)[0]).mean())):
         kernels(f, normal(points, size), rtol=1e-4)
+
+
+def test_a_norm_or_a_gate_rounds_its_result_for_an_fp8_product(normal):
+    def f(x, first, second):
+        h = pl.nn.rms_norm(x)
+        gate, up = pl.quant.fp8_linear(h, first), pl.quant.fp8_linear(h, second)
+        return pl.quant.fp8_linear(pl.nn.gated(gate, up), first)
+
+    compiled = pl.compile(f)
+    arguments = normal(2, 40, 64), normal(64, 64), normal(64, 64)
+    assert_close(compiled(*arguments), host(f(*arguments)), 0, 1e-3)
+    assert re.findall(r"RowMap\((.*?)\)", compiled.explain()).count("fp8_linear") <= 2
+    assert "gated + fp8_linear) -> float8_e4m3fn" in compiled.explain()
+    assert "rms_norm + fp8_linear) -> float8_e4m3fn" in compiled.explain()
+
+
+def test_a_gpu_computes_a_relus_argument_again_instead_of_storing_it(normal, device):
+    def f(x, w):
+        y, pullback = pl.vjp(lambda x: pl.nn.relu(x * 2 - 1), x)
+        return pullback((y @ w).transpose(0, 1).contiguous())[0] * x
+
+    arguments = normal(512, 512), pl.eye(512, device=device)
+    compiled = pl.compile(f)
+    assert_equal(compiled(*arguments), host(f(*arguments)))
+    stores_both = "relu) -> float32 [512, 512] and 1 more" in compiled.explain()
+    assert stores_both == (device == "cpu")
