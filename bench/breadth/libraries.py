@@ -43,6 +43,8 @@ class Plait:
 class PyTorch:
     def __init__(self, device: str) -> None:
         self.device = "cpu" if device == "cpu" else "cuda"
+        # Otherwise its `float32` convolutions round their operands to 11 bits, and Plait's do not.
+        torch.backends.cudnn.allow_tf32 = False
         self.as_plait = SimpleNamespace(**vars(torch) | {"nn": torch.nn.functional})
 
     def names(self, dtype: str) -> dict[str, Any]:
