@@ -2,6 +2,7 @@
 
 #include "linalg/derivative.hpp"
 #include "ops/shape/views.hpp"
+#include "transforms/fused.hpp"
 
 namespace plait::linalg {
 namespace {
@@ -11,22 +12,45 @@ Tensor diagonals_of(const Tensor& x, int64_t offset, const char* function) {
   return detail::make_view(x, [&](const detail::Layout& all) { return diagonal_of(all, offset); });
 }
 
+Tensors components(const Tensor& x, int given_axis) {
+  const int axis = detail::normalize_axis(given_axis, x.ndim(), "cross");
+  if (x.shape(axis) != 3) fail<ValueError>("cross", "axis ", axis, " of ", x.shape(), " is not 3");
+  return unstack(x, {axis});
+}
+
+/// The components of the cross product. The call refers to its arguments.
+detail::MapCall minors(const Tensors& a, const Tensors& b) {
+  static const Formula formula(
+      "cross", [](Value a0, Value a1, Value a2, Value b0, Value b1, Value b2) {
+        return detail::Values{a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0};
+      });
+  return formula.bind(a[0], a[1], a[2], b[0], b[1], b[2]);
+}
+
 }  // namespace
 
 Tensor cross(const Tensor& x1, const Tensor& x2, LastAxisOptions options) {
-  static const Formula minor("cross",
-                             [](Value a, Value b, Value c, Value d) { return a * b - c * d; });
-  const auto components = [&](const Tensor& x) {
-    const int axis = detail::normalize_axis(options.axis, x.ndim(), "cross");
-    if (x.shape(axis) != 3)
-      fail<ValueError>("cross", "axis ", axis, " of ", x.shape(), " is not 3");
-    return unstack(x, {axis});
+  const int axis = options.axis;
+  const auto composed = [axis](const Tensors& x) {
+    const Tensors a = components(x[0], axis);
+    const Tensors b = components(x[1], axis);
+    return Tensors{stack(minors(a, b).run_all(), {axis})};
   };
-  const Tensors a = components(x1);
-  const Tensors b = components(x2);
-  return stack(
-      {minor(a[1], b[2], a[2], b[1]), minor(a[2], b[0], a[0], b[2]), minor(a[0], b[1], a[1], b[0])},
-      {options.axis});
+  if (x1.shape() != x2.shape() || x1.dtype() != x2.dtype() || !x1.dtype().is_floating())
+    return composed({x1, x2})[0];
+  const auto in_one_pass = [axis](const Tensors& x) {
+    const Tensors a = components(x[0], axis);
+    const Tensors b = components(x[1], axis);
+    const Tensor result = empty(x[0].shape(), {x[0].dtype(), x[0].device()});
+    minors(a, b).run_into(unstack(result, {axis}));
+    return Tensors{result};
+  };
+  const auto backward = [in_one_pass](const Tensors& x, const Tensors& /*outputs*/,
+                                      const Tensors& cotangents, const Flags& wanted) {
+    return Tensors{wanted[0] ? in_one_pass({x[1], cotangents[0]})[0] : Tensor(),
+                   wanted[1] ? in_one_pass({cotangents[0], x[0]})[0] : Tensor()};
+  };
+  return detail::Fused{"cross", composed, in_one_pass, backward}({x1, x2})[0];
 }
 
 Tensor outer(const Tensor& x1, const Tensor& x2) {

@@ -1,6 +1,8 @@
 #include "primitives/matmul.hpp"
 
+#include "ir/builder.hpp"
 #include "primitives/backend.hpp"
+#include "primitives/map.hpp"
 
 namespace plait::detail {
 namespace {
@@ -18,6 +20,14 @@ Shape product_shape(const Layout& a, const Layout& b, const char* function) {
                 {a.shape[a.rank() - 2], b.shape.back()});
 }
 
+/// A product with one term, as in the gradient of a dot product, is bound by memory.
+const Program& outer_product(DType factors, DType result) {
+  Builder builder("matmul");
+  const Value a = builder.input(factors);
+  const Value b = builder.input(factors);
+  return *Program::intern(builder.finish({cast(widen(a) * widen(b) + 0, result)}));
+}
+
 }  // namespace
 
 void Matmul::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
@@ -28,6 +38,9 @@ void Matmul::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
 void Matmul::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   if (inputs[0]->count() == 0) {
     backend.fill(*outputs[0], 0, function());
+  } else if (inputs[0]->shape.back() == 1 && !backend.is_host()) {
+    backend.map(Map(function(), outer_product(inputs[0]->dtype, dtype), outputs[0]->shape), inputs,
+                outputs);
   } else {
     backend.matmul(*this, *inputs[0], *inputs[1], *outputs[0]);
   }

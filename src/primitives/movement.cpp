@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "primitives/backend.hpp"
+#include "primitives/map_each.hpp"
 
 namespace plait::detail {
 namespace {
@@ -52,12 +53,20 @@ void Concat::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
 
 void Concat::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   const Array& output = *outputs[0];
+  // Many parts share a GPU's launches.
+  const bool is_batched = inputs.size() > 4 && !backend.is_host();
+  std::vector<Array> parts;
   std::int64_t start = 0;
   for (const Array* input : inputs) {
-    const std::int64_t length = input->shape[axis];
-    backend.copy(*input, output.with_layout(output.sliced(axis, start, length)), function());
-    start += length;
+    Array part = output.with_layout(output.sliced(axis, start, input->shape[axis]));
+    start += input->shape[axis];
+    is_batched ? parts.push_back(std::move(part)) : backend.copy(*input, part, function());
   }
+  if (!is_batched) return;
+  std::vector<const Array*> targets(parts.size());
+  std::ranges::transform(parts, targets.begin(), [](const Array& part) { return &part; });
+  const Map copy(function(), cast_program(output.dtype, output.dtype), output.shape);
+  backend.map_each(MapEach(copy), inputs, targets);
 }
 
 void Transfer::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {

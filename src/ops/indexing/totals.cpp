@@ -3,7 +3,10 @@
 #include <bit>
 
 #include "ops/indexing/repeats.hpp"
+#include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/kit/rules.hpp"
+#include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "primitives/backend.hpp"
@@ -11,18 +14,20 @@
 namespace plait::detail {
 namespace {
 
+/// In all the copies of a GPU's totals together.
+constexpr std::int64_t most_totals = 1 << 17;
+
+/// Whether totals need no gradient, and are wide enough to take one term at a time.
+bool grows_in_place(const Tensor& totals) {
+  return totals.dtype().itemsize() == 8 && !totals.dtype().is_complex() && !is_tracked({&totals});
+}
+
 /// Atomic additions to one place take turns, so neighbours add to different copies of the totals.
-Tensor tally_in_copies(const Tensor& slots, std::int64_t size, const std::optional<Tensor>& weights,
-                       const char* function) {
-  static const Formula in_own_copy("bincount", [](Value slot, Value last_copy, Value stride) {
+Tensor in_own_copies(const Tensor& slots, std::int64_t copies, std::int64_t size) {
+  static const Formula formula("bincount", [](Value slot, Value last_copy, Value stride) {
     return slot + (slot.builder().index() & last_copy) * stride;
   });
-  const std::int64_t most_totals = std::min<std::int64_t>(slots.size() / 16, 1 << 17);
-  const std::int64_t copies = std::bit_floor<std::uint64_t>(most_totals / (size + 1));
-  if (copies < 2) return tally(slots, size, weights, function);
-  return tally(in_own_copy(slots, copies - 1, size), copies * size, weights, function)
-      .reshape({copies, size})
-      .sum({.axis = 0});
+  return copies > 1 ? formula(slots, copies - 1, size) : slots;
 }
 
 }  // namespace
@@ -49,20 +54,29 @@ Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tenso
 Tensor tally_by_pieces(const Tensor& x, const std::function<Tensor(const Tensor&)>& slots_of,
                        std::int64_t size, const std::optional<Tensor>& weights,
                        const char* function) {
-  constexpr std::int64_t most_pieces = 64;
+  // A GPU's pieces must repay their launches. Adding without `float64` takes more memory.
+  const bool is_on_host = array_of(x).runtime().is_host();
+  const std::int64_t most_pieces = is_on_host || widest_float(x.device()) != float64 ? 64 : 24;
   constexpr std::int64_t least_length = 1 << 15;
   const std::int64_t longest = std::max({ceil_div(x.size(), most_pieces), least_length, size});
-  const bool is_on_host = array_of(x).runtime().is_host();
+  const std::int64_t room =
+      is_on_host ? 0 : std::min(std::min(longest, x.size()) / 16, most_totals);
+  const std::int64_t copies =
+      std::bit_floor<std::uint64_t>(std::max<std::int64_t>(room / (size + 1), 1));
+  const Tensor one = ones({}, {int64, x.device()});
   Tensor totals;
   for (std::int64_t start = 0; start == 0 || start < x.size(); start += longest) {
     const std::int64_t length = std::min(longest, x.size() - start);
     const auto own = weights ? std::optional(narrow(*weights, 0, start, length)) : std::nullopt;
-    const Tensor slots = slots_of(narrow(x, 0, start, length));
-    const Tensor more = is_on_host ? tally(slots, size, own, function)
-                                   : tally_in_copies(slots, size, own, function);
-    totals = totals.defined() ? totals + more : more;
+    const Tensor slots = in_own_copies(slots_of(narrow(x, 0, start, length)), copies, size);
+    if (totals.defined() && grows_in_place(totals)) {
+      add_to_selection(totals, select_on_axis(totals, slots, 0, function),
+                       own ? own->astype(totals.dtype()) : broadcast_to(one, {length}));
+    } else {
+      totals = add_defined(totals, tally(slots, copies * size, own, function));
+    }
   }
-  return totals;
+  return copies > 1 ? totals.reshape({copies, size}).sum({.axis = 0}) : totals;
 }
 
 }  // namespace plait::detail
