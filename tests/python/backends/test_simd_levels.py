@@ -29,7 +29,17 @@ def test_kernels_at(level):
     assert result.returncode == 0, result.stdout[-4000:]
 
 
-@pytest.mark.parametrize("setting", ["AVX2+DOT", "AVX3", "AVX3+DOT", "AVX3+EMULATED_AMX"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "AVX2+DOT",
+        "AVX3",
+        "AVX3+DOT",
+        "AVX3+EMULATED_AMX",
+        "NEON_WITHOUT_AES",
+        "NEON_WITHOUT_AES+DOT",
+    ],
+)
 def test_products_with(setting):
     def run(*arguments):
         return processes.python(*arguments, cwd=ROOT, PLAIT_SIMD=setting, PLAIT_TEST_DEVICES="cpu")

@@ -1,6 +1,6 @@
 // Packed GEMM of `int8`, FP8 and `bfloat16` on dot-product instructions: x86's VNNI, BF16 and AMX,
-// and Arm's SDOT. Each 32-bit lane holds a *word* of two or four elements that are neighbours along
-// K.
+// and Arm's SDOT and i8mm. Each 32-bit lane holds a *word* of two or four elements that are
+// neighbours along K.
 
 #include <algorithm>
 
@@ -282,7 +282,7 @@ void subtract_compensation(Typed<Accumulator> c, int64_t rows, int64_t n,
   }
 }
 
-template <class Words, class Accumulator = Words::Accumulator>
+template <class Words, class Accumulate, class Accumulator = Words::Accumulator>
 void multiply_by_vectors(Matrix a, Matrix c_matrix, int64_t m, int64_t n, int64_t k,
                          int64_t panel_depth, bool adds, void* memory) {
   auto& scratch = *static_cast<Scratch<Accumulator, VectorBlock>*>(memory);
@@ -300,13 +300,13 @@ void multiply_by_vectors(Matrix a, Matrix c_matrix, int64_t m, int64_t n, int64_
     }
     panel.a = scratch.a + in_strip * scratch.step;
     panel.rows = std::min<int64_t>(panel_rows, m - i);
-    multiply_panels<Words>(panel, scratch.b, panel_depth / Words::k_per_word, c.at(i, 0), n);
+    multiply_panels<Accumulate>(panel, scratch.b, panel_depth / Words::k_per_word, c.at(i, 0), n);
     if constexpr (Words::offsets_a)
       subtract_compensation(c.from(i, 0), panel.rows, n, scratch.compensation);
   }
 }
 
-template <class Words>
+template <class Words, class Accumulate = Words>
 GemmKernels vector_kernels() {
   return {.panel_rows = panel_rows,
           .panel_columns = VectorBlock::panel_columns,
@@ -314,7 +314,7 @@ GemmKernels vector_kernels() {
           .block_depth = VectorBlock::depth * Words::k_per_word,
           .scratch_elements = sizeof(Scratch<int32_t, VectorBlock>) / sizeof(int32_t),
           .pack_block = BlockPacker<Words, VectorBlock>::pack,
-          .multiply_packed = multiply_by_vectors<Words>};
+          .multiply_packed = multiply_by_vectors<Words, Accumulate>};
 }
 
 #if HWY_TARGET == HWY_AVX3
@@ -439,7 +439,12 @@ std::optional<GemmKernels> find_word_gemm(DType storage, [[maybe_unused]] bool s
   }
 #endif
   if (storage != int8) return std::nullopt;
-  return visit_byte_dots([](auto has_dots) { return vector_kernels<Int8Words<has_dots()>>(); });
+  return visit_byte_dots([]<bool has_dots>(std::bool_constant<has_dots>) {
+    using Words = Int8Words<has_dots>;
+    return visit_byte_matrices<has_dots>([](auto has_matrices) {
+      return vector_kernels<Words, std::conditional_t<has_matrices(), AddByteMatrices, Words>>();
+    });
+  });
 }
 
 }  // namespace plait::detail::cpu::HWY_NAMESPACE

@@ -12,7 +12,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/simd/simd_loops-inl.hpp"
+#include "backends/cpu/simd/simd_extensions-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -54,6 +54,31 @@ struct MultiplyAdd {
   }
 };
 
+/// Asks the micro-kernel for `add_byte_matrices`. The operands are zero up to an even depth.
+struct AddByteMatrices {};
+
+/// The micro-kernel's loop for that, which takes two rows and two steps of k at a time.
+template <class T, int Rows, int Vectors>
+HWY_INLINE void add_row_pairs(const T* const (&a_rows)[Rows], const T* b, std::int64_t depth,
+                              Vec<T> (&accumulators)[Rows][Vectors]) {
+  const Tag<T> d;
+  for (std::int64_t p = 0; p < depth; p += 2, b += 2 * panel_width<T>) {
+    HWY_UNROLL(16)
+    for (int i = 0; i < Rows / 2 * Vectors; ++i) {
+      const int row = i % (Rows / 2) * 2, v = i / (Rows / 2);
+      add_byte_matrices(load_row_pair(d, a_rows[row] + p, a_rows[row + 1] + p),
+                        hn::LoadU(d, b + v * lanes<T>),
+                        hn::LoadU(d, b + panel_width<T> + v * lanes<T>), accumulators[row][v],
+                        accumulators[row + 1][v]);
+    }
+  }
+  HWY_UNROLL(16)
+  for (int i = 0; i < Rows / 2 * Vectors; ++i) {
+    const int row = i / Vectors * 2, v = i % Vectors;
+    exchange_halves(accumulators[row][v], accumulators[row + 1][v]);
+  }
+}
+
 template <class T, PanelLayout layout = PanelLayout::packed, int Rows = panel_rows,
           int Vectors = panel_vectors, class Accumulate = MultiplyAdd>
 HWY_NOINLINE void micro_kernel(const MicroTile<T>& tile) {
@@ -77,20 +102,24 @@ HWY_NOINLINE void micro_kernel(const MicroTile<T>& tile) {
     }
   }
 
-  const std::int64_t a_column_step = layout == PanelLayout::packed ? 1 : tile.a_column_step;
-  const std::int64_t b_step = layout == PanelLayout::packed ? panel_width<T> : tile.b_step;
-  const T* b = tile.b;
-  HWY_UNROLL(2)
-  for (std::int64_t p = 0; p < tile.depth; ++p, b += b_step) {
-    Vec<T> b_row[Vectors];
-    HWY_UNROLL(4)
-    for (std::int64_t v = 0; v < Vectors; ++v) b_row[v] = hn::LoadU(d, b + v * width);
-    HWY_UNROLL(8)
-    for (std::int64_t i = 0; i < Rows; ++i) {
-      const Vec<T> factor = hn::Set(d, a_rows[i][p * a_column_step]);
+  if constexpr (std::is_same_v<Accumulate, AddByteMatrices>) {
+    add_row_pairs(a_rows, tile.b, tile.depth, accumulators);
+  } else {
+    const std::int64_t a_column_step = layout == PanelLayout::packed ? 1 : tile.a_column_step;
+    const std::int64_t b_step = layout == PanelLayout::packed ? panel_width<T> : tile.b_step;
+    const T* b = tile.b;
+    HWY_UNROLL(2)
+    for (std::int64_t p = 0; p < tile.depth; ++p, b += b_step) {
+      Vec<T> b_row[Vectors];
       HWY_UNROLL(4)
-      for (std::int64_t v = 0; v < Vectors; ++v)
-        accumulators[i][v] = Accumulate::add(factor, b_row[v], accumulators[i][v]);
+      for (std::int64_t v = 0; v < Vectors; ++v) b_row[v] = hn::LoadU(d, b + v * width);
+      HWY_UNROLL(8)
+      for (std::int64_t i = 0; i < Rows; ++i) {
+        const Vec<T> factor = hn::Set(d, a_rows[i][p * a_column_step]);
+        HWY_UNROLL(4)
+        for (std::int64_t v = 0; v < Vectors; ++v)
+          accumulators[i][v] = Accumulate::add(factor, b_row[v], accumulators[i][v]);
+      }
     }
   }
 

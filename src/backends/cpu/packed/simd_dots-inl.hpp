@@ -18,11 +18,12 @@ using Quads = Vec<std::int32_t>;
 
 inline constexpr std::int64_t quad_cell_bytes = 4 * tile_rows;
 
-/// How values of up to `bits` bits are multiplied, with or without `Extensions::byte_dots`.
-template <int bits, bool with_dots>
+/// How values of up to `bits` bits are multiplied, with or without two of the `Extensions`.
+template <int bits, bool with_dots, bool with_matrices = false>
 struct Multiplier {
   static constexpr int value_bits = bits;
   static constexpr bool has_dots = with_dots;
+  static constexpr bool has_matrices = with_matrices;
   /// Without VNNI, x86 multiplies bytes into saturating 16-bit sums of pairs.
   static constexpr bool sums_pairs = HWY_ARCH_X86 && !has_dots;
   /// Only VNNI takes all unsigned bytes. Elsewhere the top bit of 8-bit values is flipped, which
@@ -116,6 +117,30 @@ HWY_INLINE void for_each_total(Totals<rows, vectors>& /*totals*/, const Body& bo
   for (int i = 0; i < rows * vectors; ++i) body(i / vectors, i % vectors);
 }
 
+/// Adds the quads from `first` on to the dots, two of them and two rows at a time.
+template <class How, int quads, int rows, int vectors, class Values>
+HWY_INLINE void add_quad_pairs(const RoundedSlice* const (&x)[rows], std::int64_t slice, int first,
+                               const Values& values, Dots<How, quads> (&dots)[rows][vectors]) {
+  const auto for_each_pair = [&](const auto& body) PLAIT_LANES {
+    HWY_UNROLL(8)
+    for (int i = 0; i < rows / 2 * vectors; ++i) {
+      const int r = i / vectors * 2, v = i % vectors;
+      body(r, v, dots[r][v].sums, dots[r + 1][v].sums);
+    }
+  };
+  const auto exchange = [](int, int, Quads& a, Quads& b) PLAIT_LANES { exchange_halves(a, b); };
+  for_each_pair(exchange);
+  HWY_UNROLL(4)
+  for (int quad = first; quad < first + quads; quad += 2) {
+    for_each_pair([&](int r, int v, Quads& left, Quads& right) PLAIT_LANES {
+      add_byte_matrices(load_row_pair(Tag<std::int32_t>(), &x[r][slice].quads[quad],
+                                      &x[r + 1][slice].quads[quad]),
+                        values(v, quad), values(v, quad + 1), left, right);
+    });
+  }
+  for_each_pair(exchange);
+}
+
 /// Adds one slice to the totals. `values(v, quad)` gives the weight's values for vector v, and
 /// `tile_of(v)` its tile's `Factors` and its first row there.
 template <class How, int steps, int rows, int vectors, class Values, class TileOf>
@@ -130,14 +155,18 @@ HWY_INLINE void add_slice(const RoundedSlice* const (&x)[rows], std::int64_t sli
     Dots<How, quads> dots[rows][vectors];
     for_each_total(totals, [&](int r, int v)
                                PLAIT_LANES { dots[r][v].sums = splat(x[r][slice].starts[step]); });
-    HWY_UNROLL(8)
-    for (int quad = step * quads; quad < (step + 1) * quads; ++quad) {
-      Quads of_weight[vectors];
-      HWY_UNROLL(4)
-      for (int v = 0; v < vectors; ++v) of_weight[v] = values(v, quad);
-      for_each_total(totals, [&](int r, int v) PLAIT_LANES {
-        dots[r][v].add(quad, of_weight[v], splat(x[r][slice].quads[quad]));
-      });
+    if constexpr (How::has_matrices && rows % 2 == 0) {
+      add_quad_pairs(x, slice, step * quads, values, dots);
+    } else {
+      HWY_UNROLL(8)
+      for (int quad = step * quads; quad < (step + 1) * quads; ++quad) {
+        Quads of_weight[vectors];
+        HWY_UNROLL(4)
+        for (int v = 0; v < vectors; ++v) of_weight[v] = values(v, quad);
+        for_each_total(totals, [&](int r, int v) PLAIT_LANES {
+          dots[r][v].add(quad, of_weight[v], splat(x[r][slice].quads[quad]));
+        });
+      }
     }
     for_each_total(totals, [&](int r, int v) PLAIT_LANES {
       const auto dot = hn::ConvertTo(d, dots[r][v].sums);

@@ -327,9 +327,11 @@ PackedKernels integer_kernels() {
   // Only sums of pairs need to know a width. Those of 5 bits gain too little to have their own.
   constexpr int bits = How::value_bits;
   constexpr int widest = !How::sums_pairs || bits == 8 ? 8 : bits <= 4 ? 4 : 6;
-  using Strip = IntegerStrip<Multiplier<widest, How::has_dots>, steps>;
-  PackedKernels kernels{Strip::depth, 2 * sizeof(RoundedSlice), round_row<How::flips_top_bit>,
-                        nullptr, multiply_panel<Strip, expand_integers<Codes>>};
+  PackedKernels kernels = visit_byte_matrices<How::has_dots>([](auto has_matrices) {
+    using Strip = IntegerStrip<Multiplier<widest, How::has_dots, has_matrices()>, steps>;
+    return PackedKernels{Strip::depth, 2 * sizeof(RoundedSlice), round_row<How::flips_top_bit>,
+                         nullptr, multiply_panel<Strip, expand_integers<Codes>>};
+  });
   if constexpr (!saves_code) kernels.multiply_row = multiply_row<Codes, steps>;
   return kernels;
 }

@@ -36,7 +36,12 @@ Extensions find_extensions() {
           .amx = has_feature(0, edx, 22) && has_feature(0, edx, 24) && has_feature(0, edx, 25)};
 }
 #elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-Extensions find_extensions() { return {.byte_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
+Extensions find_extensions() {
+  // HWCAP2_I8MM, which older C libraries lack.
+  constexpr unsigned long i8mm = 1 << 13;
+  return {.byte_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
+          .byte_matrices = (getauxval(AT_HWCAP2) & i8mm) != 0};
+}
 #else
 Extensions find_extensions() { return {.byte_dots = HWY_ARCH_ARM_A64 && HWY_OS_APPLE}; }
 #endif
@@ -61,6 +66,8 @@ Extensions named_extensions(std::string_view setting) {
     const std::string_view name(part.begin(), part.end());
     if (name == "DOT" && found.byte_dots) {
       named.byte_dots = true;
+    } else if (name == "I8MM" && found.byte_matrices) {
+      named.byte_dots = named.byte_matrices = true;
     } else if (name == "BF16" && found.bfloat16_dots) {
       named.bfloat16_dots = true;
     } else if (name == "AMX" && found.amx) {

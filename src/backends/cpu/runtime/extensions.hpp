@@ -6,6 +6,8 @@ namespace plait::detail::cpu {
 struct Extensions {
   /// Dot products of four bytes: VNNI at the width of the vectors in use, or Arm's SDOT.
   bool byte_dots = false;
+  /// Arm's products of 2 × 8 by 8 × 2 bytes (i8mm). They are used only together with `byte_dots`.
+  bool byte_matrices = false;
   /// AVX-512's dot products of two `bfloat16`. Only AMD's are faster than `float32`'s arithmetic.
   bool bfloat16_dots = false;
   /// Kernels ask `has_amx`, which also needs the system's consent.
