@@ -113,8 +113,9 @@ Moments moments_by_channel_sums(const Tensor& x) {
   const Tensor image = x.detach();
   const Tensor sample = image[{ellipsis, slice(0, none, pivot_spacing)}];
   // In x's dtype, the pivot of a constant channel is that constant.
-  const Tensor pivot = shares.bind(sample, 1 / static_cast<double>(sample.size() / x.shape(1)))
-                           .reduce(Combine::add, {{0, 2}, 3, summed_norm_name}, true, x.dtype());
+  const Tensor pivot =
+      shares.bind(sample, 1 / static_cast<double>(sample.shape(0) * sample.shape(2)))
+          .reduce(Combine::add, {{0, 2}, 3, summed_norm_name}, true, x.dtype());
   const std::int64_t count = x.shape(0) * x.shape(2);
   const Tensors sums = channel_sums(terms, {image, pivot});
   return Moments::from(

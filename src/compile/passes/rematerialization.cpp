@@ -54,8 +54,8 @@ std::optional<Step> recomputing(const Schedule& schedule, const std::vector<Uses
   }
   if (added > bytes_read(input) + tiny) return std::nullopt;
 
-  std::vector<int> links;
-  for (const Port& other : consumer.inputs) links.push_back(other == port ? 0 : -1);
+  std::vector<int> links(consumer.inputs.size(), -1);
+  links[&port - consumer.inputs.data()] = 0;
   const std::optional<FusionGroup> group = join(*guest, consumer, consumer, links, Flags(1, false));
   const auto& backend = static_cast<const Backend&>(*buffer.runtime);
   if (!group || group->inputs.size() + group->outputs.size() > backend.most_fused_operands())

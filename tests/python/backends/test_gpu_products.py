@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import plait as pl
-from support import assert_equal, host, numpy_dtype, processes, widened
+from support import assert_equal, gradients, host, numpy_dtype, processes, widened
+from support.memory import peak_bytes
 from support.product_checks import LAYOUTS
 
 BF16, E4M3 = pl.bfloat16, pl.float8_e4m3fn
@@ -128,4 +129,22 @@ def test_decoding_on_the_portable_kernels(cuda):
     tests = Path(__file__).parents[1] / "transforms/test_prologues.py"
     settings = {"PLAIT_CUDA_PORTABLE": "1", "PLAIT_TEST_DEVICES": str(cuda)}
     result = processes.python("-m", "pytest", "-p", "no:cacheprovider", tests, **settings)
+    assert result.returncode == 0, result.stdout[-4000:]
+
+
+@pytest.mark.parametrize("dtype", [BF16, pl.float32], ids=str)
+def test_wide_heads_take_linear_memory(dtype, cuda):
+    def peak(length):
+        q = pl.zeros((1, 2, length, 256), dtype=dtype, device=cuda)
+        return peak_bytes(cuda, lambda: gradients(lambda q: pl.nn.attention(q, q, q), [q]))
+
+    assert peak(16384) < 4.1 * peak(4096)
+
+
+def test_products_and_wide_heads_in_99_kilobytes(cuda):
+    settings = {"PLAIT_CUDA_PORTABLE": "1", "PLAIT_TEST_DEVICES": str(cuda)}
+    chosen = ["-k", "4099 or uneven or wide_heads_take"]
+    result = processes.python(
+        "-m", "pytest", "-p", "no:cacheprovider", __file__, *chosen, **settings
+    )
     assert result.returncode == 0, result.stdout[-4000:]

@@ -18,7 +18,7 @@ constexpr std::int64_t most_unrolled_taps = 128;
 
 using enum Convolution::Axis;
 
-const Dims channels_last{group, batch, space, space + 1, space + 2, channel};
+Dims channels_last() { return {group, batch, space, space + 1, space + 2, channel}; }
 
 /// The outputs of one thread of the direct kernel. Registers limit them, and the rows are divided
 /// evenly so that few are wasted.
@@ -115,7 +115,7 @@ class Convolver {
     }
     return x_.shape[group] == 1 &&
            (is_mn_major() ? places() == 1 && output_.is_contiguous()
-                          : taps() == 1 && output_.permuted(channels_last).is_contiguous());
+                          : taps() == 1 && output_.permuted(channels_last()).is_contiguous());
   }
 
   void run_as_matmul() const {
@@ -185,7 +185,7 @@ class Convolver {
     kernel.with("Element", x.dtype).with("Accumulator", accumulator_).with("Result", target.dtype);
     kernel.with("TILE_N", tile_n).with("IS_MN_MAJOR", is_mn_major());
     kernel.with("STORES_CHANNELS_LAST",
-                is_direct && is_in_chunks(output_.with_layout(output_.permuted(channels_last))));
+                is_direct && is_in_chunks(output_.with_layout(output_.permuted(channels_last()))));
     add_wgmma(kernel, backend_.is_hopper(), x.dtype);
     backend_.launch(kernel,
                     {.blocks_x = blocks,
@@ -212,7 +212,8 @@ class Convolver {
 
   /// The operands' axes as the GEMM reads them.
   Dims x_order() const {
-    return is_mn_major() ? Dims{group, channel, space, space + 1, space + 2, batch} : channels_last;
+    return is_mn_major() ? Dims{group, channel, space, space + 1, space + 2, batch}
+                         : channels_last();
   }
   Dims weight_order() const {
     return is_mn_major() ? Dims{0, channel, space, space + 1, space + 2, 1}
