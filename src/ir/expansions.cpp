@@ -21,9 +21,19 @@ Value round_to_odd(const Value& x) {
   return bitcast(truncated | (back != x), float32);
 }
 
-Value is_valid_shift(const Value& count) {
-  return (count >= 0) & (count < 8 * count.dtype().itemsize());
-}
+/// The count of a shift. As an unsigned number, a negative one is too large.
+struct ShiftCount {
+  explicit ShiftCount(const Value& given)
+      : last(8 * given.dtype().itemsize() - 1),
+        size(convert(given, unsigned_type(given.dtype().itemsize()))),
+        limited(convert(minimum(size, last), given.dtype())) {}
+
+  Value or_zero(const Value& shifted) const { return where(size <= last, shifted, 0); }
+
+  int last;
+  Value size;
+  Value limited;
+};
 
 /// A truncating integer division that never traps, and whether flooring would give one less.
 struct IntegerDivision {
@@ -125,14 +135,14 @@ Value expansion::invert(const Operands& a) {
 }
 
 Value expansion::left_shift(const Operands& a) {
-  const Value valid = is_valid_shift(a.y);
-  return where(valid, a.x, 0) << where(valid, a.y, 0);
+  const ShiftCount count(a.y);
+  return count.or_zero(a.x << count.limited);
 }
 
 Value expansion::right_shift(const Operands& a) {
-  const Value valid = is_valid_shift(a.y);
-  const Value count = where(valid, a.y, 8 * a.dtype.itemsize() - 1);
-  return (a.dtype.kind() == Kind::signed_integer ? a.x : where(valid, a.x, 0)) >> count;
+  const ShiftCount count(a.y);
+  const Value shifted = a.x >> count.limited;
+  return a.dtype.kind() == Kind::signed_integer ? shifted : count.or_zero(shifted);
 }
 
 Value expansion::logaddexp(const Operands& a) {

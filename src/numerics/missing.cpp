@@ -54,8 +54,9 @@ Tensor extreme_number(const Tensor& x, Combine combine, const ReduceOptions& opt
 Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options) {
   static const Formula formula("nan_to_num", [](Value element, Value nan, Value high, Value low) {
     const auto finite = [&](const Value& part) {
-      return where(isnan(part), nan,
-                   where(isinf(part), where(part > 0, convert(high, part.dtype()), low), part));
+      constexpr double infinity = std::numeric_limits<double>::infinity();
+      return where(part == infinity, high,
+                   where(part == -infinity, low, where(isnan(part), nan, part)));
     };
     if (!element.dtype().is_complex()) return finite(element);
     return make_complex(finite(real(element)), finite(imag(element)));

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <complex>
 #include <functional>
+#include <limits>
+#include <numbers>
 
 #include "ops/blocks/blocks.hpp"
 #include "ops/indexing/write.hpp"
@@ -18,6 +20,20 @@ using detail::Value;
 namespace {
 
 Value is_nonzero(const Value& x) { return convert(x, bool_); }
+
+Value is_finite(Value x) {
+  if (x.dtype().is_floating()) return abs(x) < std::numeric_limits<double>::infinity();
+  return ~(isinf(x) | isnan(x));
+}
+
+Value sign_bit(Value x) { return x.dtype().is_inexact() ? signbit(x) : x < constant_like(x, 0); }
+
+Value phase(Value z) {
+  if (z.dtype().is_complex()) return atan2(imag(z), real(z));
+  const Value x = stop_gradient(to_inexact(z));
+  const Value quarter_turn = constant_like(x, std::numbers::pi / 2);
+  return where(isnan(x), x, quarter_turn - copysign(quarter_turn, x));
+}
 
 /// The relations of one number to another that a comparison accepts.
 struct Accepted {
@@ -68,10 +84,11 @@ Tensor compare(const Formula& formula, const Operand& x1, const Operand& x2, Acc
 template <class Passes>
 Value bounded(const Value& x, const Value& bound, const Passes& passes) {
   if (!x.dtype().is_integer() || bound.dtype().is_complex()) {
-    return cast(where(passes(x, bound) | isnan(bound), bound, x), x.dtype());
+    return cast(where(passes(x, bound), bound, where(isnan(bound), bound, x)), x.dtype());
   }
   const Value whole = cast(bound, x.dtype());
-  return where(passes(x, bound.dtype().is_floating() ? whole : bound) | isnan(bound), whole, x);
+  if (!bound.dtype().is_floating()) return where(passes(x, bound), whole, x);
+  return where(passes(x, whole) | isnan(bound), whole, x);
 }
 
 }  // namespace
@@ -130,18 +147,18 @@ PLAIT_UNARY(trunc, Op::trunc)
 PLAIT_UNARY(round, Op::round)
 PLAIT_UNARY(real, Op::real)
 PLAIT_UNARY(imag, Op::imag)
-PLAIT_UNARY(signbit, Op::signbit)
+PLAIT_UNARY(signbit, sign_bit)
 PLAIT_UNARY(bitwise_invert, Op::invert)
 PLAIT_UNARY(positive, [](Value x) { return x; })
 PLAIT_UNARY(sign, [](Value x) { return x.dtype().is_complex() ? where(x == 0, 0, sign(x)) : sign(x); })
 PLAIT_UNARY(square, [](Value x) { return x * x; })
 PLAIT_UNARY(reciprocal, [](Value x) { return 1 / x; })
 PLAIT_UNARY(conj, [](Value x) { return conj(x); })
-PLAIT_UNARY(angle, [](Value x) { return atan2(imag(x), real(x)); })
+PLAIT_UNARY(angle, phase)
 PLAIT_UNARY(isnan, [](Value x) { return isnan(x); })
 PLAIT_UNARY(isinf, [](Value x) { return isinf(x); })
-PLAIT_UNARY(isfinite, [](Value x) { return ~(isinf(x) | isnan(x)); })
-PLAIT_UNARY(logical_not, [](Value x) { return ~is_nonzero(x); })
+PLAIT_UNARY(isfinite, is_finite)
+PLAIT_UNARY(logical_not, [](Value x) { return x == constant_like(x, 0); })
 
 PLAIT_BINARY(add, Op::add)
 PLAIT_BINARY(subtract, Op::subtract)

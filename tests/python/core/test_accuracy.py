@@ -1,5 +1,6 @@
 """The real elementary functions are within 4 ULP over their whole domain."""
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -57,6 +58,14 @@ def worst_error(name, dtype, device, count):
 def test_within_four_ulp(name, dtype, device):
     error, operands = worst_error(name, dtype.name, device, 20_000)
     assert error <= 4, operands
+
+
+def test_erf_in_float64_is_within_two_ulp(rng):
+    x = np.concatenate([rng.uniform(-6.5, 6.5, 3000), 2 ** rng.uniform(-1000, 0, 300)])
+    found = host(pl.special.erf(pl.asarray(x)))
+    with mpmath.workdps(30):
+        errors = [float(abs(mpmath.erf(at) - value)) for at, value in zip(x, found, strict=True)]
+    assert (errors / np.spacing(np.abs(found))).max() <= 2
 
 
 def test_vectors_and_remainders_agree_on_special_values(device):

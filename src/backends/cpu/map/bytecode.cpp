@@ -12,6 +12,8 @@
 namespace plait::detail::cpu {
 namespace {
 
+constexpr int elementary_function_cost = 6;
+
 Bytecode::Access access(int operand, int value, DType dtype, bool imaginary,
                         TileKernel (*kernel)(DType)) {
   const DType part = real_type(dtype);
@@ -57,7 +59,8 @@ class Translator {
     } else if (arity > 0) {
       std::vector<int> operands(arity);
       for (int i = 0; i < arity; ++i) operands[i] = values_[args[i]];
-      values_.push_back(add_call(find_kernel(op, operand, dtype), operands));
+      const int cost = math_kernel(op, operand) != nullptr ? elementary_function_cost : 1;
+      values_.push_back(add_call(find_kernel(op, operand, dtype), operands, cost));
     } else {
       values_.push_back(add_source(instruction));
     }
@@ -92,13 +95,16 @@ class Translator {
     return value;
   }
 
-  int add_call(TileKernel kernel, std::vector<int> operands) {
+  int add_call(TileKernel kernel, std::vector<int> operands, int cost = 1) {
     const bool is_uniform =
         std::ranges::all_of(operands, [&](int value) { return is_uniform_[value]; });
     operands.resize(3, operands[0]);
     const int result = new_value(is_uniform);
     (is_uniform ? bytecode_.uniform_calls : bytecode_.calls)
-        .push_back({kernel, result, {operands[0], operands[1], operands[2]}});
+        .push_back({.kernel = kernel,
+                    .result = result,
+                    .operands = {operands[0], operands[1], operands[2]},
+                    .cost = cost});
     return result;
   }
 
@@ -117,14 +123,19 @@ void assign_registers(Bytecode& bytecode, std::size_t value_count) {
   std::vector<int> last_use(value_count, forever);
   for (int i = 0; i < std::ssize(bytecode.calls); ++i) {
     last_use[bytecode.calls[i].result] = i;
-    for (const int value : bytecode.calls[i].operands) {
+    for (const int value : bytecode.calls[i].reads()) {
       if (last_use[value] != forever) last_use[value] = i;
     }
   }
   for (const Bytecode::Access& store : bytecode.stores) last_use[store.value] = forever;
   bytecode.registers.resize(value_count);
-  for (std::size_t value = 0; value < value_count; ++value) {
-    if (last_use[value] == forever) bytecode.registers[value] = bytecode.register_count++;
+  const auto keep = [&](int value) { bytecode.registers[value] = bytecode.register_count++; };
+  for (const Bytecode::Uniform& uniform : bytecode.uniforms) keep(uniform.value);
+  for (const Bytecode::Call& call : bytecode.uniform_calls) keep(call.result);
+  for (const Bytecode::Access& load : bytecode.loads) keep(load.value);
+  if (bytecode.index_value >= 0) keep(bytecode.index_value);
+  for (const Bytecode::Call& call : bytecode.calls) {
+    if (last_use[call.result] == forever) keep(call.result);
   }
 
   std::vector<int> free;
@@ -134,7 +145,7 @@ void assign_registers(Bytecode& bytecode, std::size_t value_count) {
       bytecode.registers[bytecode.calls[i].result] = free.back();
       free.pop_back();
     }
-    for (const int value : bytecode.calls[i].operands) {
+    for (const int value : bytecode.calls[i].reads()) {
       if (last_use[value] != i) continue;
       free.push_back(bytecode.registers[value]);
       last_use[value] = forever;
@@ -179,16 +190,23 @@ Bytecode::Bytecode(const Program& program, OutputUse use, bool optimizes) {
   }
   for (Access& load : loads) {
     load.is_stored = std::ranges::find(stores, load.value, &Access::value) != stores.end();
+    for (const Access& other : loads) {
+      if (other.operand == load.operand && other.offset != load.offset)
+        load.other_part = other.value;
+    }
   }
+  // Complex numbers are as wide in memory as both their parts.
+  for (const Access& load : loads) widest = std::max(widest, load.element_size);
   tile = static_cast<std::int64_t>(register_bytes) / widest;
-  if (optimizes) run_peephole_optimizations(*this);
+  if (optimizes) run_peephole_optimizations(*this, use);
   for (Access& store : stores) {
     store.has_own_call = std::ranges::find(calls, store.value, &Call::result) != calls.end() &&
                          &*std::ranges::find(stores, store.value, &Access::value) == &store;
   }
   for (int i = 0; i < std::ssize(calls); ++i) {
+    cost += calls[i].cost;
     for (Access& load : loads) {
-      if (std::ranges::count(calls[i].operands, load.value) > 0) load.last_call = i;
+      if (std::ranges::count(calls[i].reads(), load.value) > 0) load.last_call = i;
     }
     for (Access& store : stores) {
       if (calls[i].result == store.value) store.last_call = i;

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/simd/simd.hpp"
+#include "backends/cpu/simd/simd_pairs.hpp"
 #include "ir/lower.hpp"
 
 namespace plait::detail::cpu {
@@ -35,6 +35,8 @@ struct Bytecode {
     bool has_own_call = false;
     /// The number of the last call that reads a load's value, or that computes a store's.
     int last_call = -1;
+    /// If both parts of a complex input are loaded, the other's value.
+    int other_part = -1;
   };
 
   /// A value that is the same for every element: a constant's bits, or a scalar's slot.
@@ -45,10 +47,39 @@ struct Bytecode {
     std::uint64_t immediate;
   };
 
+  /// A set of *branches*. Bits 2i and 2i + 1 stand for the two sides of condition number i.
+  using Branches = std::uint32_t;
+
   struct Call {
+    /// `tile_of(value)` is where that value lies.
+    template <class TileOf>
+    [[gnu::always_inline]] void run(const TileOf& tile_of, std::size_t n) const {
+      const auto [a, b, c] = operands;
+      if (wide != nullptr)
+        return wide(tile_of(result), tile_of(a), tile_of(b), tile_of(c), tile_of(fourth), n);
+      if (series != nullptr) return series(tile_of(result), tile_of(a), terms, n);
+      kernel(tile_of(result), tile_of(a), tile_of(b), tile_of(c), n);
+    }
+
+    /// The values that it reads, with repeats.
+    std::array<int, 4> reads() const {
+      return {operands[0], operands[1], operands[2], wide != nullptr ? fourth : operands[0]};
+    }
+
     TileKernel kernel;
     int result;
     std::array<int, 3> operands;
+    /// Either of these runs in place of the kernel: one with a fourth operand, or one with terms.
+    WideKernel wide = nullptr;
+    SeriesKernel series = nullptr;
+    int fourth = -1;
+    std::vector<double> terms{};
+    /// Its rough time, in additions.
+    int cost = 1;
+    /// A tile may skip the call if none of its elements takes one of these.
+    Branches within = 0;
+    /// If the result is the condition of two branches, the bit of the one where it is false.
+    Branches decides = 0;
   };
 
   /// Unless it `optimizes`, each call is one opcode of the lowered program.
@@ -77,6 +108,8 @@ struct Bytecode {
   int register_count = 0;
   /// The elements that a register holds of the widest value.
   std::int64_t tile = 0;
+  /// The sum of the calls' costs.
+  std::int64_t cost = 0;
 };
 
 /// The bytecode for one use of the outputs, in the form that `Program::attachment` caches.

@@ -83,12 +83,19 @@ class Walker {
     const std::int64_t own_step = picked_step(), other_step = dense_step();
     const std::int64_t* next = indices_[0]->data<std::int64_t>() + offsets[Selection::first_index];
     std::int64_t picked = offsets[Selection::picked], dense = offsets[Selection::dense];
-    for (; length > 0; --length, next += step, picked += own_step, dense += other_step) {
-      const std::int64_t index = *next < 0 ? *next + wrap : *next;
+    const auto checked = [&, size = size, wrap = wrap](std::int64_t given) {
+      const std::int64_t index = given < 0 ? given + wrap : given;
       if (static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(size)) [[unlikely]]
-        fail_index(function_, *next, size);
-      element(picked + index * stride, dense);
+        fail_index(function_, given, size);
+      return index;
+    };
+    if (step == 1 && stride == 1 && own_step == 0 && other_step == 1) {
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < length; ++i) element(picked + checked(next[i]), dense + i);
+      return;
     }
+    for (; length > 0; --length, next += step, picked += own_step, dense += other_step)
+      element(picked + checked(*next) * stride, dense);
   }
 
   /// The offsets in the tensor of `n` positions of a run.
@@ -117,9 +124,9 @@ class Walker {
   const char* function_;
 };
 
-template <class T>
-void scatter_combining(const Walker& walker, std::int64_t begin, std::int64_t end, Combine combine,
-                       const T* values, T* target) {
+template <Combine combine, class T>
+void scatter_combining(const Walker& walker, std::int64_t begin, std::int64_t end, const T* values,
+                       T* target) {
   const TileKernel kernel = arithmetic_kernel(opcode_of(combine), dtype_of<T>);
   const auto element = [=](std::int64_t picked, std::int64_t dense) {
     target[picked] = combined(combine, target[picked], values[dense]);
@@ -133,10 +140,7 @@ void scatter_combining(const Walker& walker, std::int64_t begin, std::int64_t en
       element(picked + i * walker.picked_step(), dense + i * walker.dense_step());
     }
   };
-  if (combine != Combine::add) return walker.walk(begin, end, row, element);
-  walker.walk(begin, end, row, [=](std::int64_t picked, std::int64_t dense) {
-    target[picked] = combined(Combine::add, target[picked], values[dense]);
-  });
+  walker.walk(begin, end, row, element);
 }
 
 /// Copies positions between the tensor and the dense side.
@@ -191,7 +195,11 @@ void CpuBackend::scatter(const Scatter& scatter, const Array& values, Arrays ind
   parallel_ranges(walker.count(), grain, [&](std::int64_t begin, std::int64_t end) {
     if (!scatter.combine) return move_elements<false>(walker, begin, end, values, target);
     visit_compute_type(target.dtype, [&]<class T>(std::type_identity<T>) {
-      scatter_combining(walker, begin, end, *scatter.combine, values.data<T>(), target.data<T>());
+      using enum Combine;
+      constexpr std::array loops{scatter_combining<add, T>, scatter_combining<multiply, T>,
+                                 scatter_combining<minimum, T>, scatter_combining<maximum, T>};
+      loops[static_cast<std::size_t>(*scatter.combine)](walker, begin, end, values.data<T>(),
+                                                        target.data<T>());
     });
   });
 }

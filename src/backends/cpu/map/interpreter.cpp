@@ -15,15 +15,29 @@ constexpr std::int64_t least_prefetched_run = 256;
 /// How many elements the calls process at a time while inputs are prefetched, or 0 if prefetching
 /// would gain nothing.
 std::int64_t prefetching_piece(const Bytecode& bytecode, Arrays inputs, std::int64_t longest_run) {
-  const auto is_beyond_l2 = [](const Array* array) { return array->byte_count() > (1 << 20); };
-  if (longest_run < least_prefetched_run || std::ranges::none_of(inputs, is_beyond_l2)) return 0;
+  if (longest_run < least_prefetched_run) return 0;
+  std::size_t largest = 0, total = 0;
+  for (const Array* input : inputs) {
+    largest = std::max(largest, input->byte_count());
+    total += input->byte_count();
+  }
+  const bool is_cached = has_eager_prefetchers() ? total <= 10 << 20 : largest <= 1 << 20;
+  if (is_cached) return 0;
   // One call over several inputs keeps memory busy by itself.
-  if (bytecode.calls.size() <= 1 && bytecode.loads.size() != 1) return 0;
+  const bool has_parts = !bytecode.loads.empty() && bytecode.loads[0].other_part >= 0;
+  if (bytecode.calls.size() <= 1 && bytecode.loads.size() != 1 && !has_parts) return 0;
   // Half tiles overlap more of one call's traffic with the next calls, but take more calls.
   const auto converts = [](const Bytecode::Access& load) { return load.convert != nullptr; };
   const bool is_memory_bound = bytecode.calls.size() <= bytecode.whole_tiles.size() &&
                                std::ranges::none_of(bytecode.loads, converts);
   return is_memory_bound ? bytecode.tile / 2 : bytecode.tile;
+}
+
+/// Given the bytes of a long stream that are in use, prefetches as many from a page later.
+void prefetch_near(const std::byte* begin, std::int64_t bytes) {
+  constexpr std::int64_t distance = 4096;
+#pragma GCC unroll 4
+  for (std::int64_t at = 0; at < bytes; at += cache_line) __builtin_prefetch(begin + distance + at);
 }
 
 /// Fills a register's first `n` elements, and perhaps the rest of their last cache line.
@@ -60,6 +74,11 @@ void Interpreter::join_rows(std::int64_t columns, std::span<const std::int64_t> 
   width_ -= width_ % columns;
 }
 
+bool Interpreter::outruns_plain_loop(const Bytecode& bytecode, Arrays inputs,
+                                     std::int64_t longest_run) {
+  return !has_eager_prefetchers() && prefetching_piece(bytecode, inputs, longest_run) > 0;
+}
+
 bool Interpreter::joins_rows(const Bytecode& bytecode, const Loop& loop,
                              std::size_t first_unbroken) {
   constexpr std::int64_t most_columns = 128;
@@ -90,10 +109,25 @@ inline std::byte* Interpreter::address(const Array& array, const Bytecode::Acces
          (array.offset + offset) * access.element_size + access.offset;
 }
 
-inline void Interpreter::run_call(const Bytecode::Call& call, std::int64_t n) const {
+[[gnu::always_inline]] inline void Interpreter::run_call(const Bytecode::Call& call,
+                                                         std::int64_t n) const {
+  if (&call != streamed_call_) return call.run([&](int value) { return tiles_[value]; }, n);
   const auto& [a, b, c] = call.operands;
-  (&call == streamed_call_ ? bytecode_.streaming_last_call : call.kernel)(
-      tiles_[call.result], tiles_[a], tiles_[b], tiles_[c], n);
+  bytecode_.streaming_last_call(tiles_[call.result], tiles_[a], tiles_[b], tiles_[c], n);
+}
+
+template <class Between>
+inline void Interpreter::run_calls(std::int64_t n, const Between& between) const {
+  Bytecode::Branches untaken = 0;
+  for (const Bytecode::Call& call : bytecode_.calls) {
+    between();
+    if ((call.within & untaken) != 0) continue;
+    run_call(call, n);
+    if (call.decides == 0) continue;
+    const auto* flags = static_cast<const std::uint32_t*>(tiles_[call.result]);
+    const bool all_agree = std::equal(flags + 1, flags + n, flags);
+    if (all_agree) untaken |= flags[0] != 0 ? call.decides : call.decides << 1;
+  }
 }
 
 void Interpreter::gather(const Bytecode::Access& access, const std::int64_t* offsets,
@@ -128,7 +162,7 @@ void Interpreter::gather(const Bytecode::Access& access, const std::int64_t* off
   const std::int64_t byte_stride = stride * access.element_size;
   std::byte* source =
       address(*inputs_[access.operand], access, offsets[access.operand] + start * stride);
-  if (piece_ > 0 && (stride == 1 || stride == 2) && access.offset == 0) {
+  if (piece_ > 0 && stride >= 1 && stride <= 3 && access.offset == 0) {
     // The two halves of interleaved pairs are one stream.
     const bool is_new = streams_.empty() || streams_.back().address + access.element_size != source;
     if (is_new) streams_.push_back({source, byte_stride});
@@ -140,6 +174,12 @@ void Interpreter::gather(const Bytecode::Access& access, const std::int64_t* off
     return;
   }
   std::byte* tile = register_of(access.value);
+  if (stride == 1 && access.other_part >= 0) {
+    // The load of a complex number's real part also reads the imaginary one.
+    if (access.offset == 0)
+      deinterleave_kernel(access.size)(tile, register_of(access.other_part), source, n);
+    return;
+  }
   if (byte_stride == 0) {
     if (std::exchange(repeated_[&access - bytecode_.loads.data()], source) == source) return;
     n = 1;
@@ -173,40 +213,37 @@ inline void Interpreter::run_calls_prefetching(std::int64_t n) {
   std::int64_t prefetched = streams_.empty() ? n : 0;
   const auto prefetch_next = [&] {
     const auto [address, size] = *stream;
-    prefetch_after(address + prefetched * size, std::min(share, n - prefetched) * size);
+    const std::byte* const next = address + prefetched * size;
+    const std::int64_t bytes = std::min(share, n - prefetched) * size;
+    prefetches_near_ ? prefetch_near(next, bytes) : prefetch_after(next, bytes);
     if (++stream != streams_.end()) return;
     stream = streams_.begin();
     prefetched += share;
   };
   for (std::int64_t start = 0; start < n; start += piece_) {
     const std::int64_t end = std::min(start + piece_, n);
-    for (const Bytecode::Call& call : bytecode_.calls) {
+    run_calls(end - start, [&] {
       if (prefetched < end) prefetch_next();
-      run_call(call, end - start);
-    }
+    });
     while (prefetched < end) prefetch_next();
     move_tiles(end < n ? piece_ : -start);
   }
 }
 
 const void* Interpreter::evaluate(const std::int64_t* offsets, std::int64_t start, std::int64_t n) {
-  streams_.resize(0);
+  streams_.resize(output_streams_);
   for (const Bytecode::Access& access : bytecode_.loads) load(access, offsets, start, n);
   if (bytecode_.index_value >= 0) {
     const std::int64_t stride = strides_.back();
     const std::int64_t first = offsets[strides_.size() - 1] + start * stride;
-    auto* indices = static_cast<std::int64_t*>(tiles_[bytecode_.index_value]);
-    for (std::int64_t i = 0; i < n; ++i) indices[i] = first + i * stride;
+    count_from(tiles_[bytecode_.index_value], first, stride, n);
   }
   if (piece_ > 0) {
     run_calls_prefetching(n);
   } else if (prefetcher_ != nullptr) {
-    for (const Bytecode::Call& call : bytecode_.calls) {
-      prefetcher_->advance();
-      run_call(call, n);
-    }
+    run_calls(n, [&] { prefetcher_->advance(); });
   } else {
-    for (const Bytecode::Call& call : bytecode_.calls) run_call(call, n);
+    run_calls(n, [] {});
   }
   return tiles_[bytecode_.stores[0].value];
 }
@@ -316,6 +353,14 @@ void Interpreter::run(const std::int64_t* offsets, std::int64_t length, TileKern
     const std::int64_t n = std::min(width_, length - start);
     for (std::size_t i = 0; i < is_direct.size(); ++i) {
       if (is_direct[i]) tiles_[bytecode_.stores[i].value] = destination(bytecode_.stores[i], start);
+    }
+    if (piece_ > 0 && prefetches_near_ && streaming == nullptr) {
+      streams_.resize(0);
+      for (const Bytecode::Access& access : bytecode_.stores) {
+        if (access.offset == 0 && strides_[inputs_.size() + access.operand] == 1)
+          streams_.push_back({destination(access, start), access.element_size});
+      }
+      output_streams_ = streams_.size();
     }
     evaluate(offsets, start, n);
     for (std::size_t i = 0; i < is_direct.size(); ++i) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/map/bytecode.hpp"
+#include "backends/cpu/runtime/extensions.hpp"
 #include "backends/cpu/runtime/prefetcher.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
 #include "core/loop.hpp"
@@ -29,6 +30,9 @@ class Interpreter {
   /// Whether `join_rows` suits the loop's two innermost axes. The rows of the operands from
   /// `first_unbroken` on must follow each other.
   static bool joins_rows(const Bytecode& bytecode, const Loop& loop, std::size_t first_unbroken);
+
+  /// Whether its prefetches make it faster than one plain loop over these inputs.
+  static bool outruns_plain_loop(const Bytecode& bytecode, Arrays inputs, std::int64_t longest_run);
 
   /// Computes and stores a run that starts at `offsets`. With `streaming`, a kernel from
   /// `streaming_copy_kernel`, contiguous results bypass the caches.
@@ -60,6 +64,9 @@ class Interpreter {
   }
   std::byte* address(const Array& array, const Bytecode::Access& access, std::int64_t offset) const;
   void run_call(const Bytecode::Call& call, std::int64_t n) const;
+  /// Runs the calls that the tile needs, and `between()` before each.
+  template <class Between>
+  void run_calls(std::int64_t n, const Between& between) const;
   /// Runs the calls on one piece of the tile after another, and prefetches later input between
   /// them.
   void run_calls_prefetching(std::int64_t n);
@@ -99,12 +106,14 @@ class Interpreter {
   SmallVector<void*, 64> tiles_;
   /// For each load of a broadcast input, the address of the element that fills its register.
   SmallVector<const std::byte*, 8> repeated_;
-  /// Where the current tile lies in each large contiguous input.
+  /// Where the current tile lies in each large contiguous operand. Outputs come first.
   struct Stream {
     const std::byte* address;
     std::int64_t element_size;
   };
   SmallVector<Stream, 8> streams_;
+  std::size_t output_streams_ = 0;
+  bool prefetches_near_ = has_eager_prefetchers();
   /// How many elements of a tile the calls process at a time, or 0 if nothing is prefetched.
   std::int64_t piece_;
   /// The call that uses non-temporal stores, if any.

@@ -54,12 +54,12 @@ struct ScalarBytecode : Bytecode {
         kernels.push_back(find_kernel(op, dtype, dtype));
     }
     const auto offset = [&](int value) { return registers[value] * int{widest_value}; };
-    for (const auto& [kernel, result, operands] : calls) {
+    for (const Call& call : calls) {
       scalar_calls.push_back(
-          {static_cast<Kind>(std::ranges::find(kernels, kernel) - kernels.begin()),
-           offset(result),
-           {offset(operands[0]), offset(operands[1]), offset(operands[2])},
-           kernel});
+          {static_cast<Kind>(std::ranges::find(kernels, call.kernel) - kernels.begin()),
+           offset(call.result),
+           {offset(call.operands[0]), offset(call.operands[1]), offset(call.operands[2])},
+           call.kernel});
     }
   }
 
@@ -163,10 +163,8 @@ class ExampleLanes {
   }
 
   void run_calls(const std::vector<Bytecode::Call>& calls) const {
-    for (const auto& [kernel, result, operands] : calls) {
-      kernel(register_of(result), register_of(operands[0]), register_of(operands[1]),
-             register_of(operands[2]), lanes_);
-    }
+    for (const Bytecode::Call& call : calls)
+      call.run([&](int value) { return register_of(value); }, lanes_);
   }
 
   std::byte* address(const Array& array, const Bytecode::Access& access, std::int64_t step) const {

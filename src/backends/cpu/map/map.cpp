@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backends/cpu/map/interpreter.hpp"
+#include "backends/cpu/map/tabulated.hpp"
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/task_array.hpp"
 #include "platform/thread_pool.hpp"
@@ -24,7 +25,7 @@ constexpr std::int64_t short_run = 16;
 constexpr std::int64_t largest_unblocked_transpose = 64 * 64;
 
 std::int64_t grain_of(const Bytecode& bytecode) {
-  return round_up(least_task_work / (2 + std::ssize(bytecode.calls)) + 1, bytecode.tile);
+  return round_up(least_task_work / (2 + bytecode.cost) + 1, bytecode.tile);
 }
 
 TileKernel streaming_for(Arrays inputs, Arrays outputs) {
@@ -38,6 +39,14 @@ bool is_flat(Arrays arrays, std::int64_t count) {
   return std::ranges::all_of(arrays, [&](const Array* array) {
     return array->count() == count && array->is_contiguous();
   });
+}
+
+/// In a long stack of tiny matrices, the axis that counts them.
+std::optional<int> axis_of_stack(const Loop& loop) {
+  const int axis = loop.rank() - 3;
+  const bool is_stack = axis >= 0 && loop.sizes()[axis] >= 4 * short_run &&
+                        loop.sizes()[axis + 1] * loop.inner_size() <= short_run;
+  return is_stack ? std::optional(axis) : std::nullopt;
 }
 
 /// An outer axis that should be walked together with the innermost, in blocks: one along which a
@@ -174,31 +183,55 @@ bool is_plain_copy(const Bytecode& bytecode, const Loop& loop) {
          load.size == load.element_size && store.element_size == load.size;
 }
 
-/// Runs a copy or a single call on whole rows, which needs no registers. Returns false for any
-/// other map.
-bool run_directly(const Bytecode& bytecode, Arrays inputs, const Array& output, const Loop& loop) {
+/// Whether the map is a copy or a single call on contiguous rows, which needs no registers.
+bool can_run_directly(const Bytecode& bytecode, const Loop& loop) {
   const auto is_one = [](std::int64_t stride) { return stride == 1; };
-  const std::int64_t length = loop.inner_size();
-  if (loop.rank() > 2 || length < short_run ||
-      !std::ranges::all_of(loop.strides(loop.rank() - 1), is_one) ||
-      !(bytecode.direct_inputs || is_plain_copy(bytecode, loop)))
-    return false;
-  const auto rows_of = [&](std::size_t operand) {
+  return loop.inner_size() >= short_run &&
+         std::ranges::all_of(loop.strides(loop.rank() - 1), is_one) &&
+         (bytecode.direct_inputs || is_plain_copy(bytecode, loop));
+}
+
+void run_directly(const Bytecode& bytecode, Arrays inputs, const Array& output, const Loop& loop) {
+  const auto elements_of = [&](std::size_t operand) {
     const Array& array = operand < inputs.size() ? *inputs[operand] : output;
-    return [first = array.data(), step = loop.stride(0, operand) * array.dtype.itemsize()](
-               std::int64_t row) { return first + row * step; };
+    return [operand, first = array.data(), size = array.dtype.itemsize()](
+               const Loop::Offsets& offsets) { return first + offsets[operand] * size; };
   };
   const auto [i, j, k] = bytecode.direct_inputs.value_or(std::array<int, 3>{});
-  const auto a = rows_of(i), b = rows_of(j), c = rows_of(k), result = rows_of(inputs.size());
-  const std::int64_t rows = loop.count() / length, bytes = length * output.dtype.itemsize();
-  for (std::int64_t row = 0; row < rows; ++row) {
-    if (bytecode.direct_inputs) {
-      bytecode.calls[0].kernel(result(row), a(row), b(row), c(row), length);
-    } else {
-      std::memmove(result(row), a(row), bytes);
-    }
+  const auto a = elements_of(i), b = elements_of(j), c = elements_of(k);
+  const auto result = elements_of(inputs.size());
+  const std::int64_t size = output.dtype.itemsize();
+  const auto run_row = [&](const Loop::Offsets& at, std::int64_t length) {
+    if (bytecode.direct_inputs)
+      return bytecode.calls[0].kernel(result(at), a(at), b(at), c(at), length);
+    std::memmove(result(at), a(at), length * size);
+  };
+  parallel_ranges(loop.count(), grain_of(bytecode), [&](std::int64_t begin, std::int64_t end) {
+    loop.for_each_run(begin, end, Loop::Offsets(loop.operands(), 0), run_row);
+  });
+}
+
+/// Whether the map only writes zero bytes to one contiguous run.
+bool only_clears(const Bytecode& bytecode, const Map& map, Arrays inputs, const Loop& loop) {
+  if (loop.rank() != 1 || bytecode.stores.size() != 1 || loop.inner_stride(inputs.size()) != 1)
+    return false;
+  if (is_plain_copy(bytecode, loop)) {
+    const std::span element(inputs[0]->data(), inputs[0]->dtype.itemsize());
+    return loop.inner_stride(0) == 0 &&
+           std::ranges::all_of(element, [](std::byte x) { return x == std::byte{0}; });
   }
-  return true;
+  const auto stored =
+      std::ranges::find(bytecode.uniforms, bytecode.stores[0].value, &Bytecode::Uniform::value);
+  return stored != bytecode.uniforms.end() &&
+         (stored->is_scalar ? map.scalars[stored->immediate] : stored->immediate) == 0;
+}
+
+/// The C library's way does not read the lines that it fills.
+void clear(const Array& output, std::int64_t count) {
+  const std::int64_t size = output.dtype.itemsize();
+  parallel_ranges(count, 4 * least_task_work / size, [&](std::int64_t begin, std::int64_t end) {
+    std::memset(output.data() + begin * size, 0, (end - begin) * size);
+  });
 }
 
 /// Whether the map only copies contiguous rows, which are too short to prefetch or to stream.
@@ -223,10 +256,10 @@ void copy_rows(const Array& input, const Array& output, const Loop& loop) {
                   });
 }
 
-/// Whether the map only copies a stack of small matrices, exchanging the two innermost axes.
+/// Whether the map only copies one or more small matrices, exchanging the two innermost axes.
 bool transposes_small_matrices(const Bytecode& bytecode, const Loop& loop) {
   const int inner = loop.rank() - 1;
-  return inner >= 2 && is_plain_copy(bytecode, loop) && bytecode.loads[0].size <= 8 &&
+  return inner >= 1 && is_plain_copy(bytecode, loop) && bytecode.loads[0].size <= 8 &&
          loop.stride(inner - 1, 0) == 1 && loop.inner_stride(1) == 1 &&
          loop.sizes()[inner - 1] * loop.inner_size() <= largest_unblocked_transpose;
 }
@@ -237,7 +270,8 @@ void transpose_small_matrices(const Array& input, const Array& output, const Loo
   const std::int64_t columns = loop.inner_size();
   const int size = input.dtype.itemsize();
   const TransposeKernel transpose = transpose_kernel(size);
-  const Loop outer = around_matrices(loop, row_axis);
+  Loop outer = around_matrices(loop, row_axis);
+  outer.merge_axes();
   const auto transpose_run = [&](const Loop::Offsets& offsets, std::int64_t length) {
     for (std::int64_t i = 0; i < length; ++i) {
       const std::int64_t from = offsets[0] + i * outer.inner_stride(0);
@@ -271,19 +305,29 @@ void CpuBackend::map(const Map& map, Arrays inputs, Arrays outputs) {
     return Interpreter(bytecode, map.scalars, inputs, outputs, unit_strides, count)
         .run(at_start.data(), count);
   }
+  if (count > grain_of(bytecode) && run_tabulated(*this, map, bytecode, inputs, outputs)) return;
 
   Loop loop = map.loop(inputs, outputs, bytecode.index_value >= 0);
   loop.simplify(inputs.size());
-  if (count <= grain_of(bytecode) && run_directly(bytecode, inputs, *outputs[0], loop)) return;
+  const bool is_direct = can_run_directly(bytecode, loop);
+  if (is_direct && count <= grain_of(bytecode) && loop.rank() <= 2)
+    return run_directly(bytecode, inputs, *outputs[0], loop);
   if (transposes_small_matrices(bytecode, loop))
     return transpose_small_matrices(*inputs[0], *outputs[0], loop);
   if (copies_short_rows(bytecode, loop)) return copy_rows(*inputs[0], *outputs[0], loop);
+  if (const std::optional<int> axis = axis_of_stack(loop))
+    return run_in_blocks(bytecode, map, inputs, outputs, loop, *axis);
   if (Interpreter::joins_rows(bytecode, loop, inputs.size() + outputs.size()))
     return run_joining_rows(bytecode, map, inputs, outputs, loop);
   if (const std::optional<int> axis = axis_to_block(loop, inputs.size())) {
     return run_in_blocks(bytecode, map, inputs, outputs, loop, *axis);
   }
   const TileKernel streaming = loop.inner_size() >= 256 ? streaming_for(inputs, outputs) : nullptr;
+  if (streaming == nullptr) {
+    if (only_clears(bytecode, map, inputs, loop)) return clear(*outputs[0], count);
+    if (is_direct && !Interpreter::outruns_plain_loop(bytecode, inputs, loop.inner_size()))
+      return run_directly(bytecode, inputs, *outputs[0], loop);
+  }
   parallel_ranges(count, grain_of(bytecode), [&](std::int64_t begin, std::int64_t end) {
     Interpreter interpreter(bytecode, map.scalars, inputs, outputs, loop.strides(loop.rank() - 1),
                             loop.inner_size());

@@ -8,7 +8,8 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "backends/cpu/simd/simd_pairs.hpp"
+#include "backends/cpu/map/branches.hpp"
+#include "backends/cpu/map/series.hpp"
 
 namespace plait::detail::cpu {
 namespace {
@@ -27,16 +28,20 @@ class DefUse {
 
   /// Adds `change` to the uses of each distinct operand of the call.
   void count(const Bytecode::Call& call, int change) {
-    const auto [a, b, c] = call.operands;
-    of(a).readers += change;
-    if (b != a) of(b).readers += change;
-    if (c != a && c != b) of(c).readers += change;
+    const auto reads = call.reads();
+    for (const int& value : reads) {
+      if (&*std::ranges::find(reads, value) == &value) of(value).readers += change;
+    }
   }
 
   bool is_needed(int value) { return of(value).is_stored || of(value).readers > 0; }
   /// Whether the value is needed by more than one call, or is stored.
   bool is_shared(int value) { return of(value).is_stored || of(value).readers > 1; }
 
+  bool is_read(int value) { return of(value).readers > 0; }
+
+  /// The call that computes the value, or null if it is a source or uniform.
+  Bytecode::Call* definition(int value) { return of(value).definition; }
   /// The call that computes the value, if it has this kernel and the value is not shared.
   Bytecode::Call* private_call(int value, TileKernel kernel) {
     Bytecode::Call* call = of(value).definition;
@@ -61,6 +66,17 @@ class DefUse {
 /// A pass marks a call for removal by clearing its kernel.
 void remove_marked_calls(Bytecode& bytecode) {
   std::erase_if(bytecode.calls, [](const Bytecode::Call& call) { return call.kernel == nullptr; });
+}
+
+void eliminate_dead_uniforms(Bytecode& bytecode) {
+  DefUse uses(bytecode);
+  for (Bytecode::Call& call : std::views::reverse(bytecode.uniform_calls)) {
+    if (uses.is_needed(call.result)) uses.count(call, 1);
+  }
+  std::erase_if(bytecode.uniform_calls,
+                [&](const Bytecode::Call& call) { return !uses.is_needed(call.result); });
+  std::erase_if(bytecode.uniforms,
+                [&](const Bytecode::Uniform& uniform) { return !uses.is_needed(uniform.value); });
 }
 
 bool is_one(const Bytecode& bytecode, int value, DType dtype) {
@@ -91,7 +107,7 @@ void fold_redundant_selects(Bytecode& bytecode, DType dtype) {
 void eliminate_dead_calls(Bytecode& bytecode) {
   DefUse uses(bytecode);
   for (Bytecode::Call& call : std::views::reverse(bytecode.calls)) {
-    if (uses.is_needed(call.result)) continue;
+    if (uses.is_needed(call.result) || call.decides != 0) continue;
     uses.count(call, -1);
     call.kernel = nullptr;
   }
@@ -197,12 +213,77 @@ void fuse_pairs(Bytecode& bytecode) {
   }
 }
 
+/// What a call compares, if it is a comparison.
+std::optional<std::pair<Op, DType>> comparison_of(const Bytecode::Call* call) {
+  static const auto known = [] {
+    std::unordered_map<TileKernel, std::pair<Op, DType>> kernels;
+    for (const Op op : {Op::equal, Op::not_equal, Op::less, Op::less_equal}) {
+      for (const DType dtype : {float32, float64, int32, uint32, int64, uint64, int8, uint8})
+        kernels.emplace(arithmetic_kernel(op, dtype), std::pair(op, dtype));
+    }
+    return kernels;
+  }();
+  const auto found = call != nullptr ? known.find(call->kernel) : known.end();
+  return found != known.end() ? std::optional(found->second) : std::nullopt;
+}
+
+/// Lets a `where` make its own comparison, whose truth values then never leave the processor.
+void fuse_selects(Bytecode& bytecode) {
+  DefUse uses(bytecode);
+  for (Bytecode::Call& call : bytecode.calls) {
+    const auto [condition, chosen, otherwise] = call.operands;
+    const Bytecode::Call* test = uses.definition(condition);
+    const auto comparison = comparison_of(test);
+    if (!comparison || call.kernel != arithmetic_kernel(Op::where, comparison->second)) continue;
+    call.wide = select_kernel(comparison->first, comparison->second);
+    call.operands = {test->operands[0], test->operands[1], chosen};
+    call.fourth = otherwise;
+  }
+  eliminate_dead_calls(bytecode);
+}
+
+/// Fuses multiply_high(a, b) ^ c ^ d, in which random numbers spend most of their time.
+void fuse_high_products(Bytecode& bytecode) {
+  DefUse uses(bytecode);
+  const TileKernel bit_xor = arithmetic_kernel(Op::bit_xor, uint32);
+  const TileKernel multiply_high = arithmetic_kernel(Op::multiply_high, uint32);
+  for (Bytecode::Call& call : bytecode.calls) {
+    const Bytecode::Call* inner =
+        call.kernel == bit_xor ? uses.private_call(call.operands[0], bit_xor) : nullptr;
+    if (inner == nullptr || inner->wide != nullptr) continue;
+    const Bytecode::Call* product = uses.private_call(inner->operands[0], multiply_high);
+    if (product == nullptr) continue;
+    call.wide = high_product_xor_kernel();
+    call.fourth = call.operands[1];
+    call.operands = {product->operands[0], product->operands[1], inner->operands[1]};
+  }
+  eliminate_dead_calls(bytecode);
+}
+
+/// Lets a comparison that is only stored give bytes itself.
+void fuse_stores_of_comparisons(Bytecode& bytecode) {
+  DefUse uses(bytecode);
+  for (Bytecode::Access& store : bytecode.stores) {
+    Bytecode::Call* call = uses.definition(store.value);
+    const auto comparison = comparison_of(call);
+    if (!comparison || store.size != 1 || store.convert == nullptr || uses.is_read(store.value) ||
+        call->decides != 0 ||
+        std::ranges::count(bytecode.stores, store.value, &Bytecode::Access::value) > 1) {
+      continue;
+    }
+    call->kernel = compare_to_bytes_kernel(comparison->first, comparison->second);
+    store.convert = nullptr;
+    store.value_size = 1;
+  }
+}
+
 std::optional<std::array<int, 3>> direct_inputs_of(const Bytecode& bytecode) {
   const auto is_plain = [](const Bytecode::Access& access) {
     return access.convert == nullptr && access.size == access.element_size;
   };
   if (bytecode.calls.size() != 1 || bytecode.stores.size() != 1 || !is_plain(bytecode.stores[0]) ||
-      bytecode.stores[0].value != bytecode.calls[0].result) {
+      bytecode.stores[0].value != bytecode.calls[0].result || bytecode.calls[0].wide != nullptr ||
+      bytecode.calls[0].series != nullptr) {
     return std::nullopt;
   }
   std::array<int, 3> inputs{};
@@ -217,11 +298,18 @@ std::optional<std::array<int, 3>> direct_inputs_of(const Bytecode& bytecode) {
 
 }  // namespace
 
-void run_peephole_optimizations(Bytecode& bytecode) {
+void run_peephole_optimizations(Bytecode& bytecode, OutputUse use) {
   for (const DType dtype : {float32, float64}) fold_redundant_selects(bytecode, dtype);
   eliminate_dead_calls(bytecode);
   for (const DType dtype : {float32, float64}) fuse_sigmoids(bytecode, dtype);
   fuse_pairs(bytecode);
+  fuse_series(bytecode);
+  eliminate_dead_calls(bytecode);
+  mark_branches(bytecode);
+  fuse_selects(bytecode);
+  fuse_high_products(bytecode);
+  if (use == OutputUse::stored) fuse_stores_of_comparisons(bytecode);
+  eliminate_dead_uniforms(bytecode);
   bytecode.calls.shrink_to_fit();
   bytecode.direct_inputs = direct_inputs_of(bytecode);
 }

@@ -4,6 +4,8 @@
 
 #include "primitives/reduce.hpp"
 
+#include <limits>
+
 #include "backends/cpu/map/interpreter.hpp"
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/simd/strided.hpp"
@@ -30,10 +32,27 @@ const Bytecode& bytecode_of(const Reduce& reduce, DType result) {
   if (picks && result.itemsize() == 1 && !result.is_floating() &&
       program.outputs[0].dtype == result) {
     const Bytecode& stored = program.attachment<BytecodeFor<OutputUse::stored>>();
-    // A copy of booleans would keep a byte above 1, which `all` must take for a 1.
-    if (stored.is_narrow && (result != bool_ || !program.is_identity())) return stored;
+    if (stored.is_narrow) return stored;
   }
   return program.attachment<BytecodeFor<OutputUse::consumed>>();
+}
+
+/// A kernel that reduces contiguous runs of one or two inputs where they lie, with no interpreter.
+struct DirectFold {
+  TileKernel kernel;
+  std::array<int, 2> inputs;
+  /// The most terms that one call may take.
+  std::int64_t length;
+};
+
+/// Whether the program only widens one input of unsigned bytes or booleans to 64 bits.
+bool widens_bytes(const Program& program) {
+  const auto widens = [](const Instruction& step) {
+    return step.op == Op::convert && step.dtype.is_integer() && step.dtype.itemsize() == 8;
+  };
+  return program.instructions.size() == 2 && program.instructions[0].op == Op::input &&
+         (program.instructions[0].dtype == bool_ || program.instructions[0].dtype == uint8) &&
+         program.outputs[0].value == 1 && widens(program.instructions[1]);
 }
 
 class Reduction {
@@ -83,6 +102,8 @@ class Reduction {
   }
 
   TileKernel narrowing_to(const Array& results) const {
+    // The extreme of a copy of booleans may be a byte above 1.
+    if (results.dtype == bool_ && bytecode_.is_narrow) return truth_kernel();
     return results.dtype == accumulator_ ? nullptr : store_kernel(results.dtype);
   }
 
@@ -96,38 +117,96 @@ class Reduction {
                  narrow != nullptr ? narrowed : totals, size, n, size);
   }
 
+  /// The input, if its elements are the terms and follow each other along the loop's inner axis.
+  const Bytecode::Access* plain_terms(const Loop& loop) const {
+    if (bytecode_.loads.size() != 1) return nullptr;
+    const Bytecode::Access& load = bytecode_.loads[0];
+    const bool is_plain = load.value == bytecode_.stores[0].value && load.convert == nullptr &&
+                          load.size == load.element_size && loop.inner_stride(load.operand) == 1;
+    const bool is_better_prefetched =
+        Interpreter::outruns_plain_loop(bytecode_, inputs_, loop.inner_size());
+    return is_plain && !is_better_prefetched ? &load : nullptr;
+  }
+
+  std::optional<DirectFold> direct_fold() const {
+    constexpr std::int64_t whole = std::numeric_limits<std::int32_t>::max();
+    const Loop& reduced = loops_.reduced;
+    const auto is_contiguous = [&](const Bytecode::Access& load) {
+      return reduced.inner_stride(load.operand) == 1 && load.size == load.element_size;
+    };
+    if (bytecode_.loads.empty() || !std::ranges::all_of(bytecode_.loads, is_contiguous))
+      return std::nullopt;
+    const Bytecode::Access& load = bytecode_.loads[0];
+    const bool adds = reduce_.combine == Combine::add;
+    if (adds && size_ == 8 && accumulator_.is_integer() && widens_bytes(*reduce_.prologue.program))
+      return DirectFold{
+          byte_sum_kernel(inputs_[load.operand]->dtype), {load.operand, load.operand}, whole};
+    if (Interpreter::outruns_plain_loop(bytecode_, inputs_, reduced.inner_size()))
+      return std::nullopt;
+    if (plain_terms(reduced) != nullptr) {
+      const bool rounds = accumulator_.is_floating() && reduce_.combine <= Combine::multiply;
+      return DirectFold{fold_kernel(opcode_of(reduce_.combine), accumulator_),
+                        {load.operand, load.operand},
+                        rounds ? bytecode_.tile : whole};
+    }
+    if (const auto& factors = bytecode_.direct_inputs;
+        factors && adds && accumulator_.is_floating() &&
+        bytecode_.calls[0].kernel == arithmetic_kernel(Op::multiply, accumulator_)) {
+      return DirectFold{dot_kernel(accumulator_), {(*factors)[0], (*factors)[1]}, bytecode_.tile};
+    }
+    return std::nullopt;
+  }
+
   /// Reduces each output element on its own: first each tile of its terms, and then the tiles'
   /// totals.
   void reduce_runs(const Array& results) const {
+    const Loop& kept = loops_.kept;
     const Loop& reduced = loops_.reduced;
     const TileKernel fold = fold_kernel(opcode_of(reduce_.combine), accumulator_);
     const TileKernel narrow = narrowing_to(results);
-    const std::int64_t elements = loops_.kept.count();
+    const std::optional<DirectFold> direct = direct_fold();
+    const std::int64_t step = direct ? direct->length : bytecode_.tile;
+    const std::int64_t elements = kept.count();
     const std::int64_t grain =
         ceil_div(least_reduce_work, std::min(reduced.count(), split_length_) + 32);
     parallel_ranges(splits() * elements, grain, [&](std::int64_t begin, std::int64_t end) {
       Interpreter interpreter(bytecode_, reduce_.prologue.scalars, inputs_, {},
                               reduced.strides(reduced.rank() - 1), reduced.inner_size());
       alignas(64) std::byte totals[Bytecode::register_bytes];
-      for (std::int64_t task = begin; task < end; ++task) {
-        const std::int64_t split = task / elements;
-        Loop::Offsets origin(reduced.operands(), 0);
-        loops_.kept.advance(origin, task % elements);
-        std::int64_t count = 0;
-        const auto collapse = [&] {
-          if (count > 1) fold(totals, totals, nullptr, nullptr, count);
-          count = 1;
-        };
-        for_each_run(split, origin, [&](const Loop::Offsets& offsets, std::int64_t length) {
-          for (std::int64_t start = 0; start < length; start += bytecode_.tile) {
-            if (count == bytecode_.tile) collapse();
-            const std::int64_t n = std::min(bytecode_.tile, length - start);
-            fold(totals + count++ * size_, interpreter.evaluate(offsets.data(), start, n), nullptr,
-                 nullptr, n);
+      std::int64_t count = 0;
+      const auto collapse = [&] {
+        if (count > 1) fold(totals, totals, nullptr, nullptr, count);
+        count = 1;
+      };
+      const auto add_run = [&](const Loop::Offsets& offsets, std::int64_t length) {
+        for (std::int64_t start = 0; start < length; start += step) {
+          if (count == bytecode_.tile) collapse();
+          const std::int64_t n = std::min(step, length - start);
+          std::byte* total = totals + count++ * size_;
+          const auto at = [&](int i) {
+            return inputs_[i]->data() + (offsets[i] + start) * inputs_[i]->dtype.itemsize();
+          };
+          if (direct) {
+            direct->kernel(total, at(direct->inputs[0]), at(direct->inputs[1]), nullptr, n);
+          } else {
+            fold(total, interpreter.evaluate(offsets.data(), start, n), nullptr, nullptr, n);
           }
-        });
-        collapse();
-        store(results, split * elements + origin[inputs_.size()], totals, 1, narrow);
+        }
+      };
+      const bool is_one_run = splits() == 1 && reduced.rank() == 1;
+      for (std::int64_t split = begin / elements; split * elements < end; ++split) {
+        const std::int64_t first = split * elements;
+        const auto reduce_elements = [&](Loop::Offsets origin, std::int64_t length) {
+          for (; length > 0; --length, kept.step(origin, kept.rank() - 1, 1)) {
+            count = 0;
+            is_one_run ? add_run(origin, reduced.inner_size())
+                       : for_each_run(split, origin, add_run);
+            collapse();
+            store(results, first + origin[inputs_.size()], totals, 1, narrow);
+          }
+        };
+        kept.for_each_run(std::max<std::int64_t>(begin - first, 0), std::min(end - first, elements),
+                          Loop::Offsets(reduced.operands(), 0), reduce_elements);
       }
     });
   }
@@ -174,7 +253,7 @@ class Reduction {
   void reduce_columns(const Array& results) const {
     const Loop& kept = loops_.kept;
     const int inner = kept.rank() - 1;
-    const bool joins = Interpreter::joins_rows(bytecode_, kept, inputs_.size());
+    const bool joins = joins_columns_;
     const std::int64_t run = kept.inner_size() * (joins ? kept.sizes()[inner - 1] : 1);
     const std::int64_t tile = bytecode_.tile - (joins ? bytecode_.tile % kept.inner_size() : 0);
     const std::int64_t width = std::min(run, accumulator_bytes / size_ / tile * tile);
@@ -210,6 +289,14 @@ class Reduction {
                                    const Loop::Offsets& origin, std::int64_t n, std::int64_t tile,
                                    Levels& levels) const {
     const TileKernel combine = arithmetic_kernel(opcode_of(reduce_.combine), accumulator_);
+    // Rows that need no program are read where they lie, two at a time.
+    const Bytecode::Access* plain = joins_columns_ ? nullptr : plain_terms(loops_.kept);
+    const TileKernel twice = plain != nullptr && !bytecode_.is_narrow
+                                 ? combine_twice_kernel(opcode_of(reduce_.combine), accumulator_)
+                                 : nullptr;
+    const auto row_at = [&](const Loop::Offsets& offsets) {
+      return inputs_[plain->operand]->data() + offsets[plain->operand] * size_;
+    };
     std::array<std::int64_t, tree_depth> filled{};
     const auto add_to = [&](int level, std::int64_t start, const void* terms, std::int64_t count) {
       std::byte* totals = levels[level].data() + start * size_;
@@ -228,12 +315,25 @@ class Reduction {
       for (std::int64_t row = 0; row < length; ++row) {
         for (int level = 0; level + 1 < tree_depth && filled[level] == serial_terms; ++level)
           move_up(level);
-        for (std::int64_t start = 0; start < n; start += tile) {
-          const std::int64_t count = std::min(tile, n - start);
-          add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);
+        const auto next_row = [&] {
+          ++filled[0];
+          loops_.reduced.step(offsets, loops_.reduced.rank() - 1, 1);
+        };
+        if (plain == nullptr) {
+          for (std::int64_t start = 0; start < n; start += tile) {
+            const std::int64_t count = std::min(tile, n - start);
+            add_to(0, start, interpreter.evaluate(offsets.data(), start, count), count);
+          }
+        } else if (twice != nullptr && filled[0] > 0 && filled[0] + 2 <= serial_terms &&
+                   row + 1 < length) {
+          const std::byte* first = row_at(offsets);
+          next_row();
+          ++row;
+          twice(levels[0].data(), levels[0].data(), first, row_at(offsets), n);
+        } else {
+          add_to(0, 0, row_at(offsets), n);
         }
-        ++filled[0];
-        loops_.reduced.step(offsets, loops_.reduced.rank() - 1, 1);
+        next_row();
       }
     });
     int top = tree_depth - 1;
@@ -249,6 +349,7 @@ class Reduction {
   DType accumulator_;
   std::int64_t size_;
   bool by_columns_;
+  bool joins_columns_ = Interpreter::joins_rows(bytecode_, loops_.kept, inputs_.size());
   std::int64_t split_length_;
 };
 

@@ -3,12 +3,35 @@
 
 #include <math.h>  // NOLINT(modernize-deprecated-headers): routines name its functions as CUDA does.
 
+#include <algorithm>
+#include <array>
+
 #include "backends/cpu/runtime/backend.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/routine.hpp"
 
 namespace plait::detail::cpu {
 namespace routines {
+
+// These hide the C library's functions from the routines.
+
+/// Unlike the library's, they need no call.
+inline double fmax(double x, double y) { return x > y || y != y ? x : y; }
+inline double fmin(double x, double y) { return x < y || y != y ? x : y; }
+
+/// Neighbouring elements mostly have the same parameters, so the last few results are kept.
+inline double tgamma(double x) {
+  struct Result {
+    double x = 1;
+    double gamma = 1;
+  };
+  thread_local std::array<Result, 4> recent;
+  thread_local std::size_t oldest = 0;
+  const auto* found = std::ranges::find(recent, x, &Result::x);
+  if (found != recent.end() && x != 0) return found->gamma;
+  return (recent[oldest++ % recent.size()] = {x, ::tgamma(x)}).gamma;
+}
+
 #include "primitives/routines/routine_gamma.hpp"
 #include "primitives/routines/routine_hypergeometric.hpp"
 #include "primitives/routines/routine_legendre.hpp"

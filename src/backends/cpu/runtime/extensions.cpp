@@ -91,4 +91,13 @@ const Extensions& extensions() {
   return in_use;
 }
 
+bool has_eager_prefetchers() {
+#if HWY_ARCH_X86
+  static const bool is_amd = hwy::x86::IsAMD();
+  return is_amd;
+#else
+  return false;
+#endif
+}
+
 }  // namespace plait::detail::cpu

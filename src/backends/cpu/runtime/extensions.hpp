@@ -20,4 +20,8 @@ struct Extensions {
 /// that setting's level, and throws `ValueError` if the processor lacks anything that it names.
 const Extensions& extensions();
 
+/// Whether the hardware's prefetchers read a plain stream at full speed, as AMD's do. Software's
+/// then only keep memory busy during other work, and are best aimed a little ahead, into L1.
+bool has_eager_prefetchers();
+
 }  // namespace plait::detail::cpu

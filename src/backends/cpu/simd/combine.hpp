@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "primitives/reduce.hpp"
@@ -17,9 +18,9 @@ T combined(Combine combine, T a, T b) {
     case Combine::multiply:
       return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
     case Combine::minimum:
-      return b < a || std::isnan(b) ? b : a;
+      return std::isnan(b) ? b : std::min(a, b);
     default:
-      return b > a || std::isnan(b) ? b : a;
+      return std::isnan(b) ? b : std::max(a, b);
   }
 }
 

@@ -40,12 +40,17 @@ TileKernel store_kernel(DType storage);
 TileKernel truth_kernel();
 /// Writes `n` pairs of an element of a and one of b, whose `size` is 4 or 8 bytes.
 TileKernel interleave_kernel(int size);
+/// The reverse.
+using DeinterleaveKernel = void (*)(void* a, void* b, const void* pairs, std::size_t n);
+DeinterleaveKernel deinterleave_kernel(int size);
 
 /// Widens `n` FP8 codes, and multiplies them by `scale`.
 using ScaledLoadKernel = void (*)(float* out, const void* codes, float scale, std::size_t n);
 ScaledLoadKernel scaled_load_kernel(DType storage);
 /// Fills `bytes` with `word`, and may also fill the rest of the last cache line.
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes);
+/// Writes `n` 64-bit integers from `first`, `step` apart.
+void count_from(void* out, std::int64_t first, std::int64_t step, std::size_t n);
 /// An output this large is evicted before it is read, so caching it only costs a read of each line.
 inline constexpr std::size_t least_streamed_bytes = std::size_t{24} << 20;
 /// Copies `n` bytes with non-temporal stores. The thread must call `hwy::FlushStream` afterwards.

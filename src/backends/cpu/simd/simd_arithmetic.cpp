@@ -116,19 +116,27 @@ void select(void* out, const void* a, const void* b, const void* c, std::size_t 
   });
 }
 
-/// Wraps on overflow. A negative power truncates towards zero.
-template <class T>
-T integer_power(T base, T exponent) {
-  using Unsigned = std::make_unsigned_t<T>;
+/// The lanes past a tile's end hold zeros, which must not divide.
+template <class V, class T = hn::TFromV<V>>
+HWY_INLINE V quotient(V a, V b) {
+  return hn::Div(a, hn::IfThenElse(b == splat(T{0}), splat(T{1}), b));
+}
+
+/// By repeated squaring. Wraps on overflow. A negative power truncates towards zero.
+template <class V, class T = hn::TFromV<V>>
+HWY_INLINE V integer_power(V base, V exponent) {
+  const V zero = splat(T{0}), one = splat(T{1});
+  V result = one;
   if constexpr (std::is_signed_v<T>) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
+    const auto is_negative = exponent < zero;
+    result = hn::IfThenZeroElse(hn::And(is_negative, hn::Abs(base) != one), one);
+    exponent = hn::IfThenElse(is_negative, exponent & one, exponent);
   }
-  Unsigned result = 1;
-  auto square = static_cast<Unsigned>(base);
-  for (auto bits = static_cast<Unsigned>(exponent); bits != 0; bits >>= 1, square *= square) {
-    if ((bits & 1) != 0) result *= square;
+  for (; !hn::AllTrue(Tag<T>(), exponent == zero); exponent = hn::ShiftRight<1>(exponent)) {
+    result = hn::IfThenElse(hn::TestBit(exponent, one), hn::Mul(result, base), result);
+    base = hn::Mul(base, base);
   }
-  return static_cast<T>(result);
+  return result;
 }
 
 // clang-format off
@@ -162,8 +170,8 @@ TileKernel integer_kernel(Op op) {
     case Op::raw_left_shift:  return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shl(a, b); });
     case Op::raw_right_shift: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::Shr(a, b); });
     case Op::multiply_high:   return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::MulHigh(a, b); });
-    case Op::quotient:        return scalarized<T>([](T a, T b) { return static_cast<T>(a / b); });
-    case Op::pow:             return scalarized<T>([](T a, T b) { return integer_power(a, b); });
+    case Op::quotient:        return vectorized<T>([](V a, V b) PLAIT_LANES { return quotient(a, b); });
+    case Op::pow:             return vectorized<T>([](V a, V b) PLAIT_LANES { return integer_power(a, b); });
     default:                  return nullptr;
   }
 }

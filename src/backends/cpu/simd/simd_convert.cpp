@@ -47,11 +47,35 @@ void load_scaled(float* out, const void* codes, float scale, std::size_t n) {
   });
 }
 
+/// Rounds as `store_floats` does, but two vectors at a time: a `bfloat16` is the upper half of a
+/// float, so one shuffle gathers both. Returns how many it stored.
+std::size_t store_upper_halves(std::uint16_t* to, const float* from, std::size_t n) {
+  const Tag<std::uint32_t> du;
+  const Tag<std::uint16_t> halves;
+  const auto rounded = [&](const float* source) PLAIT_LANES {
+    const Vec<float> x = hn::LoadU(Tag<float>(), source);
+    const auto bits = hn::BitCast(du, x);
+    const auto nearest = bits + (hn::ShiftRight<16>(bits) & splat(1U)) + splat(0x7FFFU);
+    return hn::BitCast(halves, hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(x)),
+                                              bits | splat(0x7FFF0000U), nearest));
+  };
+  std::size_t i = 0;
+  for (; i + 2 * lanes<float> <= n; i += 2 * lanes<float>) {
+    hn::StoreU(hn::ConcatOdd(halves, rounded(from + i + lanes<float>), rounded(from + i)), halves,
+               to + i);
+  }
+  return i;
+}
+
 template <class Narrow>
 void store_narrow(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::size_t n) {
-  for_each_vector<float>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
-    store_floats(load_floats(static_cast<const float*>(a) + i, count),
-                 static_cast<Narrow*>(out) + i, count);
+  const auto* from = static_cast<const float*>(a);
+  auto* to = static_cast<Narrow*>(out);
+  std::size_t done = 0;
+  if constexpr (Fields<Narrow>::rebias == 0)
+    done = store_upper_halves(static_cast<std::uint16_t*>(out), from, n);
+  for_each_vector<float>(n - done, [=](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_floats(load_floats(from + done + i, count), to + done + i, count);
   });
 }
 
@@ -87,6 +111,34 @@ void pack_alternate(std::byte* destination, const std::byte* source, std::int64_
   for (; i < n; ++i) std::memcpy(to + i, from + 2 * i, sizeof(T));
 }
 
+/// Packs every third element, such as one channel of pixels or one coordinate of points.
+template <class T>
+void pack_thirds(T* to, const T* from, std::int64_t n) {
+  const Tag<T> d;
+  std::int64_t i = 0;
+  if constexpr (sizeof(T) >= 4) {
+    // The first two vectors hold two thirds of a result, and the next has the rest.
+    const auto places = hn::Iota(d, 0) * splat(T{3});
+    const auto is_early = places < splat(T{2 * lanes<T>});
+    const auto early = hn::IndicesFromVec(d, hn::IfThenElseZero(is_early, places));
+    const auto late = hn::IndicesFromVec(d, places & splat(T{lanes<T> - 1}));
+    for (; i + lanes<T> < n; i += lanes<T>) {
+      const auto part = [&](int k)
+                            PLAIT_LANES { return hn::LoadU(d, from + 3 * i + k * lanes<T>); };
+      hn::StoreU(hn::IfThenElse(is_early, hn::TwoTablesLookupLanes(d, part(0), part(1), early),
+                                hn::TableLookupLanes(part(2), late)),
+                 d, to + i);
+    }
+  } else {
+    for (; i + lanes<T> < n; i += lanes<T>) {
+      Vec<T> first, second, third;
+      hn::LoadInterleaved3(d, from + 3 * i, first, second, third);
+      hn::StoreU(first, d, to + i);
+    }
+  }
+  for (; i < n; ++i) std::memcpy(to + i, from + 3 * i, sizeof(T));
+}
+
 template <class T>
 void interleave(void* out, const void* a, const void* b, const void* /*c*/, std::size_t n) {
   const Tag<T> d;
@@ -99,6 +151,19 @@ void interleave(void* out, const void* a, const void* b, const void* /*c*/, std:
       store_lanes(hn::InterleaveWholeUpper(d, first, second), d, pairs + lanes<T>,
                   2 * count - lanes<T>);
     }
+  });
+}
+
+template <class T>
+void deinterleave(void* a, void* b, const void* pairs, std::size_t n) {
+  const Tag<T> d;
+  for_each_vector<T>(n, [=](std::size_t i, std::size_t count) PLAIT_LANES {
+    const T* from = static_cast<const T*>(pairs) + 2 * i;
+    const auto low = load_lanes(d, from, 2 * count);
+    const auto high =
+        2 * count > lanes<T> ? load_lanes(d, from + lanes<T>, 2 * count - lanes<T>) : hn::Zero(d);
+    store_lanes(hn::ConcatEven(d, high, low), d, static_cast<T*>(a) + i, count);
+    store_lanes(hn::ConcatOdd(d, high, low), d, static_cast<T*>(b) + i, count);
   });
 }
 
@@ -230,6 +295,7 @@ void copy_vectors_of(std::byte* to, int to_step, const std::byte* from, int from
   visit_word(size, [&]<class T>(T) HWY_ATTR {
     if (from_step == 2) return pack_alternate<T>(to, from, n);
     const auto* source = reinterpret_cast<const T*>(from);
+    if (from_step == 3) return pack_thirds(reinterpret_cast<T*>(to), source, n);
     if (to_step == 2) return spread_alternate(reinterpret_cast<T*>(to), source, n);
     pack_reversed(reinterpret_cast<T*>(to), source, n);
   });
@@ -245,10 +311,16 @@ void transpose(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns) 
   const auto target = [&](std::int64_t i, std::int64_t j) {
     return reinterpret_cast<T*>(to.data) + i * to.row_step + j;
   };
-  const std::int64_t whole_rows = rows - rows % width;
-  const std::int64_t whole_columns = columns - columns % width;
-  for (std::int64_t j = 0; j < whole_columns; j += width) {
-    for (std::int64_t i = 0; i < whole_rows; i += width) {
+  if (rows < width || columns < width) {
+    for (std::int64_t j = 0; j < columns; ++j) {
+      for (std::int64_t i = 0; i < rows; ++i) std::memcpy(target(i, j), source(i, j), sizeof(T));
+    }
+    return;
+  }
+  // The last square along each axis overlaps the one before it.
+  for (std::int64_t column = 0; column < columns; column += width) {
+    for (std::int64_t row = 0; row < rows; row += width) {
+      const std::int64_t i = std::min(row, rows - width), j = std::min(column, columns - width);
       hn::Vec<decltype(d)> square[width];
       HWY_UNROLL(16)
       for (std::int64_t v = 0; v < width; ++v) {
@@ -259,10 +331,6 @@ void transpose(Matrix from, Matrix to, std::int64_t rows, std::int64_t columns) 
       HWY_UNROLL(16)
       for (std::int64_t v = 0; v < width; ++v) hn::StoreU(square[v], d, target(i + v, j));
     }
-  }
-  for (std::int64_t j = 0; j < columns; ++j) {
-    for (std::int64_t i = j < whole_columns ? whole_rows : 0; i < rows; ++i)
-      std::memcpy(target(i, j), source(i, j), sizeof(T));
   }
 }
 
@@ -314,6 +382,15 @@ void fill_lines(void* out, std::uint64_t word, std::size_t bytes) {
   }
 }
 
+void fill_steps(void* out, std::int64_t first, std::int64_t step, std::size_t n) {
+  const Tag<std::int64_t> d;
+  auto next = hn::Iota(d, 0) * splat(step) + splat(first);
+  for_each_vector<std::int64_t>(n, [&](std::size_t i, std::size_t count) PLAIT_LANES {
+    store_lanes(next, d, static_cast<std::int64_t*>(out) + i, count);
+    next = next + splat(step * lanes<std::int64_t>);
+  });
+}
+
 TileKernel find_truth() {
   return vectorized<std::uint8_t>([](Vec<std::uint8_t> x)
                                       PLAIT_LANES { return hn::Min(x, splat(std::uint8_t{1})); });
@@ -321,6 +398,10 @@ TileKernel find_truth() {
 
 TileKernel find_interleave(int size) {
   return size == 4 ? interleave<std::uint32_t> : interleave<std::uint64_t>;
+}
+
+DeinterleaveKernel find_deinterleave(int size) {
+  return size == 4 ? deinterleave<std::uint32_t> : deinterleave<std::uint64_t>;
 }
 
 TileKernel find_streaming_copy() { return stream_bytes; }
@@ -338,10 +419,12 @@ HWY_EXPORT(find_gather);
 HWY_EXPORT(find_load);
 HWY_EXPORT(find_scaled_load);
 HWY_EXPORT(fill_lines);
+HWY_EXPORT(fill_steps);
 HWY_EXPORT(find_transpose);
 HWY_EXPORT(find_store);
 HWY_EXPORT(find_truth);
 HWY_EXPORT(find_interleave);
+HWY_EXPORT(find_deinterleave);
 HWY_EXPORT(find_streaming_copy);
 
 void copy_by_vectors(std::byte* to, int to_step, const std::byte* from, int from_step,
@@ -358,6 +441,9 @@ ScatterKernel scatter_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_scatte
 void repeat_word(void* out, std::uint64_t word, std::size_t bytes) {
   HWY_DYNAMIC_DISPATCH(fill_lines)(out, word, bytes);
 }
+void count_from(void* out, std::int64_t first, std::int64_t step, std::size_t n) {
+  HWY_DYNAMIC_DISPATCH(fill_steps)(out, first, step, n);
+}
 TileKernel load_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_load)(storage); }
 ScaledLoadKernel scaled_load_kernel(DType storage) {
   return HWY_DYNAMIC_DISPATCH(find_scaled_load)(storage);
@@ -365,6 +451,9 @@ ScaledLoadKernel scaled_load_kernel(DType storage) {
 TileKernel store_kernel(DType storage) { return HWY_DYNAMIC_DISPATCH(find_store)(storage); }
 TileKernel truth_kernel() { return HWY_DYNAMIC_DISPATCH(find_truth)(); }
 TileKernel interleave_kernel(int size) { return HWY_DYNAMIC_DISPATCH(find_interleave)(size); }
+DeinterleaveKernel deinterleave_kernel(int size) {
+  return HWY_DYNAMIC_DISPATCH(find_deinterleave)(size);
+}
 TileKernel streaming_copy_kernel() { return HWY_DYNAMIC_DISPATCH(find_streaming_copy)(); }
 
 }  // namespace plait::detail::cpu

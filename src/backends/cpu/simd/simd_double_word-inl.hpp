@@ -68,13 +68,23 @@ class DoubleWordMath {
             hn::Or(vanishes, hn::And(is_ordinary, hn::Or(x > number(0), is_integer)))};
   }
 
-  /// A step of Newton's method, from exp(log(x) / 3).
+  /// Newton's method for x^(-1/3), which needs no division, and a last step for the root itself.
   static HWY_INLINE Estimate<T> cbrt(V x) {
     const V a = hn::Abs(x);
-    const V root = Exponential<T>(log({a, number(0)}).high * number(1.0 / 3)).value();
+    // A float's leading 32 bits are nearly its logarithm, which gives a start within 4%.
+    const Tag<std::int32_t> words;
+    const auto third = hn::ConvertTo(Tag<float>(), hn::BitCast(words, a)) * splat(1.0F / 3);
+    V inverse = hn::BitCast(Tag<T>(), hn::Set(words, is_single ? 0x54A2FA8C : 0x553EF0FF) -
+                                          hn::ConvertInRangeTo(words, third));
+    for (int step = 0; step < (is_single ? 2 : 3); ++step) {
+      const V shortfall = hn::NegMulAdd(a * inverse, inverse * inverse, number(1));
+      inverse = hn::MulAdd(inverse * number(1.0 / 3), shortfall, inverse);
+    }
+    const V root = a * inverse * inverse;
     const Word square = product(root, root);
     const V excess = hn::MulAdd(square.low, root, hn::MulSub(square.high, root, a));
-    return {hn::CopySign(root - excess / (number(3) * square.high), x), is_within(a, small, large)};
+    return {hn::CopySign(hn::NegMulAdd(excess, inverse * inverse * number(1.0 / 3), root), x),
+            hn::Or(is_within(a, small, large), a == number(0))};
   }
 
   static HWY_INLINE Estimate<T> hypot(V x, V y) {

@@ -21,7 +21,7 @@ namespace plait::detail::cpu::HWY_NAMESPACE {
 template <class V, class T, std::size_t N>
 HWY_INLINE V polynomial(V x, const std::array<T, N>& coefficients) {
   V sum = splat(coefficients[N - 1]);
-  HWY_UNROLL(16)
+  HWY_UNROLL(24)
   for (std::size_t i = N - 1; i > 0; --i) sum = hn::MulAdd(sum, x, splat(coefficients[i - 1]));
   return sum;
 }

@@ -33,18 +33,47 @@ HWY_INLINE V tanh(V x) {
   return hn::CopySignToAbs(e / (e + splat(T{2})), x);
 }
 
-/// Minimax fits: erf(x) / x - 1 in x² below 1, and log(erfc(x)) in x - 1 from there to 4.
-HWY_INLINE Vec<float> erf(Vec<float> x) {
-  constexpr std::array inner{1.283791659e-01F,  -3.761262714e-01F, 1.128360018e-01F,
-                             -2.685444468e-02F, 5.189535487e-03F,  -8.020842438e-04F,
-                             7.889122966e-05F};
-  constexpr std::array outer{-1.849605516e+00F, -2.638966816e+00F, -8.431183362e-01F,
-                             -4.150068909e-02F, 9.890893189e-03F,  -1.826164088e-03F,
-                             1.855742196e-04F};
-  const auto one = splat(1.0F);
-  const Exponential<float> tail(polynomial(hn::Min(hn::Abs(x), splat(4.0F)) - one, outer));
-  const auto far = hn::CopySign(hn::NegMulAdd(tail.p + one, tail.power(), one), x);
-  return hn::IfThenElse(hn::Abs(x) >= one, far, hn::MulAdd(x, polynomial(x * x, inner), x));
+/// Minimax fits: erf(x) / x - 1 in x² below 1, and log(erfc(x)) in x - 1 from there to the `end`,
+/// where erf rounds to 1.
+template <class T>
+struct ErfFits;
+
+template <>
+struct ErfFits<float> {
+  static constexpr float end = 4;
+  static constexpr std::array inner{1.283791659e-01F,  -3.761262714e-01F, 1.128360018e-01F,
+                                    -2.685444468e-02F, 5.189535487e-03F,  -8.020842438e-04F,
+                                    7.889122966e-05F};
+  static constexpr std::array outer{-1.849605516e+00F, -2.638966816e+00F, -8.431183362e-01F,
+                                    -4.150068909e-02F, 9.890893189e-03F,  -1.826164088e-03F,
+                                    1.855742196e-04F};
+};
+
+template <>
+struct ErfFits<double> {
+  static constexpr double end = 6;
+  static constexpr std::array inner{
+      0.12837916709551256,     -0.3761263890318355,    0.11283791670945247,
+      -0.026866170643275133,   0.005223977607415056,   -0.0008548325989315337,
+      0.00012055295309680804,  -1.492474446596815e-05, 1.6447515358880484e-06,
+      -1.6209158961802373e-07, 1.3722906141635977e-08, -7.80106341852812e-10};
+  static constexpr std::array outer{
+      -1.8496055099332482,     -2.638967514234788,      -0.843107256358677,
+      -0.04156109804180376,    0.010033825374357678,    -0.0019779025675844115,
+      0.00023732248009152536,  2.6277879019439207e-05,  -2.715912031427291e-05,
+      9.608912458220083e-06,   -2.0597852543078607e-06, 1.42885841875973e-07,
+      9.754138760757865e-08,   -5.20354213360162e-08,   1.4910746606766634e-08,
+      -2.8639057591297783e-09, 3.6823257006789406e-10,  -2.881469806404688e-11,
+      1.0390907512216032e-12};
+};
+
+template <class V, class T = hn::TFromV<V>>
+HWY_INLINE V erf(V x) {
+  using Fits = ErfFits<T>;
+  const V one = splat(T{1});
+  const Exponential<T> tail(polynomial(hn::Min(hn::Abs(x), splat(Fits::end)) - one, Fits::outer));
+  const V far = hn::CopySign(hn::NegMulAdd(tail.p + one, tail.power(), one), x);
+  return hn::IfThenElse(hn::Abs(x) >= one, far, hn::MulAdd(x, polynomial(x * x, Fits::inner), x));
 }
 
 /// For |x| up to 80.
@@ -113,12 +142,7 @@ TileKernel typed_kernel(Op op) {
   switch (op) {
     case Op::exp:  return vectorized<T>([](V x) PLAIT_LANES { return exp(x); });
     case Op::tanh: return vectorized<T>([](V x) PLAIT_LANES { return tanh(x); });
-    case Op::erf:
-      if constexpr (std::is_same_v<T, float>) {
-        return vectorized<T>([](V x) PLAIT_LANES { return erf(x); });
-      } else {
-        return scalarized<T>([](T x) { return std::erf(x); });
-      }
+    case Op::erf:  return vectorized<T>([](V x) PLAIT_LANES { return erf(x); });
     PLAIT_GUARDED(expm1, hn::CopySign(moderate_expm1(x), x), -80, 80);
     PLAIT_GUARDED(exp2,  hn::Exp2(d, x),  -120, 120);
     PLAIT_GUARDED(log,   hn::Log(d, x),   tiny, huge);

@@ -24,7 +24,7 @@ void visit_size(int size, const Visitor& visitor) {
 }
 
 /// Copies `n` elements of up to 8 bytes in the best instruction set, and reads nothing past the
-/// last. The steps count elements, and are 1 and 2, 2 and 1, or 1 and -1.
+/// last. The steps count elements, and are 1 and 2, 1 and 3, 2 and 1, or 1 and -1.
 void copy_by_vectors(std::byte* to, int to_step, const std::byte* from, int from_step,
                      std::int64_t n, int size);
 
@@ -36,8 +36,8 @@ inline void copy_strided(std::byte* to, std::int64_t to_step, const std::byte* f
     return;
   }
   if (size <= 8 && n >= 16) {
-    if (to_step == size && from_step == 2 * to_step)
-      return copy_by_vectors(to, 1, from, 2, n, size);
+    if (to_step == size && (from_step == 2 * to_step || from_step == 3 * to_step))
+      return copy_by_vectors(to, 1, from, from_step == 2 * to_step ? 2 : 3, n, size);
     if (to_step == size && from_step == -size) return copy_by_vectors(to, 1, from, -1, n, size);
     if (from_step == size && to_step == 2 * from_step)
       return copy_by_vectors(to, 2, from, 1, n, size);
