@@ -16,9 +16,11 @@ inline constexpr double undefined = std::numeric_limits<double>::quiet_NaN();
 
 /// A Chebyshev series on an interval.
 struct Fit {
-  /// Clenshaw's recurrence, over the terms that matter in x's dtype.
-  Value operator()(const Value& x) const {
-    const double negligible = x.dtype() == float64 ? 0 : 0x1p-28 * std::abs(terms[0]);
+  /// Clenshaw's recurrence, over the terms that matter in x's dtype and in that of the `result`. A
+  /// series that is later subtracted from something must not be told of that.
+  Value operator()(const Value& x, DType result = float64) const {
+    const double precision = x.dtype() != float64 ? 0x1p-28 : result != float64 ? 0x1p-38 : 0;
+    const double negligible = precision * std::abs(terms[0]);
     std::size_t last = terms.size() - 1;
     while (last > 1 && std::abs(terms[last]) <= negligible) --last;
     const Value t = mul_add(x, 2 / (high - low), (low + high) / (low - high));

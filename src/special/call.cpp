@@ -23,15 +23,22 @@ Tensors Partials::at(const Node& node, std::size_t which) const {
 }
 
 Tensors Partials::vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const {
+  static const Formula chained("special", [](Value cotangent, Value partial, Value to) {
+    return cast(cotangent * partial, to.dtype());
+  });
   Tensors gradients(wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!wanted[i]) continue;
     const Tensors partials = at(node, i);
+    const Array& input = node.input_spec(i);
+    if (partials.size() == 1 && cotangents[0].shape() == input.shape) {
+      gradients[i] = chained(cotangents[0], partials[0], input.dtype);
+      continue;
+    }
     Tensor total;
     for (std::size_t k = 0; k < partials.size(); ++k) {
       if (cotangents[k].defined()) total = add_defined(total, cotangents[k] * partials[k]);
     }
-    const Array& input = node.input_spec(i);
     gradients[i] = sum_to_shape(total, input.shape).astype(input.dtype, {.copy = false});
   }
   return gradients;
@@ -55,6 +62,16 @@ Tensors Partials::run(const MapCall& call) const {
   Tensors outputs(call.map.program->outputs.size());
   dispatch(call.map, *this, call.inputs, outputs);
   return outputs;
+}
+
+void ChainRule::save(Node& node) const { node.save_inputs(); }
+
+Tensors ChainRule::vjp(const Node& node, const Tensors& cotangents, const Flags& /*wanted*/) const {
+  return jvp(node, cotangents);
+}
+
+Tensors ChainRule::jvp(const Node& node, const Tensors& tangents) const {
+  return {formula_(tangents[0], node.input(0), widest_float(tangents[0].device()))};
 }
 
 DType real_result(DType dtype, const char* function) {

@@ -30,6 +30,20 @@ class Partials final : public Rules {
   std::vector<const char*> fixed_;
 };
 
+/// Rules from a formula of a cotangent or tangent, the input, and the dtype to compute in.
+class ChainRule final : public Rules {
+ public:
+  template <class Body>
+  ChainRule(const char* function, Body body) : formula_(function, body) {}
+
+  void save(Node& node) const override;
+  Tensors vjp(const Node& node, const Tensors& cotangents, const Flags& wanted) const override;
+  Tensors jvp(const Node& node, const Tensors& tangents) const override;
+
+ private:
+  Formula formula_;
+};
+
 /// The arguments of one call, as tensors of their device's widest float.
 struct Widened {
   /// Throws `TypeError` if one is complex or none is a tensor.
@@ -45,11 +59,19 @@ struct Widened {
 /// The dtype of the result for an argument of `dtype`. Throws `TypeError` if that is complex.
 DType real_result(DType dtype, const char* function);
 
-/// A function of one argument. Its formula runs in the device's widest float, and rounds once.
+/// A function of one argument. Its formula runs in the device's widest float, and rounds once. It
+/// may take the result's dtype too, and spare the work that would be rounded away.
 template <auto body>
 MapCall widely(const char* function, const Tensor& x) {
   static const Formula formula(function, [](Value given, Value working, Value result) {
-    Values values{body(convert(given, working.dtype()))};
+    const Value wide = convert(given, working.dtype());
+    Values values;
+    if constexpr (std::is_invocable_v<decltype(body), Value, DType>) {
+      // Integers may have more digits than their result.
+      values = Values{body(wide, given.dtype().is_floating() ? result.dtype() : working.dtype())};
+    } else {
+      values = Values{body(wide)};
+    }
     for (Value& value : values) value = convert(value, result.dtype());
     return values;
   });
@@ -62,6 +84,16 @@ Tensor with_derivative(const char* function, const Tensor& x) {
   static const Partials partials(
       [](const Tensors& inputs, std::size_t /*which*/) { return Tensors{derivative(inputs[0])}; });
   return partials.run(widely<body>(function, x))[0];
+}
+
+/// The same, where the derivative is a formula, so that the chain rule takes one pass.
+template <auto body, Value (*derivative)(const Value&)>
+Tensor with_derivative(const char* function, const Tensor& x) {
+  static const ChainRule rule(function, [](Value incoming, Value given, Value working) {
+    return convert(incoming * derivative(convert(given, working.dtype())), given.dtype());
+  });
+  const MapCall call = widely<body>(function, x);
+  return dispatch(call.map, rule, call.inputs);
 }
 
 }  // namespace plait::detail

@@ -16,73 +16,73 @@ using std::numbers::sqrt2;
 constexpr double erfc_end = 28;
 
 /// exp(-rate x²) for 0 <= x < 64 and a rate that is a power of two. The square of x's leading bits
-/// is exact.
-Value gaussian(const Value& x, double rate) {
+/// is exact, as is that of a narrower float.
+Value gaussian(const Value& x, double rate, DType result) {
+  if (x.dtype() == float64 && result != float64) return exp(x * x * -rate);
   const Value head = floor(x * 64) * (1.0 / 64);
   return exp(head * head * -rate) * exp((head - x) * (head + x) * rate);
 }
 
 /// erfc(z) exp(z²) for 0 <= z <= `erfc_end`.
-Value erfcx(const Value& z) {
+Value erfcx(const Value& z, DType result) {
   const Value u = 3 / (z + 3);
-  return fits::scaled_erfc(u) * u;
+  return fits::scaled_erfc(u, result) * u;
 }
 
-Value erfc_formula(const Value& x) {
+Value erfc_formula(const Value& x, DType result) {
   const Value z = minimum(magnitude(x), erfc_end);
-  const Value tail = where(z == 0, 1 - z * (2 * inv_sqrtpi), erfcx(z) * gaussian(z, 1));
+  const Value tail =
+      where(z == 0, 1 - z * (2 * inv_sqrtpi), erfcx(z, result) * gaussian(z, 1, result));
   return where(x < 0, 2 - tail, tail);
 }
 
-Tensor erfc_derivative(const Tensor& x) {
-  static const Formula derivative("erfc",
-                                  [](Value at) { return exp(-(at * at)) * (-2 * inv_sqrtpi); });
-  return derivative(x);
-}
+Value erfc_derivative(const Value& x) { return exp(-(x * x)) * (-2 * inv_sqrtpi); }
 
-Value erfinv_formula(const Value& y) {
+Value erfinv_formula(const Value& y, DType result) {
   const Value w = -log((1 - y) * (1 + y));
   const Split centre(w < 6.25, w, 6.25);
   const Value root = sqrt(centre.outside);
-  const Value ratio =
-      centre.join(fits::erfinv_centre(centre.inside), fits::erfinv_tail(root) * root);
+  const Value ratio = centre.join(fits::erfinv_centre(centre.inside, result),
+                                  fits::erfinv_tail(root, result) * root);
   return y * where(abs(y) == 1, infinite, ratio);
 }
 
-Tensor erfinv_derivative(const Tensor& y) { return -1 / erfc_derivative(special::erfinv(y)); }
+Tensor erfinv_derivative(const Tensor& y) {
+  static const Formula inverse("erfinv", [](Value x) { return -1 / erfc_derivative(x); });
+  return inverse(special::erfinv(y));
+}
 
 /// Not through `erfc`, which would magnify the rounding of x / √2 by x².
-Value ndtr_formula(const Value& x) {
+Value ndtr_formula(const Value& x, DType result) {
   const Value z = minimum(magnitude(x), erfc_end * sqrt2);
   const Value tail = where(z == 0, 0.5 - z * (inv_sqrtpi / sqrt2),
-                           erfcx(z * (1 / sqrt2)) * 0.5 * gaussian(z, 0.5));
+                           erfcx(z * (1 / sqrt2), result) * 0.5 * gaussian(z, 0.5, result));
   return where(x < 0, tail, 1 - tail);
 }
 
-Tensor normal_density(const Tensor& x) {
-  static const Formula density("ndtr",
-                               [](Value at) { return exp(at * at * -0.5) * (inv_sqrtpi / sqrt2); });
-  return density(x);
-}
+Value normal_density(const Value& x) { return exp(x * x * -0.5) * (inv_sqrtpi / sqrt2); }
 
 /// In the tails 2p - 1 has lost p's digits, so there Newton's method solves log erfc(z) = -t.
-Value ndtri_formula(const Value& p) {
+Value ndtri_formula(const Value& p, DType result) {
   const Value q = where(p < 0.5, p, 1 - p);
   const Value w = -log(4 * q * (1 - q));
   const Split centre(w < 6.25, w, 6.25);
   const Value t = -log(2 * where(centre.is_inside | (q == 0), 1e-4, q));
   Value z = sqrt(t - log(t * pi) * 0.5);
   for (int step = 0; step < 3; ++step) {
-    const Value scaled = erfcx(z);
+    const Value scaled = erfcx(z, result);
     z = z + (log(scaled) + (t - z * z)) * scaled * (0.5 / inv_sqrtpi);
   }
   const Value size = where(q == 0, infinite, z);
-  return centre.join((2 * p - 1) * fits::erfinv_centre(centre.inside),
+  return centre.join((2 * p - 1) * fits::erfinv_centre(centre.inside, result),
                      where(p < 0.5, -size, size)) *
          sqrt2;
 }
 
-Tensor ndtri_derivative(const Tensor& p) { return 1 / normal_density(special::ndtri(p)); }
+Tensor ndtri_derivative(const Tensor& p) {
+  static const Formula inverse("ndtri", [](Value x) { return 1 / normal_density(x); });
+  return inverse(special::ndtri(p));
+}
 
 /// πx² / 2, less whole turns.
 Value fresnel_phase(const Value& x) {

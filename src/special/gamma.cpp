@@ -38,12 +38,12 @@ Value stirling_rest(const Value& z) {
   return r * polynomial(r * r, {1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680, 1.0 / 1188});
 }
 
-/// For a small z >= 0, gamma(z) is product / (1 + excess) / divisor.
+/// For 0 <= z < end, gamma(z) is product / (1 + excess) / divisor.
 struct Recurrence {
-  explicit Recurrence(const Value& z) : product(constant_like(z, 1)), divisor(where(z < 1, z, 1)) {
+  Recurrence(const Value& z, int end) : product(constant_like(z, 1)), divisor(where(z < 1, z, 1)) {
     const Value f = z - floor(z);
     excess = f * (f - 1) * fits::reciprocal_gamma(f);
-    for (int k = 1; k < stirling_start - 1; ++k) product = product * where(z < k + 1, 1, z - k);
+    for (int k = 1; k < end - 1; ++k) product = product * where(z < k + 1, 1, z - k);
   }
 
   Value product, divisor, excess;
@@ -52,7 +52,7 @@ struct Recurrence {
 Value gamma_formula(const Value& x) {
   const Value z = abs(x);
   const Split small(z < stirling_start, z, stirling_start);
-  const Recurrence parts(small.inside);
+  const Recurrence parts(small.inside, stirling_start);
   const Value reduced = parts.product / (1 + parts.excess);
   // Gamma overflows before this bound, and below it the power's square root does not.
   const Value large = minimum(small.outside, x.dtype() == float64 ? 200 : 45);
@@ -65,16 +65,23 @@ Value gamma_formula(const Value& x) {
   return where(x < 0, where(is_pole(x), undefined, negative), positive);
 }
 
-Value gammaln_formula(const Value& x) {
+Value gammaln_formula(const Value& x, DType result) {
+  // From 8 on, Stirling's series is far more exact than a result that is then rounded.
+  const int start = x.dtype() == float64 && result != float64 ? 8 : stirling_start;
+  const Value is_negative = x < 0;
   const Value z = abs(x);
-  const Split small(z < stirling_start, z, stirling_start);
-  const Recurrence parts(small.inside);
+  const Split small(z < start, z, start);
+  const Recurrence parts(small.inside, start);
   const Value& large = small.outside;
+  // One of the product and the divisor is 1, and the reflection cancels the divisor.
+  const Value logarithm =
+      log(small.join(parts.product * where(is_negative, 1, parts.divisor), large));
   const Value positive = small.join(
-      log(parts.product) - log1p(parts.excess) - log(parts.divisor),
-      (large - 0.5) * (log(large) - 1) + (stirling_rest(large) + (std::log(root_of_two_pi) - 0.5)));
-  const Value negative = -log(sine_size(where(x < 0, x, 0.5)) / pi) - log(z) - positive;
-  return where(isinf(x), x, where(x < 0, negative, positive));
+      where(z < 1, -logarithm, logarithm) - log1p(parts.excess),
+      (large - 0.5) * (logarithm - 1) + (stirling_rest(large) + (std::log(root_of_two_pi) - 0.5)));
+  const Value negative =
+      -log(sine_size(where(is_negative, x, 0.5)) / pi * where(z < 1, 1, z)) - positive;
+  return where(isinf(x), x, where(is_negative, negative, positive));
 }
 
 Value digamma_formula(const Value& x) {
@@ -110,6 +117,7 @@ Value trigamma_formula(const Value& x) {
 }
 
 Value beta_formula(Value x, Value y) {
+  const auto log_gamma = [](const Value& z) { return gammaln_formula(z, float64); };
   const Value b = where(x < y, x, y);
   const Value most = where(x < y, y, x);
   // Where the poles of gamma(b) and gamma(a + b) cancel, beta(a, b) is ±beta(a, 1 - a - b).
@@ -124,11 +132,11 @@ Value beta_formula(Value x, Value y) {
   const Value stirling =
       (p - (q - 0.5) * log1p(p / q)) - p * log(s) + (stirling_rest(q) - stirling_rest(s));
   const Value ratio =
-      where(is_large, where(isinf(q), -p * q, stirling), gammaln_formula(q) - gammaln_formula(s));
+      where(is_large, where(isinf(q), -p * q, stirling), log_gamma(q) - log_gamma(s));
   const Value sign = gamma_sign(p) * gamma_sign(q) * gamma_sign(s) *
                      where(is_reflected & is_odd(most), constant_like(x, -1), 1);
   const Value is_infinite = (is_pole(p) | is_pole(q)) & ~isnan(s);
-  const Value size = where(is_infinite, infinite, exp(gammaln_formula(p) + ratio));
+  const Value size = where(is_infinite, infinite, exp(log_gamma(p) + ratio));
   // A pole has both signs, and SciPy's choice between them is kept.
   return where(where(is_infinite, is_pole(x) & is_pole(y) & is_odd(y), sign < 0), -size, size);
 }
