@@ -15,6 +15,7 @@ void Scan::run(Backend& backend, Arrays inputs, Arrays outputs) const {
 
 void Sort::infer(Arrays inputs, std::size_t /*which*/, Array& output) const {
   output.shape = inputs[0]->shape;
+  if (leading) output.shape.back() = *leading;
   output.dtype = result == Result::positions ? int64 : inputs[0]->dtype;
 }
 

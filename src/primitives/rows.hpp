@@ -35,6 +35,8 @@ struct Sort final : PrimitiveBase<Sort> {
   bool descending;
   /// Only this many low bits of an element can be set.
   int key_bits;
+  /// If set, only so many leading positions of each row are wanted. Only the CPU takes it.
+  std::optional<std::int64_t> leading;
 };
 
 /// The position in each row of its first NaN, or else of its first `minimum` or `maximum`, as

@@ -57,13 +57,20 @@ Tensor sorting_positions(const Tensor& rows, bool descending, const char* functi
 Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
   static const Formula keys("topk", order_key);
   static const Formula position("topk", detail::Op::mul_add);
-  // A GPU sorts such rows in one launch. On a CPU, a few short ones do not repay more calls.
-  const bool saves_work = detail::array_of(rows).runtime().is_host() && rows.size() >= 1 << 14;
-  const std::int64_t longest_sorted_whole = saves_work ? 256 : 4096;
+  // A GPU sorts such rows in one launch.
+  constexpr std::int64_t longest_sorted_whole = 4096;
+  // A CPU gives a row to one thread, so a longer one is first narrowed down by all.
+  constexpr std::int64_t longest_selected = 1 << 18;
   const std::int64_t length = rows.shape(-1);
-  if (length <= longest_sorted_whole || length < 16 * k) {
-    return narrow(sorting_positions(rows, descending, "topk"), -1, 0, k);
+  const bool is_sparing = length >= 16 * k && k > 0;
+  if (is_sparing && length >= 64 && length <= longest_selected && rows.device().type() == "cpu") {
+    const Tensor wide = rows.astype(detail::compute_type(rows.dtype()), {.copy = false});
+    Sort selection("topk", Sort::Result::positions, descending, key_bits(wide.dtype()));
+    selection.leading = k;
+    return run_sort(wide, selection);
   }
+  if (length <= longest_sorted_whole || !is_sparing)
+    return narrow(sorting_positions(rows, descending, "topk"), -1, 0, k);
   const auto width =
       std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(std::sqrt(length / k)), 256);
   const std::int64_t whole = length - length % width;

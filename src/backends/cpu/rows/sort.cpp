@@ -1,6 +1,6 @@
 // Sorts with VQSort, Highway's vectorized quicksort. VQSort is not stable, so an argsort packs each
 // key with its position, and a sort of floats restores the order of zeros and NaNs afterwards.
-// Integers of a small range are counted instead.
+// Integers of a small range are counted instead. Sorting is spared where few positions are wanted.
 
 #include <hwy/contrib/sort/vqsort.h>
 
@@ -165,6 +165,84 @@ void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input, s
   sort_entries<T>(input, key, LongEntries(), wide.data<hwy::uint128_t>(), output);
 }
 
+/// The first k positions of a row's order lie in the k blocks whose own first elements come first.
+/// Of those blocks' elements, only the few that are not after the last such element are sorted.
+template <class T, class Form>
+class LeadingPositions {
+ public:
+  LeadingPositions(const Sort& sort, std::int64_t length, std::int64_t k, Form form)
+      : form_(form),
+        flipped_(-static_cast<Key>(sort.descending)),
+        fold_(fold_kernel(sort.descending ? Op::maximum : Op::minimum, dtype_of<T>)),
+        length_(length),
+        k_(k),
+        width_(std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(4 * std::sqrt(length / k)),
+                                      std::bit_floor<std::uint64_t>(length / k))) {}
+
+  void find(const T* row, std::int64_t* positions) {
+    blocks_.clear();
+    for (std::int64_t start = 0; start < length_; start += width_)
+      blocks_.push_back(form_.pack(first_key(block_at(row, start)), start));
+    move_first_to_front(blocks_);
+    const Key bound = first_key(block_at(row, form_.position_of(blocks_[k_ - 1])));
+    candidates_.clear();
+    for (const Entry& block : std::span(blocks_).first(k_)) {
+      for (const T& x : block_at(row, form_.position_of(block))) {
+        if (key(x) <= bound) candidates_.push_back(form_.pack(key(x), &x - row));
+      }
+    }
+    move_first_to_front(candidates_);
+    for (std::int64_t i = 0; i < k_; ++i) positions[i] = form_.position_of(candidates_[i]);
+  }
+
+ private:
+  using Key = hwy::MakeUnsigned<T>;
+  using Entry = decltype(std::declval<Form>().pack(0, 0));
+
+  Key key(T x) const { return key_of(x) ^ flipped_; }
+
+  std::span<const T> block_at(const T* row, std::int64_t start) const {
+    return {row + start, row + std::min(start + width_, length_)};
+  }
+
+  Key first_key(std::span<const T> block) const {
+    T extreme;
+    fold_(&extreme, block.data(), nullptr, nullptr, block.size());
+    // A minimum is NaN if any element is, although NaN comes last.
+    if (flipped_ != 0 || !std::isnan(extreme)) return key(extreme);
+    return key(std::ranges::min(block, {}, [&](T x) { return key(x); }));
+  }
+
+  void move_first_to_front(std::vector<Entry>& entries) const {
+    if (std::ssize(entries) > 4 * k_ + 128)
+      return hwy::VQPartialSort(entries.data(), entries.size(), k_, hwy::SortAscending());
+    hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
+  }
+
+  Form form_;
+  Key flipped_;
+  TileKernel fold_;
+  std::int64_t length_;
+  std::int64_t k_;
+  std::int64_t width_;
+  std::vector<Entry> blocks_;
+  std::vector<Entry> candidates_;
+};
+
+template <class T>
+void select_positions(const Sort& sort, const Array& input, const Array& output) {
+  const std::int64_t length = input.shape.back(), k = output.shape.back();
+  const auto select_rows = [&](std::int64_t begin, std::int64_t end) {
+    using Form = std::conditional_t<sizeof(T) == 4, ShortEntries, LongEntries>;
+    Form form{};
+    if constexpr (sizeof(T) == 4) form.position_bits = 32;
+    LeadingPositions<T, Form> leading(sort, length, k, form);
+    for (std::int64_t row = begin; row < end; ++row)
+      leading.find(input.data<T>() + row * length, output.data<std::int64_t>() + row * k);
+  };
+  parallel_ranges(input.count() / length, ceil_div(8 * least_task_work, length), select_rows);
+}
+
 /// The program that copies an array and replaces NaN by infinity.
 template <class T>
 const Program& without_nan() {
@@ -210,6 +288,7 @@ void sort_elements(CpuBackend& backend, const Sort& sort, const Array& input, co
 
 void CpuBackend::sort(const Sort& sort, const Array& input, const Array& output) {
   visit_compute_type(input.dtype, [&]<class T>(std::type_identity<T>) {
+    if (sort.leading) return select_positions<T>(sort, input, output);
     using Key = hwy::MakeUnsigned<T>;
     Key least = 0;
     std::uint64_t span = std::numeric_limits<Key>::max();
