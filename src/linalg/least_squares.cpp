@@ -2,6 +2,7 @@
 // where singular values repeat.
 
 #include "linalg/derivative.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait::linalg {
 namespace {
@@ -45,6 +46,54 @@ Tensor pseudo_inverse(const Tensor& a, const SvdResult& factors, const Tensor& c
 
 SvdResult detached(const SvdResult& x) { return {x.U.detach(), x.S.detach(), x.Vh.detach()}; }
 
+/// A least-squares solution, the singular values, and which of them count.
+struct Solution {
+  Tensor x;
+  Tensor values;
+  Tensor counts;
+};
+
+/// Where a is seen to have independent columns, the QR factors of [a b] give the solution, and no
+/// singular vectors are needed.
+std::optional<Solution> solve_by_reflections(const Equations& given,
+                                             const std::optional<Operand>& rcond) {
+  const auto& a = given.a;
+  const int64_t n = a.shape(-1);
+  if (!detail::can_read_values(a) || is_tracked(a) || is_tracked(given.b) || a.size() == 0 ||
+      a.shape(-2) < n || given.b.shape(-1) > n || batch_of(a) != batch_of(given.b)) {
+    return std::nullopt;
+  }
+  const Tensor top = first(Reflections(concat({a, given.b}, {-1}), "lstsq").packed, -2, n);
+  if (!isfinite(top).all().item<bool>()) return std::nullopt;
+  const Tensor r = triu(first(top, -1, n));
+  const Tensor values = factor_singular(r, Vectors::none, "lstsq").S;
+  const Tensor counts = counting(values, a, rcond);
+  // A small rcond may let values count that are only rounding errors, as a diagonal of 0 leaves.
+  if (counts.shape() != values.shape() ||
+      !(counts & counting(values, a, std::nullopt)).all().item<bool>()) {
+    return std::nullopt;
+  }
+  return Solution{substitute(r, from(top, -1, n), {.is_lower = false}, "lstsq"), values, counts};
+}
+
+Solution solve_by_svd(const Equations& given, const std::optional<Operand>& rcond) {
+  const SvdResult recorded_factors = singular(given.a, Vectors::thin, "lstsq");
+  const SvdResult factors = detached(recorded_factors);
+  const Tensor counts = counting(factors.S, given.a, rcond);
+  // Forming the pseudo-inverse first would leave larger residuals, so only derivatives do.
+  const Tensor along = matmul(adjoint(factors.U), given.b.detach());
+  const auto forward = [factors, counts](const Node& node, const Tensors& tangents) {
+    const Tensor at = with_batch(node.input(0), sublist(counts.shape(), 0, -1));
+    const Tensor p = pseudo_inverse(at, factors, counts, "lstsq");
+    return Tensors{matmul(pinv_tangent(at, p, tangents[0]), node.input(1)) +
+                   matmul(p, tangents[1])};
+  };
+  const Tensor x = recorded("lstsq", {given.a, given.b},
+                            {matmul(adjoint(factors.Vh), over_singular(along, factors.S, counts))},
+                            {forward})[0];
+  return {x, recorded_factors.S, counts};
+}
+
 /// The tangent of u in a = u @ p, for an a that is not wide.
 Tensor polar_tangent(const Tensor& a, const Tensor& change) {
   const auto [w, s, vh] = singular(a, Vectors::thin, "polar");
@@ -75,24 +124,12 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
   static const Formula squared("lstsq",
                                [](Value x, Value y) { return real((x - y) * conj(x - y)); });
   const Equations given(a, b, "lstsq");
-  const SvdResult recorded_factors = singular(given.a, Vectors::thin, "lstsq");
-  const SvdResult factors = detached(recorded_factors);
-  const Tensor counts = counting(factors.S, a, options.rcond);
-  // Forming the pseudo-inverse first would leave larger residuals, so only derivatives do.
-  const Tensor along = matmul(adjoint(factors.U), given.b.detach());
-  const auto forward = [factors, counts](const Node& node, const Tensors& tangents) {
-    const Tensor at = with_batch(node.input(0), sublist(counts.shape(), 0, -1));
-    const Tensor p = pseudo_inverse(at, factors, counts, "lstsq");
-    return Tensors{matmul(pinv_tangent(at, p, tangents[0]), node.input(1)) +
-                   matmul(p, tangents[1])};
-  };
-  const Tensor x = recorded("lstsq", {given.a, given.b},
-                            {matmul(adjoint(factors.Vh), over_singular(along, factors.S, counts))},
-                            {forward})[0];
+  const std::optional<Solution> quick = solve_by_reflections(given, options.rcond);
+  const auto [x, values, counts] = quick ? *quick : solve_by_svd(given, options.rcond);
   const Tensor residuals = squared.bind(matmul(given.a, x), given.b)
                                .reduce(Combine::add, AxisSet(-2, x.ndim(), "lstsq"), false);
   return {given.finish(x), given.finish(residuals), counts.sum({.axis = -1}),
-          rounded(recorded_factors.S, given.given)};
+          rounded(values, given.given)};
 }
 
 PolarResult polar(const Tensor& a, PolarOptions options) {

@@ -4,6 +4,7 @@
 
 #include "linalg/derivative.hpp"
 #include "ops/indexing/selection.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "plait/sorting.hpp"
 
 namespace plait::linalg {
@@ -65,17 +66,28 @@ LuFactors regularized(const LuFactors& factors) {
 
 Tensor determinant(const Tensor& a, const LuFactors& factors) {
   // A partial product may leave the range although the whole does not.
-  static const Formula safer("det", [](Value product, Value sign, Value logarithm) {
-    return where(is_finite(product) & (product != 0), product, sign * exp(logarithm));
-  });
+  static const Formula is_ordinary("det", [](Value x) { return is_finite(x) & (x != 0); });
+  static const Formula from_logarithm(
+      "det", [](Value sign, Value logarithm) { return sign * exp(logarithm); });
   const Tensor pivots = signed_pivots(a, factors);
-  const auto [sign, logarithm] = sign_and_logarithm(pivots);
+  Tensor product = prod(pivots, {.axis = -1});
+  if (!detail::is_seen_to_hold(is_ordinary(product))) {
+    const auto [sign, logarithm] = sign_and_logarithm(pivots);
+    product = where(is_ordinary(product), product, from_logarithm(sign, logarithm));
+  }
   const auto forward = [factors](const Node& node, const Tensors& tangents) {
     const LuFactors regular = regularized(factors);
     const Tensor at = node.input(0);
     return Tensors{determinant(at, regular) * relative_change(at, regular, tangents[0], "det")};
   };
-  return recorded("det", {a}, {safer(prod(pivots, {.axis = -1}), sign, logarithm)}, {forward})[0];
+  const auto reverse = [factors](const Node& node, const Tensors& cotangents,
+                                 const Flags& /*wanted*/) {
+    const LuFactors regular = regularized(factors);
+    const Tensor at = node.input(0);
+    const Tensor scale = cotangents[0] * conjugate(determinant(at, regular));
+    return Tensors{expand_dims(scale, {-2, -1}) * adjoint(inverse(system_of(regular, "det"), at))};
+  };
+  return recorded("det", {a}, {product}, {forward, reverse})[0];
 }
 
 Tensor packed_tangent(const Tensor& packed, const Tensor& change, const char* function) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ops/indexing/selection.hpp"
+#include "ops/reductions/offsets.hpp"
 
 namespace plait::linalg {
 namespace {
@@ -95,7 +96,10 @@ Grid::Grid(const Tensor& x) {
   j = first(all, 0, x.shape(-1));
 }
 
-Value is_finite(const Value& x) { return ~(isnan(x) | isinf(x)); }
+Value is_finite(const Value& x) {
+  if (x.dtype().is_floating()) return abs(x) < std::numeric_limits<double>::infinity();
+  return ~(isnan(x) | isinf(x));
+}
 
 Tensor exact_unit(const Tensor& sizes) {
   static const Formula formula(
@@ -120,7 +124,7 @@ void require_each(const Tensor& holds, const char* function, const char* cause) 
   static const Formula from_the_end("linalg", [](Value is_fine, Value count) {
     return where(is_fine, 0, is_fine.builder().index() - count);
   });
-  if (holds.size() == 0) return;
+  if (holds.size() == 0 || detail::is_seen_to_hold(holds)) return;
   // See `fail_index`: the position of a failure is reported as an index that is out of range.
   const Tensor position = from_the_end.bind(holds.flatten(), holds.size())
                               .reduce(Combine::minimum, AxisSet(0, 1, function), true);

@@ -8,6 +8,7 @@
 #include "nn/cubic.hpp"
 #include "nn/windows.hpp"
 #include "ops/kit/formula.hpp"
+#include "ops/kit/slabs.hpp"
 #include "plait/creation.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
@@ -139,9 +140,22 @@ Tensor resized(const Tensor& x, std::vector<Resize> resizes, const char* functio
   const auto turn = [](const Resize& r) { return r.to < r.from ? r.axis : 2 * max_rank - r.axis; };
   std::ranges::sort(resizes, {}, turn);
   std::erase_if(resizes, [](const Resize& r) { return r.to == r.from && r.step == 1; });
-  Tensor result = x;
-  for (const Resize& resize : resizes) result = resized(result, resize);
-  return result.astype(x.dtype(), {.copy = resizes.empty()});
+  if (resizes.empty()) return x.copy();
+  const auto in_turn = [&](const Tensor& images) {
+    Tensor result = images;
+    for (const Resize& resize : resizes) result = resized(result, resize);
+    return result.astype(x.dtype(), {.copy = false});
+  };
+  if (resizes[0].filter < Filter::linear || x.size() == 0 || !x.is_contiguous()) return in_turn(x);
+  // The gathered taps are several times as large as the images.
+  const std::int64_t count = x.shape(0) * x.shape(1);
+  const Tensor planes = x.reshape(joined({count, 1}, sublist(x.shape(), 2)));
+  const std::int64_t bytes = std::max(element_count(shape), x.size()) / count * 4 * sizeof(float);
+  return by_slabs(x.device(), count, bytes,
+                  [&](std::int64_t first, std::int64_t length) {
+                    return in_turn(narrow(planes, 0, first, length));
+                  })
+      .reshape(shape);
 }
 
 Filter filter_named(std::string_view mode, int axes, const char* function) {

@@ -169,6 +169,8 @@ Tensor trapezoid(const Tensor& y, const TrapezoidOptions& options) {
   static const Formula area(function, [](Value left, Value right, Value width) {
     return (widen(to_inexact(left)) * 0.5 + widen(to_inexact(right)) * 0.5) * width;
   });
+  static const Formula strip(
+      function, [](Value height, Value width) { return widen(to_inexact(height)) * width; });
   const int axis = detail::normalize_axis(options.axis, y.ndim(), function);
   const Tensor rows = moveaxis(y, axis, -1);
   DType dtype = y.dtype();
@@ -181,11 +183,22 @@ Tensor trapezoid(const Tensor& y, const TrapezoidOptions& options) {
     dtype = detail::promote(dtype, x->dtype(), function);
     widths = detail::steps_between(along, linalg::working_type(dtype));
   }
-  const Tensor total =
-      area.bind(rows[{ellipsis, slice(0, -1)}], rows[{ellipsis, slice(1)}],
-                detail::or_else(widths, options.dx))
-          .reduce(detail::Combine::add, detail::AxisSet(-1, y.ndim(), function), false);
-  return linalg::rounded(total, dtype);
+  const auto summed = [&](const detail::MapCall& terms) {
+    return terms.reduce(detail::Combine::add, detail::AxisSet(-1, y.ndim(), function), false);
+  };
+  if (!widths && rows.shape(-1) > 2) {
+    // With even steps, each inner sample counts once, and the two ends half.
+    const Tensor samples = rows[{ellipsis, slice(1, -1)}];
+    const Tensor inner = options.dx == 1
+                             ? samples.sum({.axis = -1, .dtype = linalg::working_type(dtype)})
+                             : summed(strip.bind(samples, options.dx));
+    return linalg::rounded(inner + area(rows[{ellipsis, 0}], rows[{ellipsis, -1}], options.dx),
+                           dtype);
+  }
+  return linalg::rounded(
+      summed(area.bind(rows[{ellipsis, slice(0, -1)}], rows[{ellipsis, slice(1)}],
+                       detail::or_else(widths, options.dx))),
+      dtype);
 }
 
 Tensor logspace(double start, double stop, std::int64_t num, const LogspaceOptions& options) {

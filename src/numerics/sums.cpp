@@ -3,6 +3,7 @@
 #include "linalg/support.hpp"
 #include "ops/indexing/selection.hpp"
 #include "ops/kit/require.hpp"
+#include "ops/reductions/scan_by_pairs.hpp"
 #include "plait/convolution.hpp"
 #include "plait/numeric.hpp"
 
@@ -15,22 +16,6 @@ using detail::Formula;
 using detail::Value;
 
 namespace {
-
-/// Along the last axis, by a scan of the pairs' totals: twice the work, in logarithmic depth.
-Tensor running_logaddexp(const Tensor& x) {
-  const std::int64_t n = x.shape(-1);
-  if (n < 2) return x.copy();
-  const auto every_other = [&](std::int64_t start, std::int64_t stop) {
-    return x[{ellipsis, slice(start, stop, 2)}];
-  };
-  const Tensor odd = running_logaddexp(logaddexp(every_other(0, n - 1), every_other(1, n)));
-  const Tensor result = empty_like(x);
-  result.set({ellipsis, 0}, x[{ellipsis, 0}]);
-  result.set({ellipsis, slice(1, n, 2)}, odd);
-  result.set({ellipsis, slice(2, n, 2)},
-             logaddexp(narrow(odd, -1, 0, (n - 1) / 2), every_other(2, n)));
-  return result;
-}
 
 /// Weights in a shape that broadcasts to x's.
 Tensor weights_along(const Tensor& x, const Tensor& weights, const Axes& axis) {
@@ -78,7 +63,7 @@ Tensor logcumsumexp(const Tensor& x, LogCumSumOptions options) {
   if (!options.axis && x.ndim() != 1)
     fail<ValueError>(function, "an axis is needed, since x is ", x.shape(), " and not a vector");
   const int axis = detail::normalize_axis(options.axis.value_or(0), x.ndim(), function);
-  const Tensor rows = running_logaddexp(moveaxis(linalg::working(x), axis, -1));
+  const Tensor rows = detail::scan_by_pairs(moveaxis(linalg::working(x), axis, -1), logaddexp);
   return linalg::rounded(moveaxis(rows, -1, axis), x.dtype());
 }
 

@@ -11,6 +11,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/products.hpp"
+#include "plait/scan.hpp"
 #include "plait/spatial.hpp"
 #include "primitives/backend.hpp"
 #include "primitives/matmul.hpp"
@@ -35,7 +36,10 @@ struct Pairs {
   /// that axis.
   template <class... More>
   Tensor reduce(Combine combine, const Formula& term, const More&... more) const {
-    const detail::MapCall terms = term.bind(first, second, weights, more...);
+    // A CPU's vectors then run along the points, in the sum and in both gradients.
+    const bool has_many = detail::array_of(second).runtime().is_host() && second.shape(-2) >= 16;
+    const Tensor others = has_many ? second.mT().contiguous().mT() : second;
+    const detail::MapCall terms = term.bind(first, others, weights, more...);
     const detail::AxisSet coordinates(-1, static_cast<int>(terms.map.shape.size()), "cdist");
     return terms.reduce(first.shape(-1) > 0 ? combine : Combine::add, coordinates, true);
   }
@@ -312,19 +316,18 @@ Tensor all_distances(const Tensor& x1, const Tensor& x2, const DistanceOptions& 
 
 /// The elements above the diagonal of a square matrix, row by row.
 Tensor condensed(const Tensor& matrix, const char* function) {
-  // Counted from the end, the rows have 1, 2, 3, ... elements, and start at triangular numbers.
-  static const Formula coordinates("squareform", [](Value n, Value count) {
-    const Value back = count - 1 - n.builder().index();
-    const Value near = cast(sqrt(convert(2 * back, float32)), int64);
-    const Value row = near - (near * (near + 1) > 2 * back);
-    return detail::Values{n - 2 - row, n - 1 - back + ((row * (row + 1)) >> 1)};
+  // Each position is 1 after the one before, but a row's first also passes the lower triangle.
+  static const Formula row_start("squareform", [](Value row, Value n) {
+    return detail::Values{(row * (2 * n - 1 - row)) >> 1, where(row == 0, 1, row + 2)};
   });
   const std::int64_t n = matrix.shape(0);
-  const Shape shape{n * (n - 1) / 2};
-  return gather(matrix, detail::IndexedSelection{
-                            {shape, Dims(2, detail::Selection::indexed)},
-                            coordinates.bind(n, shape[0]).over(shape, matrix.device()).run_all(),
-                            function});
+  const TensorOptions there{int64, matrix.device()};
+  const Tensors starts =
+      row_start.bind(arange(std::max<std::int64_t>(n - 1, 0), there), n).run_all();
+  const Tensor steps = ones({n * (n - 1) / 2}, there);
+  steps.set(starts[0], starts[1]);
+  const Tensor elements = matrix.flatten();
+  return gather(elements, detail::select_on_axis(elements, cumulative_sum(steps), 0, function));
 }
 
 /// The symmetric matrix with zeros on its diagonal that `condensed` turns into the vector.

@@ -9,6 +9,7 @@
 #include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
 #include "ops/kit/gradient_type.hpp"
+#include "ops/reductions/offsets.hpp"
 #include "ops/reductions/reduction.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
@@ -157,12 +158,29 @@ bool must_order_updates(const Tensor& x, const Tensor& values) {
   return is_deterministic() && values.size() > 1 && !array_of(x).runtime().is_host();
 }
 
-/// Replacing, as a choice between old and new elements. Of several values for one element the last
-/// wins, and only it gets a gradient.
+/// For each value, whether no later one is for the same element.
+Tensor is_last_to_arrive(const Shape& shape, const IndexedSelection& places, const Tensor& values) {
+  const TensorOptions numbers{values.size() >> 31 == 0 ? int32 : int64, values.device()};
+  const Tensor order = arange(values.size(), numbers).reshape(values.shape());
+  const Tensor start = broadcast_zeros(shape, order.dtype(), order.device());
+  return gather(scatter(start, places, order, Combine::maximum), places) == order;
+}
+
+/// Replacing, on a GPU as a choice between old and new elements. Of several values for one element
+/// the last wins, and only it gets a gradient.
 Tensor replace_differentiably(const Tensor& x, const IndexedSelection& places,
                               const Tensor& values) {
   if (values.size() == 0) return x.copy();
   const TensorOptions on_device{.device = x.device()};
+  if (array_of(x).runtime().is_host()) {
+    // Here the last value wins by itself, so the others only need to lose their gradients.
+    const Tensor written =
+        is_tracked({&values})
+            ? where(is_last_to_arrive(x.shape(), places, values), values, values.detach())
+            : values;
+    return dispatch(Scatter(places.function, places.selection, std::nullopt), replace_rules,
+                    with_indices({&x, &written}, places.indices));
+  }
   const Tensor order = arange(values.size(), on_device).reshape(values.shape());
   const Tensor winner = scatter(full(x.shape(), -1, on_device), places, order, Combine::maximum);
   const Tensor flat = values.flatten();
@@ -281,6 +299,7 @@ Tensor tally(const Tensor& slots, std::int64_t size, const std::optional<Tensor>
 }
 
 void require_all(const Tensor& holds, const char* message) {
+  if (is_seen_to_hold(holds)) return;
   // The index into this one element is 1 if the check fails.
   const Tensor fails = logical_not(holds.all()).astype(int64).reshape({1});
   gather(fails, select_on_axis(fails, fails, 0, message));
@@ -305,7 +324,7 @@ void replace_selection(const Tensor& x, const IndexedSelection& where, const Ten
 }
 
 void add_to_selection(const Tensor& x, const IndexedSelection& where, const Tensor& values) {
-  if (may_sum_long(where)) {
+  if (x.dtype() != float64 && may_sum_long(where)) {
     x.assign(scatter_sums(x, where, values));
     return;
   }

@@ -2,10 +2,12 @@
 
 #include <bit>
 
+#include "dispatch/trace.hpp"
 #include "ops/indexing/repeats.hpp"
 #include "ops/indexing/write.hpp"
 #include "ops/kit/formula.hpp"
 #include "ops/kit/rules.hpp"
+#include "ops/kit/slabs.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
@@ -30,25 +32,50 @@ Tensor in_own_copies(const Tensor& slots, std::int64_t copies, std::int64_t size
   return copies > 1 ? formula(slots, copies - 1, size) : slots;
 }
 
-}  // namespace
-
-Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tensor& values) {
+Tensor add_widely(const Tensor& x, const IndexedSelection& places, const Tensor& values) {
   // The totals, with the gradient of the values that they replace.
   static const Formula regrouped("scatter", [](Value value, Value total) {
     return where(isinf(value), value, total - (stop_gradient(value) - value));
   });
   const DType compute = compute_type(x.dtype());
-  if (real_type(compute) != float32 || values.size() <= 1) {
-    return scatter(x, places, values, Combine::add);
-  }
   const DType wide = promote(compute, widest_float(x.device()), places.function);
   Tensor terms = values.astype(wide, {.copy = false});
   if (wide == compute) {
-    const Tensor totals = with_repeats_combined(x.shape(), places, terms, Combine::add);
-    terms = is_tracked({&terms}) ? regrouped(terms, totals) : totals;
+    const Tensor sums = with_repeats_combined(x.shape(), places, terms, Combine::add);
+    terms = is_tracked({&terms}) ? regrouped(terms, sums) : sums;
   }
-  return scatter(x.astype(wide, {.copy = false}), places, terms, Combine::add)
-      .astype(x.dtype(), {.copy = false});
+  const Tensor totals = x.astype(wide, {.copy = false});
+  if (wide != compute && !wide.is_complex() && !is_tracked({&totals, &terms}) &&
+      Trace::current() == nullptr) {
+    // The wide copy is this function's own, so it needs no second.
+    add_to_selection(totals, places, terms);
+    return totals.astype(x.dtype());
+  }
+  return scatter(totals, places, terms, Combine::add).astype(x.dtype(), {.copy = false});
+}
+
+}  // namespace
+
+Tensor scatter_sums(const Tensor& x, const IndexedSelection& places, const Tensor& values) {
+  if (real_type(compute_type(x.dtype())) != float32 || values.size() <= 1)
+    return scatter(x, places, values, Combine::add);
+  const Selection& selection = places.selection;
+  if (x.ndim() == 0 || selection.sources[0] != 0 || x.shape(0) != selection.shape[0] ||
+      values.shape() != selection.shape)
+    return add_widely(x, places, values);
+  // Each entry of x's first axis receives only that entry of the values.
+  const std::int64_t count = x.shape(0);
+  const std::int64_t bytes = (x.size() + values.size()) / count * sizeof(double);
+  return by_slabs(x.device(), count, bytes, [&](std::int64_t first, std::int64_t length) {
+    if (length == count) return add_widely(x, places, values);
+    IndexedSelection some = places;
+    some.selection.shape[0] = length;
+    for (Tensor& index : some.indices) {
+      if (index.ndim() == values.ndim() && index.shape(0) == count)
+        index = narrow(index, 0, first, length);
+    }
+    return add_widely(narrow(x, 0, first, length), some, narrow(values, 0, first, length));
+  });
 }
 
 Tensor tally_by_pieces(const Tensor& x, const std::function<Tensor(const Tensor&)>& slots_of,

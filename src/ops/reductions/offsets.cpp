@@ -40,8 +40,14 @@ Value difference(const Value& a, const Value& b, DType dtype) {
   return where(a < b, -size, size);
 }
 
-bool can_read_values(const Tensor& x) {
-  return Trace::current() == nullptr && x.device().type() == "cpu";
+bool can_read_values(Device device) {
+  return Trace::current() == nullptr && device.type() == "cpu";
+}
+
+bool can_read_values(const Tensor& x) { return can_read_values(x.device()); }
+
+bool is_seen_to_hold(const Tensor& holds) {
+  return can_read_values(holds) && (holds.size() == 1 ? holds : holds.all()).item<bool>();
 }
 
 Tensor first_along(const Tensor& x, AxisSet axes) {

@@ -19,6 +19,9 @@ Value difference(const Value& a, const Value& b, DType dtype);
 
 /// Whether looking at a tensor's values, to skip work that they do not need, costs no wait.
 bool can_read_values(const Tensor& x);
+bool can_read_values(Device device);
+/// Whether the values of these booleans can be read, and all are true.
+bool is_seen_to_hold(const Tensor& holds);
 
 /// The first element along the axes, which stay, or 0 if there is none. It has no gradient.
 Tensor first_along(const Tensor& x, AxisSet axes);

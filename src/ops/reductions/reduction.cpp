@@ -169,7 +169,7 @@ Tensor position_by_rank(const Tensor& x, int axis, Combine combine, bool keepdim
 Tensor position_by_search(const Formula& identity, const Tensor& x, int axis, Combine combine,
                           bool keepdims) {
   static const Formula position_if_hit("argmax", [](Value x, Value best, Value position) {
-    return where((x == best) | isnan(x), position, iinfo(position.dtype()).max);
+    return where(x == best, position, where(isnan(x), position, iinfo(position.dtype()).max));
   });
   const Tensor best = extreme(identity, combine, x, {axis, true});
   const std::int64_t size = x.shape(axis);
@@ -180,13 +180,15 @@ Tensor position_by_search(const Formula& identity, const Tensor& x, int axis, Co
       .astype(int64, {.copy = false});
 }
 
-/// Returns nothing unless the axis is contiguous, and the device has the kernel.
+/// Returns nothing unless the axis is contiguous or x is small enough to copy, and the device has
+/// the kernel.
 std::optional<Tensor> position_in_rows(const Tensor& x, int axis, Combine combine, bool keepdims) {
   const detail::FindExtreme find(combine == Combine::maximum ? "argmax" : "argmin", combine);
   if (x.size() == 0 || x.dtype().is_complex() || !detail::has_kernel(x.device(), find))
     return std::nullopt;
   Tensor rows = axis == x.ndim() - 1 ? x : moveaxis(x, axis, -1);
-  if (!rows.is_contiguous()) return std::nullopt;
+  if (!rows.is_contiguous() && x.size() > 1 << 12) return std::nullopt;
+  rows = rows.contiguous();
   const DType dtype = x.dtype();
   if (dtype != int8 && dtype != uint8)
     rows = rows.astype(dtype == bool_ ? uint8 : detail::compute_type(dtype), {.copy = false});

@@ -2,6 +2,7 @@
 
 #include "ops/kit/formula.hpp"
 #include "ops/reductions/reduction.hpp"
+#include "ops/reductions/scan_by_pairs.hpp"
 #include "plait/creation.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
@@ -15,6 +16,7 @@ using detail::fail;
 using detail::Flags;
 using detail::Formula;
 using detail::Node;
+using detail::Value;
 
 namespace {
 
@@ -31,19 +33,15 @@ const struct RunningSumRules final : detail::Rules {
 
 Tensor scan_rows(const Tensor& rows, Combine combine, const char* function);
 
-/// Running products by doubling the distance. Their derivatives are exact, zeros included.
-Tensor products_by_doubling(Tensor rows) {
-  for (std::int64_t distance = 1; distance < rows.shape(-1); distance *= 2) {
-    const Tensor later = rows[{ellipsis, slice(distance)}] * rows[{ellipsis, slice(0, -distance)}];
-    rows = concat({rows[{ellipsis, slice(0, distance)}], later}, {.axis = -1});
-  }
-  return rows.copy();
-}
-
 /// Running extremes as a selection of elements, which gives them a gradient.
 Tensor selected_extremes(const Tensor& rows, Combine combine, const char* function) {
-  const Tensor is_extreme = (rows == scan_rows(rows.detach(), combine, function)) | isnan(rows);
-  const Tensor positions = where(is_extreme, arange(rows.shape(-1), {.device = rows.device()}), 0);
+  static const Formula if_extreme("cumulative_max", [](Value x, Value extreme, Value position) {
+    return where(x == extreme, position, where(isnan(x), position, 0));
+  });
+  const std::int64_t length = rows.shape(-1);
+  const Tensor positions =
+      if_extreme(rows.detach(), scan_rows(rows.detach(), combine, function),
+                 arange(length, {length >> 31 == 0 ? int32 : int64, rows.device()}));
   return take_along_axis(rows, scan_rows(positions, Combine::maximum, function));
 }
 
@@ -56,7 +54,8 @@ Tensor scan_rows(const Tensor& rows, Combine combine, const char* function) {
                       scan_rows(imag(rows), combine, function));
   }
   if (combine != Combine::add && (is_complex || detail::is_tracked({&rows}))) {
-    if (combine == Combine::multiply) return products_by_doubling(rows);
+    // Without a division, the derivatives of products are exact, zeros included.
+    if (combine == Combine::multiply) return detail::scan_by_pairs(rows, multiply);
     if (is_complex) fail<TypeError>(function, "not defined for ", rows.dtype());
     return selected_extremes(rows, combine, function);
   }

@@ -8,6 +8,7 @@ namespace plait {
 
 using detail::fail;
 using detail::Formula;
+using detail::make_view;
 using detail::Value;
 
 namespace {
@@ -85,8 +86,34 @@ Value folded(const Value& position, const Value& period, const Value& top) {
   return minimum(phase, top - phase);
 }
 
-/// Where each entry of a margin comes from, given its first position and the size of the axis.
-const Formula& sources_for(std::string_view mode) {
+/// Which elements of an axis a mode puts in its margins.
+struct Extension {
+  /// Where each entry of a margin comes from, given its first position and the size of the axis.
+  const Formula& sources;
+  /// The step between the sources of neighbours, until they reach an end of the axis.
+  int step;
+  /// How many elements next to each end are passed over.
+  int skipped = 0;
+
+  /// The entries of the axis that make `length` positions from `first`, or the one that they all
+  /// repeat. Returns nothing if they are not evenly spaced.
+  std::optional<detail::Layout> view(const detail::Layout& x, int axis, std::int64_t first,
+                                     std::int64_t length) const {
+    const std::int64_t size = x.shape[axis];
+    if (step != 0 && length > size - skipped) return std::nullopt;
+    const bool is_before = first < 0;
+    const std::int64_t copied = is_before ? 0 : size - 1;
+    const std::int64_t wrapped = is_before ? size - length : 0;
+    const std::int64_t mirrored = is_before ? length - 1 + skipped : size - 1 - skipped;
+    detail::Layout margin = x.sliced(axis, step == 0 ? copied : step > 0 ? wrapped : mirrored, 1);
+    if (step == 0) return margin;
+    margin.shape[axis] = length;
+    margin.strides[axis] = x.strides[axis] * step;
+    return margin;
+  }
+};
+
+Extension extension_for(std::string_view mode) {
   static constexpr auto position = [](const Value& first) {
     return first.builder().index() + first;
   };
@@ -101,15 +128,15 @@ const Formula& sources_for(std::string_view mode) {
   });
   static const Formula wrap(
       "pad", [](Value first, Value size) { return remainder(position(first), size); });
-  if (mode == "edge") return edge;
-  if (mode == "reflect") return reflect;
-  if (mode == "symmetric") return symmetric;
-  if (mode == "wrap") return wrap;
+  if (mode == "edge") return {edge, 0};
+  if (mode == "reflect") return {reflect, -1, 1};
+  if (mode == "symmetric") return {symmetric, -1};
+  if (mode == "wrap") return {wrap, 1};
   fail<ValueError>("pad", "the mode \"", mode,
                    "\" is not one of constant, edge, reflect, symmetric and wrap");
 }
 
-Tensor pad_with_elements(const Tensor& x, const Margins& margins, const Formula& sources) {
+Tensor pad_with_elements(const Tensor& x, const Margins& margins, const Extension& extension) {
   if (margins.shape == x.shape()) return x.copy();
   for (int axis = 0; axis < x.ndim(); ++axis) {
     if (x.shape(axis) == 0 && margins.shape[axis] > 0) {
@@ -117,22 +144,37 @@ Tensor pad_with_elements(const Tensor& x, const Margins& margins, const Formula&
                        x.shape());
     }
   }
-  // Each axis in turn extends what the earlier ones have filled.
+  // From the last axis back, each extends what those after it have filled.
   const Tensor result = empty(margins.shape, {x.dtype(), x.device()});
-  const auto filled_through = [&](int last_axis) {
-    Tensor part = result;
-    for (int axis = last_axis + 1; axis < x.ndim(); ++axis)
-      part = narrow(part, axis, margins.before(axis), x.shape(axis));
+  const auto filled_from = [&](int first_axis, detail::Layout part) {
+    for (int axis = 0; axis < first_axis; ++axis)
+      part = part.sliced(axis, margins.before(axis), x.shape(axis));
     return part;
   };
-  filled_through(-1).assign(x);
-  for (int axis = 0; axis < x.ndim(); ++axis) {
+  const auto middle_up_to = [&](int axis) {
+    return make_view(result, [&](const detail::Layout& all) { return filled_from(axis, all); });
+  };
+  middle_up_to(x.ndim()).assign(x);
+  for (int axis = x.ndim() - 1; axis >= 0; --axis) {
     const std::int64_t size = x.shape(axis), before = margins.before(axis);
+    if (margins.shape[axis] == size) continue;
+    const Tensor middle = middle_up_to(axis + 1);
+    // Reading the result while writing it takes a copy.
+    const Tensor& source = middle.size() == x.size() ? x : middle;
+    const auto elements = [&](std::int64_t first, std::int64_t length) {
+      const auto view = [&](const detail::Layout& all) {
+        return extension.view(all, axis, first, length);
+      };
+      if (view(detail::array_of(source)))
+        return make_view(source, [&](const detail::Layout& all) { return *view(all); });
+      return take(source, extension.sources.bind(first, size).over({length}, x.device()).run(),
+                  {axis});
+    };
     const auto fill = [&](std::int64_t first, std::int64_t length) {
       if (length == 0) return;
-      const Tensor picked = sources.bind(first, size).over({length}, x.device()).run();
-      narrow(filled_through(axis), axis, before + first, length)
-          .assign(take(filled_through(axis - 1), picked, {axis}));
+      make_view(result, [&](const detail::Layout& all) {
+        return filled_from(axis, all).sliced(axis, before + first, length);
+      }).assign(elements(first, length));
     };
     fill(-before, before);
     fill(size, margins.after(axis));
@@ -149,11 +191,11 @@ Tensor pad(const Tensor& x, const NestedList& pad_width, const PadOptions& optio
     return numbers.shape().empty() ? pad_with_number(x, margins, numbers.numbers()[0])
                                    : pad_with_numbers(x, margins, numbers);
   }
-  const Formula& sources = sources_for(options.mode);
+  const Extension extension = extension_for(options.mode);
   if (options.constant_values) {
     fail<ValueError>("pad", "the mode \"", options.mode, "\" takes no constant_values");
   }
-  return pad_with_elements(x, margins, sources);
+  return pad_with_elements(x, margins, extension);
 }
 
 }  // namespace plait

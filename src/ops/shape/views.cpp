@@ -9,10 +9,41 @@
 #include "ops/kit/map_call.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
+#include "plait/operators.hpp"
 #include "primitives/movement.hpp"
 
 namespace plait::detail {
 namespace {
+
+/// Adds the gradient of a region to `total` a slice at a time, each of which meets no element
+/// twice.
+void add_in_slices(const Tensor& total, const Tensor& gradient, const Layout& region,
+                   std::span<const std::int64_t> axes) {
+  if (axes.empty()) {
+    region_of(total, region) += gradient;
+    return;
+  }
+  const auto axis = static_cast<int>(axes[0]);
+  for (std::int64_t i = 0; i < region.shape[axis]; ++i)
+    add_in_slices(total, narrow(gradient, axis, i, 1), region.sliced(axis, i, 1), axes.subspan(1));
+}
+
+/// The short axes, such as a window's, without which a region no longer overlaps itself. Returns
+/// nothing if there would be too many slices, or too small ones.
+std::optional<Dims> axes_to_slice(Layout region) {
+  constexpr std::int64_t most_slices = 32, least_elements = 1024;
+  Dims by_size = iota(region.rank());
+  std::ranges::stable_sort(by_size, {}, [&](std::int64_t axis) { return region.shape[axis]; });
+  const std::int64_t count = region.count();
+  Dims axes;
+  for (const std::int64_t axis : by_size) {
+    if (!region.may_overlap_itself()) break;
+    region.shape[axis] = 1;
+    axes.push_back(axis);
+  }
+  const bool pays = region.count() >= std::max(count / most_slices, least_elements);
+  return pays ? std::optional(axes) : std::nullopt;
+}
 
 /// The gradient of a tensor of `shape`, given that of one of its regions.
 Tensor spread(Tensor gradient, Layout region, const Shape& shape) {
@@ -27,6 +58,11 @@ Tensor spread(Tensor gradient, Layout region, const Shape& shape) {
   if (region.count() == 0) return zeros_of(shape);
 
   if (region.may_overlap_itself()) {
+    if (const std::optional<Dims> axes = axes_to_slice(region)) {
+      const Tensor total = zeros(shape, {compute_type(gradient.dtype()), gradient.device()});
+      add_in_slices(total, gradient, region, *axes);
+      return total.astype(gradient.dtype(), {.copy = false});
+    }
     const Tensor positions = region_of(arange(count, {.device = gradient.device()}), region);
     const IndexedSelection places{{region.shape, {Selection::indexed}}, {positions}, "view"};
     return scatter(zeros_of({count}), places, gradient, Combine::add).reshape(shape);

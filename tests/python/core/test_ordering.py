@@ -173,3 +173,24 @@ def test_searches_with_repeats_and_the_greatest_keys(size, dtype, side, tensor, 
     shared = pl.vmap(lambda own: search(tensor(known[1]), own))(tensor(sought))
     assert_equal(shared, np.searchsorted(known[1], sought, side))
     assert_equal(pl.isin(tensor(sought), tensor(known[1])), np.isin(sought, known[1]))
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64, pl.bfloat16, pl.int64], ids=str)
+@pytest.mark.parametrize(("length", "k"), [(64, 4), (1001, 1), (9001, 50), (300_001, 7)])
+@pytest.mark.parametrize("largest", [True, False])
+def test_topk_is_the_start_of_a_stable_sort(length, k, largest, dtype, tensor, rng):
+    values = np.stack([rng.integers(0, high, length) for high in (1, 3, 250, 250)]).astype(float)
+    if dtype != pl.int64:
+        values[3, rng.random(length) < 0.01] = np.nan
+    ranks = np.nan_to_num(values, nan=np.inf)
+    expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+    assert_equal(pl.topk(tensor(values).astype(dtype), k, largest=largest).indices, expected)
+
+
+@pytest.mark.parametrize("length", [33, 100, 257])
+def test_gradients_of_long_running_products_with_a_zero(length, tensor, rng):
+    values = rng.uniform(0.9, 1.1, length).astype(np.float32)
+    values[length // 2] = 0
+    others = np.where(np.eye(length, dtype=bool), 1, values.astype(np.float64))
+    gradient = pl.grad(lambda x: pl.cumulative_prod(x).sum())(tensor(values))
+    assert_close(gradient, np.triu(others.cumprod(1)).sum(1), 1e-5, 1e-5)

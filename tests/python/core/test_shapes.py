@@ -193,3 +193,26 @@ def test_narrow_types_accumulate_widely(device):
     half = pl.zeros(1, dtype=pl.float16, device=device)
     assert pl.scatter_reduce(half, slots[:3000], 1, 0, "sum").tolist() == [3000]
     assert pl.scatter_reduce(slots[:1], slots[:9], 100, 0, "mean").tolist() == [90]
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("width", range(6))
+def test_margins_narrower_and_wider_than_the_axis(mode, width, tensor):
+    places = np.arange(24).reshape(2, 3, 4)
+    widths = ((0, 0), (width, 1), (2, width))
+    padded = np.pad(places, widths, mode)
+    x = tensor(places.astype(np.float32))
+    assert pl.pad(x, widths, mode).tolist() == padded.tolist()
+    gradient = pl.grad(lambda at: pl.pad(at, widths, mode).sum())(x)
+    assert gradient.flatten().tolist() == np.bincount(padded.ravel()).tolist()
+
+
+@pytest.mark.parametrize(("shape", "window"), [((3000,), (5,)), ((50, 60), (3, 4))])
+def test_gradients_of_many_overlapping_windows(shape, window, tensor, rng):
+    places = np.lib.stride_tricks.sliding_window_view(
+        np.arange(np.prod(shape)).reshape(shape), window
+    )
+    weights = rng.integers(0, 9, places.shape).astype(np.float32)
+    x = tensor(np.zeros(shape, np.float32))
+    gradient = pl.grad(lambda at: (pl.sliding_window(at, window) * tensor(weights)).sum())(x)
+    assert gradient.flatten().tolist() == np.bincount(places.ravel(), weights.ravel()).tolist()
