@@ -124,6 +124,10 @@ Value count_or_mark(const Value& count, DType dtype) {
   return where(fits, convert(count, dtype), is_signed ? Value(limits.min) : Value(limits.max));
 }
 
+void skip_draws(const Draw& request, std::int64_t count) {
+  if (count > 0) GeneratorState::of(request.generator).take(2 * count, request.device);
+}
+
 Tensor Sampler::draw_each(const Draw& request, const std::vector<Argument>& parameters) const {
   const BlockSource source = take_blocks(request.shape, request);
   return bind_blocks(formula_, source, parameters).over(request.shape, request.device).run();

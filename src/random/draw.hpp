@@ -77,6 +77,9 @@ void check_fits(std::int64_t number, DType dtype, const char* function);
 /// An `int64` as `dtype`. If it is negative or does not fit, that dtype's mark of an invalid draw.
 Value count_or_mark(const Value& count, DType dtype);
 
+/// Moves the generator past the blocks of `count` elements that are not drawn.
+void skip_draws(const Draw& request, std::int64_t count);
+
 /// A formula whose first parameter is a random `Block`:
 ///
 ///     static const Sampler sampler = Sampler::of<body>("name");

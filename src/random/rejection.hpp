@@ -11,7 +11,8 @@ inline constexpr double rejected = -std::numeric_limits<double>::infinity();
 /// `rejection_rate` bounds the chance that one is rejected, whatever the parameters.
 ///
 /// The work depends on the shape alone. Each round after the first has room for as many elements as
-/// could still be waiting, and the chance that some round lacks it is below 2^-64.
+/// could still be waiting, and the chance that some round lacks it is below 2^-64. Where values
+/// can be read, only the room that is used is computed, with the same results.
 Tensor first_accepted(const Sampler& trial, double rejection_rate,
                       std::vector<Parameter> parameters, const Draw& request);
 
