@@ -4,13 +4,14 @@
 
 namespace plait::detail {
 
-/// The sum, difference or product of two matrices in compressed rows, found row by row. Its first
-/// half gives each row's length as `int64`, and its second the indices and values.
+/// The sum, difference, element-wise or matrix product of two matrices in compressed rows, found
+/// row by row. Its first half gives each row's length as `int64`, and its second the indices and
+/// values.
 ///
 /// Indices are `int32`, and ascend without repeats in each row. Numbers are all `float32` or all
 /// `float64`. Every input is contiguous.
 struct SparsePair final : PrimitiveBase<SparsePair> {
-  enum class Operation : std::uint8_t { add, subtract, matmul };
+  enum class Operation : std::uint8_t { add, subtract, multiply, matmul };
   /// The first half takes the first four. `starts` are the result's, as `int64`.
   enum Input : std::uint8_t {
     a_starts,

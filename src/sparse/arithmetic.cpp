@@ -114,6 +114,7 @@ SparseMatrix operator*(const SparseMatrix& a, const SparseMatrix& b) {
   check_operands(a, b, function);
   const SparseMatrix own = summed(a, function);
   if (a.shares_pattern_with(b)) return own.with_values(own.values() * summed(b, function).values());
+  if (const auto found = row_by_row(SparsePair::Operation::multiply, a, b, function)) return *found;
   const Union both(own, b, function);
   Tensor shared;
   Pattern pattern;

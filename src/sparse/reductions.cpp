@@ -59,7 +59,8 @@ Tensor norms_along(const SparseMatrix& given, int axis, double ord, const char* 
   } else {
     // Relative to its line's maximum, no power overflows.
     const Tensor units = as_divisors(maxima_along(a, axis, magnitudes.detach(), function));
-    const Tensor powers = power(magnitudes / take(units, coordinates_of(a, axis)), ord);
+    const Tensor shares = magnitudes / take(units, coordinates_of(a, axis));
+    const Tensor powers = ord == 2 ? square(shares) : power(shares, ord);
     norms = power(totals_along(a, axis, powers, function), 1 / ord) * units;
   }
   return norms.astype(real_type(inexact_type(a.dtype())), {.copy = false});

@@ -1,5 +1,6 @@
 // Some of a matrix's rows or columns.
 
+#include "ops/kit/formula.hpp"
 #include "plait/creation.hpp"
 #include "plait/indexing.hpp"
 #include "plait/manipulation.hpp"
@@ -33,6 +34,28 @@ SparseMatrix chosen_rows(const SparseMatrix& a, const IndexItem& item) {
              take(lines.indices, entries), starts, {firsts.size(), a.shape(1)});
 }
 
+/// The rows of a CSC matrix that an ascending slice names, as CSC. Its entries keep their order.
+SparseMatrix filtered_rows(const SparseMatrix& a, const IndexItem& range) {
+  using detail::Value;
+  static const detail::Formula renumbered("SparseMatrix", [](Value row, Value first, Value step,
+                                                             Value count) {
+    const Value place = floor_divide(row - first, step);
+    return detail::Values{place, (place >= 0) & (place < count) & (place * step == row - first)};
+  });
+  const Tensor named = detail::allocate({a.shape(0)}, bool_, Device(), "SparseMatrix")[range];
+  const SparseMatrix whole = detail::summed(a, "SparseMatrix");
+  const Tensors rows =
+      renumbered
+          .bind(detail::coordinates_of(whole, 0), named.size() > 0 ? named.offset() : 0,
+                named.size() > 1 ? named.strides()[0] : 1, named.size())
+          .run_all();
+  const Tensor kept = nonzero(rows[1])[0];
+  const detail::Pattern pattern = detail::SparsePattern::of_coordinates(
+      {a.shape(1), named.size()}, take(detail::coordinates_of(whole, 1), kept), take(rows[0], kept),
+      detail::SparsePattern::Order::canonical);
+  return detail::SparseAccess::like(whole, pattern, take(whole.values(), kept));
+}
+
 }  // namespace
 
 SparseMatrix SparseMatrix::operator[](const Index& index) const {
@@ -47,8 +70,15 @@ SparseMatrix SparseMatrix::operator[](const Index& index) const {
         "SparseMatrix", "two lists would name elements; write a[rows][:, cols] for a submatrix");
   items.resize(2, slice());
   SparseMatrix result = with_values(values_);
-  if (!takes_all(items[0])) result = chosen_rows(result, items[0]);
-  if (!takes_all(items[1])) result = chosen_rows(result.T(), items[1]).T();
+  // A slice across the compressed lines would otherwise take two transpositions.
+  const auto rows_of = [&](const SparseMatrix& a, const IndexItem& item, Format filtered) {
+    const auto* range = std::get_if<Slice>(&item.value);
+    const bool filters =
+        format() == filtered && a.format() == Format::csc && range != nullptr && range->step > 0;
+    return filters ? filtered_rows(a, item) : chosen_rows(a, item);
+  };
+  if (!takes_all(items[0])) result = rows_of(result, items[0], Format::csc);
+  if (!takes_all(items[1])) result = rows_of(result.T(), items[1], Format::csr).T();
   if (format() == Format::coo) return result.to_coo();
   if (format() == result.format()) return result;
   return format() == Format::csr ? result.to_csr() : result.to_csc();

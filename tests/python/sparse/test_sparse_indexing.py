@@ -7,7 +7,7 @@ from support import assert_equal
 from support.memory import peak_bytes
 
 MASK = np.arange(6) % 2 == 0
-KEYS = np.s_[[4, -1, 4], 1:4, ::-2, MASK, [], 2:2]
+KEYS = np.s_[[4, -1, 4], 1:4, ::-2, MASK, [], 2:2, 1::2, -4:99:3]
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr", "csc"])

@@ -1,5 +1,6 @@
-// Sums of CSR matrices by merging rows, and SpGEMM by Gustavson's algorithm with a dense
-// accumulator. A symbolic pass counts each row's entries, and a numeric pass fills them.
+// Sums and element-wise products of CSR matrices by merging rows, and SpGEMM by Gustavson's
+// algorithm with a dense accumulator. A symbolic pass counts each row's entries, and a numeric pass
+// fills them.
 
 #include "primitives/sparse_pair.hpp"
 
@@ -32,28 +33,35 @@ struct Operand {
 // In both classes below, `count` is the symbolic pass over a row and `fill` is the numeric pass.
 
 template <class T>
-class SumRows {
+class MergedRows {
  public:
-  SumRows(const SparsePair& pair, Operand<T> a, Operand<T> b)
-      : a_(a), b_(b), subtracts_(pair.operation == SparsePair::Operation::subtract) {}
+  MergedRows(const SparsePair& pair, Operand<T> a, Operand<T> b)
+      : a_(a),
+        b_(b),
+        subtracts_(pair.operation == SparsePair::Operation::subtract),
+        multiplies_(pair.operation == SparsePair::Operation::multiply) {}
 
   int64_t count(int32_t row) const {
     int64_t length = 0;
-    merge(row, [&](int32_t /*column*/, int32_t /*in_a*/, int32_t /*in_b*/) { ++length; });
+    merge(row,
+          [&](int32_t /*column*/, int32_t in_a, int32_t in_b) { length += keeps(in_a, in_b); });
     return length;
   }
 
   void fill(int32_t row, int32_t* indices, T* values) const {
     merge(row, [&](int32_t column, int32_t in_a, int32_t in_b) {
+      if (!keeps(in_a, in_b)) return;
       // Adding to zero drops a zero's sign, as adding up duplicates does.
       const T x = in_a < 0 ? 0 : 0 + a_.values[in_a];
       const T y = in_b < 0 ? 0 : 0 + b_.values[in_b];
       *indices++ = column;
-      *values++ = subtracts_ ? x - y : x + y;
+      *values++ = multiplies_ ? a_.values[in_a] * y : subtracts_ ? x - y : x + y;
     });
   }
 
  private:
+  bool keeps(int32_t in_a, int32_t in_b) const { return !multiplies_ || (in_a | in_b) >= 0; }
+
   /// Visits each column of either row with its positions in both, or -1.
   template <class Visit>
   void merge(int32_t row, const Visit& visit) const {
@@ -79,6 +87,7 @@ class SumRows {
   Operand<T> a_;
   Operand<T> b_;
   bool subtracts_;
+  bool multiplies_;
 };
 
 template <class T>
@@ -167,7 +176,7 @@ void CpuBackend::sparse_pair(const SparsePair& pair, Arrays inputs, Arrays outpu
   visit_among<float, double>(
       pair.entries ? outputs[1]->dtype : float32, [&]<class T>(std::type_identity<T>) {
         const bool multiplies = pair.operation == SparsePair::Operation::matmul;
-        (multiplies ? run<SpGemmRows, T> : run<SumRows, T>)(pair, inputs, outputs);
+        (multiplies ? run<SpGemmRows, T> : run<MergedRows, T>)(pair, inputs, outputs);
       });
 }
 
