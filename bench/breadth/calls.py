@@ -17,11 +17,13 @@ IN_TORCH = {
     "add_mul": "(x0 + x1) * x2",
     "conj": "x0.conj().clone()",
     "positive": "x0.clone()",
+    "real": "x0.real.clone()",
     "nn.log_sigmoid": "F.logsigmoid(x0)",
     "nn.gelu tanh": "F.gelu(x0, approximate='tanh')",
     **{f"special.{f}": f"torch.special.bessel_{f}(x0)" for f in ("j0", "j1", "y0", "y1")},
     **{f"special.{f}": f"torch.special.modified_bessel_{f}(x0)" for f in ("k0", "k1")},
 }
+IN_NUMPY = {"real": "x0.real.copy()"}
 IN_PLAIT = {"nn.gelu tanh": "pl.nn.gelu(x0, approximate=True)"}
 
 
@@ -53,7 +55,8 @@ def elementwise_calls(record: Any) -> Iterator[Call]:
     function = record.name.split()[0]
     domains = {f"x{i}": (x.low, x.high) for i, x in enumerate(record.cases[0].arguments[0])}
     own = IN_PLAIT.get(record.name, f"pl.{function}({', '.join(domains)})")
-    expressions = {"plait": own, "torch": IN_TORCH.get(record.name, own), "numpy": own}
+    peers = {"torch": IN_TORCH.get(record.name, own), "numpy": IN_NUMPY.get(record.name, own)}
+    expressions = {"plait": own} | peers
     for dtype in record.dtypes:
         # A function of reals also takes integers, but seldom gets them.
         is_usual = "float" in dtype.name or "float" not in record.result(dtype).name
