@@ -52,19 +52,21 @@ void mark_branches(Bytecode& bytecode) {
   std::map<Side, int> costs;
   for (Bytecode::Call& call : bytecode.calls) {
     std::erase_if(sides[call.result], [&](Side side) { return !computed.contains(side.first); });
-    for (const Side side : sides[call.result]) costs[side] += call.cost;
+    for (const Side side : sides[call.result]) costs[side] += call.cost();
     computed.emplace(call.result, &call);
   }
   Bytecode::Branches next = 1;
   for (const auto& [side, cost] : costs) {
     Bytecode::Call& condition = *computed[side.first];
     // Once the bits are used up, `next` is 0.
-    if (cost >= least_skipped_cost && condition.decides == 0)
-      condition.decides = std::exchange(next, next << 2);
+    if (cost >= least_skipped_cost && condition.decides() == 0)
+      condition.extend().decides = std::exchange(next, next << 2);
   }
   for (Bytecode::Call& call : bytecode.calls) {
-    for (const auto& [condition, holds] : sides[call.result])
-      call.within |= computed[condition]->decides << (holds ? 1 : 0);
+    for (const auto& [condition, holds] : sides[call.result]) {
+      const Bytecode::Branches if_false = computed[condition]->decides();
+      if (if_false != 0) call.extend().within |= if_false << (holds ? 1 : 0);
+    }
   }
 }
 

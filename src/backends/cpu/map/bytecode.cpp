@@ -5,14 +5,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "backends/cpu/map/peephole.hpp"
 #include "core/dtype.hpp"
 
 namespace plait::detail::cpu {
 namespace {
-
-constexpr int elementary_function_cost = 6;
 
 Bytecode::Access access(int operand, int value, DType dtype, bool imaginary,
                         TileKernel (*kernel)(DType)) {
@@ -59,8 +58,7 @@ class Translator {
     } else if (arity > 0) {
       std::vector<int> operands(arity);
       for (int i = 0; i < arity; ++i) operands[i] = values_[args[i]];
-      const int cost = math_kernel(op, operand) != nullptr ? elementary_function_cost : 1;
-      values_.push_back(add_call(find_kernel(op, operand, dtype), operands, cost));
+      values_.push_back(add_call(find_kernel(op, operand, dtype), operands));
     } else {
       values_.push_back(add_source(instruction));
     }
@@ -95,16 +93,13 @@ class Translator {
     return value;
   }
 
-  int add_call(TileKernel kernel, std::vector<int> operands, int cost = 1) {
+  int add_call(TileKernel kernel, std::vector<int> operands) {
     const bool is_uniform =
         std::ranges::all_of(operands, [&](int value) { return is_uniform_[value]; });
     operands.resize(3, operands[0]);
     const int result = new_value(is_uniform);
     (is_uniform ? bytecode_.uniform_calls : bytecode_.calls)
-        .push_back({.kernel = kernel,
-                    .result = result,
-                    .operands = {operands[0], operands[1], operands[2]},
-                    .cost = cost});
+        .push_back({kernel, result, {operands[0], operands[1], operands[2]}});
     return result;
   }
 
@@ -170,6 +165,20 @@ TileKernel find_kernel(Op op, DType operand, DType result) {
   fail<TypeError>(info(op).name, "the CPU has no kernel for ", operand);
 }
 
+int Bytecode::Call::cost() const {
+  constexpr int elementary_function_cost = 6;
+  static const auto& elementary = *[] {
+    auto* kernels = new std::set<TileKernel>();
+    for (int op = 0; op < static_cast<int>(Op::count); ++op) {
+      for (const DType dtype : {float32, float64})
+        kernels->insert(math_kernel(static_cast<Op>(op), dtype));
+    }
+    return kernels;
+  }();
+  if (is_series()) return 1 + static_cast<int>(extras->terms.size()) / 2;
+  return elementary.contains(kernel) ? elementary_function_cost : 1;
+}
+
 Bytecode::Bytecode(const Program& program, OutputUse use, bool optimizes) {
   std::optional<Code> narrow;
   if (use == OutputUse::stored) narrow = lower_without_widening(program);
@@ -204,7 +213,7 @@ Bytecode::Bytecode(const Program& program, OutputUse use, bool optimizes) {
                          &*std::ranges::find(stores, store.value, &Access::value) == &store;
   }
   for (int i = 0; i < std::ssize(calls); ++i) {
-    cost += calls[i].cost;
+    cost += calls[i].cost();
     for (Access& load : loads) {
       if (std::ranges::count(calls[i].reads(), load.value) > 0) load.last_call = i;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -50,36 +51,50 @@ struct Bytecode {
   /// A set of *branches*. Bits 2i and 2i + 1 stand for the two sides of condition number i.
   using Branches = std::uint32_t;
 
+  /// What only some calls have. It lies apart, since bytecode is kept for good.
+  struct Extras {
+    /// Either of these runs in place of the kernel: one with a fourth operand, or one with terms.
+    WideKernel wide = nullptr;
+    SeriesKernel series = nullptr;
+    int fourth = -1;
+    std::vector<double> terms;
+    /// A tile may skip the call if none of its elements takes one of these.
+    Branches within = 0;
+    /// If the result is the condition of two branches, the bit of the one where it is false.
+    Branches decides = 0;
+  };
+
   struct Call {
     /// `tile_of(value)` is where that value lies.
     template <class TileOf>
     [[gnu::always_inline]] void run(const TileOf& tile_of, std::size_t n) const {
       const auto [a, b, c] = operands;
-      if (wide != nullptr)
-        return wide(tile_of(result), tile_of(a), tile_of(b), tile_of(c), tile_of(fourth), n);
-      if (series != nullptr) return series(tile_of(result), tile_of(a), terms, n);
+      if (is_wide()) {
+        return extras->wide(tile_of(result), tile_of(a), tile_of(b), tile_of(c),
+                            tile_of(extras->fourth), n);
+      }
+      if (is_series()) return extras->series(tile_of(result), tile_of(a), extras->terms, n);
       kernel(tile_of(result), tile_of(a), tile_of(b), tile_of(c), n);
     }
 
     /// The values that it reads, with repeats.
     std::array<int, 4> reads() const {
-      return {operands[0], operands[1], operands[2], wide != nullptr ? fourth : operands[0]};
+      return {operands[0], operands[1], operands[2], is_wide() ? extras->fourth : operands[0]};
     }
+    /// Its rough time, in additions.
+    int cost() const;
+
+    bool is_wide() const { return extras && extras->wide != nullptr; }
+    bool is_series() const { return extras && extras->series != nullptr; }
+    Branches within() const { return extras ? extras->within : 0; }
+    Branches decides() const { return extras ? extras->decides : 0; }
+    /// Its extras, which are made on first use.
+    Extras& extend() { return *(extras ? extras : extras = std::make_unique<Extras>()); }
 
     TileKernel kernel;
     int result;
     std::array<int, 3> operands;
-    /// Either of these runs in place of the kernel: one with a fourth operand, or one with terms.
-    WideKernel wide = nullptr;
-    SeriesKernel series = nullptr;
-    int fourth = -1;
-    std::vector<double> terms{};
-    /// Its rough time, in additions.
-    int cost = 1;
-    /// A tile may skip the call if none of its elements takes one of these.
-    Branches within = 0;
-    /// If the result is the condition of two branches, the bit of the one where it is false.
-    Branches decides = 0;
+    std::unique_ptr<Extras> extras{};
   };
 
   /// Unless it `optimizes`, each call is one opcode of the lowered program.

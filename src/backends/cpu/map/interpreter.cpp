@@ -121,12 +121,12 @@ inline void Interpreter::run_calls(std::int64_t n, const Between& between) const
   Bytecode::Branches untaken = 0;
   for (const Bytecode::Call& call : bytecode_.calls) {
     between();
-    if ((call.within & untaken) != 0) continue;
+    if ((call.within() & untaken) != 0) continue;
     run_call(call, n);
-    if (call.decides == 0) continue;
+    if (call.decides() == 0) continue;
     const auto* flags = static_cast<const std::uint32_t*>(tiles_[call.result]);
     const bool all_agree = std::equal(flags + 1, flags + n, flags);
-    if (all_agree) untaken |= flags[0] != 0 ? call.decides : call.decides << 1;
+    if (all_agree) untaken |= flags[0] != 0 ? call.decides() : call.decides() << 1;
   }
 }
 

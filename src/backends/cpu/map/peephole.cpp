@@ -107,7 +107,7 @@ void fold_redundant_selects(Bytecode& bytecode, DType dtype) {
 void eliminate_dead_calls(Bytecode& bytecode) {
   DefUse uses(bytecode);
   for (Bytecode::Call& call : std::views::reverse(bytecode.calls)) {
-    if (uses.is_needed(call.result) || call.decides != 0) continue;
+    if (uses.is_needed(call.result) || call.decides() != 0) continue;
     uses.count(call, -1);
     call.kernel = nullptr;
   }
@@ -235,9 +235,9 @@ void fuse_selects(Bytecode& bytecode) {
     const Bytecode::Call* test = uses.definition(condition);
     const auto comparison = comparison_of(test);
     if (!comparison || call.kernel != arithmetic_kernel(Op::where, comparison->second)) continue;
-    call.wide = select_kernel(comparison->first, comparison->second);
+    call.extend().wide = select_kernel(comparison->first, comparison->second);
     call.operands = {test->operands[0], test->operands[1], chosen};
-    call.fourth = otherwise;
+    call.extend().fourth = otherwise;
   }
   eliminate_dead_calls(bytecode);
 }
@@ -250,11 +250,11 @@ void fuse_high_products(Bytecode& bytecode) {
   for (Bytecode::Call& call : bytecode.calls) {
     const Bytecode::Call* inner =
         call.kernel == bit_xor ? uses.private_call(call.operands[0], bit_xor) : nullptr;
-    if (inner == nullptr || inner->wide != nullptr) continue;
+    if (inner == nullptr || inner->is_wide()) continue;
     const Bytecode::Call* product = uses.private_call(inner->operands[0], multiply_high);
     if (product == nullptr) continue;
-    call.wide = high_product_xor_kernel();
-    call.fourth = call.operands[1];
+    call.extend().wide = high_product_xor_kernel();
+    call.extend().fourth = call.operands[1];
     call.operands = {product->operands[0], product->operands[1], inner->operands[1]};
   }
   eliminate_dead_calls(bytecode);
@@ -267,7 +267,7 @@ void fuse_stores_of_comparisons(Bytecode& bytecode) {
     Bytecode::Call* call = uses.definition(store.value);
     const auto comparison = comparison_of(call);
     if (!comparison || store.size != 1 || store.convert == nullptr || uses.is_read(store.value) ||
-        call->decides != 0 ||
+        call->decides() != 0 ||
         std::ranges::count(bytecode.stores, store.value, &Bytecode::Access::value) > 1) {
       continue;
     }
@@ -282,8 +282,8 @@ std::optional<std::array<int, 3>> direct_inputs_of(const Bytecode& bytecode) {
     return access.convert == nullptr && access.size == access.element_size;
   };
   if (bytecode.calls.size() != 1 || bytecode.stores.size() != 1 || !is_plain(bytecode.stores[0]) ||
-      bytecode.stores[0].value != bytecode.calls[0].result || bytecode.calls[0].wide != nullptr ||
-      bytecode.calls[0].series != nullptr) {
+      bytecode.stores[0].value != bytecode.calls[0].result || bytecode.calls[0].is_wide() ||
+      bytecode.calls[0].is_series()) {
     return std::nullopt;
   }
   std::array<int, 3> inputs{};

@@ -48,7 +48,7 @@ class SeriesFinder {
 
   const Bytecode::Call* call_at(int value, Op op) const {
     const auto found = calls_.find(value);
-    const bool matches = found != calls_.end() && found->second->series == nullptr &&
+    const bool matches = found != calls_.end() && !found->second->is_series() &&
                          found->second->kernel == arithmetic_kernel(op, float64);
     return matches ? found->second : nullptr;
   }
@@ -79,10 +79,9 @@ void fuse_series(Bytecode& bytecode) {
     std::vector<double> terms = finder.terms_of(call);
     // The first step of a longer series would pass for a series of two terms.
     if (terms.size() <= 2) continue;
-    call.series = series_kernel();
+    call.extend().series = series_kernel();
     call.operands.fill(call.operands[0]);
-    call.cost = 1 + static_cast<int>(terms.size()) / 2;
-    call.terms = std::move(terms);
+    call.extend().terms = std::move(terms);
     if (&call == &bytecode.calls.back()) bytecode.streaming_last_call = nullptr;
   }
 }
