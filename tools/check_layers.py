@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each may include those before it. Any other folder of src/ is an area, which comes after them all.
 LAYERS = ["platform", "core", "ir", "primitives", "backends", "dispatch", "ops", "transforms"]
 INCLUDE = re.compile(r'^#include ([<"])(.+)[>"]', re.MULTILINE)
+EXPORTED_NAMESPACE = "#pragma GCC visibility push(default)\nnamespace plait {"
 LOCAL_SCOPE = re.compile(r"^namespace \{\n(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINITION = re.compile(
     r"^(?:struct|class|enum class|enum) (\w+)"
@@ -56,6 +57,11 @@ def public_faults() -> Iterator[str]:
         is_standard = is_system and "." not in header and "/" not in header
         if not is_standard and not header.startswith("plait/"):
             yield f"{path}: a public header cannot include {header}"
+    for path in sorted((ROOT / "include/plait").glob("*.hpp")):
+        source = path.read_text(encoding="utf-8")
+        # Clang would not pass an attribute of the namespace on to a function's definition.
+        if "\nnamespace " in source and EXPORTED_NAMESPACE not in source:
+            yield f"{path.relative_to(ROOT)}: a shared library would not export its declarations"
     for folder in ("python", "examples"):
         for path, header, _ in includes(folder):
             if (ROOT / "src" / header).exists():

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-INNER_NAMESPACE = re.compile(r"namespace (?!PLAIT_API|detail)([\w:]+) \{")
+INNER_NAMESPACE = re.compile(r"namespace (?!plait |detail)([\w:]+) \{")
 CLASS = re.compile(r"(?:class|struct) (?:\[\[\w+\]\] )?(\w+).*\{$")
 FUNCTION = re.compile(r"(\w+)\(")
 

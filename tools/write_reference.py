@@ -9,7 +9,7 @@ HEADERS = Path(__file__).resolve().parents[1] / "include/plait"
 # Parts that say nothing to a reader.
 HIDDEN = re.compile(
     r"^namespace detail \{.*?^\}[^\n]*\n|^ private:.*?(?=^\};)"
-    r"|^(?:#|namespace PLAIT_API|\}  // namespace plait|// clang-format)[^\n]*\n",
+    r"|^(?:#|namespace plait |\}  // namespace plait|// clang-format)[^\n]*\n",
     re.MULTILINE | re.DOTALL,
 )
 # A comment at the margin, and the declarations up to the next.

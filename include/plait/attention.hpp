@@ -6,7 +6,8 @@
 
 #include "plait/random.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// The keys that a query sees around its own position.
@@ -139,3 +140,4 @@ Tensor attention_paged(const Tensor& q, const Tensor& k_pages, const Tensor& v_p
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

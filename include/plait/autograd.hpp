@@ -5,7 +5,8 @@
 
 #include "plait/tensor.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A scope that sets whether this thread records operations for differentiation.
 class [[nodiscard]] GradMode {
@@ -53,3 +54,4 @@ struct JvpResult {
 JvpResult jvp(const Function& f, const Tensors& primals, const Tensors& tangents);
 
 }  // namespace plait
+#pragma GCC visibility pop

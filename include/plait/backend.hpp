@@ -14,7 +14,8 @@
 #include "plait/runtime.hpp"
 #include "plait/shape.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace backend {
 
 /// Of this interface. `register_backend` refuses a device that was compiled for another.
@@ -160,3 +161,4 @@ struct Definition {
 Device register_backend(backend::Definition definition, int version = backend::version);
 
 }  // namespace plait
+#pragma GCC visibility pop

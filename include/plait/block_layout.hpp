@@ -7,9 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Where some bits of each of a series of numbers lie in a block.
 ///
@@ -87,3 +86,4 @@ struct BlockLayout {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -5,7 +5,8 @@
 // Weights [out, in] from the tensors of quantized checkpoints, as those are stored, and on their
 // device. The tensors may have a leading axis of experts. Each function throws `TypeError` for
 // other dtypes, and `ValueError` for shapes that do not fit.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace quant {
 
 /// Options of `from_gptq`.
@@ -57,3 +58,4 @@ nn::PackedWeight from_groups(const Tensor& codes, const Tensor& scales,
 
 }  // namespace quant
 }  // namespace plait
+#pragma GCC visibility pop

@@ -9,7 +9,8 @@
 #include "plait/autograd.hpp"
 #include "plait/traces.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Options of `compile`.
 struct CompileOptions {
@@ -193,3 +194,4 @@ class Graph {
 Graph capture(const std::function<void()>& f);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -9,7 +9,8 @@
 
 #include "plait/transforms.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// What a step of `scan` returns, and what `scan` does, with each of `ys` stacked over the steps.
 struct ScanResult {
@@ -60,3 +61,4 @@ Tensor cond(const Tensor& predicate, const UnaryFunction& if_true, const UnaryFu
             const Tensor& operand);
 
 }  // namespace plait
+#pragma GCC visibility pop

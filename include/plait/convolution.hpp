@@ -8,7 +8,8 @@
 // The result has x's dtype whatever the parameters' is. Functions here throw `TypeError` unless x
 // is floating. An option has one number for all axes of space, or one for each.
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// The zeros around x: one count, one for each axis, or a count before and after each in turn.
@@ -76,3 +77,4 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight,
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

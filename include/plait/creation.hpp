@@ -9,7 +9,8 @@
 
 // Functions here throw `ValueError` for a negative size or more than `max_rank` axes. New tensors
 // are `float32` and on the CPU unless the options or the comment say otherwise.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A tensor whose elements are not set.
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
@@ -110,3 +111,4 @@ Tensor asarray(const Range& values, const TensorOptions& options = {}) {
 }
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -8,7 +8,8 @@
 // Tensors as products of smaller ones. A *mode* is an axis. Decompositions throw `ValueError` for a
 // tensor that is empty or has fewer than two axes, or a rank that is not positive, and
 // `LinAlgError` for one that is not finite.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace decompose {
 
 /// The matrix with a row for each entry along `mode`, and the other axes flattened in their order.
@@ -78,3 +79,4 @@ TensorTrain tensor_train(const Tensor& x, const TensorTrainOptions& options = {}
 
 }  // namespace decompose
 }  // namespace plait
+#pragma GCC visibility pop

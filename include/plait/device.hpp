@@ -5,9 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 class Runtime;
@@ -57,3 +56,4 @@ struct DevicesOptions {
 std::vector<Device> devices(const DevicesOptions& options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -7,7 +7,8 @@
 
 #include "plait/tensor.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail::cluster {
 class Group;
@@ -197,3 +198,4 @@ class DataParallel {
 
 }  // namespace distributed
 }  // namespace plait
+#pragma GCC visibility pop

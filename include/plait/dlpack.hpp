@@ -4,7 +4,8 @@
 
 struct DLManagedTensorVersioned;  // Defined in <dlpack/dlpack.h>.
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Lends x's memory to another library, which calls the result's deleter when it is done. The
 /// caller orders that library's work after Plait's. No gradient flows through it.
@@ -16,3 +17,4 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& x);
 Tensor from_dlpack(DLManagedTensorVersioned* managed);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -9,7 +9,8 @@
 
 #include "plait/narrow_floats.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The families of dtypes.
 enum class Kind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, complex };
@@ -142,3 +143,4 @@ inline constexpr DType dtype_of = [] {
 }();
 
 }  // namespace plait
+#pragma GCC visibility pop

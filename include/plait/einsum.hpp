@@ -5,7 +5,8 @@
 
 #include "plait/tensor.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The sum of products that the subscripts describe, as in NumPy: `einsum("bij,bjk->bik", {a, b})`.
 /// A label repeated within an operand takes its diagonal, `...` stands for the unnamed axes, and
@@ -20,3 +21,4 @@ Tensor einsum(std::string_view subscripts, const std::vector<Tensor>& operands);
 Tensor kron(const Tensor& x1, const Tensor& x2);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -5,7 +5,8 @@
 // Element-wise functions broadcast and promote their operands. They throw `TypeError` for a dtype
 // that they are not defined for, and `ValueError` for an integer scalar that does not fit the
 // tensor's dtype. Roots, logarithms and the like turn integers into `float32`.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The absolute value; real for a complex number.
 Tensor abs(const Tensor& x);
@@ -164,3 +165,4 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min = {},
 Tensor astype(const Tensor& x, DType dtype, const CastOptions& options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

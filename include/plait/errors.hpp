@@ -2,9 +2,8 @@
 
 #include <stdexcept>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Base of everything Plait throws; thrown itself when a driver or vendor library fails.
 ///
@@ -54,3 +53,4 @@ class OSError : public Error {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

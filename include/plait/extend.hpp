@@ -9,7 +9,8 @@
 #include "plait/block_layout.hpp"
 #include "plait/transforms.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A tensor without its elements.
 struct TensorSpec {
@@ -85,3 +86,4 @@ Tensor to_blocks(const Tensor& x);
 Tensor from_blocks(const Tensor& bytes, DType dtype);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -9,7 +9,8 @@
 // in 32. They throw `IndexError` for an axis out of range, and `ValueError` for one named twice, a
 // length below 1 or an unknown `norm`.
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace fft {
 
 /// Options of the transforms along one axis.
@@ -140,3 +141,4 @@ Tensor istft(const Tensor& x, std::int64_t n_fft, const IstftOptions& options = 
 
 }  // namespace fft
 }  // namespace plait
+#pragma GCC visibility pop

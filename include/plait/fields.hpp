@@ -7,9 +7,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace detail {
 
 // C++20 has no variadic structured binding, so each number of fields needs a case of its own.
@@ -79,3 +78,4 @@ static_assert([] {
 
 }  // namespace detail
 }  // namespace plait
+#pragma GCC visibility pop

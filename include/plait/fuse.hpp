@@ -7,7 +7,8 @@
 #include "plait/autograd.hpp"
 #include "plait/tagged.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// An element-wise function that runs as one kernel, its gradient as another.
 ///
@@ -58,3 +59,4 @@ auto fuse(F f) {
 }
 
 }  // namespace plait
+#pragma GCC visibility pop

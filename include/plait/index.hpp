@@ -7,7 +7,8 @@
 
 #include "plait/tensor.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Python's `start:stop:step`.
 struct Slice {
@@ -59,3 +60,4 @@ struct Index {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

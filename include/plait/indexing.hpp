@@ -6,7 +6,8 @@
 
 // Negative indices count from the end. One out of range throws `IndexError`: at once on the CPU,
 // and on a GPU at the next read or `synchronize`. Indices that are not integers throw `TypeError`.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The axis to take from; it may be left out for a vector.
 struct TakeOptions {
@@ -60,3 +61,4 @@ Tensor slice_assign(const Tensor& x, const Tensor& values, int axis, std::int64_
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
 
 }  // namespace plait
+#pragma GCC visibility pop

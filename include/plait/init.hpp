@@ -7,7 +7,8 @@
 // Each fill writes to x without recording, and returns it. A weight is [out, in, taps...], whose
 // *fan-in* is in · taps and *fan-out* out · taps. Random fills throw `TypeError` unless x is
 // floating, and those that need a fan throw `ValueError` if it has fewer than two axes.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 namespace init {
 
@@ -87,3 +88,4 @@ Tensor kaiming_normal(const Tensor& x, const KaimingOptions& options = {});
 }  // namespace init
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

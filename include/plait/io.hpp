@@ -15,7 +15,8 @@
 // The extension of a path, in either case, chooses the format. Functions here throw `OSError` if
 // the system refuses the file, and `ValueError`, naming the file and the cause, for an unknown
 // extension or a file that is truncated or inconsistent.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace io {
 
 /// Tensors by name.
@@ -127,3 +128,4 @@ Metadata metadata(const std::filesystem::path& path);
 
 }  // namespace io
 }  // namespace plait
+#pragma GCC visibility pop

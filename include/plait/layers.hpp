@@ -7,7 +7,8 @@
 // on the CPU unless the options say otherwise, and are drawn from their device's default generator.
 // A layer returns x's dtype, and throws as the function that it calls does. One that is made
 // without arguments is to be assigned later.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// Options of `Linear`.
@@ -467,3 +468,4 @@ class Sequential : public Module {
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

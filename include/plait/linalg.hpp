@@ -11,7 +11,8 @@
 // floats compute in `float32`, and integers become `float32` where a function divides. Functions
 // throw `ValueError` for too few axes, or a matrix that must be square and is not. Those marked
 // *host* compute on the CPU and wait for a GPU.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace linalg {
 
 /// A matrix has no such result, as a singular one has no inverse. The message names its position in
@@ -346,3 +347,4 @@ Tensor funm(const Tensor& a, const std::function<Tensor(const Tensor&)>& func);
 
 }  // namespace linalg
 }  // namespace plait
+#pragma GCC visibility pop

@@ -10,7 +10,8 @@
 // `normalization.hpp`. Each is in at least `float32`. They throw `TypeError` unless x is floating
 // and the rest real, and `ValueError` for an unknown reduction or unless targets and weights
 // broadcast to x's own shape, so that [n, 1] against [n] is no silent mistake.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// Options of `mse_loss` and `l1_loss`.
@@ -94,3 +95,4 @@ Tensor linear_cross_entropy(const Tensor& x, const PackedWeight& weight, const T
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

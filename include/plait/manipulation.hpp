@@ -7,7 +7,8 @@
 
 // Negative axes count from the end. An axis out of range throws `IndexError`, and one named twice
 // `ValueError`.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The same elements in another shape, as a view where possible; one size may be -1.
 Tensor reshape(const Tensor& x, const Shape& shape, ReshapeOptions options = {});
@@ -169,3 +170,4 @@ Tensor diag(const Tensor& x, DiagonalOptions options = {});
 Tensor diagflat(const Tensor& x, DiagonalOptions options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -9,7 +9,8 @@
 #include "plait/errors.hpp"
 
 // The keys and values that a file keeps beside its tensors.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace io {
 
 struct MetadataValue;
@@ -55,3 +56,4 @@ struct Metadata : std::map<std::string, MetadataValue> {
 
 }  // namespace io
 }  // namespace plait
+#pragma GCC visibility pop

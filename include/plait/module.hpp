@@ -12,7 +12,8 @@
 #include "plait/convolution.hpp"
 #include "plait/packed.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 class Module;
@@ -178,3 +179,4 @@ class Module {
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

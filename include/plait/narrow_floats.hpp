@@ -2,9 +2,8 @@
 
 #include <cstdint>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The bit layout of a float narrower than 32 bits.
 struct FloatFormat {
@@ -39,3 +38,4 @@ using Float8E4M3 = NarrowFloat<std::uint8_t, 4, 3, false>;
 using Float8E5M2 = NarrowFloat<std::uint8_t, 5, 2, true>;
 
 }  // namespace plait
+#pragma GCC visibility pop

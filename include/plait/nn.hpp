@@ -15,7 +15,8 @@
 // The functions of neural networks. Floats narrower than 32 bits are computed in `float32`. Those
 // with parameters return x's dtype whatever the parameters' is, and throw `TypeError` unless x is
 // floating.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// max(x, 0), with gradient 0 at 0.
@@ -187,3 +188,4 @@ Tensor expert_linear(const Tensor& x, const PackedWeight& weight, const Tensor& 
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

@@ -8,7 +8,8 @@
 // Softmax, cross-entropy and the norms, under the rules of `nn.hpp`. The norms scale each row
 // by a power of two and correct its mean, so huge, tiny and constant data lose no accuracy.
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// Options of `softmax`.
@@ -145,3 +146,4 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

@@ -10,7 +10,8 @@
 
 // NumPy's everyday functions beyond the array API standard. Integers give `float32` where a result
 // need not be one of them. An axis out of range throws `IndexError`.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 // Comparing.
 
@@ -180,3 +181,4 @@ struct TriangleIndexOptions {
 std::vector<Tensor> triu_indices(std::int64_t n, const TriangleIndexOptions& options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

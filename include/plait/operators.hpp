@@ -5,7 +5,8 @@
 #include "plait/elementwise.hpp"
 
 // The operators are the functions of `elementwise.hpp`; `%` floors, as `remainder` does.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Two operands of which at least one is a tensor.
 template <class A, class B>
@@ -58,3 +59,4 @@ const Tensor& floor_divide_in_place(const Tensor& x, const Operand& y);
 const Tensor& pow_in_place(const Tensor& x, const Operand& y);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -10,7 +10,8 @@
 
 #include "plait/module.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 class OwnershipWalk;
@@ -228,3 +229,4 @@ Tensor clip_grad_norm(const std::vector<Tensor>& params, double max_norm);
 
 }  // namespace optim
 }  // namespace plait
+#pragma GCC visibility pop

@@ -5,7 +5,8 @@
 
 #include "plait/shape.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A `std::optional` of a list, which can also be written as the list's items: `{.shape = {64,
 /// 8}}`.
@@ -35,3 +36,4 @@ bool operator==(const OptionalList<List>& a, const OptionalList<List>& b) {
 using OptionalDims = OptionalList<Dims>;
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -8,7 +8,8 @@
 #include "plait/dtype.hpp"
 #include "plait/shape.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The dtype and device of a new tensor.
 struct TensorOptions {
@@ -64,3 +65,4 @@ struct BackwardOptions {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -7,7 +7,8 @@
 
 #include "plait/autograd.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace sparse::linalg {
 class LinearOperator;
 }
@@ -67,3 +68,4 @@ void add_operator(OwnershipWalk& walk, const sparse::linalg::LinearOperator& giv
 
 }  // namespace detail
 }  // namespace plait
+#pragma GCC visibility pop

@@ -7,7 +7,8 @@
 
 #include "plait/sparse24.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 struct Compression;
@@ -58,3 +59,4 @@ PackedWeight pack(const sparse::Sparse24& weight);
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

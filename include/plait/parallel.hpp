@@ -3,9 +3,8 @@
 #include <cstdint>
 #include <functional>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Calls `body(begin, end)` for disjoint ranges that cover [0, count), on this thread and the
 /// threads of Plait's CPU kernels, and returns when all have ended. It is for kernels of your own,
@@ -27,3 +26,4 @@ void parallel_for(std::int64_t count, std::int64_t grain,
                   const std::function<void(std::int64_t begin, std::int64_t end)>& body);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -4,7 +4,8 @@
 
 // A polynomial is a vector of its coefficients, constant term first, as in
 // `numpy.polynomial.polynomial`. Functions throw `ValueError` for one with no coefficients.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace polynomial {
 
 /// Options of `polyval`.
@@ -28,3 +29,4 @@ Tensor polyroots(const Tensor& c);
 
 }  // namespace polynomial
 }  // namespace plait
+#pragma GCC visibility pop

@@ -6,7 +6,8 @@
 // Pooling takes [batch, channels, ...] or [channels, ...]. A kernel size, stride or dilation has
 // one entry, or one for each pooled axis. Padding may also have one before and one after each in
 // turn. It must be less than the span of a window.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// Options of `max_pool2d` and its like.
@@ -56,3 +57,4 @@ Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size);
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

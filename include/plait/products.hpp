@@ -4,7 +4,8 @@
 
 #include "plait/indexing.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The matrix product, as in NumPy: leading axes broadcast and a vector acts as a row or column.
 /// Narrow floats accumulate in `float32`. Throws `ValueError` if the inner sizes differ or an
@@ -37,3 +38,4 @@ Tensor semiring_matmul(const Tensor& a, const Tensor& b, std::string_view semiri
 void set_matmul_precision(std::string_view precision);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -3,9 +3,8 @@
 #include <filesystem>
 #include <memory>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 class Profiler;
@@ -33,3 +32,4 @@ class [[nodiscard]] Profile {
 inline Profile profile(const std::filesystem::path& path) { return Profile(path); }
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -8,7 +8,8 @@
 
 // Numbers of eight bits and fewer with scales, and their products. Nothing here reads a value on
 // the host.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace quant {
 
 // The block dtypes of GGUF, with its bytes. `register_dtype` says what their tensors can do.
@@ -135,3 +136,4 @@ Tensor unpack_bits(const Tensor& packed, int bits, std::int64_t rows);
 
 }  // namespace quant
 }  // namespace plait
+#pragma GCC visibility pop

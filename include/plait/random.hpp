@@ -7,7 +7,8 @@
 #include "plait/optional_list.hpp"
 #include "plait/tensor.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 struct GeneratorState;
@@ -201,3 +202,4 @@ Tensor latin_hypercube(std::int64_t n, std::int64_t d, const LatinHypercubeOptio
 
 }  // namespace random
 }  // namespace plait
+#pragma GCC visibility pop

@@ -4,7 +4,8 @@
 
 // Narrow floats accumulate in `float32`, and sums are pairwise or better. An axis out of range
 // throws `IndexError`, and one named twice `ValueError`.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The sum; by default integers and bool give `int64`, or `uint64` if unsigned.
 Tensor sum(const Tensor& x, const SumOptions& options = {});
@@ -37,3 +38,4 @@ Tensor any(const Tensor& x, const ReduceOptions& options = {});
 Tensor count_nonzero(const Tensor& x, const ReduceOptions& options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -8,7 +8,8 @@
 
 // Resizing, warping and rearranging images, as in PyTorch. Functions that mix pixels throw
 // `TypeError` unless x is floating.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// Options of `interpolate`.
@@ -68,3 +69,4 @@ Tensor fold(const Tensor& x, const Dims& output_size, const Dims& kernel_size,
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

@@ -7,7 +7,8 @@
 
 #include "plait/device.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Sets how many threads CPU kernels use; by default `PLAIT_NUM_THREADS`, or else every core that
 /// the process may run on. Results do not depend on it. Throws `ValueError` below 1.
@@ -150,3 +151,4 @@ class Event {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -5,7 +5,8 @@
 
 #include "plait/random.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace nn {
 
 /// A number for all rows, or a tensor that broadcasts to one for each row.
@@ -44,3 +45,4 @@ Tensor sample(const Tensor& logits, const SampleOptions& options = {});
 
 }  // namespace nn
 }  // namespace plait
+#pragma GCC visibility pop

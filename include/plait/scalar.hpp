@@ -7,7 +7,8 @@
 
 #include "plait/dtype.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 class VariableNumber;
@@ -80,3 +81,4 @@ class Scalar {
 std::ostream& operator<<(std::ostream& out, const Scalar& scalar);
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -4,7 +4,8 @@
 
 // Running results along an axis, which may be left out for a vector. They throw `ValueError` if it
 // is missing otherwise, or if both `include_initial` and `exclusive` are set.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Options of the scans.
 struct ScanOptions {
@@ -44,3 +45,4 @@ struct DiffOptions {
 Tensor diff(const Tensor& x, const DiffOptions& options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

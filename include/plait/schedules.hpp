@@ -3,11 +3,10 @@
 #include <cstdint>
 #include <functional>
 
-#include "plait/export.hpp"
-
 // Learning rates as functions of the step, which counts from 0: `optimizer.set_lr(schedule(step))`.
 // They keep no state, so a run resumes from its step alone.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace optim {
 namespace schedules {
 
@@ -41,3 +40,4 @@ Schedule warmup(Schedule schedule, std::int64_t steps);
 }  // namespace schedules
 }  // namespace optim
 }  // namespace plait
+#pragma GCC visibility pop

@@ -7,7 +7,8 @@
 
 #include "plait/small_vector.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The most axes that a tensor can have.
 inline constexpr int max_rank = 16;
@@ -43,3 +44,4 @@ class Axes {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

@@ -10,9 +10,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "plait/export.hpp"
-
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A vector of trivially copyable values that allocates only beyond `Inline` of them.
 /// Its members mean what those of `std::vector` mean.
@@ -115,3 +114,4 @@ class SmallVector {
 };
 
 }  // namespace plait
+#pragma GCC visibility pop

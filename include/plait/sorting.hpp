@@ -7,7 +7,8 @@
 
 // NaN ranks above every number, and -0 equals 0. Functions that need an order throw `TypeError` for
 // complex numbers. Those whose result's shape depends on the values wait for the device.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// Options of `sort` and `argsort`.
 struct SortOptions {
@@ -94,3 +95,4 @@ struct IsinOptions {
 Tensor isin(const Operand& x1, const Operand& x2, IsinOptions options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

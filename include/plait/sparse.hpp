@@ -5,7 +5,8 @@
 
 #include "plait/index.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 class SparsePattern;
@@ -190,3 +191,4 @@ Tensor operator-(const Tensor& a, const SparseMatrix& b);
 
 }  // namespace sparse
 }  // namespace plait
+#pragma GCC visibility pop

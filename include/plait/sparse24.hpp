@@ -2,7 +2,8 @@
 
 #include "plait/quant.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace sparse {
 
 /// A matrix [out, in] that keeps two of each run of four elements in a row. It is a handle, as a
@@ -69,3 +70,4 @@ Tensor matmul_2_4(const Tensor& x, const Sparse24& w, const Matmul24Options& opt
 
 }  // namespace sparse
 }  // namespace plait
+#pragma GCC visibility pop

@@ -14,7 +14,8 @@
 // Equations and eigenvalues of sparse matrices and of linear functions, real or complex. Narrow
 // floats and integers become `float32`. Functions throw `ValueError` for a matrix that must be
 // square and is not, and for an option outside its range.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail::solvers {
 class InverseSlot;
@@ -368,3 +369,4 @@ SvdResult svds(const LinearOperator& a, const SvdsOptions& options = {});
 
 }  // namespace sparse::linalg
 }  // namespace plait
+#pragma GCC visibility pop

@@ -6,7 +6,8 @@
 
 // Distances between points, as in SciPy. None of these waits for a GPU: a wrong *value* in a tensor
 // there is a `ValueError` at the next read.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace spatial {
 
 /// Options of `cdist` and `pdist`.
@@ -44,3 +45,4 @@ Tensor squareform(const Tensor& x, SquareformOptions options = {});
 
 }  // namespace spatial
 }  // namespace plait
+#pragma GCC visibility pop

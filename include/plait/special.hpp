@@ -5,7 +5,8 @@
 // Special functions of real arguments, as in SciPy. They broadcast, give `float32` for integers and
 // NaN outside their domains, and throw `TypeError` for complex arguments or if none is a tensor.
 // Differentiating in an argument that a comment calls fixed throws `ValueError`.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace special {
 
 /// The error function.
@@ -102,3 +103,4 @@ Tensor sph_harm_y(const Operand& n, const Operand& m, const Operand& theta, cons
 
 }  // namespace special
 }  // namespace plait
+#pragma GCC visibility pop

@@ -8,7 +8,8 @@
 // Integers give `float32` where a result need not be one of them. Functions here throw `TypeError`
 // for complex numbers, `cov` and `corrcoef` aside. None waits for a GPU: a wrong *value* in a
 // tensor there is a `ValueError` at the next read.
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// The middle element, or the mean of the two middle ones; NaN if there is a NaN or no element.
 /// Throws `TypeError` for complex numbers.
@@ -139,3 +140,4 @@ HistogramResult histogram(const Tensor& x, const Tensor& bins,
                           const HistogramOptions& options = {});
 
 }  // namespace plait
+#pragma GCC visibility pop

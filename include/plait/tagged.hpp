@@ -6,7 +6,8 @@
 
 #include "plait/tensor.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A function's results, with a tag that tells its caller something about them, such as how they
 /// were nested. `Compiled` and `Fused` keep each trace's tag for as long as they keep the trace,
@@ -27,3 +28,4 @@ inline TaggedFunction with_null_tag(std::function<Tensors(const Tensors&)> f) {
 }  // namespace detail
 
 }  // namespace plait
+#pragma GCC visibility pop

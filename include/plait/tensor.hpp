@@ -13,7 +13,8 @@
 #include "plait/options.hpp"
 #include "plait/scalar.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 namespace detail {
 struct TensorImpl;
@@ -203,3 +204,4 @@ std::string to_string(const Tensor& x);
 std::ostream& operator<<(std::ostream& out, const Tensor& x);
 
 }  // namespace plait
+#pragma GCC visibility pop

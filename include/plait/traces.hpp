@@ -5,7 +5,8 @@
 #include "plait/tagged.hpp"
 #include "plait/trees.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace detail {
 
 /// A function of the `tensors` and `floats` of some `Leaves`.
@@ -53,3 +54,4 @@ Scalar combine_floats(const Scalar& a, const Scalar& b, double (*operation)(doub
 
 }  // namespace detail
 }  // namespace plait
+#pragma GCC visibility pop

@@ -7,7 +7,8 @@
 
 #include "plait/autograd.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 
 /// A function from tensors to one real number, such as a loss.
 using ScalarFunction = std::function<Tensor(const Tensors&)>;
@@ -129,3 +130,4 @@ Tensors call_vmapped(const Function& f, const Tensors& arguments, const VmapAxes
 }  // namespace detail
 
 }  // namespace plait
+#pragma GCC visibility pop

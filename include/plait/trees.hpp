@@ -11,7 +11,8 @@
 #include "plait/fields.hpp"
 #include "plait/module.hpp"
 
-namespace PLAIT_API plait {
+#pragma GCC visibility push(default)
+namespace plait {
 namespace detail {
 
 /// The leaves of some trees.
@@ -134,3 +135,4 @@ Tensor vacant_tensor();
 
 }  // namespace detail
 }  // namespace plait
+#pragma GCC visibility pop
