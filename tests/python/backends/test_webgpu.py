@@ -107,6 +107,18 @@ def test_wide_elements_are_never_torn(webgpu, rng):
     assert all(value in values[slots == i] for i, value in enumerate(host(x)))
 
 
+def test_many_wide_elements_combine_into_one(webgpu, rng):
+    values = rng.permutation(300_000) + 2**40
+    values[[0, -1]] = 2**41, 5
+    target, at = (
+        pl.asarray([2**40, 7], device=webgpu),
+        pl.zeros(300_000, dtype=pl.int64, device=webgpu),
+    )
+    for how, expected in [("max", 2**41), ("min", 5)]:
+        combined = pl.scatter_reduce(target, at, pl.asarray(values, device=webgpu), 0, how)
+        assert combined.tolist() == [expected, 7]
+
+
 def test_more_workgroups_than_one_dimension_has(webgpu):
     x = pl.arange(70_001 * 256, dtype=pl.int32, device=webgpu)
     assert (x[::-1] + x).min().item() == x.size - 1

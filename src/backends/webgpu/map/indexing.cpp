@@ -49,6 +49,10 @@ class Selector {
   }
 
  private:
+  struct Positions {
+    std::int64_t begin, end;
+  };
+
   /// Whether the indices are constant along the innermost axis, and it can move four elements at a
   /// time.
   bool moves_vectors() const {
@@ -66,11 +70,22 @@ class Selector {
     Array heads = Array::allocate(backend_, {last - first + 1}, uint32, function_);
     heads = heads.with_layout({picked_.shape, picked_.strides, picked_.offset - first});
     const Array links = Array::allocate(backend_, {loop_.count()}, uint32, function_);
+    // To combine, one thread walks a whole chain, which slices of workgroups would not shorten. So
+    // the positions are taken a part at a time, and the walk ends before a desktop's watchdog.
+    constexpr std::int64_t longest_chain = 1 << 18;
+    const std::int64_t count = loop_.count();
+    const std::int64_t part = how ? longest_chain : count;
+    for (std::int64_t begin = 0; begin < count; begin += part)
+      link_and_follow(how, heads, links, {begin, std::min(count, begin + part)});
+  }
+
+  void link_and_follow(std::optional<Combine> how, const Array& heads, const Array& links,
+                       Positions positions) const {
     for (const char* name : {"CLEAR_CHAINS", "LINK_CHAINS"}) {
       ShaderLaunch kernel = stage(name);
       kernel.write_atomically("heads", heads);
       kernel.write("links", links);
-      run(kernel);
+      run(kernel, positions);
     }
     ShaderLaunch kernel = stage("FOLLOW_CHAINS");
     kernel.define("COMBINES", how.has_value());
@@ -79,7 +94,7 @@ class Selector {
     kernel.read("links", links);
     kernel.write("picked", picked_);
     kernel.read("dense", dense_);
-    run(kernel);
+    run(kernel, positions);
   }
 
   ShaderLaunch stage(const char* name, int lanes = 1) const {
@@ -87,7 +102,6 @@ class Selector {
     kernel.choose("STAGE", name);
     kernel.define("INDICES", std::ssize(indices_));
     kernel.pass("steps", in_vectors(loop_, lanes));
-    kernel.pass("count", loop_.count() / lanes);
     kernel.pass_fault_record();
     for (std::size_t k = 0; k < indices_.size(); ++k) {
       kernel.pass({"size", k}, axes_[k].size);
@@ -98,8 +112,12 @@ class Selector {
     return kernel;
   }
 
-  void run(ShaderLaunch& kernel, int lanes = 1) const {
-    kernel.run("select", ceil_div(loop_.count() / lanes, workgroup_size));
+  void run(ShaderLaunch& kernel, int lanes = 1) const { run(kernel, {0, loop_.count() / lanes}); }
+
+  static void run(ShaderLaunch& kernel, Positions positions) {
+    kernel.pass("begin", positions.begin);
+    kernel.pass("end", positions.end);
+    kernel.run("select", ceil_div(positions.end - positions.begin, workgroup_size));
   }
 
   WebGpuBackend& backend_;

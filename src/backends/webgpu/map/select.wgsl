@@ -67,8 +67,8 @@ fn visit(position: u32, at: u32, dense_at: u32) {
 const END = 0xFFFFFFFFu;
 
 fn run(workgroup: u32, thread: u32) {
-  let position = workgroup * THREADS + thread;
-  if (position >= u.count) { return; }
+  let position = u.begin + workgroup * THREADS + thread;
+  if (position >= u.end) { return; }
   let offsets = steps_offsets(position);
   var at = offsets[0];
   var is_valid = true;
