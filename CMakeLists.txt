@@ -9,6 +9,9 @@ option(PLAIT_TESTS "Build the tests" OFF)
 option(PLAIT_UNITY "Compile the files of each folder as one unit" ON)
 option(PLAIT_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 
+if(MSVC)
+  message(FATAL_ERROR "Plait needs GCC or Clang. On Windows, use a Clang for MinGW, such as zig's.")
+endif()
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -24,7 +27,7 @@ set(PLAIT_SIMD_TARGETS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN
 
 include(cmake/dependencies.cmake)
 include(cmake/unity.cmake)
-add_compile_options(-Wall -Wextra -Wpedantic -fno-plt)
+add_compile_options(-Wall -Wextra -Wpedantic $<$<PLATFORM_ID:Linux>:-fno-plt>)
 add_subdirectory(src)
 if(PLAIT_PYTHON)
   add_subdirectory(python)

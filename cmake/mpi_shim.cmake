@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 set(shim_source ${PROJECT_SOURCE_DIR}/src/distributed/shim/plait_mpi.cpp)
 install(FILES ${shim_source} DESTINATION ${CMAKE_INSTALL_DATADIR}/plait)
 
-if(PLAIT_MPI)
+if(PLAIT_MPI AND NOT WIN32)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI 3 QUIET COMPONENTS CXX)
 endif()
@@ -21,10 +21,11 @@ set_target_properties(plait_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS plait_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 add_dependencies(plait plait_mpi)
 
-# The system looks where the code that asks for a library says.
+# The system looks where the code that asks for a library says. Python's package says so itself.
 if(BUILD_SHARED_LIBS)
-  set_target_properties(plait PROPERTIES BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
-else()
+  set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+  set_target_properties(plait PROPERTIES BUILD_RPATH ${origin} INSTALL_RPATH ${origin})
+elseif(NOT SKBUILD)
   target_link_options(
     plait INTERFACE $<BUILD_INTERFACE:-Wl,-rpath,${CMAKE_CURRENT_BINARY_DIR}>
                     $<INSTALL_INTERFACE:-Wl,-rpath,$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}>)

@@ -40,8 +40,8 @@ nanobind_add_stub(
   DEPENDS _core)
 
 if(SKBUILD)
-  # PyPI's `wgpu` keeps wgpu-native in its resources.
-  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../wgpu/resources")
+  # For the dependencies that were found outside the system's paths, if any.
+  set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS _core DESTINATION plait COMPONENT python)
   install(DIRECTORY ${package} DESTINATION . COMPONENT python FILES_MATCHING REGEX "\\.pyi?$|typed$"
           PATTERN __pycache__ EXCLUDE)

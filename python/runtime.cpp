@@ -2,10 +2,14 @@
 
 #include "plait/runtime.hpp"
 
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+
 #include <memory>
 
 #include "binding.hpp"
 #include "options.hpp"
+#include "plait/libraries.hpp"
 #include "plait/products.hpp"
 #include "plait/quant.hpp"
 
@@ -125,6 +129,8 @@ void bind_devices(nb::module_& m) {
   def(m, "set_deterministic", set_deterministic, "enabled"_a);
   def(m, "is_deterministic", is_deterministic);
   def(m, "devices", spread<1>(devices), nb::kw_only(), "software"_a = false);
+  def(m, "add_library_folder", add_library_folder, "folder"_a);
+  def(m, "loaded_libraries", loaded_libraries);
   def(m, "set_num_threads", set_num_threads, "count"_a);
   def(m, "get_num_threads", get_num_threads);
   def(m, "set_matmul_precision", set_matmul_precision, "precision"_a);

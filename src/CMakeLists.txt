@@ -1,6 +1,11 @@
 file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/plait/*.hpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(backends/(cuda|webgpu)|distributed/shim)/")
+if(WIN32)
+  set(other_platform posix)
+else()
+  set(other_platform windows)
+endif()
+list(FILTER sources EXCLUDE REGEX "/src/(backends/(cuda|webgpu)|distributed/shim|platform/${other_platform})/")
 
 add_library(plait ${sources})
 add_library(plait::plait ALIAS plait)
@@ -13,13 +18,17 @@ target_link_libraries(
   plait PRIVATE hwy::hwy hwy::hwy_contrib libzip::zip ZLIB::ZLIB Threads::Threads
                 ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 set_target_properties(plait PROPERTIES VERSION ${PROJECT_VERSION} DEFINE_SYMBOL "")
-if(BUILD_SHARED_LIBS AND NOT APPLE)
+if(WIN32)
+  file(GLOB windows_sources platform/windows/*.cpp)
+  set_source_files_properties(
+    ${windows_sources} PROPERTIES COMPILE_DEFINITIONS "NOMINMAX;WIN32_LEAN_AND_MEAN" SKIP_UNITY_BUILD_INCLUSION ON)
+elseif(BUILD_SHARED_LIBS AND NOT APPLE)
   target_link_options(plait PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
   set_property(TARGET plait APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 endif()
 # Contraction would make results depend on the SIMD level and on a loop's remainder.
 target_compile_options(
-  plait PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+  plait PRIVATE -ffp-contract=off -fno-math-errno $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
 
 target_compile_definitions(plait PRIVATE ${PLAIT_SIMD_TARGETS})
 # The kernels rely on the compiler to unroll, and to vectorize their plain loops.
@@ -39,7 +48,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/mpi_shim.cmake)
 
 # Only the toolkit's headers are used: its libraries are opened at run time.
-if(PLAIT_CUDA)
+if(PLAIT_CUDA AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   find_package(CUDAToolkit 12 QUIET)
 endif()
 if(CUDAToolkit_FOUND)
@@ -56,9 +65,9 @@ else()
 endif()
 set(PLAIT_WITH_CUDA ${CUDAToolkit_FOUND} PARENT_SCOPE)
 
-# Likewise only the headers of wgpu-native.
+# Likewise only the headers of wgpu-native, which PyPI's `wgpu` has among its resources.
 if(PLAIT_WEBGPU)
-  find_path(PLAIT_WGPU_INCLUDE_DIR wgpu.h PATH_SUFFIXES webgpu)
+  find_path(PLAIT_WGPU_INCLUDE_DIR wgpu.h PATH_SUFFIXES webgpu wgpu/resources)
 endif()
 if(PLAIT_WEBGPU AND PLAIT_WGPU_INCLUDE_DIR)
   set(PLAIT_WITH_WEBGPU TRUE PARENT_SCOPE)

@@ -137,7 +137,7 @@ void run(const CommandLine& options) {
   if (options.has("sparse")) drop_pruned_weights(model);
 
   pl::io::save(out, model.state_dict());
-  std::printf("\nSaved %s. A sample from it:\n\n", out.c_str());
+  std::printf("\nSaved %s. A sample from it:\n\n", out.string().c_str());
   Gpt saved(config, device);
   saved.load_state_dict(pl::io::load_tensors(out));
   print_sample(saved, sample_length);

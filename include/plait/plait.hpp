@@ -19,6 +19,7 @@
 #include "plait/init.hpp"
 #include "plait/io.hpp"
 #include "plait/layers.hpp"
+#include "plait/libraries.hpp"
 #include "plait/linalg.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"

@@ -11,7 +11,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from plait import _core, _objects, _other_names  # noqa: F401
+from plait import _core, _libraries, _objects, _other_names  # noqa: F401
 from plait import decompose as decompose
 from plait import distributed as distributed
 from plait import fft as fft
@@ -79,6 +79,7 @@ globals().update({name: _sys.modules[f"plait.{name}"] for name in ("nn", "optim"
 __version__ = _core._version
 bool = _core.bool_
 newaxis = None
+_libraries.add_folders()
 
 with _contextlib.suppress(ImportError):
     from plait import _einops  # noqa: F401

@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 
 import plait as pl
-from plait import _demo
+from plait import _demo, _libraries
 
 
 def describe() -> None:
@@ -21,10 +21,14 @@ def describe() -> None:
             pl.Device(name)
         except ValueError as reason:
             print(f"{name}: {str(reason).partition('unavailable: ')[2]}")
+    for line in _libraries.report():
+        print(line)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m plait", description="Lists the devices.")
+    parser = argparse.ArgumentParser(
+        prog="python -m plait", description="Lists devices and libraries."
+    )
     commands = parser.add_subparsers(dest="command")
     demo = commands.add_parser("demo", help="train a small transformer on text, and sample from it")
     demo.add_argument("--text", type=Path, help="a file; by default Plait's own Python source")

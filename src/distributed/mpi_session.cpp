@@ -1,29 +1,25 @@
 #include "distributed/mpi_session.hpp"
 
-#include <unistd.h>
-
 #include <cstdlib>
 
 #include "distributed/call.hpp"
+#include "platform/process.hpp"
 
 namespace plait::detail::cluster {
 namespace {
 
 constexpr int shim_version = 1;
 
-const char* shim_file() {
-  const char* chosen = std::getenv("PLAIT_MPI_SHIM");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "libplait_mpi.so";
-}
-
 }  // namespace
 
 Shim::Shim()
-    : SharedLibrary(shim_file(),
-                    "init: the MPI shim, which is built from plait_mpi.cpp and which "
-                    "PLAIT_MPI_SHIM may name,") {
+    : SharedLibrary({.name = "the MPI shim",
+                     .function = "init",
+                     .files = chosen_or("PLAIT_MPI_SHIM", {"libplait_mpi.so"}),
+                     .remedy = "compile plait_mpi.cpp with your MPI, and set PLAIT_MPI_SHIM to the "
+                               "result"}) {
   if (plait_mpi_version() != shim_version)
-    fail<ValueError>("init", shim_file(), " was built from another version of Plait");
+    fail<ValueError>("init", file(), " was built from another version of Plait");
 }
 
 void check_mpi(int error, const char* function) {
@@ -85,12 +81,9 @@ void MpiSession::require_usable(const char* function) const {
 
 void MpiSession::finish_at_exit() {
   std::call_once(has_exit_handler_, [this] {
-    process_ = getpid();
-#ifdef __GLIBC__
-    on_exit([](int status, void*) { instance().finish(status); }, nullptr);
-#else
-    std::atexit([] { instance().finish(0); });
-#endif
+    process_ = process_id();
+    if (!on_exit_with_status([](int status) { instance().finish(status); }))
+      std::atexit([] { instance().finish(0); });
   });
 }
 
@@ -98,7 +91,7 @@ void MpiSession::finish_at_exit() {
 // the others at once. A worker that is still inside MPI would not survive the library's
 // destructors.
 void MpiSession::finish(int status) {
-  if (getpid() != process_) return;
+  if (process_id() != process_) return;
   const bool has_timed_out = state_.exchange(State::ended) == State::timed_out;
   if (has_timed_out || !Worker::all_finish_within(status == 0 ? timeout_.load() : 0.1))
     end_process("a call to other ranks has not finished", status == 0 ? 1 : status);

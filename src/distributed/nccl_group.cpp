@@ -1,14 +1,20 @@
 #include "distributed/nccl_group.hpp"
 
 #if defined(PLAIT_WITH_CUDA) && __has_include(<nccl.h>)
-
 #include <cuda.h>
 #include <nccl.h>
+#endif
+
+// Version 2.14 is the first to tell a call in progress from a failed one.
+#define PLAIT_OLDEST_NCCL 21400
+
+#if defined(NCCL_VERSION_CODE) && NCCL_VERSION_CODE >= PLAIT_OLDEST_NCCL
 
 #include <array>
 #include <atomic>
 #include <cstdlib>
 #include <list>
+#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -20,19 +26,20 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-std::vector<std::string> nccl_folders() {
-  std::vector<std::string> folders;
-  for (const char* home :
-       std::initializer_list<const char*>{std::getenv("NCCL_HOME"), std::getenv("CUDA_HOME"),
-                                          std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
-    if (home != nullptr) folders.insert(folders.end(), {text(home, "/lib"), text(home, "/lib64")});
-  }
-  return folders;
-}
-
 struct Nccl : SharedLibrary {
-  Nccl() : SharedLibrary("libnccl.so.2", "NCCL", nccl_folders()) {}
+  Nccl()
+      : SharedLibrary(
+            {.name = "NCCL",
+             .files = os::library_files("nccl", {"2"}),
+             .folders = cuda_folders("NCCL_HOME"),
+             .remedy = text("install it, as `pip install nvidia-nccl-cu", CUDA_VERSION / 1000,
+                            "` does for Python, or set NCCL_HOME")}) {
+    int version = 0;
+    ncclGetVersion(&version);
+    if (version < PLAIT_OLDEST_NCCL) throw ValueError(text(file(), " is older than NCCL 2.14"));
+  }
 
+  PLAIT_IMPORT(ncclGetVersion);
   PLAIT_IMPORT(ncclGetErrorString);
   PLAIT_IMPORT(ncclGetUniqueId);
   PLAIT_IMPORT(ncclCommInitRank);
@@ -49,7 +56,7 @@ struct Nccl : SharedLibrary {
 
 /// The calls of the CUDA driver that `Runtime` does not offer.
 struct Driver : SharedLibrary {
-  Driver() : SharedLibrary("libcuda.so.1", "the NVIDIA driver") {}
+  Driver() : SharedLibrary(cuda_driver_library()) {}
 
   PLAIT_IMPORT(cuDeviceGet);
   PLAIT_IMPORT(cuDeviceGetUuid);
@@ -169,13 +176,28 @@ struct Loan {
   void* owner_stream;
 };
 
+/// The one stream of a GPU on which all its communicators queue. NCCL's kernels wait for their
+/// peers, so two that ran in different orders on two GPUs would wait for each other for ever.
+struct CollectiveQueue {
+  static CollectiveQueue& of(Runtime& gpu) {
+    static std::mutex mutex;
+    static auto& queues = *new std::map<const Runtime*, CollectiveQueue>();
+    const std::scoped_lock lock(mutex);
+    return queues.try_emplace(&gpu, gpu).first->second;
+  }
+  explicit CollectiveQueue(Runtime& gpu) : stream(gpu.create_stream()) {}
+
+  std::shared_ptr<void> stream;
+  std::mutex mutex;
+};
+
 /// Destroying one of NCCL's communicators may wait for other ranks or cut off what they still need,
 /// so it lasts as long as the process.
 class Connected final : public NcclGroup {
  public:
   Connected(Runtime& gpu, CUdevice device, int rank, int size, const ncclUniqueId& id,
             double timeout, const char* function)
-      : gpu_(gpu), rank_(rank), size_(size), timeout_(timeout), stream_(gpu.create_stream()) {
+      : gpu_(gpu), rank_(rank), size_(size), timeout_(timeout), queue_(CollectiveQueue::of(gpu)) {
     check(driver().cuDevicePrimaryCtxRetain(&context_, device), function);
     const ContextScope scope(context_);
     const auto watched = watch(function, gpu.create_event());
@@ -183,16 +205,16 @@ class Connected final : public NcclGroup {
   }
 
   Completion start(const Call& call, const Array& input, const Array& output) override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(queue_.mutex);
     const auto loan =
         std::make_shared<Loan>(input, output, gpu_.create_event(), gpu_.current_stream());
-    gpu_.order_after(stream_.get(), loan->owner_stream);
+    gpu_.order_after(stream(), loan->owner_stream);
     {
       const ContextScope context(context_);
-      const StreamScope stream(Stream::wrap(stream_.get(), gpu_.device()));
+      const StreamScope current(Stream::wrap(stream(), gpu_.device()));
       const auto watched = watch(call.function, loan->done);
       run_profiled(call, input, output, [&] { check(queue(call, input, output), call.function); });
-      gpu_.record_event(loan->done.get(), stream_.get());
+      gpu_.record_event(loan->done.get(), stream());
     }
     return [loan] {
       Runtime& gpu = loan->input.runtime();
@@ -206,7 +228,7 @@ class Connected final : public NcclGroup {
         std::make_shared<Watchdog::Entry>(function, timeout_, context_, comm_, std::move(event)));
   }
 
-  cudaStream_t stream() const { return static_cast<cudaStream_t>(stream_.get()); }
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(queue_.stream.get()); }
 
   ncclResult_t queue(const Call& call, const Array& input, const Array& output) const {
     const std::byte* in = input.data();
@@ -265,10 +287,9 @@ class Connected final : public NcclGroup {
   int rank_;
   int size_;
   double timeout_;
-  std::shared_ptr<void> stream_;
+  CollectiveQueue& queue_;
   CUcontext context_ = nullptr;
   ncclComm_t comm_ = nullptr;
-  std::mutex mutex_;
 };
 
 /// What NCCL refuses to have twice in a group: a GPU, on what it takes to be one host.
@@ -312,7 +333,7 @@ NcclGroup::Connection NcclGroup::connect(Runtime& gpu, int rank, const Share& sh
 namespace plait::detail::cluster {
 
 NcclGroup::Connection NcclGroup::connect(Runtime&, int, const Share& share, double, const char*) {
-  const std::string reason = "this Plait was built without NCCL's header";
+  const std::string reason = "this Plait was built without the header of NCCL 2.14 or later";
   share('-' + reason);
   return {nullptr, reason};
 }

@@ -7,7 +7,8 @@
 
 namespace plait::detail::cluster {
 
-/// Ranks whose GPUs talk over NCCL, on a stream of their own that events order with the caller's.
+/// Ranks whose GPUs talk over NCCL, on a stream that events order with the caller's. All groups of
+/// a GPU share that stream, so their calls run in the order in which they were made.
 ///
 /// The host does not wait for NCCL, so it has no call to fail. If one times out or breaks, a thread
 /// ends the process, since the work behind it would go on with wrong values.

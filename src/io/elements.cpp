@@ -7,6 +7,7 @@
 #include "io/gguf_format.hpp"
 #include "plait/extend.hpp"
 #include "plait/index.hpp"
+#include "platform/pages.hpp"
 #include "platform/thread_pool.hpp"
 #include "primitives/backend.hpp"
 

@@ -7,6 +7,7 @@
 #include "io/gguf_format.hpp"
 #include "io/sharding.hpp"
 #include "platform/errors.hpp"
+#include "platform/paths.hpp"
 
 namespace plait::detail::gguf {
 namespace {
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 struct ShardName {
   static std::optional<ShardName> of(const fs::path& path) {
     constexpr std::string_view pattern = "-#####-of-#####";
-    const std::string stem = path.stem().string();
+    const std::string stem = to_utf8(path.stem());
     if (stem.size() < pattern.size()) return std::nullopt;
     const std::size_t start = stem.size() - pattern.size();
     const auto matches = [](char c, char wanted) {
@@ -27,13 +28,13 @@ struct ShardName {
     const std::size_t number = std::stoul(stem.substr(start + 1));
     const std::size_t count = std::stoul(stem.substr(start + pattern.rfind('-') + 1));
     if (number < 1 || number > count) return std::nullopt;
-    return ShardName{path.parent_path() / (stem.substr(0, start) + path.extension().string()),
+    return ShardName{path.parent_path() / (from_utf8(stem.substr(0, start)) += path.extension()),
                      number, count};
   }
 
   fs::path path() const {
     return whole.parent_path() /
-           (shard_name(whole.stem().string(), number, count) + whole.extension().string());
+           (from_utf8(shard_name(to_utf8(whole.stem()), number, count)) += whole.extension());
   }
 
   /// The checkpoint's path, without the numbers.

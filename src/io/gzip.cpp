@@ -1,7 +1,5 @@
 #include "io/gzip.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "platform/errors.hpp"
@@ -11,9 +9,9 @@ namespace {
 
 /// Returns null, with `errno` set, on failure. The stream owns a copy of the descriptor.
 GzipStream open_stream(int descriptor, const char* mode) {
-  const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  const int copy = os::duplicate(descriptor);
   GzipStream stream(gzdopen(copy, mode), gzclose);
-  if (!stream && copy >= 0) ::close(copy);
+  if (!stream && copy >= 0) os::close(copy);
   return stream;
 }
 

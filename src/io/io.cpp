@@ -10,6 +10,7 @@
 #include "io/safetensors.hpp"
 #include "io/safetensors_shards.hpp"
 #include "platform/errors.hpp"
+#include "platform/paths.hpp"
 
 namespace plait::io {
 namespace {
@@ -19,7 +20,7 @@ using detail::fail;
 constexpr std::int64_t default_shard_size = 5'000'000'000;
 
 Format find_format(const std::filesystem::path& path, const char* function) {
-  const std::string name = detail::lowercase(path.filename().string());
+  const std::string name = detail::lowercase(detail::to_utf8(path.filename()));
   if (name.ends_with(".npy")) return Format::npy;
   if (name.ends_with(".npz")) return Format::npz;
   if (name.ends_with(".safetensors")) return Format::safetensors;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <sstream>
 
 namespace plait::detail {
 namespace {
@@ -17,6 +18,19 @@ std::optional<T> whole_word_as(std::string_view word) {
   const char* end = std::to_address(word.end());
   const auto [after, error] = std::from_chars(std::to_address(word.begin()), end, value);
   return error == std::errc() && after == end ? std::optional(value) : std::nullopt;
+}
+
+/// Not every `from_chars` takes a `long double`, so it judges the syntax and a stream does the
+/// rest.
+std::optional<long double> widest_number(const std::string& word) {
+  double narrow = 0;
+  const char* end = word.data() + word.size();
+  if (std::from_chars(word.data(), end, narrow).ptr != end) return std::nullopt;
+  if (!std::isfinite(narrow)) return narrow;
+  std::istringstream in(word);
+  in.imbue(std::locale::classic());
+  long double wide = 0;
+  return in >> wide ? std::optional(wide) : std::nullopt;
 }
 
 /// The first bytes of a buffer, with plain spaces for the no-break ones that web pages paste.
@@ -78,7 +92,7 @@ T Cursor::unusual_number(const char* what) {
   std::string plain(given.substr(given.starts_with('+') && !given.starts_with("+-") ? 1 : 0));
   std::ranges::replace_if(plain, [](char c) { return c == 'd' || c == 'D'; }, 'e');
   if (const std::optional<T> value = whole_word_as<T>(plain)) return *value;
-  const std::optional<long double> wide = whole_word_as<long double>(plain);
+  const std::optional<long double> wide = widest_number(plain);
   if (!wide) {
     const bool has_comma = given.find(',') != std::string_view::npos;
     throw BadLine(what, ' ', quoted_word(given), " is not a number",
@@ -87,7 +101,10 @@ T Cursor::unusual_number(const char* what) {
   if constexpr (std::is_integral_v<T>) {
     using Limits = std::numeric_limits<T>;
     if (*wide != std::floor(*wide)) throw BadLine(what, ' ', quoted_word(given), " is not whole");
-    if (*wide < Limits::min() || *wide >= std::ldexp(1.0L, Limits::digits))
+    // Where `long double` is `double`, a larger number may have been rounded.
+    const long double bound =
+        std::ldexp(1.0L, std::min(Limits::digits, std::numeric_limits<long double>::digits));
+    if (*wide < std::max<long double>(Limits::min(), -bound) || *wide >= bound)
       throw BadLine(what, ' ', quoted_word(given), " is out of range");
   }
   return static_cast<T>(*wide);

@@ -10,6 +10,7 @@
 #include "io/lines.hpp"
 #include "io/sharding.hpp"
 #include "platform/errors.hpp"
+#include "platform/paths.hpp"
 
 namespace plait::detail {
 namespace {
@@ -27,7 +28,7 @@ struct ShardIndex {
 
 /// Only the name is judged: in a download cache each shard is a link that leads out of the folder.
 bool stays_in_folder(const std::string& name) {
-  const fs::path path(name);
+  const fs::path path = from_utf8(name);
   return !name.empty() && name.find('\0') == std::string::npos && !path.has_root_path() &&
          std::find(path.begin(), path.end(), "..") == path.end();
 }
@@ -123,12 +124,12 @@ std::set<fs::path> needed_by_others(const fs::path& index) {
   std::set<fs::path> needed;
   std::error_code unlisted;
   for (const fs::path& other : fs::directory_iterator(own.parent_path(), unlisted)) {
-    const std::string name = lowercase(other.filename().string());
+    const std::string name = lowercase(to_utf8(other.filename()));
     if (name.find(".json") == std::string::npos && name.find("index") == std::string::npos)
       continue;
     if (entries_behind(other).contains(own)) continue;  // It will show the new index.
     for (const std::string& shard : shards_listed_in(other))
-      needed.merge(entries_behind(own.parent_path() / shard));
+      needed.merge(entries_behind(own.parent_path() / from_utf8(shard)));
   }
   return needed;
 }
@@ -141,8 +142,8 @@ Names own_shards(const fs::path& index) {
   std::erase_if(names, [&](const std::string& name) {
     // A file with another name, or in another folder, may be a checkpoint by itself.
     return !name.ends_with(".safetensors") || name.find("-of-") == std::string::npos ||
-           name.find('/') != std::string::npos ||
-           needed.contains(entry_of(index.parent_path() / name));
+           from_utf8(name).has_parent_path() ||
+           needed.contains(entry_of(index.parent_path() / from_utf8(name)));
   });
   return names;
 }
@@ -150,14 +151,14 @@ Names own_shards(const fs::path& index) {
 bool is_any_taken(const fs::path& folder, const Names& names) {
   return std::ranges::any_of(names, [&](const std::string& name) {
     std::error_code absent;
-    return fs::exists(fs::symlink_status(folder / name, absent));
+    return fs::exists(fs::symlink_status(folder / from_utf8(name), absent));
   });
 }
 
 /// A file that cannot be removed stays: no index lists it, so it does no harm.
 void remove_files(const fs::path& folder, const Names& names) {
   std::error_code ignored;
-  for (const std::string& name : names) fs::remove(folder / name, ignored);
+  for (const std::string& name : names) fs::remove(folder / from_utf8(name), ignored);
 }
 
 /// Writes shards under names that are free, and then the index, which is what makes them count.
@@ -168,7 +169,7 @@ void publish(const fs::path& index, const Shards& shards, const Names& names,
   std::error_code ignored;
   try {
     for (std::size_t i = 0; i < shards.size(); ++i) {
-      const fs::path path = index.parent_path() / names[i];
+      const fs::path path = index.parent_path() / from_utf8(names[i]);
       save_safetensors(path, shards[i], metadata);
       if (const auto kept = kept_permissions(index)) fs::permissions(path, *kept, ignored);
     }
@@ -187,7 +188,7 @@ void rename_shards(const fs::path& index, const Shards& shards, const Names& fro
   Names linked;
   try {
     for (std::size_t i = 0; i < to.size(); ++i) {
-      fs::create_hard_link(folder / from[i], folder / to[i]);
+      fs::create_hard_link(folder / from_utf8(from[i]), folder / from_utf8(to[i]));
       linked.push_back(to[i]);
     }
     AtomicOutputFile file(index, "save", OnLink::replace);
@@ -220,7 +221,7 @@ Catalog read_sharded_catalog(const fs::path& index, NameFilter& filter) {
   for (auto [shard, names] : listed.shards) {
     std::erase_if(names, [&](const std::string& name) { return !filter.take(name); });
     if (names.empty()) continue;
-    const auto file = std::make_shared<InputFile>(index.parent_path() / shard, "load");
+    const auto file = std::make_shared<InputFile>(index.parent_path() / from_utf8(shard), "load");
     Catalog catalog = read_safetensors_catalog(file);
     file->suspend();
     joined.metadata.merge(catalog.metadata);
@@ -243,11 +244,11 @@ void save_shards(const fs::path& index, const io::OrderedTensors& tensors,
                  const io::Metadata& metadata, std::int64_t max_shard_size) {
   check_storable(tensors, metadata);
   const fs::path folder = index.parent_path();
-  const std::string stem = shard_stem(index.filename().string()).value_or("");
+  const std::string stem = shard_stem(to_utf8(index.filename())).value_or("");
   const Shards shards = split(tensors, max_shard_size);
   const Names usual = shard_names(stem, shards.size());
   Names stale = own_shards(index);
-  for (const std::string& name : stale) refuse_read_only(folder / name, "save");
+  for (const std::string& name : stale) refuse_read_only(folder / from_utf8(name), "save");
 
   // Replacing shards one by one could leave a mixture of two saves, which would load unnoticed.
   const bool is_taken = is_any_taken(folder, usual);

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "platform/errors.hpp"
+#include "platform/paths.hpp"
 
 namespace plait::detail {
 namespace {
@@ -30,7 +31,7 @@ zip_t* open_archive(const InputFile& file) {
   if (file.size() == 0) fail<ValueError>("load", file.path(), " is truncated at 0 bytes");
   int code = 0;
   // No CRC covers a name, so only comparing its two copies shows damage to it.
-  zip_t* archive = zip_open(file.path().c_str(), ZIP_RDONLY | ZIP_CHECKCONS, &code);
+  zip_t* archive = zip_open(to_utf8(file.path()).c_str(), ZIP_RDONLY | ZIP_CHECKCONS, &code);
   if (archive != nullptr) return archive;
   if (code == ZIP_ER_NOZIP) fail<ValueError>("load", file.path(), " is not a ZIP archive");
   zip_error_t error;

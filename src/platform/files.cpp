@@ -1,19 +1,14 @@
 #include "platform/files.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <random>
 #include <system_error>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "platform/errors.hpp"
+#include "platform/paths.hpp"
 
 namespace plait::detail {
 namespace {
@@ -32,18 +27,30 @@ std::filesystem::path temporary_beside(const std::filesystem::path& path) {
   return path.parent_path() / text(".plait-", std::hex, entropy(), entropy(), ".tmp");
 }
 
+/// Whether anything but a folder has this name.
+bool is_replaceable(const std::filesystem::path& path) {
+  std::error_code absent;
+  const std::filesystem::file_status status = symlink_status(path, absent);
+  return exists(status) && !is_directory(status);
+}
+
+void remove_if_possible(const std::filesystem::path& path) {
+  std::error_code ignored;
+  remove(path, ignored);
+}
+
 }  // namespace
 
 File::File(std::filesystem::path path, const char* function)
     : path_(std::move(path)), function_(function) {
   // The system would end the path at a null character, and open a different file.
-  if (path_.native().find('\0') != std::string::npos) {
-    fail<ValueError>(function, "the path \"", path_.c_str(), "\" goes on after a null character");
+  if (const std::string name = to_utf8(path_); name.find('\0') != std::string::npos) {
+    fail<ValueError>(function, "the path \"", name.c_str(), "\" goes on after a null character");
   }
 }
 
 File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+  if (descriptor_ >= 0) os::close(descriptor_);
 }
 
 void File::fail_with_errno(const char* action) const {
@@ -54,20 +61,17 @@ InputFile::InputFile(const std::filesystem::path& path, const char* function)
     : File(path, function), identity_(open()) {}
 
 InputFile::Identity InputFile::open() {
-  descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-  struct stat status{};
-  if (descriptor_ < 0 || ::fstat(descriptor_, &status) != 0) fail_with_errno("open");
-  if (S_ISDIR(status.st_mode)) {
-    errno = EISDIR;
-    fail_with_errno("open");
-  }
   std::error_code unknown;
-  return {status.st_ino, static_cast<std::uint64_t>(status.st_size),
-          last_write_time(path_, unknown)};
+  if (is_directory(path_, unknown)) fail_with_code(function_, "open", path_, EISDIR);
+  descriptor_ = os::open(path_);
+  if (descriptor_ < 0) fail_with_errno("open");
+  const std::optional<os::FileStatus> status = os::status(descriptor_);
+  if (!status) fail_with_errno("open");
+  return {*status, last_write_time(path_, unknown)};
 }
 
 void InputFile::suspend() {
-  if (descriptor_ >= 0) ::close(std::exchange(descriptor_, -1));
+  if (descriptor_ >= 0) os::close(std::exchange(descriptor_, -1));
 }
 
 void InputFile::resume() {
@@ -76,26 +80,14 @@ void InputFile::resume() {
 }
 
 Mapping InputFile::map() const {
-  // Without MAP_NORESERVE the system may refuse a file larger than its memory, as all of it could
-  // be written.
-  void* start =
-      ::mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_, 0);
-  if (start == MAP_FAILED) fail_with_errno("map");
-  return {static_cast<std::byte*>(start),
-          [bytes = size()](std::byte* mapped) { ::munmap(mapped, bytes); }};
-}
-
-void discard_pages(std::span<std::byte> bytes) noexcept {
-  static const std::size_t page = ::sysconf(_SC_PAGESIZE);
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
-  if (bytes.size() < skipped + page) return;
-  ::madvise(bytes.data() + skipped, (bytes.size() - skipped) / page * page, MADV_DONTNEED);
+  Mapping mapping = os::map(descriptor_, size());
+  if (!mapping) fail_with_errno("map");
+  return mapping;
 }
 
 void InputFile::read(std::uint64_t position, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count =
-        ::pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(position));
+    const std::int64_t count = os::read(descriptor_, position, bytes);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno("read");
     if (count == 0) fail<ValueError>(function_, path_, " is truncated at byte ", position);
@@ -118,10 +110,12 @@ void refuse_lfs_pointer(const InputFile& file) {
 }
 
 void refuse_read_only(const std::filesystem::path& path, const char* function) {
-  struct stat status{};
-  if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
-  if ((status.st_mode & 0222) == 0) fail_with_code(function, "write", path, EACCES);
-  if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES)
+  using std::filesystem::perms;
+  std::error_code absent;
+  const std::filesystem::file_status status = symlink_status(path, absent);
+  if (!is_regular_file(status)) return;
+  constexpr perms any_write = perms::owner_write | perms::group_write | perms::others_write;
+  if ((status.permissions() & any_write) == perms::none || os::is_write_denied(path))
     fail_with_code(function, "write", path, EACCES);
 }
 
@@ -145,26 +139,21 @@ AtomicOutputFile::AtomicOutputFile(const std::filesystem::path& path, const char
   const std::optional<std::filesystem::perms> kept = kept_permissions(target_);
 
   temporary_ = temporary_beside(target_);
-  descriptor_ =
-      ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kept ? 0600 : 0666);
+  descriptor_ = os::create(temporary_, /*is_private=*/kept.has_value());
   if (descriptor_ < 0) fail_with_errno("write");
-  if (struct stat old{}; ::lstat(target_.c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
-    // Only root may give a file away, but a member of its group may keep that.
-    if (::fchown(descriptor_, old.st_uid, old.st_gid) != 0)
-      std::ignore = ::fchown(descriptor_, ::geteuid(), old.st_gid);
-  }
+  os::copy_owner(descriptor_, target_);
   if (kept) set_permissions(*kept);
 }
 
 AtomicOutputFile::~AtomicOutputFile() {
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+  if (descriptor_ >= 0) os::close(std::exchange(descriptor_, -1));
+  if (!temporary_.empty()) remove_if_possible(temporary_);
 }
 
 void AtomicOutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const std::size_t length = std::min(bytes.size(), writeback_bytes);
-    const ssize_t count =
-        ::pwrite(descriptor_, bytes.data(), length, static_cast<off_t>(position_));
+    const std::int64_t count = os::write(descriptor_, position_, bytes.first(length));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno("write");
     position_ += count;
@@ -177,24 +166,21 @@ void AtomicOutputFile::write(std::span<const std::byte> bytes) {
 void AtomicOutputFile::start_writeback() {
   const std::uint64_t end = position_ / writeback_bytes * writeback_bytes;
   if (end <= written_back_) return;
-#ifdef SYNC_FILE_RANGE_WRITE
-  ::sync_file_range(descriptor_, static_cast<off_t>(written_back_),
-                    static_cast<off_t>(end - written_back_), SYNC_FILE_RANGE_WRITE);
-#endif
+  os::start_writeback(descriptor_, written_back_, end - written_back_);
   written_back_ = end;
 }
 
 void AtomicOutputFile::set_permissions(std::filesystem::perms permissions) {
-  ::fchmod(descriptor_, static_cast<mode_t>(permissions));
+  os::set_permissions(descriptor_, permissions);
 }
 
 void AtomicOutputFile::close(bool durable) {
-  if (durable && ::fsync(descriptor_) != 0) fail_with_errno("write");
-  if (::close(std::exchange(descriptor_, -1)) != 0) fail_with_errno("write");
+  if (durable && !os::flush(descriptor_)) fail_with_errno("write");
+  if (!os::close(std::exchange(descriptor_, -1))) fail_with_errno("write");
 }
 
 void AtomicOutputFile::take_name() {
-  if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno("write");
+  if (!os::rename(temporary_, target_)) fail_with_errno("write");
   temporary_.clear();
 }
 
@@ -210,21 +196,20 @@ void AtomicOutputFile::commit_together(std::deque<AtomicOutputFile>& files) {
   set_aside.reserve(files.size());
   try {
     for (const AtomicOutputFile& file : files) {
-      struct stat old{};
-      if (::lstat(file.target_.c_str(), &old) != 0 || S_ISDIR(old.st_mode)) continue;
+      if (!is_replaceable(file.target_)) continue;
       const auto& [aside, own] =
           set_aside.emplace_back(temporary_beside(file.target_), file.target_);
-      if (::rename(own.c_str(), aside.c_str()) != 0) file.fail_with_errno("write");
+      if (!os::rename(own, aside)) file.fail_with_errno("write");
     }
     for (AtomicOutputFile& file : files) file.take_name();
   } catch (...) {
     for (const AtomicOutputFile& file : files) {
-      if (file.temporary_.empty()) ::unlink(file.target_.c_str());
+      if (file.temporary_.empty()) remove_if_possible(file.target_);
     }
-    for (const auto& [aside, own] : set_aside) std::ignore = ::rename(aside.c_str(), own.c_str());
+    for (const auto& [aside, own] : set_aside) os::rename(aside, own);
     throw;
   }
-  for (const auto& [aside, own] : set_aside) ::unlink(aside.c_str());
+  for (const auto& [aside, own] : set_aside) remove_if_possible(aside);
 }
 
 }  // namespace plait::detail

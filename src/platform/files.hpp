@@ -8,6 +8,8 @@
 #include <span>
 #include <string_view>
 
+#include "platform/descriptors.hpp"
+
 namespace plait::detail {
 
 /// An open file. Failures of the system throw `OSError`, naming `function` and the path.
@@ -31,14 +33,11 @@ class File {
 /// The bytes of a whole file in memory, which stay mapped while a copy of this lives.
 using Mapping = std::shared_ptr<std::byte>;
 
-/// Frees the memory of the whole pages among these mapped bytes, and forgets writes to them.
-void discard_pages(std::span<std::byte> bytes) noexcept;
-
 class InputFile : public File {
  public:
   InputFile(const std::filesystem::path& path, const char* function);
 
-  std::uint64_t size() const { return identity_.size; }
+  std::uint64_t size() const { return identity_.status.size; }
   /// Fills `bytes` from `position`. Throws `ValueError` if the file ends first.
   void read(std::uint64_t position, std::span<std::byte> bytes) const;
   std::string read_text(std::uint64_t position, std::uint64_t length) const;
@@ -54,8 +53,7 @@ class InputFile : public File {
   struct Identity {
     bool operator==(const Identity&) const = default;
 
-    std::uint64_t inode;
-    std::uint64_t size;
+    os::FileStatus status;
     std::filesystem::file_time_type modified;
   };
 

@@ -1,12 +1,10 @@
 #include "platform/fork.hpp"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 
 #include "platform/errors.hpp"
+#include "platform/process.hpp"
 
 namespace plait::detail {
 namespace {
@@ -35,20 +33,19 @@ void after_fork() {
 
 /// NVIDIA's Vulkan driver has exit handlers that, in a child, hang and destroy the parent's device.
 /// No handler can be taken back, so the child ends before any that it has inherited.
-void skip_inherited_exit_handlers(int status, void* /*unused*/) {
+void skip_inherited_exit_handlers(int status) {
   std::fflush(nullptr);
-  _exit(status);
+  std::_Exit(status);
 }
 
 void after_fork_in_child() {
   after_fork();
   cuda_driver.note_fork();
   webgpu_driver.note_fork();
-  if (webgpu_driver.is_inherited()) on_exit(skip_inherited_exit_handlers, nullptr);
+  if (webgpu_driver.is_inherited()) on_exit_with_status(skip_inherited_exit_handlers);
 }
 
-[[maybe_unused]] const int fork_handlers =
-    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+[[maybe_unused]] const bool fork_handlers = on_fork(before_fork, after_fork, after_fork_in_child);
 
 }  // namespace
 

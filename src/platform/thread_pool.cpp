@@ -6,7 +6,6 @@
 #include "platform/thread_pool.hpp"
 
 #include <hwy/cache_control.h>
-#include <pthread.h>
 
 #include <array>
 #include <atomic>
@@ -22,6 +21,7 @@
 
 #include "platform/cores.hpp"
 #include "platform/float_mode.hpp"
+#include "platform/process.hpp"
 #include "platform/read_ahead.hpp"
 
 namespace plait::detail {
@@ -287,7 +287,7 @@ class Pool {
 Pool& pool() {
   // Never destroyed. A child of `fork` has none of the workers, so it starts a pool of its own.
   static Pool* instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { instance = new Pool(); });
+    on_fork(nullptr, nullptr, [] { instance = new Pool(); });
     return new Pool();
   }();
   return *instance;

@@ -1,7 +1,5 @@
 #include "random/generator.hpp"
 
-#include <pthread.h>
-
 #include <map>
 #include <random>
 
@@ -10,6 +8,7 @@
 #include "plait/creation.hpp"
 #include "plait/index.hpp"
 #include "plait/manipulation.hpp"
+#include "platform/process.hpp"
 #include "random/blocks.hpp"
 #include "transforms/vmap/batching.hpp"
 #include "transforms/vmap/example_scope.hpp"
@@ -85,8 +84,8 @@ void reseed_in_child() {
   unlock_defaults();
 }
 
-[[maybe_unused]] const int generator_fork_handlers =
-    pthread_atfork(lock_defaults, unlock_defaults, reseed_in_child);
+[[maybe_unused]] const bool generator_fork_handlers =
+    on_fork(lock_defaults, unlock_defaults, reseed_in_child);
 
 void restart(const random::Generator& generator, const EngineState& words) {
   const auto write = [state = GeneratorState::of(generator).shared_from_this(), words] {

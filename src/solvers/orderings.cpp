@@ -4,8 +4,6 @@
 
 #include "solvers/orderings.hpp"
 
-#include <cstdlib>
-
 #include "platform/shared_library.hpp"
 
 namespace plait {
@@ -16,15 +14,18 @@ using Numbers = std::vector<int64_t>;
 
 template <class Signature>
 Signature* find_routine(const char* library, const char* name, const char* function) {
-  const char* folder = std::getenv("PLAIT_SUITESPARSE");
-  const std::string prefix = folder != nullptr ? text(folder, '/') : "";
-  std::vector<std::string> candidates;
-  for (const char* version : {".3", ".2", ".1", ""})
-    candidates.push_back(text(prefix, "lib", library, ".so", version));
+  Paths files = os::library_files(library, {"3", "2", "1", ""});
+  if (const auto folder = path_variable("PLAIT_SUITESPARSE")) {
+    for (std::filesystem::path& file : files) file = *folder / file;
+  }
   const SharedLibrary opened(
-      candidates, text(function, ": needs SuiteSparse's lib", library, ", which"),
-      "install SuiteSparse, or set PLAIT_SUITESPARSE to its folder of libraries. A factorization "
-      "with permc_spec=\"NATURAL\" does not need it");
+      {.name = text("SuiteSparse's lib", library),
+       .function = function,
+       .files = files,
+       .remedy =
+           "install SuiteSparse (conda's suitesparse, or Debian's libsuitesparse-dev), or set "
+           "PLAIT_SUITESPARSE to its folder of libraries. A factorization with "
+           "permc_spec=\"NATURAL\" does not need it"});
   return reinterpret_cast<Signature*>(opened.symbol(name));
 }
 

@@ -1,4 +1,10 @@
-find_package(GTest REQUIRED)
+set(PLAIT_GTEST_SOURCE "" CACHE PATH "GoogleTest's source, to build where none is installed")
+if(PLAIT_GTEST_SOURCE)
+  set(source ${PLAIT_GTEST_SOURCE})
+  plait_bundle(googletest BUILD_GMOCK INSTALL_GTEST)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(plait_tests ${sources})

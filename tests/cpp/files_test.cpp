@@ -1,4 +1,6 @@
 #include <filesystem>
+#include <fstream>
+#include <set>
 
 #include "devices.hpp"
 #include "temporary_folder.hpp"
@@ -116,6 +118,108 @@ TEST(Metadata, MayBeAMapOfStrings) {
   pl::io::save(folder / "m.safetensors", pl::io::NamedTensors(), options);
   EXPECT_TRUE(pl::io::metadata(folder / "m.safetensors") ==
               (pl::io::Metadata{{"format", "pt"}, {"step", "2"}}));
+}
+
+std::set<fs::path> names_in(const fs::path& folder) {
+  std::set<fs::path> names;
+  for (const fs::path& entry : fs::directory_iterator(folder)) names.insert(entry.filename());
+  return names;
+}
+
+TEST(Paths, MayBeInAnyScript) {
+  const TemporaryFolder parent;
+  const fs::path folder = parent / u8"données 模型";
+  fs::create_directory(folder);
+  const auto file = [&](const char* ending) { return (folder / u8"веса🙂") += ending; };
+  const Tensor x = pl::asarray({{1.5, 2.5}});
+  for (const char* ending : {".npy", ".mtx.gz"}) {
+    pl::io::save(file(ending), x);
+    EXPECT_EQ(numbers(pl::io::load_tensor(file(ending))), numbers(x));
+  }
+  const pl::io::NamedTensors tensors{{"w", x}, {"b", x}};
+  pl::io::save(file(".npz"), tensors);
+  // The second save must find the shards of the first by their names.
+  for (int save = 0; save < 2; ++save) {
+    pl::io::save(file(".safetensors.index.json"), tensors, {.max_shard_size = 8});
+    pl::io::save(file(".gguf"), tensors, {.max_shard_size = 8});
+  }
+  for (const char* ending : {".npz", ".safetensors.index.json", "-00001-of-00002.gguf"})
+    EXPECT_EQ(numbers(pl::io::load_tensors(file(ending)).at("w")), numbers(x));
+  EXPECT_TRUE(fs::exists(file("-00002-of-00002.safetensors")));
+  EXPECT_EQ(names_in(folder).size(), 8U);
+  EXPECT_NE(
+      message_of<pl::OSError>([&] { pl::io::load_tensor(file("2.npy")); }).find("веса🙂2.npy"),
+      std::string::npos);
+}
+
+TEST(Saving, ReplacesAFileAndLeavesNoOther) {
+  const TemporaryFolder folder;
+  pl::io::save(folder / "x.npy", pl::ones({100}));
+  pl::io::save(folder / "x.npy", pl::zeros({1}));
+  EXPECT_EQ(numbers(pl::io::load_tensor(folder / "x.npy")), Numbers{0});
+  EXPECT_EQ(names_in(folder / ""), std::set<fs::path>{"x.npy"});
+}
+
+TEST(Saving, KeepsTheOldFileIfItFails) {
+  const TemporaryFolder folder;
+  const fs::path path = folder / "m.npz";
+  pl::io::save(path, {{"w", pl::ones({1})}});
+  EXPECT_THROW(pl::io::save(path, {{"w", pl::zeros({1})}, {"\xff", pl::zeros({1})}}),
+               pl::ValueError);
+  fs::permissions(path, fs::perms::owner_read);
+  EXPECT_THROW(pl::io::save(path, {{"w", pl::zeros({1})}}), pl::OSError);
+  fs::permissions(path, fs::perms::owner_all);
+  EXPECT_EQ(numbers(pl::io::load_tensors(path).at("w")), Numbers{1});
+  EXPECT_EQ(names_in(folder / ""), std::set<fs::path>{"m.npz"});
+}
+
+TEST(Saving, NeverChangesWhatAReaderHasMapped) {
+  const TemporaryFolder folder;
+  const fs::path path = folder / "m.safetensors";
+  pl::io::save(path, {{"w", pl::ones({1})}});
+  const Tensor mapped = pl::io::load_tensors(path, pl::Device(), {.mmap = true}).at("w");
+  double on_disk = 2;
+  try {
+    pl::io::save(path, {{"w", mapped * 2}});
+  } catch (const pl::OSError&) {
+    // Only Windows may refuse to replace a file that is in use.
+    EXPECT_TRUE(fs::path::preferred_separator == '\\');
+    on_disk = 1;
+  }
+  EXPECT_EQ(numbers(mapped), Numbers{1});
+  EXPECT_EQ(numbers(pl::io::load_tensors(path).at("w")), Numbers{on_disk});
+  EXPECT_EQ(names_in(folder / ""), std::set<fs::path>{"m.safetensors"});
+}
+
+TEST(Saving, HoldsMoreThan4GiB) {
+  if (std::getenv("PLAIT_TEST_LARGE") == nullptr)
+    GTEST_SKIP() << "takes 4 GiB of memory and of disk; set PLAIT_TEST_LARGE";
+  const TemporaryFolder folder;
+  constexpr std::int64_t size = (std::int64_t{1} << 30) + 3;
+  pl::io::save(folder / "x.npy", pl::arange(size, {.dtype = pl::int32}));
+  const Tensor x = pl::io::load_tensor(folder / "x.npy");
+  for (const std::int64_t at : {size / 4, size / 2, size - 1})
+    EXPECT_EQ(x[at].item<std::int64_t>(), at);
+}
+
+TEST(MatrixMarket, ReadsNumbersInUnusualForms) {
+  const TemporaryFolder folder;
+  std::ofstream(folder / "x.mtx")
+      << "%%MatrixMarket matrix array integer general\n2 1\n+1D3\n-7.0\n";
+  EXPECT_EQ(numbers(pl::io::load_tensor(folder / "x.mtx")), (Numbers{1000, -7}));
+}
+
+TEST(FileErrors, HaveTheSystemsCode) {
+  const TemporaryFolder folder;
+  fs::create_directory(folder / "folder.npy");
+  for (const auto& [name, code] : {std::pair("none.npy", ENOENT), {"folder.npy", EISDIR}}) {
+    try {
+      pl::io::load_tensor(folder / name);
+      ADD_FAILURE() << name << " was loaded";
+    } catch (const pl::OSError& error) {
+      EXPECT_EQ(error.code(), code);
+    }
+  }
 }
 
 TEST(FileErrors, NameTheLoaderThatSuits) {

@@ -132,6 +132,16 @@ extern "C" __global__ void kernel(const __grid_constant__ AllParams params) {
   EXPECT_TRUE(compile(source, 90).starts_with("\177ELF"));
 }
 
+TEST_F(CudaSources, ArePtxForAGpuThatIsNewerThanNvrtc) {
+  Builder builder("test");
+  const std::string source = map_kernel(variant_of(builder, {-builder.input(float32)})).source();
+  const std::string code = compile(source, 990);
+  EXPECT_NE(code.find(".target sm_"), std::string::npos);
+  // From 9.0 on, a launch may start before the one ahead of it has ended.
+  EXPECT_NE(code.find("griddepcontrol.wait"), std::string::npos);
+  EXPECT_EQ(compile(source, 990), code);
+}
+
 TEST_F(CudaSources, AssertTheSizeOfTheirParameter) {
   Builder builder("test");
   const KernelSpec copy = map_kernel(variant_of(builder, {builder.input(float32)}));

@@ -13,17 +13,12 @@
 namespace plait::detail::cuda {
 namespace {
 
-struct NvrtcWithPtx : Nvrtc {
-  PLAIT_IMPORT(nvrtcGetPTXSize);
-  PLAIT_IMPORT(nvrtcGetPTX);
-};
-
 /// Or the empty string, if compiling fails.
 std::string ptx_with_cudnns_options(const std::string& source) {
   constexpr std::array options{"--gpu-architecture=compute_90", "--std=c++17",
                                "--device-as-default-execution-space", "-Xnvvm=-Xopt",
                                "-Xnvvm=-alias-set-saturation-threshold=0"};
-  const auto& nvrtc = library<NvrtcWithPtx>();
+  const auto& nvrtc = library<Nvrtc>();
   nvrtcProgram program = nullptr;
   const Headers& headers = Headers::embedded();
   nvrtc.nvrtcCreateProgram(&program, source.c_str(), "test.cu",

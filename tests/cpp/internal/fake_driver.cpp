@@ -65,7 +65,7 @@ CUresult cuMemHostAlloc(void** buffer, size_t bytes, unsigned) { return give(buf
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) { return copy((void*)to, from, bytes); }
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) { return copy(to, (void*)from, bytes); }
 CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, 1L); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { static long made = 0; return give(stream, ++made); }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1L); }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 0); }
 CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { return give(graph, 1L); }

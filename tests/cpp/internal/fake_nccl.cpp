@@ -64,7 +64,19 @@ ncclResult_t of_bytes(ncclDataType_t type) {
   return type == ncclUint8 ? ncclSuccess : ncclInvalidArgument;
 }
 
+/// Real communicators of one GPU deadlock unless something orders their kernels.
+bool is_the_one_stream(cudaStream_t stream) {
+  static const auto* const first = stream;
+  return stream == first;
+}
+
 }  // namespace
+
+ncclResult_t ncclGetVersion(int* version) {
+  const char* claimed = std::getenv("FAKE_NCCL_VERSION");
+  *version = claimed != nullptr ? std::stoi(claimed) : NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
 
 const char* ncclGetErrorString(ncclResult_t) { return "fake"; }
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* state) { return *state = ncclSuccess; }
@@ -81,7 +93,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
 }
 
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type,
-                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t) {
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  if (!is_the_one_stream(stream)) return ncclInvalidUsage;
   return comm->sum(in, out, count, 0, type == ncclFloat32 && op == ncclSum);
 }
 

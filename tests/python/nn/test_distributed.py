@@ -76,11 +76,22 @@ def test_nccl_with_one_rank(cuda):
     assert_checks_pass(1, "--device", cuda, "--backend", "nccl", "--transport", "nccl")
 
 
-def test_what_is_asked_of_nccl(tmp_path):
-    """On a fake driver with two GPUs, which copies but runs no kernel, and a fake NCCL."""
-    fakes = PROGRAMS.parent / "tests/cpp/fake_driver"
-    if not (fakes / "libnccl.so.2").exists():
+@pytest.fixture
+def fakes():
+    """A fake driver with two GPUs, which copies but runs no kernel, and a fake NCCL."""
+    folder = PROGRAMS.parent / "tests/cpp/fake_driver"
+    if not (folder / "libnccl.so.2").exists():
         pytest.skip("the fake NCCL is not built")
+    return folder
+
+
+def test_an_old_nccl_is_refused(fakes):
+    source = 'pl.distributed.init("nccl").transport("cuda")'
+    result = launch(2, *program(source), LD_LIBRARY_PATH=str(fakes), FAKE_NCCL_VERSION="21304")
+    assert "is older than NCCL 2.14" in result.stderr
+
+
+def test_what_is_asked_of_nccl(fakes, tmp_path):
     source = """
 import numpy as np
 comm = pl.distributed.init("nccl")
@@ -101,6 +112,7 @@ if rank == 0:
     assert comm.recv(x, 2).tolist() == values[2].tolist()
 for found, expected in [
     (comm.all_reduce(x), values.sum(0)),
+    (comm.split(0).all_reduce(x), values.sum(0)),
     (comm.reduce_scatter(x), values.sum(0)[rank, None]),
     (comm.broadcast(x, 1), values[1]),
     (comm.all_gather(x), np.concatenate(values)),

@@ -60,6 +60,28 @@ def test_the_module_lists_versions_and_devices():
     assert {line.split(":")[0] for line in lines if ": " in line} >= {"cpu", "cuda", "webgpu"}
 
 
+def test_the_module_says_which_libraries_it_found_and_what_to_install():
+    printed = processes.python("-m", "plait", PLAIT_LAPACK="/nonexistent.so").stdout
+    report = dict(line.split(": ", 1) for line in printed.splitlines()[1:])
+    assert re.match("could not be loaded .*nonexistent.*pip install scipy-openb", report["LAPACK"])
+    assert Path(report["SuiteSparse's libamd"]).is_file()
+
+
+def test_a_library_is_found_in_an_added_folder(tmp_path):
+    pl.linalg.eigvals(pl.eye(2))
+    (tmp_path / "libmine.so").symlink_to(pl.loaded_libraries()["LAPACK"])
+    program = f"""
+import plait as pl
+pl.add_library_folder({str(tmp_path)!r})
+print(pl.linalg.eigvals(pl.eye(1)).item(), pl.loaded_libraries()["LAPACK"].name)
+"""
+    assert (
+        processes.python("-c", program, PLAIT_LAPACK="libmine.so").stdout == "(1+0j) libmine.so\n"
+    )
+    with pytest.raises(ValueError, match="is not a folder"):
+        pl.add_library_folder(tmp_path / "libmine.so")
+
+
 def test_the_demo_of_the_module_learns(tmp_path):
     text = tmp_path / "text"
     text.write_bytes(b"\xef\xbb\xbfthe quick brown fox jumps over the lazy dog\r\n" * 50)

@@ -10,12 +10,8 @@
 #include "backends/cpu/runtime/extensions.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
 #include "backends/cpu/simd/simd.hpp"
+#include "platform/cores.hpp"
 #include "platform/integers.hpp"
-
-#if HWY_ARCH_X86_64 && HWY_OS_LINUX
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
 
 namespace plait::detail::cpu {
 namespace {
@@ -76,14 +72,7 @@ class EmulatedTiles {
   std::array<Tile, 8> tiles_{};
 };
 
-#if HWY_ARCH_X86_64 && HWY_OS_LINUX
-/// Linux gives a process the tile registers only on request, since they enlarge its signal frames.
-bool request_tile_registers() {
-  constexpr int request_permission = 0x1023;
-  constexpr int tile_data = 18;
-  return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-}
-
+#if HWY_ARCH_X86_64
 /// Holds the tile registers, which other libraries on this thread may configure differently.
 template <class Sum>
 class HardwareTiles {
@@ -131,8 +120,6 @@ class HardwareTiles {
   }
 };
 #else
-bool request_tile_registers() { return false; }
-
 template <class Sum>
 using HardwareTiles = EmulatedTiles<Sum>;
 #endif

@@ -1,9 +1,6 @@
 #include "backends/cpu/runtime/backend.hpp"
 
-#include <unistd.h>
-
 #include <atomic>
-#include <cstdlib>
 #include <cstring>
 
 #include "backends/cpu/entry.hpp"
@@ -30,15 +27,15 @@ const Discovery& discover() {
 }
 
 DeviceInfo CpuBackend::info() {
-  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  const auto memory = PhysicalMemory::now();
   return {.name = "CPU",
           .capability = simd_level(),
-          .free_memory = sysconf(_SC_AVPHYS_PAGES) * page,
-          .total_memory = sysconf(_SC_PHYS_PAGES) * page};
+          .free_memory = memory.free,
+          .total_memory = memory.total};
 }
 
 void* CpuBackend::allocate(std::size_t bytes) {
-  if (bytes < huge_page_bytes) return std::aligned_alloc(cache_line, bytes);
+  if (bytes < huge_page_bytes) return allocate_aligned(cache_line, bytes);
   static std::atomic<std::size_t> turn{0};
   auto* pages = static_cast<std::byte*>(map_huge_pages(bytes + stagger_room));
   return pages == nullptr ? nullptr : pages + turn++ * stagger % stagger_room;
@@ -49,7 +46,7 @@ void CpuBackend::deallocate(void* buffer, std::size_t bytes) noexcept {
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(buffer) % huge_page_bytes;
     unmap_huge_pages(static_cast<std::byte*>(buffer) - offset, bytes + stagger_room);
   } else {
-    std::free(buffer);
+    free_aligned(buffer);
   }
 }
 

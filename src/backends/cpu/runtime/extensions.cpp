@@ -8,11 +8,8 @@
 #include <string_view>
 
 #include "backends/cpu/simd/simd.hpp"
+#include "platform/cores.hpp"
 #include "platform/errors.hpp"
-
-#if HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-#include <sys/auxv.h>
-#endif
 
 namespace plait::detail::cpu {
 namespace {
@@ -35,15 +32,10 @@ Extensions find_extensions() {
           .bfloat16_dots = has_feature(1, eax, 5) && hwy::x86::IsAMD(),
           .amx = has_feature(0, edx, 22) && has_feature(0, edx, 24) && has_feature(0, edx, 25)};
 }
-#elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-Extensions find_extensions() {
-  // HWCAP2_I8MM, which older C libraries lack.
-  constexpr unsigned long i8mm = 1 << 13;
-  return {.byte_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
-          .byte_matrices = (getauxval(AT_HWCAP2) & i8mm) != 0};
-}
 #else
-Extensions find_extensions() { return {.byte_dots = HWY_ARCH_ARM_A64 && HWY_OS_APPLE}; }
+Extensions find_extensions() {
+  return {.byte_dots = has_arm_byte_dots(), .byte_matrices = has_arm_byte_matrices()};
+}
 #endif
 
 void limit_level(std::string_view level) {

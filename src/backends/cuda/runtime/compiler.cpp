@@ -1,7 +1,7 @@
 #include "backends/cuda/runtime/compiler.hpp"
 
+#include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <iomanip>
 #include <memory>
 #include <optional>
@@ -27,9 +27,9 @@ std::string digest(std::string_view bytes) {
 }
 
 std::optional<fs::path> cache_folder() {
-  if (const char* folder = std::getenv("PLAIT_CACHE_DIR")) return folder;
-  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return fs::path(caches) / "plait";
-  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache" / "plait";
+  if (auto folder = path_variable("PLAIT_CACHE_DIR")) return folder;
+  if (const auto caches = path_variable("XDG_CACHE_HOME")) return *caches / "plait";
+  if (const auto home = path_variable("HOME")) return *home / ".cache" / "plait";
   return std::nullopt;
 }
 
@@ -61,6 +61,20 @@ void write_entry(const fs::path& path, const std::string& entry) {
   }
 }
 
+/// The GPU's own architecture if NVRTC knows it, or else the newest virtual one that the GPU runs.
+std::string architecture_for(int capability) {
+  const auto& nvrtc = library<Nvrtc>();
+  int count = 0;
+  nvrtc.nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  nvrtc.nvrtcGetSupportedArchs(known.data());
+  std::erase_if(known, [&](int architecture) { return architecture > capability; });
+  if (known.empty()) fail<Error>("NVRTC", "version ", nvrtc.version, " is too new for this GPU");
+  const int nearest = std::ranges::max(known);
+  if (nearest < capability) return text("compute_", nearest);
+  return text("sm_", capability, capability == 90 ? "a" : "");
+}
+
 std::string run_nvrtc(const std::string& source, const Options& options, const Headers& headers) {
   const auto& nvrtc = library<Nvrtc>();
   const auto check_nvrtc = [&](nvrtcResult result, const std::string& log = "") {
@@ -76,7 +90,7 @@ std::string run_nvrtc(const std::string& source, const Options& options, const H
     std::size_t size = 0;
     check_nvrtc(get_size(program, &size));
     std::string bytes(size, '\0');
-    check_nvrtc(get(program, bytes.data()));
+    if (size > 0) check_nvrtc(get(program, bytes.data()));
     return bytes;
   };
 
@@ -84,7 +98,10 @@ std::string run_nvrtc(const std::string& source, const Options& options, const H
   for (std::size_t i = 0; i < flags.size(); ++i) flags[i] = options[i].c_str();
   const nvrtcResult result = nvrtc.nvrtcCompileProgram(program, flags.size(), flags.data());
   check_nvrtc(result, fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog));
-  return fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
+  // A virtual architecture has no machine code.
+  std::string code = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
+  if (code.empty()) code = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
+  return code;
 }
 
 }  // namespace
@@ -107,12 +124,10 @@ const Headers& Headers::embedded() {
 
 std::string compile(const std::string& source, int capability, const Headers& headers) {
   // Without contraction, arithmetic rounds as it does on the CPU, fused or not.
-  const Options options{text("--gpu-architecture=sm_", capability, capability == 90 ? "a" : ""),
-                        "--std=c++17", "--fmad=false", "--device-as-default-execution-space"};
-  int major = 0;
-  int minor = 0;
-  library<Nvrtc>().nvrtcVersion(&major, &minor);
-  std::string key = text("NVRTC ", major, '.', minor, ' ', headers.fingerprint, ' ', source.size());
+  const Options options{"--gpu-architecture=" + architecture_for(capability), "--std=c++17",
+                        "--fmad=false", "--device-as-default-execution-space"};
+  std::string key =
+      text("NVRTC ", library<Nvrtc>().version, ' ', headers.fingerprint, ' ', source.size());
   for (const std::string& option : options) key += ' ' + option;
   key += '\n' + source;
 

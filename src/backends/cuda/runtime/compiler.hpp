@@ -21,8 +21,9 @@ struct Headers {
   std::string fingerprint;
 };
 
-/// Machine code for the source, for a compute capability such as 90. It comes from the disk cache
-/// if it is there, and goes there if it can. Needs no GPU. Throws `Error` with NVRTC's log.
+/// Machine code for the source, for a compute capability such as 90. If that is newer than NVRTC,
+/// it is PTX, which the driver translates. It comes from the disk cache if it is there, and goes
+/// there if it can. Needs no GPU. Throws `Error` with NVRTC's log.
 std::string compile(const std::string& source, int capability,
                     const Headers& headers = Headers::embedded());
 

@@ -11,9 +11,10 @@ std::vector<Backend*> find_gpus() {
   check(driver().cuInit(0), "the NVIDIA driver did not start");
   int version = 0;
   check(driver().cuDriverGetVersion(&version), "cuda");
-  if (version / 1000 < CUDA_VERSION / 1000) {
+  if (version / 1000 < toolkit_major) {
     throw Error(text("the NVIDIA driver supports CUDA ", version / 1000,
-                     ", and this Plait was built for CUDA ", CUDA_VERSION / 1000));
+                     ", and this Plait was built for CUDA ", toolkit_major,
+                     "; update the driver, or build Plait with an older toolkit"));
   }
   library<Nvrtc>();
 

@@ -1,25 +1,50 @@
 #include "backends/cuda/runtime/libraries.hpp"
 
-#include <cstdlib>
+#include <utility>
 
 #include "platform/errors.hpp"
 
 namespace plait::detail::cuda {
+namespace {
 
-std::vector<std::string> toolkit_folders() {
-  std::vector<std::string> folders;
-  for (const char* toolkit : std::initializer_list<const char*>{
-           std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
-    if (toolkit != nullptr) folders.push_back(text(toolkit, "/lib64"));
-  }
-  return folders;
+/// Products with 2:4 sparsity need `mma.sp::ordered_metadata`, which came with it.
+constexpr std::pair oldest_nvrtc{12, 5};
+
+std::string toolkit_remedy() {
+  return text("install CUDA ", toolkit_major, "'s libraries, as `pip install plait[cuda",
+              toolkit_major == 12 ? "12" : "", "]` does for Python, or set CUDA_HOME to a toolkit");
 }
 
-Nvrtc::Nvrtc()
-    : SharedLibrary(toolkit_file("libnvrtc"), "NVRTC, of the CUDA toolkit that CUDA_HOME names,",
-                    toolkit_folders()) {}
+}  // namespace
 
-std::string toolkit_file(const char* name) { return text(name, ".so.", CUDA_VERSION / 1000); }
+LibrarySearch toolkit_library(const char* name, const char* stem, int version,
+                              const char* function) {
+  return {.name = name,
+          .function = function,
+          .files = os::library_files(stem, {text(version)}),
+          .folders = cuda_folders(),
+          .remedy = toolkit_remedy()};
+}
+
+Nvrtc::Nvrtc() : SharedLibrary(toolkit_library("NVRTC", "nvrtc", toolkit_major, nullptr)) {
+  // NVRTC opens this by its bare name, so it finds only one that is loaded or on the system's path.
+  const SharedLibrary builtins({.name = "NVRTC's builtins",
+                                .files = os::library_files("nvrtc-builtins", {version}),
+                                .folders = {file().parent_path(), system_search},
+                                .remedy = toolkit_remedy()});
+}
+
+std::string Nvrtc::checked_version() const {
+  const PLAIT_IMPORT(nvrtcVersion);
+  std::pair found{0, 0};
+  nvrtcVersion(&found.first, &found.second);
+  const auto spelled = [](std::pair<int, int> v) { return text(v.first, '.', v.second); };
+  if (found < oldest_nvrtc) {
+    throw ValueError(text(file(), " is NVRTC ", spelled(found), ", and Plait needs ",
+                          spelled(oldest_nvrtc), " or later; ", toolkit_remedy()));
+  }
+  return spelled(found);
+}
 
 void fail_driver(CUresult result, const char* function) {
   const char* message = nullptr;

@@ -13,11 +13,15 @@
 
 namespace plait::detail::cuda {
 
-/// Where the toolkit's libraries usually are, when they are not in the system's search path.
-std::vector<std::string> toolkit_folders();
+/// A library of the toolkit that Plait was built with, in this version of its interface.
+/// `function` needs it, and may be null.
+LibrarySearch toolkit_library(const char* name, const char* stem, int version,
+                              const char* function);
+
+inline constexpr int toolkit_major = CUDA_VERSION / 1000;
 
 struct Driver : SharedLibrary {
-  Driver() : SharedLibrary("libcuda.so.1", "the NVIDIA driver", toolkit_folders()) {}
+  Driver() : SharedLibrary(cuda_driver_library()) {}
 
   PLAIT_IMPORT(cuInit);
   PLAIT_IMPORT(cuDriverGetVersion);
@@ -63,9 +67,14 @@ struct Driver : SharedLibrary {
 };
 
 struct Nvrtc : SharedLibrary {
+  /// Also throws if it is older than the kernels need.
   Nvrtc();
 
-  PLAIT_IMPORT(nvrtcVersion);
+  /// Such as "12.5". It is checked before the functions are looked up.
+  std::string version = checked_version();
+
+  PLAIT_IMPORT(nvrtcGetNumSupportedArchs);
+  PLAIT_IMPORT(nvrtcGetSupportedArchs);
   PLAIT_IMPORT(nvrtcGetErrorString);
   PLAIT_IMPORT(nvrtcCreateProgram);
   PLAIT_IMPORT(nvrtcDestroyProgram);
@@ -74,12 +83,14 @@ struct Nvrtc : SharedLibrary {
   PLAIT_IMPORT(nvrtcGetProgramLog);
   PLAIT_IMPORT(nvrtcGetCUBINSize);
   PLAIT_IMPORT(nvrtcGetCUBIN);
+  PLAIT_IMPORT(nvrtcGetPTXSize);
+  PLAIT_IMPORT(nvrtcGetPTX);
+
+ private:
+  std::string checked_version() const;
 };
 
 inline const Driver& driver() { return library<Driver>(); }
-
-/// `name` with the major version of the toolkit that Plait was built with: "libnvrtc.so.13".
-std::string toolkit_file(const char* name);
 
 [[noreturn]] void fail_driver(CUresult result, const char* function);
 

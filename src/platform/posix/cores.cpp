@@ -1,6 +1,13 @@
 #include "platform/cores.hpp"
 
+#if defined(__linux__)
 #include <sched.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
 
 #include <algorithm>
 #include <cstdint>
@@ -16,9 +23,8 @@
 namespace plait::detail {
 namespace {
 
-/// Hyperthreads count once, since they share the vector units and caches that kernels saturate.
 std::int64_t physical_cores() {
-#ifdef __linux__
+#if defined(__linux__)
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
     std::set<std::string> cores;
@@ -31,6 +37,10 @@ std::int64_t physical_cores() {
     }
     return std::ssize(cores);
   }
+#elif defined(__APPLE__)
+  int cores = 0;
+  std::size_t length = sizeof cores;
+  if (sysctlbyname("hw.physicalcpu", &cores, &length, nullptr, 0) == 0) return cores;
 #endif
   return std::thread::hardware_concurrency();
 }
@@ -72,6 +82,37 @@ std::int64_t cgroup_quota() {
 
 int usable_cores() {
   return std::max(1, static_cast<int>(std::min(physical_cores(), cgroup_quota())));
+}
+
+bool request_tile_registers() {
+#if defined(__linux__) && defined(__x86_64__)
+  // A process gets them only on request, since they enlarge its signal frames.
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+#else
+  return false;
+#endif
+}
+
+bool has_arm_byte_dots() {
+#if defined(__aarch64__) && defined(__linux__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__aarch64__) && defined(__APPLE__)
+  return true;
+#else
+  return false;
+#endif
+}
+
+bool has_arm_byte_matrices() {
+#if defined(__aarch64__) && defined(__linux__)
+  // HWCAP2_I8MM, which older C libraries lack.
+  constexpr unsigned long i8mm = 1 << 13;
+  return (getauxval(AT_HWCAP2) & i8mm) != 0;
+#else
+  return false;
+#endif
 }
 
 }  // namespace plait::detail
