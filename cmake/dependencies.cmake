@@ -4,6 +4,7 @@
 
 include(FetchContent)
 include(GNUInstallDirs)
+include(${CMAKE_CURRENT_LIST_DIR}/pins.cmake)
 
 set(PLAIT_DEPENDENCIES auto CACHE STRING "auto: fetch what is missing; system: never fetch; fetched: always")
 set_property(CACHE PLAIT_DEPENDENCIES PROPERTY STRINGS auto system fetched)
@@ -20,17 +21,20 @@ function(plait_install_licence name file)
   endif()
 endfunction()
 
-# Sets `source` to the folder of a tag of a repository.
-function(plait_fetch name repository tag licence)
-  string(CONCAT remedy "Plait needs ${name} ${tag} (https://github.com/${repository}). Install it "
-                       "and add its folder to CMAKE_PREFIX_PATH")
+# Sets `source` to the folder of a pinned library, which a source package has in third_party/.
+function(plait_fetch name)
+  plait_read_pin(${name})
+  set(remedy "Plait needs ${name} ${tag} (${url}). Install it and add its folder to CMAKE_PREFIX_PATH")
   if(PLAIT_DEPENDENCIES STREQUAL "system")
     message(FATAL_ERROR "${remedy}, or let -DPLAIT_DEPENDENCIES=auto fetch it.")
   endif()
-  message(STATUS "${remedy}, if fetching it fails.")
-  FetchContent_Declare(
-    plait_${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON
-    GIT_SUBMODULES "" SOURCE_SUBDIR not-added-here)
+  set(vendored ${PROJECT_SOURCE_DIR}/third_party/${name})
+  if(EXISTS ${vendored})
+    FetchContent_Declare(plait_${name} URL ${vendored} SOURCE_SUBDIR not-added-here)
+  else()
+    message(STATUS "${remedy}, or build from Plait's source package, if fetching it fails.")
+    FetchContent_Declare(plait_${name} ${from_git} GIT_SUBMODULES "" SOURCE_SUBDIR not-added-here)
+  endif()
   FetchContent_MakeAvailable(plait_${name})
   plait_install_licence(${name} ${plait_${name}_SOURCE_DIR}/${licence})
   set(source ${plait_${name}_SOURCE_DIR} PARENT_SCOPE)
@@ -60,7 +64,7 @@ if(NOT ZLIB_FOUND)
 endif()
 
 if(NOT hwy_FOUND)
-  plait_fetch(highway google/highway 1.4.0 LICENSE)
+  plait_fetch(highway)
   plait_bundle(highway HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS)
   foreach(target hwy hwy_contrib)
     if(NOT TARGET hwy::${target})
@@ -72,20 +76,21 @@ if(NOT hwy_FOUND)
 endif()
 
 if(NOT libzip_FOUND)
-  plait_fetch(libzip nih-at/libzip v1.11.4 LICENSE)
+  plait_fetch(libzip)
   plait_bundle(
-    libzip ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA
-    ENABLE_ZSTD BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL)
+    libzip ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_WINDOWS_CRYPTO
+    ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ
+    BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL)
   list(APPEND PLAIT_BUNDLED_TARGETS zip)
 endif()
 
 if(NOT TARGET nlohmann_json::nlohmann_json)
-  plait_fetch(json nlohmann/json v3.11.3 LICENSE.MIT)
+  plait_fetch(json)
   add_library(nlohmann_json::nlohmann_json INTERFACE IMPORTED)
   target_include_directories(nlohmann_json::nlohmann_json INTERFACE ${source}/single_include)
 endif()
 
 if(NOT PLAIT_DLPACK_INCLUDE_DIR)
-  plait_fetch(dlpack dmlc/dlpack v1.1 LICENSE)
+  plait_fetch(dlpack)
   set(PLAIT_DLPACK_INCLUDE_DIR ${source}/include)
 endif()
