@@ -20,7 +20,10 @@ if(PLAIT_EXAMPLES)
   target_include_directories(registered_backend_tests PRIVATE .)
   add_test(NAME registered_backend COMMAND registered_backend_tests --gtest_brief=1)
   set_tests_properties(registered_backend PROPERTIES ENVIRONMENT PLAIT_POISON=1)
+endif()
 
+# It replaces `operator new`, of which a DLL keeps its own.
+if(PLAIT_EXAMPLES AND NOT (WIN32 AND BUILD_SHARED_LIBS))
   add_executable(allocation_tests stress/allocation_test.cpp)
   target_link_libraries(allocation_tests PRIVATE plain_device GTest::gtest_main)
   target_include_directories(allocation_tests PRIVATE .)
