@@ -119,7 +119,7 @@ std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> tokens, std::i
   const pl::TensorOptions like_weights{table.dtype(), table.device()};
   Cache cache{pl::empty(shape, like_weights), pl::empty(shape, like_weights)};
 
-  std::int64_t unread = std::min(std::ssize(tokens), config_.context);
+  std::int64_t unread = std::min<std::int64_t>(std::ssize(tokens), config_.context);
   for (std::int64_t i = 0; i < count; ++i) {
     if (cache.length == config_.context) {
       // Positions are absolute, so a full context starts again from its later half.

@@ -84,7 +84,7 @@ struct TapTable {
   explicit TapTable(const Resize& resize) {
     for (std::int64_t i = 0; i < resize.to; ++i) {
       const PixelMix mix = resize.mix(i);
-      count = std::max(count, std::ssize(mix.weights));
+      count = std::max<std::int64_t>(count, std::ssize(mix.weights));
       places.resize(count * resize.to);
       weights.resize(count * resize.to);
       for (std::int64_t k = 0; k < std::ssize(mix.weights); ++k) {

@@ -199,7 +199,7 @@ class Crew {
 
   /// Runs what is left of the job, which is at least one task.
   void run(Job& job) {
-    const std::int64_t helpers = std::min(job.left() - 1, std::ssize(threads_));
+    const std::int64_t helpers = std::min<std::int64_t>(job.left() - 1, std::ssize(threads_));
     const std::int64_t first = job.reserve(1 + helpers);
     for (std::int64_t i = 0; i < helpers; ++i) mailboxes_[i].offer(&job, first + 1 + i);
     wake(helpers);

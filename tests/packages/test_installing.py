@@ -107,7 +107,9 @@ u, s, vh = pl.linalg.svd(x)
 print(pl.abs(u * s @ vh - x).max().item() < 1e-12)
 print((pl.ones((70, 70), device="webgpu") @ pl.ones(70, device="webgpu")).sum().item())
 """
-    assert run(python, "-c", program) == "True\n4900.0\n"
+    # Vulkan's loader belongs to the system, which may have none. This one finds lavapipe.
+    (tmp_path / "libvulkan.so.1").symlink_to(Path(sys.prefix, "lib/libvulkan.so.1"))
+    assert run(python, "-c", program, LD_LIBRARY_PATH=str(tmp_path)) == "True\n4900.0\n"
 
 
 @pytest.mark.skipif(not FAKE_DRIVER.exists(), reason="./dev build has made no fake CUDA driver")

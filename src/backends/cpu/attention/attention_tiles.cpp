@@ -128,7 +128,7 @@ void HeadRows::load(const std::byte* row, std::int64_t first, std::int64_t count
     std::uint16_t stored[256];
     const auto gather_stored = itemsize_ == 1 ? gather<std::uint8_t> : gather<std::uint16_t>;
     for (std::int64_t i = 0; i < count; i += std::ssize(stored)) {
-      const std::int64_t length = std::min(std::ssize(stored), count - i);
+      const std::int64_t length = std::min<std::int64_t>(std::ssize(stored), count - i);
       gather_stored(from + i * step, step, length, stored);
       widen_(to + i, stored, nullptr, nullptr, length);
     }

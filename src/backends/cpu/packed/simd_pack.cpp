@@ -66,7 +66,7 @@ void fill_cells(const PackPlan::Part& part, int64_t period_words, const uint32_t
   for (; count > 0; count -= std::ssize(part.cells), words += period_words * tile_rows) {
     const BitMove* move = part.moves.data();
     for (const auto [moves, flips] :
-         std::span(part.cells).first(std::min(count, std::ssize(part.cells)))) {
+         std::span(part.cells).first(std::min<std::int64_t>(count, std::ssize(part.cells)))) {
       Vec<uint32_t> bits[tile_vectors];
       for (Vec<uint32_t>& vector : bits) vector = splat(flips);
       for (const BitMove* end = move + moves; move < end; ++move) {
