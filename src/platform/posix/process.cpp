@@ -11,7 +11,7 @@ namespace plait::detail {
 
 int process_id() { return getpid(); }
 
-bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
+bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept {
   return pthread_atfork(before, in_parent, in_child) == 0;
 }
 

@@ -17,7 +17,7 @@ namespace plait::detail {
 
 int process_id() { return _getpid(); }
 
-bool on_fork(void (* /*before*/)(), void (* /*in_parent*/)(), void (* /*in_child*/)()) {
+bool on_fork(void (* /*before*/)(), void (* /*in_parent*/)(), void (* /*in_child*/)()) noexcept {
   return false;
 }
 
