@@ -65,6 +65,7 @@ TESTED_ELSEWHERE = {
         devices device_info synchronize memory_stats reset_memory_stats empty_cache set_num_threads
         get_num_threads set_matmul_precision Stream Event
     """,
+    "project/test_package.py": "add_library_folder loaded_libraries",
     "nn/test_distributed.py": """
         distributed.init distributed.Communicator distributed.Pending distributed.Mesh
         distributed.DataParallel
