@@ -75,7 +75,7 @@ class BlockedLu {
   int64_t m_;
   int64_t n_;
   int64_t pivot_count_ = std::min(m_, n_);
-  int64_t panel_ = panel_width_for(pivot_count_);
+  int64_t panel_ = panel_width_for(pivot_count_, 48);
   T* a_;
   int* pivots_;
   int* status_;

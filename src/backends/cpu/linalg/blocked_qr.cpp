@@ -108,7 +108,7 @@ class BlockedQr : FactorizationOperands {
   Lapack<T> lapack_;
   decltype(lapack_.larfb()) larfb_ = lapack_.larfb();
   int64_t reflections_;
-  int64_t panel_ = panel_width_for(reflections_);
+  int64_t panel_ = panel_width_for(reflections_, 32);
   /// The product of a panel's reflections is I - V T Vᴴ. These are the panels' Ts, side by side.
   Array triangles_;
   Array work_;

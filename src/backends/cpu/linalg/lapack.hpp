@@ -190,6 +190,8 @@ class BlasThreads {
 
 /// The width of a blocked factorization's panels. All threads wait for each panel in turn, so they
 /// are narrow until the products between them take most of the time.
-inline std::int64_t panel_width_for(std::int64_t columns) { return columns <= 1280 ? 32 : 96; }
+inline std::int64_t panel_width_for(std::int64_t columns, std::int64_t narrow) {
+  return columns <= 1280 ? narrow : 96;
+}
 
 }  // namespace plait::detail::cpu
