@@ -1,5 +1,7 @@
 #include "nn/coverage.hpp"
 
+#include <tuple>
+
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"

@@ -1,5 +1,7 @@
 #include "plait/pooling.hpp"
 
+#include <utility>
+
 #include "nn/checks.hpp"
 #include "nn/coverage.hpp"
 #include "nn/windows.hpp"
