@@ -1,6 +1,7 @@
 #include "nn/summed_batch_norm.hpp"
 
 #include "plait/creation.hpp"
+#include "plait/index.hpp"
 #include "plait/manipulation.hpp"
 #include "primitives/backend.hpp"
 #include "transforms/fused.hpp"

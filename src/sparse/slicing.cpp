@@ -6,6 +6,7 @@
 #include "plait/manipulation.hpp"
 #include "plait/operators.hpp"
 #include "plait/scan.hpp"
+#include "plait/sorting.hpp"
 #include "platform/errors.hpp"
 #include "sparse/matrix.hpp"
 
