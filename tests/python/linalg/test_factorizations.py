@@ -223,6 +223,59 @@ def test_svd(dtype, sizes, tensor, rng):
                 assert_small((alone - s)[..., None, :], scale, dtype)
 
 
+def bidiagonal(diagonal, above):
+    return np.diag(diagonal) + np.diag(above, 1)
+
+
+# Divide and conquer deflates all, most or none of these, and leaves one or two roots of some.
+BANDS = {
+    "diagonal": lambda n, rng: bidiagonal(rng.normal(size=n), np.zeros(n - 1)),
+    "constant": lambda n, rng: bidiagonal(np.ones(n), np.ones(n - 1)),
+    "shift": lambda n, rng: bidiagonal(np.zeros(n), np.ones(n - 1)),
+    "wilkinson": lambda n, rng: bidiagonal(np.abs(np.arange(n) % 21 - 10.0), np.ones(n - 1)),
+    "clustered": lambda n, rng: bidiagonal(np.ones(n), 1e-6 * rng.normal(size=n - 1)),
+    "falling": lambda n, rng: bidiagonal(np.logspace(0, -44, n), np.logspace(0, -44, n - 1)),
+    "gaps": lambda n, rng: bidiagonal(*(rng.integers(-1, 2, k) * 1.0 for k in (n, n - 1))),
+    "corner": lambda n, rng: np.pad(rng.normal(size=(5, 5)), (0, n - 5)),
+    "dense": lambda n, rng: rng.normal(size=(n, n)),
+}
+
+
+@pytest.mark.parametrize("dtype", [pl.float32, pl.float64], ids=str)
+@pytest.mark.parametrize("kind", BANDS)
+def test_spectra_by_divide_and_conquer(kind, dtype, rng):
+    for n in (64, 97, 130, 301):
+        a = BANDS[kind](n, rng).astype(numpy_dtype(dtype))
+        u, s, vh = read(pl.linalg.svd(pl.asarray(a, device="cpu")))
+        values, vectors = read(pl.linalg.eigh(pl.asarray(a + a.T, device="cpu")))
+        assert_small(u * s @ vh - a, size(a), dtype)
+        assert_small(vectors * values @ vectors.T - a - a.T, size(a), dtype)
+        for columns in (u, vh, vectors):
+            assert_orthonormal(columns, dtype)
+        assert (np.diff(s) <= 0).all()
+        assert s[-1] >= 0
+        assert (np.diff(values) >= 0).all()
+
+
+@pytest.mark.parametrize("shape", [(600, 600), (700, 430), (300, 1000)], ids=str)
+def test_spectra_do_not_depend_on_the_threads(shape, rng):
+    a = rng.normal(size=shape).astype(np.float32)
+    x = pl.asarray(a, device="cpu")
+    gram = x @ x.T
+    found = []
+    for count in (1, 2, 7):
+        with num_threads(count):
+            found.append(read([*pl.linalg.svd(x), *pl.linalg.eigh(gram), pl.linalg.svdvals(x)]))
+    for others in found[1:]:
+        assert all(map(np.array_equal, found[0], others))
+    u, s, vh, values, vectors, alone = found[0]
+    assert_small(u[:, : len(s)] * s @ vh[: len(s)] - a, size(a), pl.float32)
+    assert_small((alone - s)[None], size(a), pl.float32)
+    assert_small(vectors * values @ vectors.T - host(gram), size(host(gram)), pl.float32)
+    for columns in (u, vh, vectors):
+        assert_orthonormal(columns, pl.float32)
+
+
 def test_exactly_dependent_rows(dtype, tensor):
     for a in (np.ones((9, 9)), np.arange(48).reshape(6, 8), np.eye(5, k=1), np.ones((40, 40))):
         x = tensor(a.astype(numpy_dtype(dtype)))

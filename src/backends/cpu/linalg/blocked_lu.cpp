@@ -3,8 +3,7 @@
 
 #include "backends/cpu/linalg/blocked_lu.hpp"
 
-#include "backends/cpu/linalg/lapack.hpp"
-#include "platform/thread_pool.hpp"
+#include "backends/cpu/linalg/column_major.hpp"
 
 namespace plait::detail::cpu {
 namespace {
@@ -19,7 +18,7 @@ template <class T>
 class BlockedLu {
  public:
   BlockedLu(const Factorization& what, const FactorizationOperands& operands, int64_t entry)
-      : lapack_(what.function()),
+      : workspace_(what, operands, entry),
         m_(operands.rows),
         n_(operands.columns),
         a_(reinterpret_cast<T*>(operands.output(0, entry))),
@@ -58,20 +57,22 @@ class BlockedLu {
   /// Applies the panel at column k to `width` columns of the trailing matrix.
   void update(int64_t k, int64_t column, int64_t width) const {
     const T one = 1;
-    const T minus_one = -1;
     const int64_t depth = panel_width(k);
     const int64_t below = k + depth;
     laswp_(width, at(0, column), m_, k + 1, below, pivots_, 1);
     trsm_('L', 'L', 'N', 'U', depth, width, &one, at(k, k), m_, at(k, column), m_);
-    gemm_('N', 'N', m_ - below, width, depth, &minus_one, at(below, k), m_, at(k, column), m_, &one,
-          at(below, column), m_);
+    const ColumnMajor<T> negated = negated_.block(0, column, depth, width);
+    for (int64_t j = 0; j < width; ++j)
+      std::transform(at(k, column + j), at(below, column + j), negated.at(0, j), std::negate());
+    const ColumnMajor<T> a{a_, m_, n_, m_};
+    workspace_.multiply(a.block(below, column, m_ - below, width),
+                        a.block(below, k, m_ - below, depth), negated, true);
   }
 
-  Lapack<T> lapack_;
-  decltype(lapack_.getrf()) getrf_ = lapack_.getrf();
-  decltype(lapack_.laswp()) laswp_ = lapack_.laswp();
-  decltype(lapack_.trsm()) trsm_ = lapack_.trsm();
-  decltype(lapack_.gemm()) gemm_ = lapack_.gemm();
+  Workspace<T> workspace_;
+  decltype(workspace_.getrf()) getrf_ = workspace_.getrf();
+  decltype(workspace_.laswp()) laswp_ = workspace_.laswp();
+  decltype(workspace_.trsm()) trsm_ = workspace_.trsm();
   int64_t m_;
   int64_t n_;
   int64_t pivot_count_ = std::min(m_, n_);
@@ -79,6 +80,8 @@ class BlockedLu {
   T* a_;
   int* pivots_;
   int* status_;
+  /// The rows of U that belong to a panel.
+  ColumnMajor<T> negated_ = workspace_.matrix(panel_, n_);
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/linalg/blocked_lu.hpp"
 #include "backends/cpu/linalg/blocked_qr.hpp"
+#include "backends/cpu/linalg/blocked_spectral.hpp"
 #include "backends/cpu/linalg/lapack.hpp"
 #include "backends/cpu/linalg/simd_cholesky.hpp"
 #include "backends/cpu/linalg/simd_factor.hpp"
@@ -288,11 +289,16 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
     });
   }
   if (suits_blocked_lu(what, operands)) return blocked_lu(what, operands);
-  const bool is_blocked_qr = suits_blocked_qr(what, operands);
-  const bool uses_pool = !is_few_and_large || is_blocked_qr;
+  const auto blocked = suits_blocked_qr(what, operands)         ? blocked_qr
+                       : suits_blocked_spectral(what, operands) ? blocked_spectral
+                                                                : nullptr;
+  const bool uses_pool = !is_few_and_large || blocked != nullptr;
   const BlasThreads threads(uses_pool ? 1 : thread_count(), what.function());
   parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
-    if (is_blocked_qr) return blocked_qr(what, operands, begin, end);
+    if (blocked != nullptr) {
+      for (int64_t entry = begin; entry < end; ++entry) blocked(what, operands, entry);
+      return;
+    }
     visit_lapack_type(operands.dtype, [&]<class T>(std::type_identity<T>) {
       LapackBatch<T>(what, operands, begin, end).run();
     });

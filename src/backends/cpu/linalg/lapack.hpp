@@ -119,14 +119,10 @@ class Lapack {
     return find<void(Int m, Int n, Int k, T * a, Int lda, const T* tau, T* work, Int lwork,
                      int* info)>(is_complex ? "ungqr" : "orgqr");
   }
+  auto larfg() const { return find<void(Int n, T * alpha, T * x, Int incx, T * tau)>("larfg"); }
   auto larft() const {
     return find<void(Char direct, Char storev, Int n, Int k, const T* v, Int ldv, const T* tau,
                      T* t, Int ldt)>("larft");
-  }
-  auto larfb() const {
-    return find<void(Char side, Char trans, Char direct, Char storev, Int m, Int n, Int k,
-                     const T* v, Int ldv, const T* t, Int ldt, T* c, Int ldc, T* work, Int ldwork)>(
-        "larfb");
   }
   auto syevd() const {
     return find<void(Char jobz, Char uplo, Int n, T * a, Int lda, T * w, T * work, Int lwork,
@@ -141,6 +137,37 @@ class Lapack {
                 void(Char jobz, Int m, Int n, T * a, Int lda, Real * s, T * u, Int ldu, T * vt,
                      Int ldvt, T * work, Int lwork, Real * rwork, int* iwork, int* info)>("gesdd");
   }
+  // These exist only for real numbers.
+  auto sterf() const { return find<void(Int n, T * d, T * e, int* info)>("sterf"); }
+  auto steqr() const {
+    return find<void(Char compz, Int n, T * d, T * e, T * z, Int ldz, T * work, int* info)>("steqr");
+  }
+  auto laed2() const {
+    return find<void(int* k, Int n, Int n1, T* d, T* q, Int ldq, int* indxq, T* rho, T* z,
+                     T* dlambda, T* w, T* q2, int* indx, int* indxc, int* indxp, int* coltyp,
+                     int* info)>("laed2");
+  }
+  auto laed4() const {
+    return find<void(Int n, Int i, const T* d, const T* z, T* delta, const T* rho, T* dlam,
+                     int* info)>("laed4");
+  }
+  auto lamrg() const {
+    return find<void(Int n1, Int n2, const T* a, Int strd1, Int strd2, int* index)>("lamrg");
+  }
+  auto lasdq() const {
+    return find<void(Char uplo, Int sqre, Int n, Int ncvt, Int nru, Int ncc, T * d, T * e, T * vt,
+                     Int ldvt, T * u, Int ldu, T * c, Int ldc, T * work, int* info)>("lasdq");
+  }
+  auto lasd2() const {
+    return find<void(Int nl, Int nr, Int sqre, int* k, T* d, T* z, const T* alpha, const T* beta,
+                     T* u, Int ldu, T* vt, Int ldvt, T* dsigma, T* u2, Int ldu2, T* vt2, Int ldvt2,
+                     int* idxp, int* idx, int* idxc, int* idxq, int* coltyp, int* info)>("lasd2");
+  }
+  auto lasd4() const {
+    return find<void(Int n, Int i, const T* d, const T* z, T* delta, const T* rho, T* sigma,
+                     T* work, int* info)>("lasd4");
+  }
+
   auto geev() const {
     return find<void(Char jobvl, Char jobvr, Int n, T * a, Int lda, T * wr, T * wi, T * vl,
                      Int ldvl, T * vr, Int ldvr, T * work, Int lwork, int* info),
