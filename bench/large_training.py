@@ -1,4 +1,4 @@
-"""Times compiled training steps of ResNet-50 and Llama 1B on a GPU, and gives their peak memory.
+"""Times compiled training steps of ResNet-50 and Llama 1B on a GPU, beside PyTorch's.
 
 The weights are `float32` and the activations `bfloat16`, and a step includes the optimizer's.
 """
@@ -7,6 +7,8 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 import plait as pl
 from decoding import SHAPES, Shape
@@ -40,19 +42,24 @@ class Bottleneck(nn.Module):
         return nn.relu(self.body(x) + (self.skip(x) if self.skip is not None else x))
 
 
-def resnet(device: str) -> Training:
-    """ResNet-50 on 128 images of 224 × 224, with SGD and momentum."""
+def resnet_blocks() -> list[tuple[int, int, int]]:
+    """The channels, width and stride of each."""
     blocks, channels = [], 64
     for width, count in [(64, 3), (128, 4), (256, 6), (512, 3)]:
         for i in range(count):
-            blocks.append(Bottleneck(channels, width, 2 if i == 0 and width > 64 else 1))
+            blocks.append((channels, width, 2 if i == 0 and width > 64 else 1))
             channels = 4 * width
+    return blocks
+
+
+def resnet(device: str) -> Training:
+    """ResNet-50 on 128 images of 224 × 224, with SGD and momentum."""
     model = nn.Sequential(
         convolution(3, 64, 7, 2),
         lambda x: nn.max_pool2d(nn.relu(x), 3, stride=2, padding=1),
-        *blocks,
+        *(Bottleneck(*block) for block in resnet_blocks()),
         lambda x: x.mean(axis=(2, 3)),
-        nn.Linear(channels, 1000),
+        nn.Linear(2048, 1000),
     ).to_device(device)
     images = pl.random.normal(shape=(128, 3, 224, 224), dtype=pl.bfloat16, device=device)
     labels = pl.random.integers(0, 1000, shape=128, device=device)
@@ -128,26 +135,42 @@ def compiled_step(training: Training) -> Callable[[], Tensor]:
     return pl.compile(step)
 
 
+def report(name: str, step: Callable[[], Any], peak_bytes: Callable[[], int]) -> None:
+    losses = [step().item() for _ in range(WARM_UP)]
+    start = time.perf_counter()
+    losses.append([step() for _ in range(STEPS)][-1].item())
+    milliseconds = (time.perf_counter() - start) / STEPS * 1e3
+    print(
+        f"{name}: {milliseconds:.1f} ms a step, {peak_bytes() / 1e9:.1f} GB at the peak,",
+        f"a loss from {losses[0]:.3f} to {losses[-1]:.3f}",
+    )
+
+
+def report_peer(network: str, device: str) -> None:
+    """PyTorch has no FP8 training of its own, so its products stay `bfloat16`."""
+    peer = import_module("large_training_torch")
+    if network == "resnet-50":
+        make = partial(peer.resnet, resnet_blocks())
+    else:
+        make = partial(peer.llama, SHAPES["llama-1b"])
+    report("PyTorch", peer.stepper(make, device), peer.torch.cuda.max_memory_allocated)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--profile", metavar="FILE", help="write a trace of one more step")
+    parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     arguments = parser.parse_args()
     pl.random.seed(0)
     step = compiled_step(NETWORKS[arguments.network](arguments.device))
-    losses = [step().item() for _ in range(WARM_UP)]
-    start = time.perf_counter()
-    losses.append([step() for _ in range(STEPS)][-1].item())
-    milliseconds = (time.perf_counter() - start) / STEPS * 1e3
-    peak = pl.memory_stats(arguments.device).peak_bytes / 1e9
-    print(
-        f"{arguments.network}: {milliseconds:.1f} ms a step, {peak:.1f} GB at the peak,",
-        f"a loss from {losses[0]:.3f} to {losses[-1]:.3f}",
-    )
+    report(arguments.network, step, lambda: pl.memory_stats(arguments.device).peak_bytes)
     if arguments.profile:
         with pl.profile(arguments.profile):
             step()
+    if not arguments.alone:
+        report_peer(arguments.network, arguments.device)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ Tensor solve_banded(Band l_and_u, const Tensor& ab, const Tensor& b) {
                      " diagonals below the main one and ", band.upper, " above");
   }
   if (given.b.size() == 0) return given.finish(given.b.copy());
-  if (!has_kernel({function, Method::solve_banded}, given.a)) {
+  if (!kernel_support({function, Method::solve_banded}, given.a)) {
     const Tensor a = dense(given.a, band);
     return given.finish(regular_system(a, function)(a, given.b));
   }

@@ -4,7 +4,6 @@
 
 #include "plait/scan.hpp"
 #include "plait/sorting.hpp"
-#include "primitives/backend.hpp"
 
 namespace plait::linalg {
 namespace {
@@ -76,13 +75,13 @@ SvdResult svd_by_rotations(const Tensor& a, Vectors vectors, const char* functio
 
 }  // namespace
 
-bool has_kernel(const Factorization& what, const Tensor& first_input) {
+detail::KernelSupport kernel_support(const Factorization& what, const Tensor& first_input) {
   // Lets tests reach the compositions on any device.
   static const bool is_forbidden = std::getenv("PLAIT_LINALG_COMPOSED") != nullptr;
-  if (what.method >= Method::eig) return true;
-  return !is_forbidden && first_input.size() > 0 &&
-         detail::Backend::of(first_input.device())
-             .supports(what, std::array{&detail::array_of(first_input)});
+  if (what.method >= Method::eig) return {.has_kernel = true};
+  if (is_forbidden || first_input.size() == 0) return {};
+  return detail::Backend::of(first_input.device())
+      .supports(what, std::array{&detail::array_of(first_input)});
 }
 
 Tensors run(const Factorization& what, Tensors inputs) {
@@ -91,7 +90,7 @@ Tensors run(const Factorization& what, Tensors inputs) {
     x = x.detach();
     arrays.push_back(&detail::array_of(x));
   }
-  if (!has_kernel(what, inputs[0])) return compose(what, inputs);
+  if (!kernel_support(what, inputs[0])) return compose(what, inputs);
   Tensors outputs(what.outputs_for(arrays).size());
   detail::dispatch(what, detail::no_rules, detail::inputs_of(inputs), outputs);
   return outputs;
@@ -146,7 +145,7 @@ EigResult factor_hermitian(const Tensor& a, Vectors vectors, const char* functio
   const Normalized normal(mirrored(a, a.mT(), grid.i, grid.j), function);
   Factorization what(function, Method::eigh);
   what.has_vectors = vectors != Vectors::none;
-  if (!has_kernel(what, normal.matrices)) {
+  if (!kernel_support(what, normal.matrices)) {
     const auto [values, columns] = eigh_by_rotations(normal.matrices, vectors, function);
     return {values * normal.scale, columns};
   }
@@ -169,7 +168,7 @@ SvdResult factor_singular(const Tensor& a, Vectors vectors, const char* function
   Factorization what(function, Method::svd);
   what.size = has_vectors ? a.shape(vectors == Vectors::full ? -1 : -2) : 0;
   what.has_vectors = has_vectors;
-  if (!has_kernel(what, normal.matrices)) {
+  if (!kernel_support(what, normal.matrices)) {
     const auto [u, s, vh] = svd_by_rotations(normal.matrices, vectors, function);
     return {u, s * normal.scale, vh};
   }

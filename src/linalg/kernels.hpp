@@ -3,6 +3,7 @@
 // The factorizations of working matrices, without gradients. Results may be any view.
 
 #include "linalg/support.hpp"
+#include "primitives/backend.hpp"
 #include "primitives/factorization.hpp"
 
 namespace plait::linalg {
@@ -11,7 +12,7 @@ using detail::Factorization;
 using Method = Factorization::Method;
 
 /// Whether the device has a kernel for this first input.
-bool has_kernel(const Factorization& what, const Tensor& first_input);
+detail::KernelSupport kernel_support(const Factorization& what, const Tensor& first_input);
 /// The primitive's outputs: from the device's kernel, or else from `compose`.
 Tensors run(const Factorization& what, Tensors inputs);
 /// The methods up to `solve_triangular`, and `orthogonalize`, in element-wise steps and reductions.

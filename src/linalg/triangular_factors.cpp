@@ -41,19 +41,24 @@ Tensor cholesky(const Tensor& x, CholeskyOptions options) {
   static const Formula is_root("cholesky", [](Value pivot, Value status) {
     return (status == 0) & (real(pivot) > 0) & is_finite(pivot);
   });
-  static const Formula kept(
-      "cholesky", [](Value element, Value is_kept) { return where(is_kept, element, 0); });
+  static const Formula lower("cholesky", [](Value element, Value i, Value j) {
+    return where(i >= j, element, 0);
+  });
   const Tensor a = square_matrices(x, "cholesky");
   if (a.size() == 0) return rounded(a.copy(), x.dtype());
   // Read by columns, both the matrix and its factor are transposed.
   Factorization what("cholesky", Method::cholesky);
   what.is_lower = options.upper;
+  what.writes_whole_factor = kernel_support(what, a).writes_whole_factor;
   const Tensors results = run(what, {a});
   require_each(is_root.bind(diagonal(results[0]), as_column(results[1]))
                    .reduce(Combine::minimum, AxisSet(-1, a.ndim() - 1, "cholesky"), false),
                "cholesky", "is not positive definite");
-  const Grid grid(a);
-  const Tensor factor = kept(results[0], options.upper ? grid.i <= grid.j : grid.i >= grid.j);
+  Tensor factor = results[0];
+  if (!what.writes_whole_factor) {
+    const Grid grid(a);
+    factor = options.upper ? lower(factor, grid.j, grid.i) : lower(factor, grid.i, grid.j);
+  }
   const auto forward = [options](const Node& node, const Tensors& tangents) {
     if (!options.upper) return Tensors{cholesky_tangent(node.output(0), tangents[0])};
     return Tensors{adjoint(cholesky_tangent(adjoint(node.output(0)), tangents[0]))};

@@ -52,6 +52,8 @@ struct KernelSupport {
   bool writes_views = false;
   /// Into how many splits the kernel would like the primitive's long axis divided.
   int splits = 1;
+  /// Whether `Factorization::writes_whole_factor` may be set.
+  bool writes_whole_factor = false;
 };
 
 /// One device: its runtime and its kernels.

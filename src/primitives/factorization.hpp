@@ -59,6 +59,9 @@ struct Factorization final : PrimitiveBase<Factorization> {
   std::int64_t size;
   /// Which triangle `cholesky` and `solve_triangular` read.
   bool is_lower = true;
+  /// For `cholesky`, where the back end offers it: the output does not start as a copy, and gets
+  /// zeros in its other triangle.
+  bool writes_whole_factor = false;
   bool has_unit_diagonal = false;
   bool is_transposed = false;
   /// Whether `eigh`, `svd` and `eig` give more than values.

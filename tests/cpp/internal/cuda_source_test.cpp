@@ -70,6 +70,14 @@ TEST_F(CudaSources, EveryDtypeInEveryAccessOnTheOldestGpu) {
   }
 }
 
+TEST_F(CudaSources, ANarrowTransposedInput) {
+  for (const DType dtype : {uint8, bfloat16, float8_e4m3fn}) {
+    Builder builder("test");
+    const Values outputs{builder.input(dtype)};
+    expect_compiles(map_kernel(variant_of(builder, outputs, {2, 8, 4, false}, Access::transposed), 8));
+  }
+}
+
 TEST_F(CudaSources, Reductions) {
   const std::array cases{std::pair(Combine::add, bfloat16), std::pair(Combine::multiply, int64),
                          std::pair(Combine::minimum, bool_), std::pair(Combine::maximum, float64)};

@@ -50,6 +50,20 @@ def test_copies_of_small_transposed_matrices(shape, dtype, tensor, rng):
     assert_equal(x[..., :side, :side], values[..., :side, :side].mT)
 
 
+@pytest.mark.parametrize("shape", [(512, 384), (272, 1044), (3, 100, 88), (48, 5, 140)], ids=str)
+@pytest.mark.parametrize("dtype", [pl.uint8, pl.bfloat16, pl.bool], ids=str)
+def test_transposes_of_narrow_elements(shape, dtype, tensor, rng):
+    values = rng.integers(0, 2 if dtype == pl.bool else 100, shape).astype(numpy_dtype(dtype))
+    x = tensor(values)
+    for axes in [(-1, -2), (-1, 0)]:
+        turned, expected = x.transpose(*axes), widened(values.swapaxes(*axes))
+        assert_equal(turned.contiguous(), expected)
+        assert_equal(turned[..., 4:, ::-1].contiguous(), expected[..., 4:, ::-1])
+        other = rng.integers(0, 100, expected.shape).astype(np.float32)
+        assert_equal(pl.mul_add(turned, tensor(other[..., :1]), tensor(other)), expected * other[..., :1] + other)
+        assert_equal(pl.tril(turned), np.tril(expected))
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize(
     "dtype", [pl.float32, pl.bfloat16, pl.uint8, pl.float64, pl.complex64], ids=str

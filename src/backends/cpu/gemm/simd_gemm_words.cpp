@@ -3,6 +3,8 @@
 // neighbours along K.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "backends/cpu/gemm/amx.hpp"
 #include "backends/cpu/gemm/simd_matmul.hpp"
@@ -318,6 +320,21 @@ GemmKernels vector_kernels() {
 }
 
 #if HWY_TARGET == HWY_AVX3
+/// The `bfloat16` bits of an FP8 type's 16 largest magnitudes, and then of its 16 smallest.
+template <class S, class F = Fields<S>>
+constexpr std::array<std::uint16_t, 32> around_zero = [] {
+  constexpr float unit = std::bit_cast<float>(F::rebias + (1U << 23)) / F::smallest_normal;
+  std::array<std::uint16_t, 32> table{};
+  for (std::uint32_t i = 0; i < table.size(); ++i) {
+    const std::uint32_t code = (i + 112) % 128;
+    table[i] = code > F::overflow                              ? 0x7FC0
+               : code == F::overflow && S::format.has_infinity ? 0x7F80
+               : code < F::smallest_normal ? std::bit_cast<std::uint32_t>(code * unit) >> 16
+                                           : ((code << F::shift) + F::rebias) >> 16;
+  }
+  return table;
+}();
+
 /// A word is two `bfloat16`, which also hold every FP8 value exactly and as a normal number.
 template <class S>
 struct FloatWords {
@@ -331,11 +348,19 @@ struct FloatWords {
     if constexpr (std::is_same_v<S, BFloat16>) {
       return hn::BitCast(Tag<Accumulator>(), load_lanes(d16, source, count));
     } else {
-      const auto* codes = reinterpret_cast<const S*>(source);
-      const auto low = load_floats(codes, count);
-      const auto high = load_floats(codes + width, count - std::min<size_t>(count, width));
+      // Normal numbers only move their fields. The few other magnitudes lie around 0, modulo 128.
+      const Tag<std::int16_t> signed16;
+      const auto codes = hn::BitCast(
+          d16, hn::PromoteTo(signed16,
+                             load_lanes(hn::Rebind<int8_t, decltype(d16)>(), source, count)));
+      const auto normal = hn::ShiftLeft<7 - S::format.mantissa_bits>(codes & hn::Set(d16, 127)) +
+                          hn::Set(d16, Fields<S>::rebias >> 16);
+      const auto place = (codes + hn::Set(d16, 16)) & hn::Set(d16, 127);
+      const auto unusual =
+          hn::TableLookupLanes(hn::LoadU(d16, around_zero<S>.data()), hn::Indices512<std::uint16_t>{place.raw});
       return hn::BitCast(Tag<Accumulator>(),
-                         hn::ConcatOdd(d16, hn::BitCast(d16, high), hn::BitCast(d16, low)));
+                         hn::OrAnd(hn::IfThenElse(place < hn::Set(d16, 32), unusual, normal), codes,
+                                   hn::Set(d16, 0x8000)));
     }
   }
 

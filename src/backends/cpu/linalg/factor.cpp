@@ -1,5 +1,5 @@
-// Dense factorizations. Small real matrices and real Cholesky use Plait's own kernels, and the rest
-// use LAPACK. A stack is spread over the pool, and a few large matrices over LAPACK's own threads,
+// Dense factorizations. Small real matrices and real Cholesky use Plait's own kernels. The rest use
+// LAPACK, for the whole matrix or for the panels of Plait's blocked algorithms. A stack is spread over the pool, and a few large matrices over LAPACK's own threads,
 // so only one of the two sets of threads is busy at a time.
 
 #include <cmath>
@@ -256,7 +256,11 @@ KernelSupport CpuBackend::supports(const Factorization& what, Arrays inputs) {
   if (what.method == Method::orthogonalize) return {.has_kernel = false};
   // A composition would take years over such a matrix, so it is refused before anything is copied.
   check_size(what, *inputs[0]);
-  return {.has_kernel = true};
+  const Array& a = *inputs[0];
+  return {.has_kernel = true,
+          .writes_whole_factor = what.method == Method::cholesky && a.dtype.is_floating() &&
+                                 a.shape.back() > largest_interleaved &&
+                                 a.shape.back() <= largest_blocked_cholesky};
 }
 
 void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs) {
@@ -282,10 +286,11 @@ void CpuBackend::factor(const Factorization& what, Arrays inputs, Arrays outputs
   const bool is_few_and_large =
       operands.count < thread_count() && elements >= least_threaded_elements;
   const int64_t share = is_few_and_large ? operands.count : grain;
-  if (what.method == Method::cholesky && operands.dtype.is_floating() &&
-      operands.rows <= largest_blocked_cholesky) {
+  if (what.writes_whole_factor) {
+    const bool is_copied = !inputs[0]->is_contiguous();
+    if (is_copied) copy(*inputs[0], *outputs[0], what.function());
     return parallel_ranges(operands.count, share, [&](int64_t begin, int64_t end) {
-      blocked_cholesky(what, operands, begin, end);
+      blocked_cholesky(what, operands, is_copied ? *outputs[0] : *inputs[0], begin, end);
     });
   }
   if (suits_blocked_lu(what, operands)) return blocked_lu(what, operands);

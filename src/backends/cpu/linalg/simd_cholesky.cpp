@@ -27,7 +27,7 @@ using std::int64_t;
 constexpr int64_t least_threaded_rows = 192;
 
 /// The lower factor. Each panel holds a few rows, column after column, up to the diagonal.
-template <class T>
+template <class T, int vectors>
 class Cholesky {
  public:
   Cholesky(const Factorization& what, const FactorizationOperands& operands)
@@ -38,18 +38,17 @@ class Cholesky {
                                 what.function())),
         progress_(panels_) {}
 
-  void run(T* matrix) {
+  void run(T* matrix, T* factor) {
     for (Progress& progress : progress_) progress.columns = 0;
     if (n_ < least_threaded_rows) {
-      for (int64_t panel = 0; panel < panels_; ++panel) factor_panel(matrix, panel);
+      for (int64_t panel = 0; panel < panels_; ++panel) factor_panel(matrix, factor, panel);
     } else {
       // A panel waits only for earlier ones, which have all been started.
-      parallel_tasks(panels_, [&](int64_t panel) { factor_panel(matrix, panel); });
+      parallel_tasks(panels_, [&](int64_t panel) { factor_panel(matrix, factor, panel); });
     }
   }
 
  private:
-  static constexpr int vectors = 3;
   static constexpr int64_t height = vectors * lanes<T>;
   /// The accumulators of this many columns fill the registers.
   static constexpr int width = std::min<int>(lanes<T>, has_32_registers ? 8 : 4);
@@ -58,17 +57,18 @@ class Cholesky {
   static int64_t start_of(int64_t panel) { return panel * (panel + 1) / 2 * height * height; }
   T* row_at(int64_t row) const { return packed_.data<T>() + start_of(row / height) + row % height; }
 
-  void factor_panel(T* matrix, int64_t panel) {
+  void factor_panel(T* matrix, T* factor, int64_t panel) {
     const int64_t first = panel * height;
     const int64_t rows = std::min(height, n_ - first);
     const int64_t columns = first + rows;
     T* own = row_at(first);
     if (rows < height) std::fill_n(own, (first + height) * height, 0);
     const Matrix inside{reinterpret_cast<std::byte*>(own), 1, height};
-    const Matrix outside = is_by_columns_
-                               ? Matrix{reinterpret_cast<std::byte*>(matrix + first), 1, n_}
-                               : Matrix{reinterpret_cast<std::byte*>(matrix + first * n_), n_, 1};
-    copy(outside, inside, rows, columns);
+    const auto panel_of = [&](T* whole) {
+      return is_by_columns_ ? Matrix{reinterpret_cast<std::byte*>(whole + first), 1, n_}
+                            : Matrix{reinterpret_cast<std::byte*>(whole + first * n_), n_, 1};
+    };
+    copy(panel_of(matrix), inside, rows, columns);
     // Later panels wait for the last two blocks, so those take their terms as soon as they exist.
     const int64_t tail = std::max<int64_t>(first - height, 0);
     for (int64_t j = 0; j < columns; j += width) {
@@ -85,7 +85,17 @@ class Cholesky {
       for (int64_t later = tail; later < columns; later += width)
         subtract_terms(own, later, done - height, done);
     }
-    copy(inside, outside, rows, columns);
+    copy(inside, panel_of(factor), rows, columns);
+    clear_above_diagonal(factor, first, columns);
+  }
+
+  /// In the rows from `begin` to `end`.
+  void clear_above_diagonal(T* factor, int64_t begin, int64_t end) const {
+    for (int64_t line = begin; line < (is_by_columns_ ? n_ : end); ++line) {
+      T* start = factor + line * n_;
+      is_by_columns_ ? std::fill(start + begin, start + std::min(line, end), T{0})
+                     : std::fill(start + line + 1, start + n_, T{0});
+    }
   }
 
   static void copy(Matrix from, Matrix to, int64_t rows, int64_t columns) {
@@ -172,19 +182,24 @@ class Cholesky {
 };
 
 template <class T>
-void factor_each(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
-                 int64_t end) {
-  Cholesky<T> cholesky(what, operands);
+void factor_each(const Factorization& what, const FactorizationOperands& operands,
+                 const Array& matrices, int64_t begin, int64_t end) {
+  const auto go = [&](auto cholesky) {
   for (int64_t entry = begin; entry < end; ++entry) {
-    cholesky.run(reinterpret_cast<T*>(operands.output(0, entry)));
+    cholesky.run(matrices.data<T>() + entry * operands.rows * operands.rows,
+                 reinterpret_cast<T*>(operands.output(0, entry)));
     *operands.status(entry) = 0;
-  }
+  }};
+  const char* x = std::getenv("X_CHOL"); // TEMP
+  if (x && *x == '2') return go(Cholesky<T, 2>(what, operands));
+  if (x && *x == '1') return go(Cholesky<T, 1>(what, operands));
+  go(Cholesky<T, 3>(what, operands));
 }
 
-void cholesky_range(const Factorization& what, const FactorizationOperands& operands, int64_t begin,
-                    int64_t end) {
-  if (operands.dtype == float32) return factor_each<float>(what, operands, begin, end);
-  factor_each<double>(what, operands, begin, end);
+void cholesky_range(const Factorization& what, const FactorizationOperands& operands,
+                    const Array& matrices, int64_t begin, int64_t end) {
+  if (operands.dtype == float32) return factor_each<float>(what, operands, matrices, begin, end);
+  factor_each<double>(what, operands, matrices, begin, end);
 }
 
 }  // namespace
@@ -197,8 +212,8 @@ namespace plait::detail::cpu {
 HWY_EXPORT(cholesky_range);
 
 void blocked_cholesky(const Factorization& what, const FactorizationOperands& operands,
-                      std::int64_t begin, std::int64_t end) {
-  HWY_DYNAMIC_DISPATCH(cholesky_range)(what, operands, begin, end);
+                      const Array& matrices, std::int64_t begin, std::int64_t end) {
+  HWY_DYNAMIC_DISPATCH(cholesky_range)(what, operands, matrices, begin, end);
 }
 
 }  // namespace plait::detail::cpu

@@ -7,8 +7,9 @@ namespace plait::detail::cpu {
 /// Past this many rows, panels leave the L2 cache, and LAPACK is as fast.
 inline constexpr std::int64_t largest_blocked_cholesky = 2048;
 
-/// `cholesky` of some real matrices of a stack. A failure shows in the diagonal.
+/// Writes the whole factors of some real matrices of a contiguous stack, which may be the output. A
+/// failure shows in the diagonal.
 void blocked_cholesky(const Factorization& what, const FactorizationOperands& operands,
-                      std::int64_t begin, std::int64_t end);
+                      const Array& matrices, std::int64_t begin, std::int64_t end);
 
 }  // namespace plait::detail::cpu

@@ -27,6 +27,8 @@ enum class Access : std::uint8_t {
   paired,
   /// Not in memory: the kernel has them.
   given,
+  /// Strided, and contiguous across several steps of the loop, for which the kernel loads them.
+  transposed,
 };
 using Accesses = SmallVector<Access, 16>;
 

@@ -55,7 +55,7 @@ std::string transfers(const char* verb, const char* prefix, std::size_t first, s
   std::string lines;
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t operand = first + i;
-    if (variant.accesses[operand] == Access::given) continue;
+    if (variant.accesses[operand] >= Access::given) continue;
     const std::string place = text("operands.bases[", operand, "], offsets[", operand, ']');
     if (i + 1 < count && variant.accesses[operand + 1] == Access::paired) {
       lines += text("  ", verb, "_pair(", prefix, i, ", ", prefix, i + 1, ", ", place, ");\n");

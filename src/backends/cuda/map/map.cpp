@@ -13,6 +13,8 @@ constexpr std::int64_t least_vectorized = 1 << 14;
 constexpr std::size_t long_program = 96;
 /// Along a shorter axis most of a tile would be empty.
 constexpr std::int64_t least_tiled = 16;
+/// The rows of a narrow transposed input that one load takes.
+constexpr int patch_rows = 4;
 
 class MapLaunch {
  public:
@@ -43,6 +45,8 @@ class MapLaunch {
     if (const std::optional<int> axis = transposed_axis(loop); axis && !is_long) {
       Loop tiled = loop;
       tiled.swap_axes(*axis, loop.rank() - 2);
+      if (const std::optional<std::size_t> input = narrow_transposed(tiled, bases, lanes))
+        return launch(tiled, bases, lanes, patch_rows, 8, input);
       return launch(tiled, bases, lanes, lanes == 1 ? 4 : 1, std::max(32 / lanes, 4));
     }
     launch(loop, bases, lanes, is_long ? 1 : lanes == 1 ? 4 : is_halved ? 2 : 1);
@@ -75,12 +79,25 @@ class MapLaunch {
     return std::nullopt;
   }
 
-  void launch(const Loop& loop, const Bases& bases, int lanes, int unroll,
-              int tile_columns = 0) const {
-    const KernelSpec kernel = map_kernel({map_.program,
-                                          {loop.rank(), lanes, unroll, is_wide({&loop})},
-                                          bases.accesses(inputs_, arrays_, lanes, loop)},
-                                         tile_columns);
+  /// An input of one or two bytes that has whole vectors along the last axis but one.
+  std::optional<std::size_t> narrow_transposed(Loop loop, const Bases& bases, int lanes) const {
+    if (std::getenv("X_NOPATCH")) return std::nullopt; // TEMP
+    loop.swap_axes(loop.rank() - 2, loop.rank() - 1);
+    if (lanes < 4 || loop.inner_size() % patch_rows != 0) return std::nullopt;
+    for (std::size_t input = 0; input < inputs_; ++input) {
+      if (bases.itemsize(input) <= 2 && loop.stride(loop.rank() - 2, input) > 2 &&
+          bases.access(input, patch_rows, loop) == Access::packed)
+        return input;
+    }
+    return std::nullopt;
+  }
+
+  void launch(const Loop& loop, const Bases& bases, int lanes, int unroll, int tile_columns = 0,
+              std::optional<std::size_t> transposed = {}) const {
+    Accesses accesses = bases.accesses(inputs_, arrays_, lanes, loop);
+    if (transposed) accesses[*transposed] = Access::transposed;
+    const KernelSpec kernel = map_kernel(
+        {map_.program, {loop.rank(), lanes, unroll, is_wide({&loop})}, accesses}, tile_columns);
     const Arguments arguments =
         map_arguments({bases, loop, map_.scalars}, lanes == 1 ? loop : in_vectors(loop, lanes));
     const std::int64_t in_block = std::int64_t{unroll} * threads_in_block;
@@ -103,6 +120,9 @@ class MapLaunch {
 
 KernelSpec map_kernel(const ProgramVariant& variant, int tile_columns) {
   KernelSpec kernel("backends/cuda/map/map.cuh", "MapKernel");
+  const auto* transposed = std::ranges::find(variant.accesses, Access::transposed);
+  kernel.with("TRANSPOSED",
+              transposed == variant.accesses.end() ? -1 : transposed - variant.accesses.begin());
   kernel.with(variant.walk).with("TILE_COLUMNS", tile_columns).with_program("Program", variant);
   return kernel;
 }
