@@ -41,9 +41,8 @@ Tensor cholesky(const Tensor& x, CholeskyOptions options) {
   static const Formula is_root("cholesky", [](Value pivot, Value status) {
     return (status == 0) & (real(pivot) > 0) & is_finite(pivot);
   });
-  static const Formula lower("cholesky", [](Value element, Value i, Value j) {
-    return where(i >= j, element, 0);
-  });
+  static const Formula lower(
+      "cholesky", [](Value element, Value i, Value j) { return where(i >= j, element, 0); });
   const Tensor a = square_matrices(x, "cholesky");
   if (a.size() == 0) return rounded(a.copy(), x.dtype());
   // Read by columns, both the matrix and its factor are transposed.

@@ -1,6 +1,6 @@
 // A fork-join pool for jobs as short as a few microseconds. The caller offers one task to each
-// worker that it needs, through a cache line of that worker's own, and further tasks come from a
-// shared counter. Anybody may take back an offer that has not been accepted, so a worker that is
+// worker that it needs, through a cache line of that worker's own, and further tasks come from
+// atomic counters. Anybody may take back an offer that has not been accepted, so a worker that is
 // asleep or has lost its core delays nothing.
 
 #include "platform/thread_pool.hpp"
@@ -91,8 +91,12 @@ class alignas(line_pair) Bell {
 
 class Job {
  public:
-  Job(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context)
-      : tasks_(tasks), run_(run), context_(context) {}
+  Job(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context,
+      Schedule schedule)
+      : tasks_(tasks), run_(run), context_(context), schedule_(schedule) {}
+
+  Schedule schedule() const { return schedule_; }
+  bool has_failed() const { return failed_.load(std::memory_order_relaxed); }
 
   /// How many tasks nobody has taken.
   std::int64_t left() const { return tasks_ - next_.load(std::memory_order_relaxed); }
@@ -128,6 +132,7 @@ class Job {
   std::int64_t tasks_;
   void (*run_)(const void*, std::int64_t);
   const void* context_;
+  Schedule schedule_;
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
   alignas(line_pair) std::atomic<std::int64_t> next_{0};
@@ -173,6 +178,18 @@ class alignas(line_pair) Mailbox {
   std::int64_t task_ = 0;
 };
 
+/// The tasks that one thread starts on.
+struct alignas(line_pair) Share {
+  void run_rest(Job& job) {
+    while (next.load(std::memory_order_relaxed) < end && !job.has_failed()) {
+      if (const std::int64_t task = next++; task < end) job.run(task);
+    }
+  }
+
+  std::atomic<std::int64_t> next;
+  std::int64_t end;
+};
+
 /// Whether this thread is within a job that has the workers.
 thread_local bool has_workers = false;
 
@@ -182,6 +199,7 @@ class Crew {
   explicit Crew(int size) : size_(size) {
     try {
       mailboxes_ = std::vector<Mailbox>(size);
+      shares_ = std::vector<Share>(size + 1);
       for (int i = 0; i < size; ++i) threads_.emplace_back(&Crew::serve, this, i);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // The system allows no more threads. Fewer give the same results.
@@ -199,6 +217,27 @@ class Crew {
 
   /// Runs what is left of the job, which is at least one task.
   void run(Job& job) {
+    const bool has_shares = job.schedule() == Schedule::by_shares && !threads_.empty() &&
+                            job.left() > std::ssize(threads_) + 1;
+    has_shares ? run_by_shares(job) : run_in_order(job);
+  }
+
+ private:
+  void run_by_shares(Job& job) {
+    const std::int64_t count = std::ssize(threads_) + 1, tasks = job.left();
+    const std::int64_t first = job.reserve(tasks);
+    for (std::int64_t i = 0; i < count; ++i) {
+      shares_[i].next.store(first + tasks * i / count, std::memory_order_relaxed);
+      shares_[i].end = first + tasks * (i + 1) / count;
+    }
+    const auto start_at = [&](std::int64_t own) {
+      for (std::int64_t i = 0; i < count; ++i) shares_[(own + i) % count].run_rest(job);
+    };
+    Job starts(count, call_task<decltype(start_at)>, &start_at, Schedule::in_order);
+    run_in_order(starts);
+  }
+
+  void run_in_order(Job& job) {
     const std::int64_t helpers = std::min<std::int64_t>(job.left() - 1, std::ssize(threads_));
     const std::int64_t first = job.reserve(1 + helpers);
     for (std::int64_t i = 0; i < helpers; ++i) mailboxes_[i].offer(&job, first + 1 + i);
@@ -211,7 +250,6 @@ class Crew {
     for (std::int64_t i = 0; i < helpers; ++i) mailboxes_[i].wait_until_idle();
   }
 
- private:
   /// Workers sleep in groups of 1, 2, 4 and so on. Waking the first n takes a few system calls, and
   /// disturbs fewer than n others.
   Bell& bell_of(std::size_t worker) { return bells_[std::bit_width(worker + 1) - 1]; }
@@ -247,6 +285,7 @@ class Crew {
 
   int size_;
   std::vector<Mailbox> mailboxes_;
+  std::vector<Share> shares_;
   std::vector<std::thread> threads_;
   std::array<Bell, 32> bells_;
 };
@@ -299,8 +338,9 @@ int available_threads() { return has_workers ? 1 : thread_count(); }
 int thread_count() { return wanted_threads().load(std::memory_order_relaxed); }
 void set_thread_count(int count) { wanted_threads() = count; }
 
-void run_tasks(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context) {
-  Job job(tasks, run, context);
+void run_tasks(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context,
+               Schedule schedule) {
+  Job job(tasks, run, context, schedule);
   pool().run(job);
   job.rethrow();
 }

@@ -54,7 +54,7 @@ void Factorization::infer(Arrays inputs, std::size_t which, Array& output) const
 
 void Factorization::run(Backend& backend, Arrays inputs, Arrays outputs) const {
   if (inputs[0]->count() == 0) return backend.fill(*outputs.back(), 0, function());
-  const std::size_t overwritten = method == Method::permutation || writes_whole_factor                            ? 0
+  const std::size_t overwritten = method == Method::permutation || writes_whole_factor     ? 0
                                   : method == Method::solve_banded || method == Method::qz ? 2
                                                                                            : 1;
   for (std::size_t i = 0; i < overwritten; ++i) backend.copy(*inputs[i], *outputs[i], function());

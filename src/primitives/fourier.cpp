@@ -79,7 +79,8 @@ class AxisJob {
       : backend_(backend), own_(own), what_(what), n_(what.lengths[0]) {}
 
   void run(const Array& input, const Array& output) const {
-    if (element_count(radices_of(n_, 2, own_.largest_radix())) != n_)
+    if (element_count(radices_of(n_, 2, own_.largest_radix(n_, input.shape[0] * input.shape[2]))) !=
+        n_)
       return by_convolution(input, output);
     if (!what_.is_real() || own_.takes_real(what_)) return own_.run(what_, input, output);
     const Array signal = padded(

@@ -35,8 +35,8 @@ class AxisTransform {
  public:
   virtual ~AxisTransform() = default;
 
-  /// It takes the complex transforms whose lengths have no prime factor above this, 5 or more.
-  virtual std::int64_t largest_radix() const = 0;
+  /// It takes so many complex transforms of length n if no prime factor is above this, 5 or more.
+  virtual std::int64_t largest_radix(std::int64_t n, std::int64_t lines) const = 0;
   /// Whether it also takes this real transform, of such a length and along the last axis.
   virtual bool takes_real(const Fourier& /*real*/) const { return false; }
   virtual void run(const Fourier& what, const Array& input, const Array& output) const = 0;

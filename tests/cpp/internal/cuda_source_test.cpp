@@ -74,7 +74,8 @@ TEST_F(CudaSources, ANarrowTransposedInput) {
   for (const DType dtype : {uint8, bfloat16, float8_e4m3fn}) {
     Builder builder("test");
     const Values outputs{builder.input(dtype)};
-    expect_compiles(map_kernel(variant_of(builder, outputs, {2, 8, 4, false}, Access::transposed), 8));
+    expect_compiles(
+        map_kernel(variant_of(builder, outputs, {2, 8, 4, false}, Access::transposed), 8));
   }
 }
 

@@ -60,7 +60,10 @@ def test_transposes_of_narrow_elements(shape, dtype, tensor, rng):
         assert_equal(turned.contiguous(), expected)
         assert_equal(turned[..., 4:, ::-1].contiguous(), expected[..., 4:, ::-1])
         other = rng.integers(0, 100, expected.shape).astype(np.float32)
-        assert_equal(pl.mul_add(turned, tensor(other[..., :1]), tensor(other)), expected * other[..., :1] + other)
+        assert_equal(
+            pl.mul_add(turned, tensor(other[..., :1]), tensor(other)),
+            expected * other[..., :1] + other,
+        )
         assert_equal(pl.tril(turned), np.tril(expected))
 
 

@@ -12,6 +12,7 @@ CONVOLUTIONS = {
     "wide": ((3, 70, 13, 15), (140, 70, 3, 3), {"padding": 1}),
     "stem": ((2, 3, 37, 41), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
     "grouped": ((9, 32, 20, 20), (24, 16, 3, 2), {"groups": 2, "dilation": 2, "stride": (1, 3)}),
+    "wide groups": ((3, 10, 17, 19), (126, 5, 2, 3), {"groups": 2, "stride": (2, 3)}),
     "depthwise": ((3, 10, 35, 35), (10, 1, 3, 3), {"groups": 10, "padding": 1}),
     "depthwise strided": ((2, 5, 67, 70), (10, 1, 5, 5), {"groups": 5, "stride": 2}),
     "few pixels": ((1, 600, 3, 3), (7, 600, 3, 3), {}),

@@ -1,6 +1,7 @@
-// Convolution as an implicit GEMM: im2col happens while b is packed, so windows of the padded image
-// go straight into the GEMM's panels. A group with few output channels, as in a depthwise
-// convolution, uses direct convolution instead.
+// Convolution as a GEMM. Where output channels fill the vectors, it is Dukhan's indirect GEMM,
+// which reads the padded image in place. Otherwise im2col happens while b is packed, so windows go
+// straight into the GEMM's panels. A group with few output channels, as in a depthwise convolution,
+// uses direct convolution instead.
 
 #include "primitives/convolution.hpp"
 
@@ -97,17 +98,7 @@ class Convolver {
     const std::int64_t groups = output_.shape[group];
     const std::int64_t images = output_.shape[batch];
     const std::int64_t image_bytes = image_.count() * size_;
-    const Array padded =
-        Array::allocate(x_.runtime(), {groups * images * image_bytes + slack_bytes}, uint8,
-                        convolution_.function());
-    std::memset(padded.data() + groups * images * image_bytes, 0, slack_bytes);
-    parallel_ranges(groups * images, ceil_div(least_task_work, image_.count()),
-                    [&](std::int64_t begin, std::int64_t end) {
-                      for (std::int64_t i = begin; i < end; ++i) {
-                        std::memset(padded.data() + i * image_bytes, 0, image_bytes);
-                        copy_interior(i % images, i / images, padded.data() + i * image_bytes);
-                      }
-                    });
+    const Array padded = padded_images();
 
     const std::int64_t columns = images * pixels_;
     const std::int64_t threads = ceil_div(thread_count(), groups);
@@ -127,6 +118,44 @@ class Convolver {
     });
   }
 
+  /// For each group, multiplies the windows [pixels of every image, taps] by panels of its weights.
+  void run_as_indirect_gemm(const GemmKernels& gemm) const {
+    constexpr std::int64_t most_pixels = 192;
+    const std::int64_t channels = output_.shape[channel], k = std::ssize(taps_);
+    const std::int64_t width = panel_width(gemm), panels = ceil_div(channels, width);
+    const Array padded = padded_images(), packed = weight_panels(panels, width);
+    const std::int64_t group_bytes = output_.shape[batch] * image_.count() * size_;
+
+    const std::int64_t pixels = output_.shape[batch] * pixels_;
+    const std::int64_t all_panels = output_.shape[group] * panels;
+    const std::int64_t tasks = round_up(ceil_div(pixels, most_pixels) * all_panels, thread_count());
+    const std::int64_t length =
+        round_up(ceil_div(pixels, ceil_div(tasks, all_panels)), gemm.panel_rows);
+    const std::int64_t blocks = ceil_div(pixels, length);
+    const std::int64_t grain = ceil_div(4 * least_task_work, length * width * k);
+    parallel_ranges(all_panels * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
+      std::byte* by_pixel = thread_scratch(2 * length * width * size_);
+      std::byte* by_channel = by_pixel + length * width * size_;
+      for (std::int64_t i = begin; i < end; ++i) {
+        const std::int64_t panel = i / blocks, row = panel % panels * width;
+        const std::int64_t first = i % blocks * length, count = std::min(length, pixels - first);
+        const OutputBlock block{panel / panels, row, std::min(width, channels - row), first, count};
+        kernels_.convolve_pixels(padded.data() + block.group * group_bytes, taps_,
+                                 offsets_of(first, count),
+                                 packed.data() + panel * k * width * size_, width, by_pixel);
+        transpose_kernel(size_)({by_pixel, 1, width}, {by_channel, count, 1}, block.rows, count);
+        store(block, by_channel);
+      }
+    });
+  }
+
+  /// Whether few lanes would idle, and there are windows to gather, which a 1 × 1 filter has not.
+  bool suits_indirect_gemm(const GemmKernels& gemm) const {
+    const std::int64_t channels = output_.shape[channel];
+    return 4 * channels >= 3 * round_up(channels, panel_width(gemm)) &&
+           std::ssize(taps_) > x_.shape[channel];
+  }
+
  private:
   struct OutputBlock {
     std::int64_t group, row, rows, column, columns;
@@ -135,6 +164,53 @@ class Convolver {
   std::byte* weights(std::int64_t g, std::int64_t o, std::int64_t tap) const {
     return weight_.data() +
            ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * weight_.dtype.itemsize();
+  }
+
+  /// Shares the output channels evenly among the fewest panels, in whole vectors.
+  std::int64_t panel_width(const GemmKernels& gemm) const {
+    const std::int64_t channels = output_.shape[channel];
+    return round_up(ceil_div(channels, ceil_div(channels, gemm.panel_columns)), kernels_.lanes);
+  }
+
+  /// The images with their padding, as [groups, images].
+  Array padded_images() const {
+    const std::int64_t groups = output_.shape[group];
+    const std::int64_t images = output_.shape[batch];
+    const std::int64_t image_bytes = image_.count() * size_;
+    Array padded = Array::allocate(x_.runtime(), {groups * images * image_bytes + slack_bytes},
+                                   uint8, convolution_.function());
+    std::memset(padded.data() + groups * images * image_bytes, 0, slack_bytes);
+    parallel_ranges(groups * images, ceil_div(least_task_work, image_.count()),
+                    [&](std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t i = begin; i < end; ++i) {
+                        std::memset(padded.data() + i * image_bytes, 0, image_bytes);
+                        copy_interior(i % images, i / images, padded.data() + i * image_bytes);
+                      }
+                    });
+    return padded;
+  }
+
+  /// The weights as [groups, panels, taps, width], with zeros for the channels that a panel lacks.
+  Array weight_panels(std::int64_t panels, std::int64_t width) const {
+    const std::int64_t k = std::ssize(taps_);
+    Array packed = Array::allocate(x_.runtime(), {output_.shape[group], panels, k, width},
+                                   weight_.dtype, convolution_.function());
+    constexpr std::int64_t piece = 256;
+    const std::int64_t pieces = ceil_div(k, piece);
+    parallel_ranges(output_.shape[group] * panels * pieces, 4,
+                    [&](std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t i = begin; i < end; ++i) {
+                        const std::int64_t panel = i / pieces, tap = i % pieces * piece,
+                                           row = panel % panels * width;
+                        const std::int64_t depth = std::min(piece, k - tap);
+                        const std::int64_t rows = std::min(width, output_.shape[channel] - row);
+                        std::byte* to = packed.data() + (panel * k + tap) * width * size_;
+                        if (rows < width) std::memset(to, 0, depth * width * size_);
+                        transpose_kernel(size_)({weights(panel / panels, row, tap), 1, k},
+                                                {to, width, 1}, depth, rows);
+                      }
+                    });
+    return packed;
   }
 
   /// Finds the rows of one group of one image that lie within its padded form.
@@ -185,10 +261,33 @@ class Convolver {
     return runs;
   }
 
+  /// The same for each pixel.
+  std::vector<std::int64_t> offsets_of(std::int64_t first, std::int64_t count) const {
+    std::vector<std::int64_t> offsets;
+    offsets.reserve(count);
+    for (const auto [offset, length] : runs_of(first, count)) {
+      for (std::int64_t i = 0; i < length; ++i)
+        offsets.push_back(offset + i * convolution_.stride[2]);
+    }
+    return offsets;
+  }
+
   void store(std::int64_t offset, const std::byte* accumulators, std::int64_t n) const {
     std::byte* to = output_.data() + offset * output_.dtype.itemsize();
     if (narrow_ != nullptr) return narrow_(to, accumulators, nullptr, nullptr, n);
     std::memcpy(to, accumulators, n * size_);
+  }
+
+  void store(const OutputBlock& block, const std::byte* accumulators) const {
+    for (std::int64_t j = 0, n = 0; j < block.columns; j += n) {
+      const std::int64_t pixel = (block.column + j) % pixels_;
+      const std::int64_t first = (block.column + j) / pixels_ * output_.strides[batch] +
+                                 block.group * output_.strides[group] + pixel;
+      n = std::min(pixels_ - pixel, block.columns - j);
+      for (std::int64_t i = 0; i < block.rows; ++i) {
+        store(first + (block.row + i) * pixels_, accumulators + (i * block.columns + j) * size_, n);
+      }
+    }
   }
 
   void pack_panel(const GemmKernels& gemm, const std::byte* images,
@@ -230,16 +329,7 @@ class Convolver {
       gemm.multiply_packed({weights(block.group, block.row, p), k, 1}, accumulators, block.rows,
                            block.columns, depth, block_depth, p > 0, scratch);
     }
-    for (std::int64_t j = 0, n = 0; j < block.columns; j += n) {
-      const std::int64_t pixel = (block.column + j) % pixels_;
-      const std::int64_t first = (block.column + j) / pixels_ * output_.strides[batch] +
-                                 block.group * output_.strides[group] + pixel;
-      n = std::min(pixels_ - pixel, block.columns - j);
-      for (std::int64_t i = 0; i < block.rows; ++i) {
-        store(first + (block.row + i) * pixels_,
-              accumulators.data + (i * block.columns + j) * size_, n);
-      }
-    }
+    store(block, accumulators.data);
   }
 
   const Convolution& convolution_;
@@ -276,7 +366,10 @@ void CpuBackend::convolve(const Convolution& convolution, const Array& x, const 
       weight.dtype == dtype && weight.is_contiguous() ? weight : copy_as(weight, dtype, function);
   const Convolver convolver(convolution, image, weights, output);
   if (is_direct) return convolver.run_directly();
-  convolver.run_as_implicit_gemm(words ? *words : gemm_kernels(dtype));
+  const GemmKernels gemm = words ? *words : gemm_kernels(dtype);
+  if (!words && !std::getenv("X_OLD") && convolver.suits_indirect_gemm(gemm))
+    return convolver.run_as_indirect_gemm(gemm);  // TEMP
+  convolver.run_as_implicit_gemm(gemm);
 }
 
 }  // namespace plait::detail::cpu

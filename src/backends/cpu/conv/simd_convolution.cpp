@@ -1,4 +1,5 @@
-// The inner loops of convolution: im2col into one packed panel of a GEMM, and direct convolution.
+// The inner loops of convolution: im2col into one packed panel of a GEMM, indirect GEMM, and direct
+// convolution.
 
 #include <algorithm>
 
@@ -8,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/conv/simd_convolution.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/simd_loops-inl.hpp"
+#include "backends/cpu/gemm/simd_microkernel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::detail::cpu::HWY_NAMESPACE {
@@ -104,9 +105,30 @@ void convolve_runs(const void* x, Taps taps, Runs runs, int64_t step, const void
                                        static_cast<const T*>(weights), static_cast<T*>(output));
 }
 
+template <class T>
+void convolve_pixels(const void* x, Taps taps, std::span<const int64_t> pixels, const void* weights,
+                     int64_t columns, void* sums) {
+  constexpr int64_t depth = 256;
+  MicroTile<T> tile{};
+  tile.a = static_cast<const T*>(x);
+  tile.columns = tile.b_step = tile.c_step = columns;
+  for (int64_t p = 0; p < std::ssize(taps); p += depth) {
+    tile.b = static_cast<const T*>(weights) + p * columns;
+    tile.column_offsets = &taps[p];
+    tile.depth = std::min(depth, std::ssize(taps) - p);
+    tile.adds = p > 0;
+    for (int64_t i = 0; i < std::ssize(pixels); i += panel_rows) {
+      tile.row_offsets = &pixels[i];
+      tile.rows = std::min<int64_t>(panel_rows, std::ssize(pixels) - i);
+      tile.c = static_cast<T*>(sums) + i * columns;
+      micro_kernel<T, PanelLayout::indirect>(tile);
+    }
+  }
+}
+
 ConvolutionKernels find_convolution(DType dtype) {
   return visit_among<float, double>(dtype, []<class T>(std::type_identity<T>) {
-    return ConvolutionKernels{gather_panel<T>, convolve_runs<T>};
+    return ConvolutionKernels{gather_panel<T>, convolve_runs<T>, convolve_pixels<T>, lanes<T>};
   });
 }
 

@@ -31,15 +31,39 @@ std::complex<T> root_of_unity(int64_t k, int64_t n) {
 }
 
 template <class T>
-FftPlan<T> plan_lines(int64_t n, bool is_real = false) {
+FftPlan<T> plan_lines(int64_t n, bool is_real = false);
+
+template <class T>
+void plan_convolution(typename FftPlan<T>::Stage& stage) {
+  const int64_t radix = stage.radix;
+  int64_t length = 2 * radix - 1;
+  while (element_count(radices_of(length, 2, 5)) != length) ++length;
+  stage.padded = std::make_shared<FftPlan<T>>(plan_lines<T>(length));
+  stage.filter.resize(length);
+  for (int64_t j = 0; j < radix; ++j) {
+    stage.roots.push_back(root_of_unity<T>(j * j % (2 * radix), 2 * radix));
+    stage.filter[j] = stage.filter[(length - j) % length] = conj(stage.roots[j]);
+  }
+  const Lines<T> filter{reinterpret_cast<T*>(stage.filter.data()), 0, 2};
+  transform_block(LineBlock<T>{stage.padded.get(), filter, filter, 1, false, false,
+                               1 / static_cast<T>(length)});
+}
+
+template <class T>
+FftPlan<T> plan_lines(int64_t n, bool is_real) {
   FftPlan<T> plan{n, {}, {0}, {}};
   int64_t length = n;
-  for (const int64_t radix : radices_of(n, 8, largest_fourier_radix)) {
-    typename FftPlan<T>::Stage stage{radix, length / radix, {}, {}};
+  for (const int64_t radix : radices_of(n, 8, n)) {
+    typename FftPlan<T>::Stage stage{radix, length / radix, {}, {}, {}, {}};
     for (int64_t i = 0; i < stage.span; ++i) {
       for (int64_t j = 1; j < radix; ++j) stage.twiddles.push_back(root_of_unity<T>(i * j, length));
     }
-    for (int64_t j = 0; j < radix; ++j) stage.roots.push_back(root_of_unity<T>(j, radix));
+    if (radix > largest_direct_radix) {
+      plan_convolution<T>(stage);
+      plan.spare_terms = std::max(plan.spare_terms, 2 * stage.padded->length);
+    } else {
+      for (int64_t j = 0; j < radix; ++j) stage.roots.push_back(root_of_unity<T>(j, radix));
+    }
     const int64_t known = n / length;
     for (int64_t k = known; k < known * radix; ++k)
       plan.digit_reversal.push_back(
@@ -180,7 +204,10 @@ class FftRunner {
 };
 
 struct CpuAxisTransform final : AxisTransform {
-  int64_t largest_radix() const override { return largest_fourier_radix; }
+  int64_t largest_radix(int64_t n, int64_t lines) const override {
+    // A convolution within a block pays if lines fill the lanes, and it stays in the cache.
+    return lines >= 8 && n <= longest_line ? longest_line / 2 : largest_direct_radix;
+  }
   bool takes_real(const Fourier& real) const override {
     return real.lengths[0] % 2 == 0 && real.lengths[0] <= 2 * longest_line;
   }

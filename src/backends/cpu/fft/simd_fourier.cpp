@@ -71,7 +71,7 @@ HWY_INLINE void butterfly(Term<T>* x, int64_t radix, const std::complex<T>* root
     }
   } else {
     // Terms j and -j share their cosines and sines, and so do results k and -k.
-    constexpr int64_t most = (Radix > 0 ? Radix : largest_fourier_radix) / 2 + 1;
+    constexpr int64_t most = (Radix > 0 ? Radix : largest_direct_radix) / 2 + 1;
     Term<T> sums[most];
     Term<T> differences[most];
     const Term<T> first = x[0];
@@ -80,6 +80,7 @@ HWY_INLINE void butterfly(Term<T>* x, int64_t radix, const std::complex<T>* root
       differences[j] = x[radix - j] - x[j];
       x[0] = x[0] + sums[j];
     }
+    HWY_UNROLL(3)
     for (int64_t k = 1; k <= radix / 2; ++k) {
       Term<T> cosines = first.plus(sums[1], roots[k].real());
       Term<T> sines = differences[1] * roots[k].imag();
@@ -103,7 +104,7 @@ void run_stage(const typename FftPlan<T>::Stage& stage, Term<T>* terms, int64_t 
   const std::complex<T>* all_twiddles = stage.twiddles.data();
   for (Term<T>* line = terms; line != terms + count; line += radix * span) {
     for (int64_t i = 0; i < span; ++i) {
-      Term<T> x[Radix > 0 ? Radix : largest_fourier_radix];
+      Term<T> x[Radix > 0 ? Radix : largest_direct_radix];
       for (int64_t j = 0; j < radix; ++j) x[j] = line[i + j * span];
       butterfly<Radix>(x, radix, roots);
       if (i > 0) {
@@ -115,9 +116,38 @@ void run_stage(const typename FftPlan<T>::Stage& stage, Term<T>* terms, int64_t 
   }
 }
 
+template <class T>
+void run_stages(const FftPlan<T>& plan, std::size_t first, Term<T>* terms, int64_t count,
+                Term<T>* spare);
+
+/// The same as `run_stage`, where each butterfly is a convolution between two products with a
+/// chirp.
+template <class T>
+void convolve_stage(const typename FftPlan<T>::Stage& stage, Term<T>* terms, int64_t count,
+                    Term<T>* spare) {
+  const FftPlan<T>& padded = *stage.padded;
+  const int64_t radix = stage.radix, span = stage.span, length = padded.length;
+  Term<T>*signal = spare, *product = spare + length;
+  for (Term<T>* line = terms; line != terms + count; line += radix * span) {
+    for (int64_t i = 0; i < span; ++i) {
+      for (int64_t j = 0; j < radix; ++j) signal[j] = line[i + j * span] * stage.roots[j];
+      for (int64_t j = radix; j < length; ++j) signal[j] = {splat(T{0}), splat(T{0})};
+      run_stages<T>(padded, 0, signal, length, nullptr);
+      for (int64_t k = 0; k < length; ++k)
+        product[k] = (signal[padded.digit_reversal[k]] * stage.filter[k]).swapped_if(true);
+      run_stages<T>(padded, 0, product, length, nullptr);
+      for (int64_t j = 0; j < radix; ++j) {
+        const Term<T> x = product[padded.digit_reversal[j]].swapped_if(true) * stage.roots[j];
+        line[i + j * span] = i > 0 && j > 0 ? x * stage.twiddles[i * (radix - 1) + j - 1] : x;
+      }
+    }
+  }
+}
+
 /// Recurses depth first until a line fits in the L1 cache.
 template <class T>
-void run_stages(const FftPlan<T>& plan, std::size_t first, Term<T>* terms, int64_t count) {
+void run_stages(const FftPlan<T>& plan, std::size_t first, Term<T>* terms, int64_t count,
+                Term<T>* spare) {
   for (std::size_t at = first; at < plan.stages.size(); ++at) {
     const auto& stage = plan.stages[at];
     const int64_t radix = stage.radix;
@@ -126,11 +156,12 @@ void run_stages(const FftPlan<T>& plan, std::size_t first, Term<T>* terms, int64
                      : radix == 2 ? run_stage<2, T>
                      : radix == 3 ? run_stage<3, T>
                      : radix == 5 ? run_stage<5, T>
+                     : radix == 7 ? run_stage<7, T>
                                   : run_stage<0, T>;
-    run(stage, terms, count);
+    stage.padded ? convolve_stage(stage, terms, count, spare) : run(stage, terms, count);
     if (count * sizeof(Term<T>) > 24 * 1024) {
       for (int64_t j = 0; j < radix; ++j)
-        run_stages(plan, at + 1, terms + j * stage.span, stage.span);
+        run_stages(plan, at + 1, terms + j * stage.span, stage.span, spare);
       return;
     }
   }
@@ -243,10 +274,11 @@ void transform(const LineBlock<T>& block) {
   const int64_t n = plan.length;
   const bool to_real = block.is_real && block.is_backward;
   const bool from_real = block.is_real && !block.is_backward;
-  auto* terms = reinterpret_cast<Term<T>*>(thread_scratch((n + 1) * sizeof(Term<T>)));
+  auto* terms =
+      reinterpret_cast<Term<T>*>(thread_scratch((n + 1 + plan.spare_terms) * sizeof(Term<T>)));
   load(block, to_real ? n + 1 : n, block.is_backward && !to_real, terms);
   if (to_real) join_spectrum(plan, terms);
-  run_stages(plan, 0, terms, n);
+  run_stages(plan, 0, terms, n, terms + n + 1);
   if (from_real) split_spectrum(plan, terms);
   const std::int32_t* digit_reversal = plan.digit_reversal.data();
   const std::complex<T>* shared = block.block_twiddles;

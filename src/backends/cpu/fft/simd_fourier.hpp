@@ -4,13 +4,15 @@
 // transform.
 
 #include <complex>
+#include <memory>
 #include <vector>
 
 #include "core/dtype.hpp"
 
 namespace plait::detail::cpu {
 
-inline constexpr std::int64_t largest_fourier_radix = 61;
+/// A larger butterfly is faster as a convolution, by Bluestein's method.
+inline constexpr std::int64_t largest_direct_radix = 61;
 
 /// The plan for lines of one length. Decimation in frequency works in place and leaves the terms in
 /// digit-reversed order, which costs nothing to undo, since each term is a whole vector.
@@ -22,8 +24,11 @@ struct FftPlan {
     std::int64_t span;
     /// [span, radix - 1].
     std::vector<std::complex<T>> twiddles;
-    /// The radix's own roots of unity.
+    /// The radix's own roots of unity, or for a convolution the chirp exp(-pi i j^2 / radix).
     std::vector<std::complex<T>> roots;
+    /// A convolution's plan, and the spectrum of the conjugate chirp over that plan's length.
+    std::shared_ptr<const FftPlan> padded;
+    std::vector<std::complex<T>> filter;
   };
 
   std::int64_t length;
@@ -32,6 +37,8 @@ struct FftPlan {
   std::vector<std::int32_t> digit_reversal;
   /// If each term is a pair of real samples, the roots of twice the length, up to a quarter turn.
   std::vector<std::complex<T>> half_roots;
+  /// How many terms its convolutions work in.
+  std::int64_t spare_terms = 0;
 };
 
 /// Lines in memory, with strides in real numbers. Loads and stores are vectorized if either the

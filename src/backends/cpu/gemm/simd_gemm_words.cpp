@@ -351,13 +351,13 @@ struct FloatWords {
       // Normal numbers only move their fields. The few other magnitudes lie around 0, modulo 128.
       const Tag<std::int16_t> signed16;
       const auto codes = hn::BitCast(
-          d16, hn::PromoteTo(signed16,
-                             load_lanes(hn::Rebind<int8_t, decltype(d16)>(), source, count)));
+          d16,
+          hn::PromoteTo(signed16, load_lanes(hn::Rebind<int8_t, decltype(d16)>(), source, count)));
       const auto normal = hn::ShiftLeft<7 - S::format.mantissa_bits>(codes & hn::Set(d16, 127)) +
                           hn::Set(d16, Fields<S>::rebias >> 16);
       const auto place = (codes + hn::Set(d16, 16)) & hn::Set(d16, 127);
-      const auto unusual =
-          hn::TableLookupLanes(hn::LoadU(d16, around_zero<S>.data()), hn::Indices512<std::uint16_t>{place.raw});
+      const auto unusual = hn::TableLookupLanes(hn::LoadU(d16, around_zero<S>.data()),
+                                                hn::Indices512<std::uint16_t>{place.raw});
       return hn::BitCast(Tag<Accumulator>(),
                          hn::OrAnd(hn::IfThenElse(place < hn::Set(d16, 32), unusual, normal), codes,
                                    hn::Set(d16, 0x8000)));

@@ -38,13 +38,16 @@ struct MicroTile {
   std::int64_t columns;
   std::int64_t depth;
   bool adds;
-  /// Only for `PanelLayout::strided`.
+  /// These are for the layouts that are not `packed`.
   std::int64_t a_column_step;
   std::int64_t b_step;
+  const std::int64_t* row_offsets;
+  const std::int64_t* column_offsets;
 };
 
-/// With `packed`, a's rows are contiguous and b's are `panel_width` apart.
-enum class PanelLayout : std::uint8_t { packed, strided };
+/// With `packed`, a's rows are contiguous and b's are `panel_width` apart. With `indirect`, an
+/// element of a is at the sum of its row's offset and its column's.
+enum class PanelLayout : std::uint8_t { packed, strided, indirect };
 
 /// How the micro-kernel adds a product to an accumulator. The 8-bit GEMMs use dot products instead.
 struct MultiplyAdd {
@@ -94,7 +97,8 @@ HWY_NOINLINE void micro_kernel(const MicroTile<T>& tile) {
   HWY_UNROLL(8)
   for (std::int64_t i = 0; i < Rows; ++i) {
     const std::int64_t row = std::min(i, tile.rows - 1);
-    a_rows[i] = tile.a + row * tile.a_step;
+    a_rows[i] =
+        tile.a + (layout == PanelLayout::indirect ? tile.row_offsets[row] : row * tile.a_step);
     HWY_UNROLL(4)
     for (std::int64_t v = 0; v < Vectors; ++v) {
       accumulators[i][v] = hn::Zero(d);
@@ -110,12 +114,14 @@ HWY_NOINLINE void micro_kernel(const MicroTile<T>& tile) {
     const T* b = tile.b;
     HWY_UNROLL(2)
     for (std::int64_t p = 0; p < tile.depth; ++p, b += b_step) {
+      const std::int64_t column =
+          layout == PanelLayout::indirect ? tile.column_offsets[p] : p * a_column_step;
       Vec<T> b_row[Vectors];
       HWY_UNROLL(4)
       for (std::int64_t v = 0; v < Vectors; ++v) b_row[v] = hn::LoadU(d, b + v * width);
       HWY_UNROLL(8)
       for (std::int64_t i = 0; i < Rows; ++i) {
-        const Vec<T> factor = hn::Set(d, a_rows[i][p * a_column_step]);
+        const Vec<T> factor = hn::Set(d, a_rows[i][column]);
         HWY_UNROLL(4)
         for (std::int64_t v = 0; v < Vectors; ++v)
           accumulators[i][v] = Accumulate::add(factor, b_row[v], accumulators[i][v]);

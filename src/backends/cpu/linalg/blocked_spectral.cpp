@@ -39,7 +39,8 @@ class Reduction {
 
   T tau(int64_t k) const { return tau_[k]; }
   Reflectors<T> product() const {
-    return {workspace_, kept_, tau_, kept_.columns <= 512 ? 32 : panel_width_for(kept_.columns, 64)};
+    return {workspace_, kept_, tau_,
+            kept_.columns <= 512 ? 32 : panel_width_for(kept_.columns, 64)};
   }
 
   T* vector;

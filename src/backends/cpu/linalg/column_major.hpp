@@ -31,9 +31,10 @@ struct ColumnMajor {
   /// Calls `visit(j)` for each column, on the pool.
   template <class Visit>
   void for_each_column(const Visit& visit) const {
-    parallel_ranges(columns, ceil_div(1 << 15, rows + 1), [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t j = begin; j < end; ++j) visit(j);
-    });
+    parallel_ranges(columns, ceil_div(1 << 15, rows + 1),
+                    [&](std::int64_t begin, std::int64_t end) {
+                      for (std::int64_t j = begin; j < end; ++j) visit(j);
+                    });
   }
 
   /// Copies `corner` to the top left, and fills the rest with `diagonal` and zeros.

@@ -46,9 +46,8 @@ class DivideAndConquer {
 
   template <class Visit>
   static void for_each_strip(int64_t k, const Visit& visit) {
-    parallel_tasks(ceil_div(k, strip), [&](int64_t i) {
-      visit(Span{i * strip, std::min(strip, k - i * strip)});
-    });
+    parallel_tasks(ceil_div(k, strip),
+                   [&](int64_t i) { visit(Span{i * strip, std::min(strip, k - i * strip)}); });
   }
 
   /// `find_root(j)` puts each pole's distance from root j in that column of the gaps, and returns a
@@ -66,7 +65,8 @@ class DivideAndConquer {
       std::fill_n(products, rows.size, 1);
       for (int64_t j = 0; j < gaps.columns; ++j) {
         for (int64_t i = rows.first; i < rows.first + rows.size; ++i)
-          products[i - rows.first] *= *gaps.at(i, j) / (i == j ? 1 : distance(poles_[i], poles_[j]));
+          products[i - rows.first] *=
+              *gaps.at(i, j) / (i == j ? 1 : distance(poles_[i], poles_[j]));
       }
       for (int64_t i = 0; i < rows.size; ++i) {
         T& weight = weights_[rows.first + i];
@@ -297,8 +297,8 @@ class BidiagonalSolver : DivideAndConquer<T> {
                             kept_u_.block(line, first, u_end - line, size), left.from(first, 0),
                             first > 0);
         workspace_.multiply(vt.block(0, line, count, v_end - line),
-                            right.block(first, 0, size, count).adjoint(), kept_vt_.from(first, line),
-                            first > 0);
+                            right.block(first, 0, size, count).adjoint(),
+                            kept_vt_.from(first, line), first > 0);
       }
     };
     multiply(0, half, half, {1 + counts_[0], counts_[1]});

@@ -1,6 +1,7 @@
 // Dense factorizations. Small real matrices and real Cholesky use Plait's own kernels. The rest use
-// LAPACK, for the whole matrix or for the panels of Plait's blocked algorithms. A stack is spread over the pool, and a few large matrices over LAPACK's own threads,
-// so only one of the two sets of threads is busy at a time.
+// LAPACK, for the whole matrix or for the panels of Plait's blocked algorithms. A stack is spread
+// over the pool, and a few large matrices over LAPACK's own threads, so only one of the two sets of
+// threads is busy at a time.
 
 #include <cmath>
 #include <limits>

@@ -140,7 +140,8 @@ class Lapack {
   // These exist only for real numbers.
   auto sterf() const { return find<void(Int n, T * d, T * e, int* info)>("sterf"); }
   auto steqr() const {
-    return find<void(Char compz, Int n, T * d, T * e, T * z, Int ldz, T * work, int* info)>("steqr");
+    return find<void(Char compz, Int n, T * d, T * e, T * z, Int ldz, T * work, int* info)>(
+        "steqr");
   }
   auto laed2() const {
     return find<void(int* k, Int n, Int n1, T* d, T* q, Int ldq, int* indxq, T* rho, T* z,

@@ -24,9 +24,10 @@ class Reflectors {
     });
   }
 
-  /// Factors a = Q R in place, but for the blocks that `write_diagonal` has. It looks ahead: the next
-  /// panel is factored while the rest of the trailing matrix is updated. The panels of LAPACK's own
-  /// geqrf are too narrow for a fast GEMM, and its threads wait while one of them factors a panel.
+  /// Factors a = Q R in place, but for the blocks that `write_diagonal` has. It looks ahead: the
+  /// next panel is factored while the rest of the trailing matrix is updated. The panels of
+  /// LAPACK's own geqrf are too narrow for a fast GEMM, and its threads wait while one of them
+  /// factors a panel.
   static Reflectors of_qr(Workspace<T>& workspace, ColumnMajor<T> a) {
     Reflectors q(workspace, a, panel_width_for(std::min(a.rows, a.columns), 32));
     q.diagonal_ = workspace.matrix(q.panel_, q.count_);

@@ -185,12 +185,13 @@ template <class T>
 void factor_each(const Factorization& what, const FactorizationOperands& operands,
                  const Array& matrices, int64_t begin, int64_t end) {
   const auto go = [&](auto cholesky) {
-  for (int64_t entry = begin; entry < end; ++entry) {
-    cholesky.run(matrices.data<T>() + entry * operands.rows * operands.rows,
-                 reinterpret_cast<T*>(operands.output(0, entry)));
-    *operands.status(entry) = 0;
-  }};
-  const char* x = std::getenv("X_CHOL"); // TEMP
+    for (int64_t entry = begin; entry < end; ++entry) {
+      cholesky.run(matrices.data<T>() + entry * operands.rows * operands.rows,
+                   reinterpret_cast<T*>(operands.output(0, entry)));
+      *operands.status(entry) = 0;
+    }
+  };
+  const char* x = std::getenv("X_CHOL");  // TEMP
   if (x && *x == '2') return go(Cholesky<T, 2>(what, operands));
   if (x && *x == '1') return go(Cholesky<T, 1>(what, operands));
   go(Cholesky<T, 3>(what, operands));

@@ -147,8 +147,8 @@ class TrailingMatrix {
 
   /// sums += along weights.
   void add_columns(ColumnMajor<T> along, const T* weights, T* sums) const {
-    sweep({along.at(top_, 0), along.step, along.rows - top_, updates_, {}, {}, weights,
-           sums + top_});
+    sweep(
+        {along.at(top_, 0), along.step, along.rows - top_, updates_, {}, {}, weights, sums + top_});
   }
 
   /// Adds that column of along acrossᵀ.

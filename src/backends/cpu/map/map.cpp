@@ -41,6 +41,21 @@ bool is_flat(Arrays arrays, std::int64_t count) {
   });
 }
 
+bool is_plain_copy(const Bytecode& bytecode, const Loop& loop) {
+  if (loop.operands() != 2 || bytecode.loads.size() != 1 || bytecode.stores.size() != 1)
+    return false;
+  const Bytecode::Access& load = bytecode.loads[0];
+  const Bytecode::Access& store = bytecode.stores[0];
+  return load.value == store.value && load.convert == nullptr && store.convert == nullptr &&
+         load.size == load.element_size && store.element_size == load.size;
+}
+
+/// Whether the map is a copy that reads along this axis and writes along the innermost.
+bool is_transposing_copy(const Bytecode& bytecode, const Loop& loop, int axis) {
+  return is_plain_copy(bytecode, loop) && bytecode.loads[0].size <= 8 &&
+         loop.stride(axis, 0) == 1 && loop.inner_stride(1) == 1;
+}
+
 /// In a long stack of tiny matrices, the axis that counts them.
 std::optional<int> axis_of_stack(const Loop& loop) {
   const int axis = loop.rank() - 3;
@@ -134,6 +149,12 @@ void run_in_blocks(const Bytecode& bytecode, const Map& map, Arrays inputs, Arra
   const TileKernel streaming =
       has_short_runs || columns < 256 ? nullptr : streaming_for(inputs, outputs);
 
+  // A copy needs no staging, unless the output's rows would share cache sets.
+  const int size = outputs[0]->dtype.itemsize();
+  const bool only_transposes = streaming == nullptr && !has_short_runs && rows >= short_run &&
+                               is_transposing_copy(bytecode, loop, row_axis) &&
+                               loop.stride(row_axis, 1) * size % 1024 != 0;
+
   const std::int64_t grain = ceil_div(grain_of(bytecode), block_rows * block_columns);
   parallel_ranges(outer.count() * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
     const BlockInputs sources(inputs, loop, row_axis, {block_rows, block_columns});
@@ -148,6 +169,12 @@ void run_in_blocks(const Bytecode& bytecode, const Map& map, Arrays inputs, Arra
       outer.advance(offsets, block / blocks);
       loop.step(offsets, row_axis, row);
       loop.step(offsets, inner, column);
+      if (only_transposes) {
+        transpose_kernel(size)(
+            {inputs[0]->data() + offsets[0] * size, 1, loop.inner_stride(0)},
+            {outputs[0]->data() + offsets[1] * size, loop.stride(row_axis, 1), 1}, height, width);
+        continue;
+      }
       sources.stage(offsets, height, width);
       for (std::int64_t i = 0; i < height; ++i) {
         interpreter.run(offsets.data(), width, streaming);
@@ -172,15 +199,6 @@ void run_joining_rows(const Bytecode& bytecode, const Map& map, Arrays inputs, A
                         interpreter.run(offsets.data(), count * columns);
                       });
   });
-}
-
-bool is_plain_copy(const Bytecode& bytecode, const Loop& loop) {
-  if (loop.operands() != 2 || bytecode.loads.size() != 1 || bytecode.stores.size() != 1)
-    return false;
-  const Bytecode::Access& load = bytecode.loads[0];
-  const Bytecode::Access& store = bytecode.stores[0];
-  return load.value == store.value && load.convert == nullptr && store.convert == nullptr &&
-         load.size == load.element_size && store.element_size == load.size;
 }
 
 /// Whether the map is a copy or a single call on contiguous rows, which needs no registers.
@@ -259,8 +277,7 @@ void copy_rows(const Array& input, const Array& output, const Loop& loop) {
 /// Whether the map only copies one or more small matrices, exchanging the two innermost axes.
 bool transposes_small_matrices(const Bytecode& bytecode, const Loop& loop) {
   const int inner = loop.rank() - 1;
-  return inner >= 1 && is_plain_copy(bytecode, loop) && bytecode.loads[0].size <= 8 &&
-         loop.stride(inner - 1, 0) == 1 && loop.inner_stride(1) == 1 &&
+  return inner >= 1 && is_transposing_copy(bytecode, loop, inner - 1) &&
          loop.sizes()[inner - 1] * loop.inner_size() <= largest_unblocked_transpose;
 }
 

@@ -113,6 +113,13 @@ struct ConvolutionKernels {
   void (*convolve_runs)(const void* x, std::span<const std::int64_t> taps,
                         std::span<const Run> runs, std::int64_t step, const void* weights,
                         void* output);
+  /// Sets `sums` [pixels, columns] to the weighted sums over the taps from each pixel's offset. The
+  /// weights are [taps, columns], and the columns whole vectors, at most a panel of the GEMM.
+  void (*convolve_pixels)(const void* x, std::span<const std::int64_t> taps,
+                          std::span<const std::int64_t> pixels, const void* weights,
+                          std::int64_t columns, void* sums);
+  /// The elements in a vector.
+  std::int64_t lanes;
 };
 
 ConvolutionKernels convolution_kernels(DType dtype);

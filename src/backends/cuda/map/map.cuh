@@ -48,8 +48,8 @@ struct MapKernel : DefaultLaunchBounds {
       const Index column = Index(block.x % across) * columns_in_tile +
                            own / (patch_columns * threads_down) * patch_columns +
                            own % patch_columns;
-      const Index row =
-          Index(block.x / across % down) * rows_in_tile + own / patch_columns % threads_down * height + i % height;
+      const Index row = Index(block.x / across % down) * rows_in_tile +
+                        own / patch_columns % threads_down * height + i % height;
       return row < rows && column < columns
                  ? (Index(block.x / across / down) * rows + row) * columns + column
                  : -1;

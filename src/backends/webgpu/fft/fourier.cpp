@@ -7,19 +7,23 @@
 namespace plait::detail::webgpu {
 namespace {
 
+constexpr std::int64_t largest_prime = 7;
+
 /// One axis of a transform, with a dispatch for each radix.
 class StockhamPasses final : public AxisTransform {
  public:
   explicit StockhamPasses(WebGpuBackend& backend) : backend_(backend) {}
 
-  std::int64_t largest_radix() const override { return 7; }
+  std::int64_t largest_radix(std::int64_t /*n*/, std::int64_t /*lines*/) const override {
+    return largest_prime;
+  }
 
   void run(const Fourier& what, const Array& input, const Array& output) const override {
     const std::int64_t n = what.lengths[0];
     if (n == 1) return store_scaled(input, what.scale, output, what.function());
     Array from = input;
     std::int64_t done = 1;
-    for (const std::int64_t radix : radices_of(n, 4, largest_radix())) {
+    for (const std::int64_t radix : radices_of(n, 4, largest_prime)) {
       const bool is_last = done * radix == n;
       const Array to =
           is_last ? output : Array::allocate(backend_, input.shape, input.dtype, what.function());
