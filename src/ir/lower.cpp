@@ -90,6 +90,16 @@ Code copy_of_bits(Code identity) {
   return identity;
 }
 
+/// Whether the instruction needs no conversion of its operands as they are stored: it changes only
+/// the sign of a 16-bit float, or is the arithmetic of `complex64`, whose parts lie side by side.
+bool works_as_stored(const Instruction& instruction) {
+  const auto is_one_of = [&](auto... ops) { return ((instruction.op == ops) || ...); };
+  if (instruction.dtype == complex64)
+    return is_one_of(Op::input, Op::negative, Op::add, Op::subtract, Op::multiply);
+  return (instruction.dtype == float16 || instruction.dtype == bfloat16) &&
+         is_one_of(Op::input, Op::negative, Op::abs, Op::copysign);
+}
+
 }  // namespace
 
 Code lower(const Code& code, OutputUse use) {
@@ -99,6 +109,12 @@ Code lower(const Code& code, OutputUse use) {
 
 std::optional<Code> lower_without_widening(const Code& code) {
   if (code.is_identity() && code.inputs[0].itemsize() < 4) return copy_of_bits(code);
+  const auto is_uniform = [&](const auto& x) { return x.dtype == code.outputs[0].dtype; };
+  if (!code.is_identity() && std::ranges::all_of(code.instructions, works_as_stored) &&
+      std::ranges::all_of(code.instructions, is_uniform) &&
+      std::ranges::all_of(code.outputs, is_uniform)) {
+    return code;
+  }
   Code expanded = without_dead_code(expand(code));
   const auto is_byte = [](const auto& x) {
     return x.dtype.itemsize() == 1 && !x.dtype.is_floating();

@@ -23,9 +23,10 @@ enum class OutputUse : std::uint8_t {
 /// - A plain copy moves unsigned integers of the element's size, so it keeps every bit.
 Code lower(const Code& code, OutputUse use);
 
-/// As `lower` for stored outputs, but nothing is widened, for a back end that has lanes of bytes.
-/// Returns nothing unless every value is a byte or a boolean, or the program copies narrow
-/// elements.
+/// As `lower` for stored outputs, but values stay as they are stored, for a back end that has such
+/// lanes. Returns nothing unless every value is a byte or a boolean, or the program only copies
+/// narrow elements, changes the signs of 16-bit floats, or adds, subtracts and multiplies
+/// `complex64`.
 std::optional<Code> lower_without_widening(const Code& code);
 
 }  // namespace plait::detail

@@ -1,6 +1,7 @@
 #include "plait/polynomial.hpp"
 
 #include "linalg/support.hpp"
+#include "plait/numeric.hpp"
 #include "plait/sorting.hpp"
 
 namespace plait::polynomial {
@@ -39,10 +40,8 @@ Tensor polyval(const Operand& x, const Tensor& c, PolyvalOptions options) {
 Tensor polymul(const Tensor& c1, const Tensor& c2) {
   check_coefficients(c1, "polymul");
   check_coefficients(c2, "polymul");
-  if (c1.size() < c2.size()) return polymul(c2, c1);
   const DType dtype = detail::inexact_type(detail::promote(c1.dtype(), c2.dtype(), "polymul"));
-  const Tensor windows = sliding_window(pad(c1.astype(dtype), c2.size() - 1), {c2.size()});
-  return vecdot(conjugate(flip(c2.astype(dtype))), windows);
+  return convolve(c1.astype(dtype, {.copy = false}), c2.astype(dtype, {.copy = false}));
 }
 
 Tensor polyfromroots(const Tensor& roots) {

@@ -52,6 +52,22 @@ Tensor sorting_positions(const Tensor& rows, bool descending, const char* functi
                   Sort(function, Sort::Result::positions, false, bits));
 }
 
+/// Equal integers cannot be told apart, so narrow ones are recovered from their sorted keys.
+Tensor sorted_elements(const Tensor& rows, bool descending) {
+  static const Formula keys("sort", directed_key);
+  static const Formula elements(
+      "sort", [](Value key, Value flipped, Value to) { return cast(key ^ flipped, to.dtype()); });
+  const DType dtype = rows.dtype();
+  const int bits = key_bits(dtype);
+  if (is_compute_type(dtype))
+    return run_sort(rows, Sort("sort", Sort::Result::elements, descending, bits));
+  const std::uint64_t flipped = flipped_bits(dtype, descending);
+  const std::uint64_t sign =
+      dtype.kind() == Kind::signed_integer ? std::uint64_t{1} << (bits - 1) : 0;
+  return elements(run_sort(keys(rows, flipped), Sort("sort", Sort::Result::elements, false, bits)),
+                  flipped ^ sign, dtype);
+}
+
 /// The first k of `sorting_positions`. Those of a long row lie in the k blocks whose own first
 /// elements come first, so only these blocks are sorted.
 Tensor leading_positions(const Tensor& rows, std::int64_t k, bool descending) {
@@ -113,9 +129,8 @@ Tensor argsort(const Tensor& x, SortOptions options) {
 Tensor sort(const Tensor& x, SortOptions options) {
   const Tensor rows = rows_of(x, options.axis, "sort");
   const Tensor sorted =
-      is_compute_type(x.dtype()) && !detail::is_tracked({&x})
-          ? run_sort(rows,
-                     Sort("sort", Sort::Result::elements, options.descending, key_bits(x.dtype())))
+      !detail::is_narrow_float(x.dtype()) && !detail::is_tracked({&x})
+          ? sorted_elements(rows, options.descending)
           : take_along_axis(rows, sorting_positions(rows.detach(), options.descending, "sort"));
   return moveaxis(sorted, -1, options.axis).contiguous();
 }

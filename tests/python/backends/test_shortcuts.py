@@ -50,6 +50,37 @@ def test_integer_quotients_and_powers_over_the_whole_range(dtype, rng):
     assert_equal(pl.asarray(x) ** pl.asarray(y & limits.max), x ** (y & limits.max))
 
 
+@pytest.mark.parametrize("bits", [8, 31, 51, 52, 53])
+@pytest.mark.parametrize("dtype", [pl.int64, pl.uint64], ids=str)
+def test_quotients_of_long_integers_next_to_a_multiple(bits, dtype, rng):
+    divisors = rng.integers(1, 2 ** rng.integers(1, bits, 3000))
+    multiples = (2**bits - 1) // divisors * divisors
+    for dividends in (multiples, multiples - 1):
+        a, b = pl.asarray(dividends, dtype=dtype), pl.asarray(divisors, dtype=dtype)
+        assert (a // b).tolist() == (dividends // divisors).tolist()
+        assert (a % b).tolist() == (dividends % divisors).tolist()
+
+
+@pytest.mark.parametrize("dtype", [pl.float16, pl.bfloat16], ids=str)
+def test_signs_of_16_bit_floats_change_no_other_bit(dtype, rng):
+    codes = np.arange(2**16 - 3, dtype=np.uint16)
+    others = rng.permutation(codes)
+    x, y = (pl.asarray(each.view(numpy_dtype(dtype))) for each in (codes, others))
+    assert (-x).tobytes() == (codes ^ 0x8000).tobytes()
+    assert abs(x[::-3]).tobytes() == (codes[::-3] & 0x7FFF).tobytes()
+    assert pl.copysign(x, y).tobytes() == (codes & 0x7FFF | others & 0x8000).tobytes()
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[:1], np.s_[:, :1], np.s_[::-1, ::-1]], ids=str)
+def test_complex_arithmetic_rounds_as_that_of_the_parts(view, rng):
+    x, y = (pl.asarray(rng.normal(size=(70, 203, 2)) @ [1, 1j], dtype=pl.complex64) for _ in "xy")
+    y = y[view]
+    a, b, c, d = (host(part(z)) for z in (x, y) for part in (pl.real, pl.imag))
+    assert_equal(x * y, a * c - b * d + 1j * (a * d + b * c))
+    assert_equal(-x + y, c - a + 1j * (d - b))
+    assert_equal(x.T - y.T, (a - c + 1j * (b - d)).T)
+
+
 def test_any_byte_but_zero_is_one_truth(rng):
     values = rng.choice(np.array([0, 2, 255], np.uint8), (300, 300), p=[0.002, 0.499, 0.499])
     flags = pl.from_dlpack(values.view(np.bool_))

@@ -94,6 +94,22 @@ def test_nan_ranks_above_every_number(dtype, tensor):
     assert pl.isin(x, x).tolist() == [True, False, True, False, True, True, True, True]
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_argsort_of_keys_that_differ_only_in_their_last_bits(descending, tensor, rng):
+    values = (rng.integers(-20, 20, 150_001) << 57) + rng.integers(3000, size=150_001)
+    expected = np.argsort(-values if descending else values, stable=True)
+    assert_equal(pl.argsort(tensor(values), descending=descending), expected)
+
+
+@pytest.mark.parametrize("dtype", [pl.bool, pl.uint8, pl.int16, pl.uint16, pl.int32], ids=str)
+@pytest.mark.parametrize("descending", [False, True])
+def test_sorts_of_a_long_row_of_small_integers(dtype, descending, tensor, rng):
+    values = (rng.integers(-300, 300, 150_001) * 3 % 401 - 200).astype(dtype.name)
+    order = np.argsort(values.astype(int) * (-1 if descending else 1), stable=True)
+    assert_equal(pl.argsort(tensor(values), descending=descending), order)
+    assert_equal(pl.sort(tensor(values), descending=descending), values[order])
+
+
 def test_integer_extremes_sort(tensor):
     assert pl.sort(tensor([0, 2**63 - 1, -(2**63), -1])).tolist() == [-(2**63), -1, 0, 2**63 - 1]
     assert pl.sort(tensor([2**64 - 1, 0, 2**63], pl.uint64)).tolist() == [0, 2**63, 2**64 - 1]

@@ -17,6 +17,8 @@ CONVOLUTIONS = {
     "depthwise strided": ((2, 5, 67, 70), (10, 1, 5, 5), {"groups": 5, "stride": 2}),
     "few pixels": ((1, 600, 3, 3), (7, 600, 3, 3), {}),
     "long filter": ((2, 1, 3000), (1, 1, 301), {"padding": "same"}),
+    "longer filters": ((1, 2, 4000), (3, 2, 1100), {"padding": 7}),
+    "one large image": ((1, 1, 190, 203), (2, 1, 5, 7), {"stride": (1, 2), "padding": 2}),
     "volume": ((2, 9, 7, 8, 9), (12, 9, 3, 3, 3), {"padding": 1}),
 }
 

@@ -177,9 +177,7 @@ def check_row_norm(name, x, cotangent, eps, size=1):
     exact = deviation / np.sqrt(np.mean(deviation**2, -1, keepdims=True) + small_eps)
     by_x = norm_gradients(wide, 1, seed, centred, small_eps)[0] / size
     assert_near(normed, exact, least_scale=0)
-    # The group and batch norms add two rounded parts.
-    ulps = 2**16 if x.dtype == pl.bfloat16 and name in ("group", "batch") else 32
-    assert_near(pullback(cotangent)[0], by_x, ulps, least_scale=0)
+    assert_near(pullback(cotangent)[0], by_x, 32, least_scale=0)
     return normed
 
 
@@ -324,6 +322,26 @@ def test_weight_gradients_do_not_depend_on_the_threads(rng):
         with num_threads(count):
             results.append(host(pl.vjp(pl.nn.layer_norm, x, weight)[1](x)[1]))
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("parameters", [(), ("weight",), ("bias",), ("weight", "bias")], ids=str)
+@pytest.mark.parametrize("name", ["group", "batch"])
+def test_channel_norms_have_the_gradients_of_their_compositions(name, parameters, normal):
+    def norm(x, *given):
+        options = dict(zip(parameters, given, strict=True))
+        if name == "group":
+            return pl.nn.group_norm(x, 2, **options)
+        return pl.nn.batch_norm(x, None, None, training=True, **options)
+
+    inputs = [normal((3, 6, 7, 11)) + 5, *(normal(6) for _ in parameters)]
+    cotangent = normal(inputs[0].shape)
+    found = as_list(pl.vjp(norm, *inputs)[1](cotangent))
+    # Forward mode goes through the composition.
+    for i, gradient in enumerate(found):
+        tangents = [normal(x.shape) * (i == j) for j, x in enumerate(inputs)]
+        change = pl.jvp(norm, tuple(inputs), tuple(tangents))[1]
+        expected = np.vdot(*exactly(change, cotangent))
+        assert np.vdot(*exactly(gradient, tangents[i])) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(4, 3, 5, 9), (6, 3, 2)])

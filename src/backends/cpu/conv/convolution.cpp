@@ -20,8 +20,9 @@ namespace plait::detail::cpu {
 namespace {
 
 constexpr std::int64_t few_channels = 4;
-/// The direct kernel adds all taps in one chain, whose rounding error grows with its length.
-constexpr std::int64_t most_direct_taps = 1024;
+/// With more taps, direct convolution pays only if the output's rows fill its vectors.
+constexpr std::int64_t many_taps = 1024;
+constexpr std::int64_t long_output_row = 32;
 /// How far the kernels may read or write past the end of a buffer.
 constexpr std::int64_t slack_bytes = 256;
 constexpr std::int64_t least_task_work = 1 << 15;
@@ -71,6 +72,9 @@ class Convolver {
 
   /// Direct convolution. Each image of a group is padded in scratch memory that stays in the cache.
   void run_directly() const {
+    if (output_.shape[batch] * output_.shape[group] < thread_count() &&
+        pixels_ * std::ssize(taps_) > 8 * least_task_work)
+      return run_directly_by_pixels();
     const std::int64_t channels = output_.shape[channel];
     const std::vector<Run> runs = runs_of(0, pixels_);
     const std::int64_t image_bytes = round_up(image_.count() * size_ + slack_bytes, 64);
@@ -160,6 +164,29 @@ class Convolver {
   struct OutputBlock {
     std::int64_t group, row, rows, column, columns;
   };
+
+  /// Direct convolution of too few images to share among the threads.
+  void run_directly_by_pixels() const {
+    constexpr std::int64_t most_pixels = 4096;
+    const Array padded = padded_images();
+    const std::int64_t images = output_.shape[batch];
+    const std::int64_t length =
+        round_up(std::min(ceil_div(4 * least_task_work, std::ssize(taps_)), most_pixels), 64);
+    const std::int64_t blocks = ceil_div(images * pixels_, length);
+    parallel_ranges(output_.shape[group] * blocks, 1, [&](std::int64_t begin, std::int64_t end) {
+      std::byte* sums = thread_scratch(length * size_ + slack_bytes);
+      for (std::int64_t i = begin; i < end; ++i) {
+        const std::int64_t g = i / blocks, first = i % blocks * length;
+        const std::int64_t count = std::min(length, images * pixels_ - first);
+        const std::vector<Run> runs = runs_of(first, count);
+        for (std::int64_t o = 0; o < output_.shape[channel]; ++o) {
+          kernels_.convolve_runs(padded.data() + g * images * image_.count() * size_, taps_, runs,
+                                 convolution_.stride[2], weights(g, o, 0), sums);
+          store({g, o, 1, first, count}, sums);
+        }
+      }
+    });
+  }
 
   std::byte* weights(std::int64_t g, std::int64_t o, std::int64_t tap) const {
     return weight_.data() +
@@ -357,7 +384,8 @@ void CpuBackend::convolve(const Convolution& convolution, const Array& x, const 
                           const Array& output) {
   const char* function = convolution.function();
   const bool is_direct = output.shape[channel] <= few_channels && convolution.stride[2] <= 2 &&
-                         element_count(sublist(weight.shape, channel)) <= most_direct_taps;
+                         (element_count(sublist(weight.shape, channel)) <= many_taps ||
+                          output.shape.back() >= long_output_row);
   const std::optional<GemmKernels> words =
       x.dtype == bfloat16 && !is_direct ? word_gemm_kernels(bfloat16, true) : std::nullopt;
   const DType dtype = words ? bfloat16 : compute_type(x.dtype);
@@ -367,8 +395,7 @@ void CpuBackend::convolve(const Convolution& convolution, const Array& x, const 
   const Convolver convolver(convolution, image, weights, output);
   if (is_direct) return convolver.run_directly();
   const GemmKernels gemm = words ? *words : gemm_kernels(dtype);
-  if (!words && !std::getenv("X_OLD") && convolver.suits_indirect_gemm(gemm))
-    return convolver.run_as_indirect_gemm(gemm);  // TEMP
+  if (!words && convolver.suits_indirect_gemm(gemm)) return convolver.run_as_indirect_gemm(gemm);
   convolver.run_as_implicit_gemm(gemm);
 }
 

@@ -64,6 +64,10 @@ void gather_panel(const void* image, Taps taps, Runs runs, int64_t step, void* r
   }
 }
 
+/// Taps are summed in pieces, since the rounding error of a chain of additions grows with its
+/// length.
+constexpr std::size_t longest_chain = 256;
+
 /// Computes four vectors at a time, from any runs, so that their chains of additions overlap.
 template <class T, int Step>
 void convolve_vectors(const T* x, Taps taps, Runs runs, const T* weights, T* output) {
@@ -72,15 +76,20 @@ void convolve_vectors(const T* x, Taps taps, Runs runs, const T* weights, T* out
   T* to[at_once];
   int waiting = 0;
   const auto flush = [&]() PLAIT_LANES {
-    Vec<T> accumulators[at_once];
-    for (Vec<T>& sum : accumulators) sum = hn::Zero(Tag<T>());
-    for (std::size_t t = 0; t < taps.size(); ++t) {
+    Vec<T> totals[at_once];
+    for (Vec<T>& total : totals) total = hn::Zero(Tag<T>());
+    for (std::size_t t = 0; t < taps.size();) {
+      Vec<T> sums[at_once];
+      for (Vec<T>& sum : sums) sum = hn::Zero(Tag<T>());
+      for (const std::size_t end = std::min(t + longest_chain, taps.size()); t < end; ++t) {
+        HWY_UNROLL(4)
+        for (int i = 0; i < at_once; ++i)
+          sums[i] = hn::MulAdd(splat(weights[t]), load_spaced<Step>(from[i] + taps[t]), sums[i]);
+      }
       HWY_UNROLL(4)
-      for (int i = 0; i < at_once; ++i)
-        accumulators[i] =
-            hn::MulAdd(splat(weights[t]), load_spaced<Step>(from[i] + taps[t]), accumulators[i]);
+      for (int i = 0; i < at_once; ++i) totals[i] += sums[i];
     }
-    for (int i = 0; i < at_once; ++i) hn::StoreU(accumulators[i], Tag<T>(), to[i]);
+    for (int i = 0; i < at_once; ++i) hn::StoreU(totals[i], Tag<T>(), to[i]);
     waiting = 0;
   };
   for (const auto [offset, length] : runs) {
@@ -108,7 +117,7 @@ void convolve_runs(const void* x, Taps taps, Runs runs, int64_t step, const void
 template <class T>
 void convolve_pixels(const void* x, Taps taps, std::span<const int64_t> pixels, const void* weights,
                      int64_t columns, void* sums) {
-  constexpr int64_t depth = 256;
+  constexpr int64_t depth = longest_chain;
   MicroTile<T> tile{};
   tile.a = static_cast<const T*>(x);
   tile.columns = tile.b_step = tile.c_step = columns;

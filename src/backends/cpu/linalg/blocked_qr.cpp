@@ -40,7 +40,9 @@ void run_blocked_qr(const Factorization& what, const FactorizationOperands& oper
 }  // namespace
 
 bool suits_blocked_qr(const Factorization& what, const FactorizationOperands& operands) {
-  return count_reflections(what, operands) >= least_blocked_qr;
+  const int64_t count = count_reflections(what, operands);
+  return count >= least_blocked_qr / 3 &&
+         count * operands.rows >= least_blocked_qr * least_blocked_qr;
 }
 
 void blocked_qr(const Factorization& what, const FactorizationOperands& operands, int64_t entry) {

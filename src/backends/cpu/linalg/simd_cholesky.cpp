@@ -27,7 +27,7 @@ using std::int64_t;
 constexpr int64_t least_threaded_rows = 192;
 
 /// The lower factor. Each panel holds a few rows, column after column, up to the diagonal.
-template <class T, int vectors>
+template <class T>
 class Cholesky {
  public:
   Cholesky(const Factorization& what, const FactorizationOperands& operands)
@@ -49,6 +49,7 @@ class Cholesky {
   }
 
  private:
+  static constexpr int vectors = 3;
   static constexpr int64_t height = vectors * lanes<T>;
   /// The accumulators of this many columns fill the registers.
   static constexpr int width = std::min<int>(lanes<T>, has_32_registers ? 8 : 4);
@@ -184,17 +185,12 @@ class Cholesky {
 template <class T>
 void factor_each(const Factorization& what, const FactorizationOperands& operands,
                  const Array& matrices, int64_t begin, int64_t end) {
-  const auto go = [&](auto cholesky) {
-    for (int64_t entry = begin; entry < end; ++entry) {
-      cholesky.run(matrices.data<T>() + entry * operands.rows * operands.rows,
-                   reinterpret_cast<T*>(operands.output(0, entry)));
-      *operands.status(entry) = 0;
-    }
-  };
-  const char* x = std::getenv("X_CHOL");  // TEMP
-  if (x && *x == '2') return go(Cholesky<T, 2>(what, operands));
-  if (x && *x == '1') return go(Cholesky<T, 1>(what, operands));
-  go(Cholesky<T, 3>(what, operands));
+  Cholesky<T> cholesky(what, operands);
+  for (int64_t entry = begin; entry < end; ++entry) {
+    cholesky.run(matrices.data<T>() + entry * operands.rows * operands.rows,
+                 reinterpret_cast<T*>(operands.output(0, entry)));
+    *operands.status(entry) = 0;
+  }
 }
 
 void cholesky_range(const Factorization& what, const FactorizationOperands& operands,

@@ -89,9 +89,10 @@ class Walker {
         fail_index(function_, given, size);
       return index;
     };
-    if (step == 1 && stride == 1 && own_step == 0 && other_step == 1) {
+    if (step == 1 && stride == 1 && own_step == 0) {
 #pragma GCC unroll 4
-      for (std::int64_t i = 0; i < length; ++i) element(picked + checked(next[i]), dense + i);
+      for (std::int64_t i = 0; i < length; ++i)
+        element(picked + checked(next[i]), dense + i * other_step);
       return;
     }
     for (; length > 0; --length, next += step, picked += own_step, dense += other_step)

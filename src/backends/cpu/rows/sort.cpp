@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backends/cpu/runtime/backend.hpp"
+#include "backends/cpu/runtime/scratch.hpp"
 #include "backends/cpu/simd/simd.hpp"
 #include "ir/builder.hpp"
 #include "platform/thread_pool.hpp"
@@ -71,16 +72,13 @@ Key key_of(T x) {
   }
 }
 
-/// Packs a key and a position into 64 bits. Subtracting the least key leaves room for the position.
+/// A key and a position as one integer, for keys of 32 bits.
 struct ShortEntries {
-  std::uint64_t least;
-  int position_bits;
-
-  std::uint64_t pack(std::uint64_t key, std::uint64_t position) const {
-    return (key - least) << position_bits | position;
+  static std::uint64_t pack(std::uint64_t key, std::uint64_t position) {
+    return key << 32 | position;
   }
-  std::uint64_t position_of(std::uint64_t entry) const {
-    return entry & ((std::uint64_t{1} << position_bits) - 1);
+  static std::uint64_t position_of(std::uint64_t entry) {
+    return static_cast<std::uint32_t>(entry);
   }
 };
 
@@ -89,20 +87,26 @@ struct LongEntries {
   static std::uint64_t position_of(const hwy::uint128_t& entry) { return entry.lo; }
 };
 
-/// Each key carries its position in its low bits, which makes the order total. `entries` has room
-/// for every key, and may be the output itself.
-template <class T, class Key, class Form, class Entry>
-void sort_entries(const Array& input, const Key& key, Form form, Entry* entries,
-                  const Array& output) {
-  const std::int64_t length = input.shape.back();
-  for_each_row(input, [&](std::int64_t at, int threads) {
-    const T* elements = input.data<T>() + at;
-    Entry* row = entries + at;
-    for (std::int64_t i = 0; i < length; ++i) row[i] = form.pack(key(elements[i]), i);
-    sort_row(row, length, threads);
-    std::transform(row, row + length, output.data<std::uint64_t>() + at,
-                   [form](const Entry& entry) { return form.position_of(entry); });
-  });
+/// Sorts positions by the low `key_bits` of `key_at(position)`, which agree in their other bits.
+/// Each is joined to as many of its key's leading bits as fit above it, which makes the order
+/// total. The rest of the key settles the ties that are left.
+template <class KeyAt>
+void sort_by_key(std::span<std::uint64_t> positions, int position_bits, const KeyAt& key_at,
+                 int key_bits, int threads) {
+  const int rest = std::max(key_bits + position_bits - 64, 0);
+  for (std::uint64_t& entry : positions) entry |= key_at(entry) >> rest << position_bits;
+  if (!std::ranges::is_sorted(positions))
+    sort_row(positions.data(), std::ssize(positions), threads);
+  const std::uint64_t mask = (std::uint64_t{1} << position_bits) - 1;
+  if (rest == 0) {
+    for (std::uint64_t& entry : positions) entry &= mask;
+    return;
+  }
+  for (auto first = positions.begin(), next = first; first != positions.end(); first = next) {
+    const std::uint64_t last_tied = *first | mask;
+    while (next != positions.end() && *next <= last_tied) *next++ &= mask;
+    if (next - first > 1) sort_by_key({first, next}, position_bits, key_at, rest, threads);
+  }
 }
 
 /// The least and the greatest of some integers.
@@ -120,49 +124,60 @@ struct Extremes {
 };
 
 /// A counting sort, which takes two passes over each row and one over the range of its values.
+/// Threads count pieces of a row apart.
 template <class T>
 void sort_by_counting(const Sort& sort, const Array& input, Extremes<T> extremes,
                       const Array& output) {
-  const std::int64_t length = input.shape.back();
-  const auto rank_of = [=, descending = sort.descending](T x) -> std::size_t {
-    return descending ? extremes.greatest - x : x - extremes.least;
-  };
-  parallel_ranges(input.count() / length, ceil_div(least_task_work, length),
-                  [&](std::int64_t begin, std::int64_t end) {
-                    std::vector<std::int64_t> places(extremes.span() + 1);
-                    for (std::int64_t at = begin * length; at < end * length; at += length) {
-                      const std::span row(input.data<T>() + at, length);
-                      std::ranges::fill(places, 0);
-                      for (const T x : row) ++places[rank_of(x)];
-                      if (sort.result == Sort::Result::elements) {
-                        T* next = output.data<T>() + at;
-                        for (std::size_t i = 0; i < places.size(); ++i)
-                          next = std::fill_n(
-                              next, places[i],
-                              sort.descending ? extremes.greatest - i : extremes.least + i);
-                        continue;
-                      }
-                      std::exclusive_scan(places.begin(), places.end(), places.begin(), at);
-                      auto* positions = output.data<std::int64_t>();
-                      for (std::int64_t i = 0; i < length; ++i)
-                        positions[places[rank_of(row[i])]++] = i;
-                    }
-                  });
+  const std::int64_t length = input.shape.back(), ranks = extremes.span() + 1;
+  for_each_row(input, [&](std::int64_t at, int threads) {
+    const std::int64_t pieces = std::clamp<std::int64_t>(length / (2 * ranks), 1, threads);
+    // The pieces' counts share no cache line.
+    const std::int64_t step = ranks + 8;
+    auto* const places =
+        reinterpret_cast<std::int64_t*>(thread_scratch(pieces * step * sizeof(std::int64_t)));
+    std::fill_n(places, pieces * step, 0);
+    const auto for_each_element = [&](auto visit) {
+      parallel_tasks(pieces, [&](std::int64_t piece) {
+        const T* const row = input.data<T>() + at;
+        const T origin = sort.descending ? extremes.greatest : extremes.least;
+        const std::int64_t direction = sort.descending ? -1 : 1,
+                           end = length * (piece + 1) / pieces;
+        std::int64_t* const own = places + piece * step;
+        for (std::int64_t i = length * piece / pieces; i < end; ++i)
+          visit(own[static_cast<std::make_signed_t<T>>(row[i] - origin) * direction], i);
+      });
+    };
+    for_each_element([](std::int64_t& count, std::int64_t /*i*/) { ++count; });
+    for (std::int64_t rank = 0, next = at; rank < ranks; ++rank) {
+      const std::int64_t first = next;
+      for (std::int64_t i = rank; i < pieces * step; i += step) {
+        const std::int64_t count = std::exchange(places[i], next);
+        next += count;
+      }
+      if (sort.result == Sort::Result::elements)
+        std::fill(output.data<T>() + first, output.data<T>() + next,
+                  sort.descending ? extremes.greatest - rank : extremes.least + rank);
+    }
+    if (sort.result == Sort::Result::elements) return;
+    for_each_element([positions = output.data<std::int64_t>()](
+                         std::int64_t& place, std::int64_t i) { positions[place++] = i; });
+  });
 }
 
 /// The keys, which a descending order flips, lie from `least` to `least + span`.
 template <class T>
-void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input, std::uint64_t least,
-                    std::uint64_t span, const Array& output) {
-  const auto key = [flipped = -static_cast<hwy::MakeUnsigned<T>>(sort.descending)](T x) {
-    return key_of(x) ^ flipped;
-  };
-  const auto bits_of = [](std::uint64_t x) { return static_cast<int>(std::bit_width(x)); };
-  const ShortEntries form{least, bits_of(input.shape.back())};
-  if (bits_of(span) + form.position_bits <= 64)
-    return sort_entries<T>(input, key, form, output.data<std::uint64_t>(), output);
-  const Array wide = Array::allocate(backend, input.shape, complex128, sort.function());
-  sort_entries<T>(input, key, LongEntries(), wide.data<hwy::uint128_t>(), output);
+void sort_positions(const Sort& sort, const Array& input, std::uint64_t least, std::uint64_t span,
+                    const Array& output) {
+  const auto length = static_cast<std::uint64_t>(input.shape.back());
+  const auto flipped = -static_cast<hwy::MakeUnsigned<T>>(sort.descending);
+  for_each_row(input, [&](std::int64_t at, int threads) {
+    const auto key_at = [=, row = input.data<T>() + at](std::uint64_t i) {
+      return (key_of(row[i]) ^ flipped) - least;
+    };
+    const std::span positions(output.data<std::uint64_t>() + at, length);
+    std::iota(positions.begin(), positions.end(), 0);
+    sort_by_key(positions, std::bit_width(length), key_at, std::bit_width(span), threads);
+  });
 }
 
 /// The first k positions of a row's order lie in the k blocks whose own first elements come first.
@@ -170,9 +185,8 @@ void sort_positions(CpuBackend& backend, const Sort& sort, const Array& input, s
 template <class T, class Form>
 class LeadingPositions {
  public:
-  LeadingPositions(const Sort& sort, std::int64_t length, std::int64_t k, Form form)
-      : form_(form),
-        flipped_(-static_cast<Key>(sort.descending)),
+  LeadingPositions(const Sort& sort, std::int64_t length, std::int64_t k)
+      : flipped_(-static_cast<Key>(sort.descending)),
         fold_(fold_kernel(sort.descending ? Op::maximum : Op::minimum, dtype_of<T>)),
         length_(length),
         k_(k),
@@ -182,22 +196,22 @@ class LeadingPositions {
   void find(const T* row, std::int64_t* positions) {
     blocks_.clear();
     for (std::int64_t start = 0; start < length_; start += width_)
-      blocks_.push_back(form_.pack(first_key(block_at(row, start)), start));
+      blocks_.push_back(Form::pack(first_key(block_at(row, start)), start));
     move_first_to_front(blocks_);
-    const Key bound = first_key(block_at(row, form_.position_of(blocks_[k_ - 1])));
+    const Key bound = first_key(block_at(row, Form::position_of(blocks_[k_ - 1])));
     candidates_.clear();
     for (const Entry& block : std::span(blocks_).first(k_)) {
-      for (const T& x : block_at(row, form_.position_of(block))) {
-        if (key(x) <= bound) candidates_.push_back(form_.pack(key(x), &x - row));
+      for (const T& x : block_at(row, Form::position_of(block))) {
+        if (key(x) <= bound) candidates_.push_back(Form::pack(key(x), &x - row));
       }
     }
     move_first_to_front(candidates_);
-    for (std::int64_t i = 0; i < k_; ++i) positions[i] = form_.position_of(candidates_[i]);
+    for (std::int64_t i = 0; i < k_; ++i) positions[i] = Form::position_of(candidates_[i]);
   }
 
  private:
   using Key = hwy::MakeUnsigned<T>;
-  using Entry = decltype(std::declval<Form>().pack(0, 0));
+  using Entry = decltype(Form::pack(0, 0));
 
   Key key(T x) const { return key_of(x) ^ flipped_; }
 
@@ -219,7 +233,6 @@ class LeadingPositions {
     hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
   }
 
-  Form form_;
   Key flipped_;
   TileKernel fold_;
   std::int64_t length_;
@@ -234,9 +247,7 @@ void select_positions(const Sort& sort, const Array& input, const Array& output)
   const std::int64_t length = input.shape.back(), k = output.shape.back();
   const auto select_rows = [&](std::int64_t begin, std::int64_t end) {
     using Form = std::conditional_t<sizeof(T) == 4, ShortEntries, LongEntries>;
-    Form form{};
-    if constexpr (sizeof(T) == 4) form.position_bits = 32;
-    LeadingPositions<T, Form> leading(sort, length, k, form);
+    LeadingPositions<T, Form> leading(sort, length, k);
     for (std::int64_t row = begin; row < end; ++row)
       leading.find(input.data<T>() + row * length, output.data<std::int64_t>() + row * k);
   };
@@ -301,7 +312,7 @@ void CpuBackend::sort(const Sort& sort, const Array& input, const Array& output)
       least = sort.descending ? ~key_of(extremes.greatest) : key_of(extremes.least);
     }
     if (sort.result == Sort::Result::elements) return sort_elements<T>(*this, sort, input, output);
-    sort_positions<T>(*this, sort, input, least, span, output);
+    sort_positions<T>(sort, input, least, span, output);
   });
 }
 

@@ -22,7 +22,8 @@ inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0,
 using TileKernel = void (*)(void* out, const void* a, const void* b, const void* c, std::size_t n);
 
 /// The kernel of an exactly rounded opcode whose last operand has the type `operand`. Returns null
-/// for any other opcode. Among bytes, truth values are bytes too.
+/// for any other opcode. Among bytes, truth values are bytes too. 16-bit floats and `complex64`
+/// have only the opcodes of `lower_without_widening`.
 TileKernel arithmetic_kernel(Op op, DType operand);
 /// Computes a * b + c in one pass, but rounds twice, unlike a fused multiply-add.
 TileKernel multiply_then_add_kernel(DType dtype);

@@ -119,7 +119,19 @@ void select(void* out, const void* a, const void* b, const void* c, std::size_t 
 /// The lanes past a tile's end hold zeros, which must not divide.
 template <class V, class T = hn::TFromV<V>>
 HWY_INLINE V quotient(V a, V b) {
-  return hn::Div(a, hn::IfThenElse(b == splat(T{0}), splat(T{1}), b));
+  b = hn::IfThenElse(b == splat(T{0}), splat(T{1}), b);
+  if constexpr (sizeof(T) == 8) {
+    // Most are indices, for which one division of doubles is exact. Below 2^52, adding that puts an
+    // integer in a double's low bits.
+    if (hn::AllTrue(Tag<T>(), hn::ShiftRight<52>(a | b) == splat(T{0}))) {
+      const Vec<double> bias = splat(0x1p52);
+      const auto as_double = [&](V x) PLAIT_LANES {
+        return hn::Or(hn::BitCast(Tag<double>(), x), bias) - bias;
+      };
+      return hn::BitCast(Tag<T>(), hn::Xor(hn::Floor(as_double(a) / as_double(b)) + bias, bias));
+    }
+  }
+  return hn::Div(a, b);
 }
 
 /// By repeated squaring. Wraps on overflow. A negative power truncates towards zero.
@@ -137,6 +149,15 @@ HWY_INLINE V integer_power(V base, V exponent) {
     base = hn::Mul(base, base);
   }
   return result;
+}
+
+HWY_INLINE Vec<float> parts_of(Vec<std::uint64_t> z) { return hn::BitCast(Tag<float>(), z); }
+HWY_INLINE Vec<std::uint64_t> paired(Vec<float> parts) {
+  return hn::BitCast(Tag<std::uint64_t>(), parts);
+}
+
+HWY_INLINE Vec<float> complex_product(Vec<float> a, Vec<float> b) {
+  return hn::AddSub(hn::DupEven(a) * b, hn::DupOdd(a) * hn::Reverse2(Tag<float>(), b));
 }
 
 // clang-format off
@@ -199,11 +220,40 @@ TileKernel typed_kernel(Op op) {
     return integer_kernel<T>(op);
   }
 }
+
+/// For 16-bit floats, as they are stored.
+TileKernel sign_kernel(Op op) {
+  using T = std::uint16_t;
+  using V = Vec<T>;
+  constexpr T sign = 0x8000;
+  switch (op) {
+    case Op::negative: return vectorized<T>([](V a) PLAIT_LANES { return a ^ splat(sign); });
+    case Op::abs:      return vectorized<T>([](V a) PLAIT_LANES { return hn::AndNot(splat(sign), a); });
+    case Op::copysign: return vectorized<T>([](V a, V b) PLAIT_LANES { return hn::BitwiseIfThenElse(splat(sign), b, a); });
+    default:           return nullptr;
+  }
+}
+
+/// For `complex64` as it is stored, two parts to a lane. Every product is rounded, as it is in the
+/// expansion into real arithmetic.
+TileKernel complex_kernel(Op op) {
+  using T = std::uint64_t;
+  using V = Vec<T>;
+  switch (op) {
+    case Op::negative: return vectorized<T>([](V a) PLAIT_LANES { return paired(hn::Neg(parts_of(a))); });
+    case Op::add:      return vectorized<T>([](V a, V b) PLAIT_LANES { return paired(parts_of(a) + parts_of(b)); });
+    case Op::subtract: return vectorized<T>([](V a, V b) PLAIT_LANES { return paired(parts_of(a) - parts_of(b)); });
+    case Op::multiply: return vectorized<T>([](V a, V b) PLAIT_LANES { return paired(complex_product(parts_of(a), parts_of(b))); });
+    default:           return nullptr;
+  }
+}
 // clang-format on
 
 }  // namespace
 
 TileKernel find_arithmetic(Op op, DType operand) {
+  if (operand == float16 || operand == bfloat16) return sign_kernel(op);
+  if (operand == complex64) return complex_kernel(op);
   return visit_lane_type(operand,
                          [&]<class T>(std::type_identity<T>) { return typed_kernel<T>(op); });
 }

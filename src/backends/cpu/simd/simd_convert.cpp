@@ -191,6 +191,9 @@ std::int64_t shuffle_rows(T* to, Matrix from, std::int64_t rows, std::int64_t co
   return row;
 }
 
+/// Without AVX-512's masks, part of a vector takes longer to move than this many single elements.
+constexpr std::int64_t few_columns = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 0 : 4;
+
 template <class T>
 void gather_rows(std::byte* destination, Matrix from, std::int64_t rows, std::int64_t columns) {
   const Tag<T> d;
@@ -211,7 +214,7 @@ void gather_rows(std::byte* destination, Matrix from, std::int64_t rows, std::in
   };
   if (from.column_step == 0)
     return copy([&](std::int64_t) PLAIT_LANES { return hn::Set(d, *row); });
-  if (from.column_step == 1)
+  if (from.column_step == 1 && columns > few_columns)
     return copy([&](std::int64_t j) PLAIT_LANES { return load_lanes(d, row + j, columns - j); });
   if (from.column_step == 2) {
     return copy([&](std::int64_t j) PLAIT_LANES {
@@ -252,7 +255,7 @@ void scatter_rows(Matrix to, const std::byte* source, std::int64_t rows, std::in
   for (; rows > 0; --rows, from += columns, row += to.row_step) {
     if (to.column_step == 2) {
       spread_alternate(row, from, columns);
-    } else if (to.column_step == 1) {
+    } else if (to.column_step == 1 && columns > few_columns) {
       for (std::int64_t j = 0; j < columns; j += lanes<T>)
         store_lanes(load_lanes(d, from + j, columns - j), d, row + j, columns - j);
     } else {
