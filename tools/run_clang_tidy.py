@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait-clang-tidy"
 SETTINGS = (Path(__file__), ROOT / ".clang-tidy", ROOT / "tools/packages.txt")
-FOLDERS = ("src", "python", "tests", "examples")
+FOLDERS = ("src", "python", "tests", "examples", "bench")
 # Options of GCC's that Clang does not know.
 GCC_ONLY = ("-fschedule-insns", "-fsched-pressure", "-fno-tree-pre", "-Wno-subobject-linkage")
 

@@ -119,11 +119,12 @@ class Contest:
 
     def median_seconds(self, library: str, call: Callable[[], Any], bound: float) -> float:
         """A call that takes longer than `bound` is timed only once."""
+        timer = timeit.Timer(call)  # Making it takes longer than a hundred small calls.
 
         def loop(count: int) -> float:
             self.libraries[library].wait()
             start = time.perf_counter()
-            timeit.timeit(call, number=count)
+            timer.timeit(count)
             self.libraries[library].wait()
             return (time.perf_counter() - start) / count
 

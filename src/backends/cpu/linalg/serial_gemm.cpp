@@ -2,6 +2,7 @@
 
 #include "backends/cpu/gemm/simd_matmul.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
+#include "platform/integers.hpp"
 
 namespace plait::detail::cpu {
 

@@ -190,6 +190,16 @@ class InterpretedStage {
   std::optional<Interpreter> interpreter_;
 };
 
+using StageRunner = std::variant<FusedRowKernel, InterpretedStage>;
+
+/// This thread's memory for the runner of a stage. Freeing such large objects after each call would
+/// make the heap shrink and grow again, which takes longer than a small map.
+std::optional<StageRunner>& place_for_runner(std::size_t stage) {
+  thread_local std::deque<std::optional<StageRunner>> places;
+  while (places.size() <= stage) places.emplace_back();
+  return places[stage];
+}
+
 /// Runs all the stages on one thread, and owns that thread's temporaries.
 class Worker {
  public:
@@ -209,15 +219,14 @@ class Worker {
     }
     std::int64_t advances = 0;
     for (const RowStages::Stage& stage : problem.split.stages) {
-      if (const auto form = FusedRowForm::of(stage, slots_)) {
-        stages_.emplace_back(std::in_place_type<FusedRowKernel>, *form, problem.map.width(),
-                             prefetcher_);
-      } else {
-        stages_.emplace_back(std::in_place_type<InterpretedStage>, problem, stage, slots_,
-                             prefetcher_);
-      }
-      advances +=
-          std::visit([](const auto& last) { return last.advances_per_row(); }, stages_.back());
+      std::optional<StageRunner>& place = place_for_runner(stages_.size());
+      const auto form = FusedRowForm::of(stage, slots_);
+      StageRunner& runner = form ? place.emplace(std::in_place_type<FusedRowKernel>, *form,
+                                                 problem.map.width(), prefetcher_)
+                                 : place.emplace(std::in_place_type<InterpretedStage>, problem,
+                                                 stage, slots_, prefetcher_);
+      stages_.push_back(&runner);
+      advances += std::visit([](const auto& last) { return last.advances_per_row(); }, runner);
     }
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < problem.map.rows->inputs.size(); ++i) {
@@ -257,7 +266,7 @@ class Worker {
     std::vector<std::optional<FusedRowKind>> kinds;
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       if (problem_.split.stages[i].is_per_row) continue;
-      const auto* fused = std::get_if<FusedRowKernel>(&stages_[i]);
+      const auto* fused = std::get_if<FusedRowKernel>(stages_[i]);
       kinds.push_back(fused != nullptr ? std::optional(fused->kind()) : std::nullopt);
     }
     return kinds;
@@ -274,7 +283,7 @@ class Worker {
         prefetcher_.add(slot->at(row), together * bytes);
       }
     }
-    for (auto& stage : stages_) std::visit([&](auto& runner) { runner.run(rows); }, stage);
+    for (StageRunner* stage : stages_) std::visit([&](auto& runner) { runner.run(rows); }, *stage);
   }
 
   const RowProblem& problem_;
@@ -283,7 +292,7 @@ class Worker {
   std::vector<const RowSlot*> prefetched_;
   Prefetcher prefetcher_;
   std::int64_t lines_per_advance_;
-  std::deque<std::variant<FusedRowKernel, InterpretedStage>> stages_;
+  SmallVector<StageRunner*, 8> stages_;
 };
 
 }  // namespace
