@@ -151,7 +151,7 @@ Moments moments_of_batch(const Tensor& x, double eps) {
 }
 
 /// Normalizes x with the moments that `find` takes from it, which it also gives.
-std::pair<Tensor, Moments> normalized(const NormOperands& operands, detail::FindMoments find) {
+std::pair<Tensor, Moments> by_own_moments(const NormOperands& operands, detail::FindMoments find) {
   const Tensor& x = operands.x;
   if (x.shape(-1) >= least_pixels && x.size() > 0 && detail::is_tracked({&x}))
     return rescale_by_own_moments(operands, find, rescale);
@@ -228,7 +228,8 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const std::optional<
     fail<ValueError>(function, num_groups, " groups do not divide the ", channels, " channels");
   }
   // The groups stay an axis, so that their moments broadcast to their channels without copies.
-  return normalized(in_groups(operands, num_groups), moments_of_groups).first.reshape(x.shape());
+  return by_own_moments(in_groups(operands, num_groups), moments_of_groups)
+      .first.reshape(x.shape());
 }
 
 Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
@@ -253,7 +254,7 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
   if (!options.training) return rescale(operands, running.moments()).reshape(x.shape());
   const std::int64_t count = rows.shape(0) * rows.shape(2);
   if (!detail::suits_channel_sums(rows, options.eps)) {
-    const auto [normed, moments] = normalized(operands, moments_of_batch);
+    const auto [normed, moments] = by_own_moments(operands, moments_of_batch);
     running.update(moments, count, options.momentum);
     return normed.reshape(x.shape());
   }

@@ -61,9 +61,8 @@ Tensor huber_loss(const Tensor& x, const Tensor& target, HuberOptions options) {
   constexpr const char* function = "huber_loss";
   static const Formula term(function, [](Value found, Value wanted, Value delta) {
     const Value error = widen(found) - widen(wanted);
-    const Value is_far = abs(error) > delta;
-    const Value near = where(is_far, delta, error);
-    return near * near * 0.5 + (where(is_far, abs(error), near) - near) * where(is_far, near, 0);
+    const Value near = where(abs(error) > delta, copysign(delta, stop_gradient(error)), error);
+    return near * mul_add(near, -0.5, error);
   });
   check_loss(x, target, function);
   if (!(options.delta > 0))

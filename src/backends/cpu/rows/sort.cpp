@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "backends/cpu/runtime/backend.hpp"
-#include "backends/cpu/runtime/scratch.hpp"
 #include "backends/cpu/simd/simd.hpp"
 #include "ir/builder.hpp"
 #include "platform/thread_pool.hpp"
@@ -133,16 +132,14 @@ void sort_by_counting(const Sort& sort, const Array& input, Extremes<T> extremes
     const std::int64_t pieces = std::clamp<std::int64_t>(length / (2 * ranks), 1, threads);
     // The pieces' counts share no cache line.
     const std::int64_t step = ranks + 8;
-    auto* const places =
-        reinterpret_cast<std::int64_t*>(thread_scratch(pieces * step * sizeof(std::int64_t)));
-    std::fill_n(places, pieces * step, 0);
+    SmallVector<std::int64_t, 64> places(pieces * step, 0);
     const auto for_each_element = [&](auto visit) {
       parallel_tasks(pieces, [&](std::int64_t piece) {
         const T* const row = input.data<T>() + at;
         const T origin = sort.descending ? extremes.greatest : extremes.least;
-        const std::int64_t direction = sort.descending ? -1 : 1,
-                           end = length * (piece + 1) / pieces;
-        std::int64_t* const own = places + piece * step;
+        const std::int64_t direction = sort.descending ? -1 : 1;
+        const std::int64_t end = length * (piece + 1) / pieces;
+        std::int64_t* const own = &places[piece * step];
         for (std::int64_t i = length * piece / pieces; i < end; ++i)
           visit(own[static_cast<std::make_signed_t<T>>(row[i] - origin) * direction], i);
       });
