@@ -17,7 +17,7 @@ def convolution(channels: int, width: int, taps: int, stride: int = 1) -> nn.Seq
     )
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, channels: int, width: int, stride: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
@@ -46,7 +46,7 @@ def resnet(blocks: list[tuple[int, int, int]]) -> Training:
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(2048, 1000),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    ).to(memory_format=torch.channels_last)
     images = torch.randn(128, 224, 224, 3, dtype=torch.bfloat16).permute(0, 3, 1, 2)
     labels = torch.randint(1000, [128])
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, fused=True)
@@ -67,11 +67,10 @@ def llama(s: Shape) -> Training:
         a, b = x.chunk(2, dim=-1)
         return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).to(x.dtype)
 
-    @torch.compile
     def layer(x: Tensor, weights: list[Tensor]) -> Tensor:
         first_norm, second_norm, qkv, out, gate, up, down = weights
         mixed = functional.linear(norm(x, first_norm), qkv).unflatten(2, (-1, s.head_size))
-        q, k, v = mixed.transpose(1, 2).split(heads, dim=1)  # type: ignore[no-untyped-call]
+        q, k, v = mixed.transpose(1, 2).split(heads, dim=1)
         mixed = functional.scaled_dot_product_attention(
             rope(q), rope(k), v, is_causal=True, enable_gqa=True
         )
@@ -80,7 +79,6 @@ def llama(s: Shape) -> Training:
         gated = functional.silu(functional.linear(h, gate)) * functional.linear(h, up)
         return x + functional.linear(gated, down)
 
-    @torch.compile
     def head(x: Tensor) -> Tensor:
         logits = functional.linear(norm(x, last_norm), table)
         return functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
@@ -93,11 +91,13 @@ def llama(s: Shape) -> Training:
     table, last_norm = weight(s.vocabulary, s.width), weight(s.width)
     layers = [[weight(*shape) for shape in shapes] for _ in range(s.layers)]
 
+    compiled_layer, compiled_head = torch.compile(layer), torch.compile(head)
+
     def loss() -> Tensor:
         x = functional.embedding(tokens[:, :-1], table).bfloat16()
         for weights in layers:
-            x = layer(x, weights)
-        return head(x)
+            x = compiled_layer(x, weights)
+        return compiled_head(x)
 
     parameters = [table, last_norm, *(x for weights in layers for x in weights)]
     return loss, torch.optim.AdamW(parameters, 1e-4, fused=True)
@@ -109,9 +109,9 @@ def stepper(make: Callable[[], Training], device: str) -> Callable[[], Tensor]:
 
     def step() -> Tensor:
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast(torch.device(device).type, torch.bfloat16):
             loss = forward()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         return loss.detach()
 

@@ -81,7 +81,6 @@ class MapLaunch {
 
   /// An input of one or two bytes that has whole vectors along the last axis but one.
   std::optional<std::size_t> narrow_transposed(Loop loop, const Bases& bases, int lanes) const {
-    if (std::getenv("X_NOPATCH")) return std::nullopt;  // TEMP
     loop.swap_axes(loop.rank() - 2, loop.rank() - 1);
     if (lanes < 4 || loop.inner_size() % patch_rows != 0) return std::nullopt;
     for (std::size_t input = 0; input < inputs_; ++input) {
