@@ -61,8 +61,11 @@ Tensor huber_loss(const Tensor& x, const Tensor& target, HuberOptions options) {
   constexpr const char* function = "huber_loss";
   static const Formula term(function, [](Value found, Value wanted, Value delta) {
     const Value error = widen(found) - widen(wanted);
-    const Value near = where(abs(error) > delta, copysign(delta, stop_gradient(error)), error);
-    return near * mul_add(near, -0.5, error);
+    const Value distance = abs(error);
+    const Value is_far = distance > delta;
+    // Keeps an infinite error out of the square, whose derivative would be 0 · ∞.
+    const Value near = where(is_far, 0, error);
+    return where(is_far, delta * mul_add(delta, -0.5, distance), near * near * 0.5);
   });
   check_loss(x, target, function);
   if (!(options.delta > 0))

@@ -85,6 +85,17 @@ def test_what_is_ruled_out_costs_nothing():
     )
 
 
+def test_hubers_slope_at_an_infinite_error_is_delta(device):
+    def loss(x):
+        return nn.huber_loss(x, pl.zeros_like(x), reduction="none", delta=2)
+
+    x = pl.asarray([np.inf, -np.inf, 1.0], device=device)
+    values, tangents = pl.jvp(loss, [x], [pl.ones_like(x)])
+    assert_equal(values, [np.inf, np.inf, 0.5])
+    assert_equal(tangents, [2, -2, 1])
+    assert_equal(pl.vjp(loss, x)[1](pl.ones_like(x))[0], [2, -2, 1])
+
+
 def test_an_ignored_row_may_hold_anything():
     x, targets = pl.asarray([[np.nan, np.inf], [0.0, 0.0]]), pl.asarray([-100, 1])
     loss, gradient = pl.value_and_grad(nn.cross_entropy)(x, targets, label_smoothing=0.5)
