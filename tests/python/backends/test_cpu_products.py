@@ -49,12 +49,15 @@ def test_a_nan_stays_in_its_row_and_column(rng):
             assert_equal(pl.isnan(x @ y), np.isnan(a @ b))
 
 
-@pytest.mark.parametrize(("channels", "stride"), [(3, 1), (17, 2), (130, 1)])
-def test_bfloat16_convolutions_are_exact(channels, stride, rng):
-    x = pl.asarray(small_integers(rng, 2, channels, 9, 11))
-    weight = pl.asarray(small_integers(rng, 35, channels, 3, 3))
-    expected = pl.nn.conv2d(x, weight, stride=stride, padding=1).astype(pl.bfloat16)
-    y = pl.nn.conv2d(x.astype(pl.bfloat16), weight.astype(pl.bfloat16), stride=stride, padding=1)
+@pytest.mark.parametrize(("channels", "stride"), [(1, 3), (3, 1), (17, 2), (130, 1), (1031, 1)])
+@pytest.mark.parametrize(("filters", "taps"), [(35, 3), (64, 3), (7, 2), (35, 1)])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_bfloat16_convolutions_are_exact(channels, stride, filters, taps, groups, rng):
+    x = pl.asarray(small_integers(rng, 2, groups * channels, 9, 11))
+    weight = pl.asarray(small_integers(rng, groups * filters, channels, taps, taps))
+    how = {"stride": stride, "padding": 1, "groups": groups}
+    expected = pl.nn.conv2d(x, weight, **how).astype(pl.bfloat16)
+    y = pl.nn.conv2d(x.astype(pl.bfloat16), weight.astype(pl.bfloat16), **how)
     assert_equal(y, host(expected))
 
 

@@ -2,6 +2,9 @@
 // which reads the padded image in place. Otherwise im2col happens while b is packed, so windows go
 // straight into the GEMM's panels. A group with few output channels, as in a depthwise convolution,
 // uses direct convolution instead.
+//
+// With dot products of `bfloat16`, both operands hold two channels in each 32-bit *word*. The GEMMs
+// then move words as they would floats, for half as many channels.
 
 #include "primitives/convolution.hpp"
 
@@ -10,6 +13,7 @@
 #include <ranges>
 #include <vector>
 
+#include "backends/cpu/gemm/amx.hpp"
 #include "backends/cpu/gemm/simd_matmul.hpp"
 #include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/scratch.hpp"
@@ -42,22 +46,49 @@ std::int64_t channels_in_block(std::int64_t channels, std::int64_t across, std::
                   std::ranges::min(std::views::iota(least, least + threads), {}, time_with));
 }
 
+/// A contiguous `bfloat16` weight as words. The last of an odd number of channels is paired with 0.
+Array paired_channels(const Array& weight, const char* function) {
+  const std::int64_t channels = weight.shape[channel], pairs = ceil_div(channels, 2);
+  const std::int64_t taps = element_count(sublist(weight.shape, space));
+  Shape shape = weight.shape;
+  shape[channel] = pairs;
+  Array words = Array::allocate(weight.runtime(), shape, uint32, function);
+  const TileKernel interleave = interleave_kernel(2);
+  const std::vector<std::uint16_t> zeros(channels % 2 * taps);
+  const auto pair_filters = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t filter = begin; filter < end; ++filter) {
+      const auto* from = weight.data<std::uint16_t>() + filter * channels * taps;
+      auto* to = words.data<std::uint32_t>() + filter * pairs * taps;
+      if (taps == 1) {  // The pairs are already neighbours.
+        to[pairs - 1] = 0;
+        std::memcpy(to, from, 2 * channels);
+        continue;
+      }
+      for (std::int64_t c = 0; c < channels; c += 2, from += 2 * taps, to += taps)
+        interleave(to, from, c + 1 < channels ? from + taps : zeros.data(), nullptr, taps);
+    }
+  };
+  parallel_ranges(element_count(sublist(shape, 0, channel)),
+                  ceil_div(least_task_work, channels * taps), pair_filters);
+  return words;
+}
+
 class Convolver {
  public:
-  /// The weight is contiguous, and so is each row of x. It has the compute type, or is `bfloat16`
-  /// for a GEMM of words.
+  /// The weight is contiguous, and so is each row of x. It has the compute type, or holds words.
   Convolver(const Convolution& convolution, const Array& x, const Array& weight,
             const Array& output)
       : convolution_(convolution),
         x_(x),
         weight_(weight),
         output_(output),
-        size_(compute_type(x.dtype).itemsize()),
+        has_words_(weight.dtype == uint32),
+        size_(weight.dtype.itemsize()),
         reach_(convolution.reach(weight)),
-        kernels_(convolution_kernels(compute_type(x.dtype))),
+        kernels_(convolution_kernels(has_words_ ? bfloat16 : weight.dtype)),
         widen_(load_kernel(x.dtype)),
         narrow_(store_kernel(output.dtype)),
-        image_(Layout::row_major({x.shape[channel], reach_[0], reach_[1], reach_[2]})),
+        image_(Layout::row_major({weight.shape[channel], reach_[0], reach_[1], reach_[2]})),
         pixels_(output.strides[channel]) {
     Loop taps(sublist(weight.shape, channel), 1);
     taps.stride(0, 0) = image_.strides[0];
@@ -154,10 +185,11 @@ class Convolver {
   }
 
   /// Whether few lanes would idle, and there are windows to gather, which a 1 × 1 filter has not.
+  /// AMX reads only panels.
   bool suits_indirect_gemm(const GemmKernels& gemm) const {
     const std::int64_t channels = output_.shape[channel];
     return 4 * channels >= 3 * round_up(channels, panel_width(gemm)) &&
-           std::ssize(taps_) > x_.shape[channel];
+           std::ssize(taps_) > weight_.shape[channel] && !(has_words_ && has_amx());
   }
 
  private:
@@ -189,8 +221,7 @@ class Convolver {
   }
 
   std::byte* weights(std::int64_t g, std::int64_t o, std::int64_t tap) const {
-    return weight_.data() +
-           ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * weight_.dtype.itemsize();
+    return weight_.data() + ((g * output_.shape[channel] + o) * std::ssize(taps_) + tap) * size_;
   }
 
   /// Shares the output channels evenly among the fewest panels, in whole vectors.
@@ -242,10 +273,10 @@ class Convolver {
 
   /// Finds the rows of one group of one image that lie within its padded form.
   void list_rows() {
-    Loop rows({x_.shape[channel], 0, 0, 0}, 2);
+    Loop rows({weight_.shape[channel], 0, 0, 0}, 2);
     Loop::Offsets first{0, 0};
     for (int i = 0; i < 4; ++i) {
-      rows.stride(i, 0) = x_.strides[channel + i];
+      rows.stride(i, 0) = x_.strides[channel + i] * (has_words_ && i == 0 ? 2 : 1);
       rows.stride(i, 1) = image_.strides[i];
       if (i == 0) continue;
       const std::int64_t padding = convolution_.padding[i - 1];
@@ -256,6 +287,7 @@ class Convolver {
       first[1] += start * image_.strides[i];
     }
     row_length_ = rows.inner_size();
+    if (has_words_) zeros_.resize(row_length_);
     rows.for_each_run(0, rows.count(), first,
                       [&](const Loop::Offsets& at, std::int64_t /*length*/) {
                         rows_.push_back({at[0] * x_.dtype.itemsize(), at[1] * size_});
@@ -266,12 +298,23 @@ class Convolver {
   void copy_interior(std::int64_t n, std::int64_t g, std::byte* image) const {
     const std::byte* source =
         x_.data() + (n * x_.strides[batch] + g * x_.strides[group]) * x_.dtype.itemsize();
+    if (has_words_) return pair_interior(source, image);
     for (const auto& [from, to] : rows_) {
       if (widen_ != nullptr) {
         widen_(image + to, source + from, nullptr, nullptr, row_length_);
       } else {
         std::memcpy(image + to, source + from, row_length_ * size_);
       }
+    }
+  }
+
+  void pair_interior(const std::byte* source, std::byte* image) const {
+    const TileKernel interleave = interleave_kernel(2);
+    const std::int64_t whole_pairs_end = x_.shape[channel] / 2 * image_.strides[0] * size_;
+    for (const auto& [from, to] : rows_) {
+      const void* partner = zeros_.data();
+      if (to < whole_pairs_end) partner = source + from + 2 * x_.strides[channel];
+      interleave(image + to, source + from, partner, nullptr, row_length_);
     }
   }
 
@@ -317,23 +360,6 @@ class Convolver {
     }
   }
 
-  void pack_panel(const GemmKernels& gemm, const std::byte* images,
-                  std::span<const std::int64_t> taps, std::span<const Run> runs,
-                  std::byte* panel) const {
-    const std::int64_t columns = gemm.panel_columns;
-    const std::int64_t stride = convolution_.stride[2];
-    if (gemm.pack_floats == nullptr)
-      return kernels_.gather_panel(images, taps, runs, stride, panel, columns);
-    constexpr std::int64_t piece = GemmKernels::depth_unit;
-    constexpr std::int64_t most_columns = 64;
-    alignas(cache_line) float floats[(piece + 1) * most_columns];
-    for (std::int64_t p = 0; p < std::ssize(taps); p += piece) {
-      const std::int64_t count = std::min(piece, std::ssize(taps) - p);
-      kernels_.gather_panel(images, taps.subspan(p, count), runs, stride, floats, columns);
-      gemm.pack_floats(floats, count, panel + p * columns * weight_.dtype.itemsize());
-    }
-  }
-
   void multiply_block(const GemmKernels& gemm, const std::byte* images,
                       const OutputBlock& block) const {
     const std::int64_t packing_bytes = gemm.scratch_elements * size_;
@@ -344,17 +370,25 @@ class Convolver {
       panels.push_back(runs_of(block.column + j, std::min(gemm.panel_columns, block.columns - j)));
     }
     const std::int64_t k = std::ssize(taps_);
+    // The GEMM's depths count both halves of a word.
+    const std::int64_t terms = has_words_ ? 2 : 1;
+    const std::int64_t unit = has_words_ ? GemmKernels::depth_unit / terms : 1;
     const std::int64_t block_depth =
-        round_up(ceil_div(k, ceil_div(k, gemm.block_depth)),
-                 gemm.pack_floats != nullptr ? GemmKernels::depth_unit : 1);
+        round_up(ceil_div(k, ceil_div(k * terms, gemm.block_depth)), unit);
+    const std::int64_t row_bytes = gemm.panel_columns * size_;
     for (std::int64_t p = 0; p < k; p += block_depth) {
       const std::int64_t depth = std::min(block_depth, k - p);
       for (std::int64_t i = 0; i < std::ssize(panels); ++i) {
-        pack_panel(gemm, images, std::span(taps_).subspan(p, depth), panels[i],
-                   scratch + i * block_depth * gemm.panel_columns * weight_.dtype.itemsize());
+        std::byte* panel = scratch + i * block_depth * row_bytes;
+        kernels_.gather_panel(images, std::span(taps_).subspan(p, depth), panels[i],
+                              convolution_.stride[2], panel, gemm.panel_columns);
+        // AMX multiplies whole tiles.
+        std::fill(panel + depth * row_bytes, panel + round_up(depth, unit) * row_bytes,
+                  std::byte{0});
       }
-      gemm.multiply_packed({weights(block.group, block.row, p), k, 1}, accumulators, block.rows,
-                           block.columns, depth, block_depth, p > 0, scratch);
+      gemm.multiply_packed({weights(block.group, block.row, p), k * terms, 1}, accumulators,
+                           block.rows, block.columns, depth * terms, block_depth * terms, p > 0,
+                           scratch);
     }
     store(block, accumulators.data);
   }
@@ -363,6 +397,7 @@ class Convolver {
   const Array& x_;
   const Array& weight_;
   const Array& output_;
+  bool has_words_;
   std::int64_t size_;
   Convolution::Triple reach_;
   ConvolutionKernels kernels_;
@@ -376,6 +411,8 @@ class Convolver {
   /// The byte offset of each row of an image, in x and in its padded form.
   std::vector<std::array<std::int64_t, 2>> rows_;
   std::int64_t row_length_ = 0;
+  /// The partner of a row in the last of an odd number of channels.
+  std::vector<std::uint16_t> zeros_;
 };
 
 }  // namespace
@@ -390,12 +427,13 @@ void CpuBackend::convolve(const Convolution& convolution, const Array& x, const 
       x.dtype == bfloat16 && !is_direct ? word_gemm_kernels(bfloat16, true) : std::nullopt;
   const DType dtype = words ? bfloat16 : compute_type(x.dtype);
   const Array image = x.strides.back() == 1 ? x : copy_as(x, x.dtype, function);
-  const Array weights =
+  Array weights =
       weight.dtype == dtype && weight.is_contiguous() ? weight : copy_as(weight, dtype, function);
+  if (words) weights = paired_channels(weights, function);
   const Convolver convolver(convolution, image, weights, output);
   if (is_direct) return convolver.run_directly();
   const GemmKernels gemm = words ? *words : gemm_kernels(dtype);
-  if (!words && convolver.suits_indirect_gemm(gemm)) return convolver.run_as_indirect_gemm(gemm);
+  if (convolver.suits_indirect_gemm(gemm)) return convolver.run_as_indirect_gemm(gemm);
   convolver.run_as_implicit_gemm(gemm);
 }
 

@@ -114,7 +114,7 @@ void convolve_runs(const void* x, Taps taps, Runs runs, int64_t step, const void
                                        static_cast<const T*>(weights), static_cast<T*>(output));
 }
 
-template <class T>
+template <class T, class Accumulate = MultiplyAdd>
 void convolve_pixels(const void* x, Taps taps, std::span<const int64_t> pixels, const void* weights,
                      int64_t columns, void* sums) {
   constexpr int64_t depth = longest_chain;
@@ -130,12 +130,16 @@ void convolve_pixels(const void* x, Taps taps, std::span<const int64_t> pixels, 
       tile.row_offsets = &pixels[i];
       tile.rows = std::min<int64_t>(panel_rows, std::ssize(pixels) - i);
       tile.c = static_cast<T*>(sums) + i * columns;
-      micro_kernel<T, PanelLayout::indirect>(tile);
+      micro_kernel<T, PanelLayout::indirect, panel_rows, panel_vectors, Accumulate>(tile);
     }
   }
 }
 
 ConvolutionKernels find_convolution(DType dtype) {
+#if HWY_TARGET == HWY_AVX3
+  if (dtype == bfloat16)
+    return {gather_panel<float>, nullptr, convolve_pixels<float, AddBFloat16Dots>, lanes<float>};
+#endif
   return visit_among<float, double>(dtype, []<class T>(std::type_identity<T>) {
     return ConvolutionKernels{gather_panel<T>, convolve_runs<T>, convolve_pixels<T>, lanes<T>};
   });

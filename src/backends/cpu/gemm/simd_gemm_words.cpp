@@ -337,7 +337,7 @@ constexpr std::array<std::uint16_t, 32> around_zero = [] {
 
 /// A word is two `bfloat16`, which also hold every FP8 value exactly and as a normal number.
 template <class S>
-struct FloatWords {
+struct FloatWords : AddBFloat16Dots {
   using Stored = std::conditional_t<sizeof(S) == 1, int8_t, std::int16_t>;
   using Accumulator = float;
   static constexpr bool offsets_a = false;
@@ -363,25 +363,7 @@ struct FloatWords {
                                    hn::Set(d16, 0x8000)));
     }
   }
-
-  static HWY_INLINE Vec<Accumulator> add(Vec<Accumulator> a, Vec<Accumulator> b,
-                                         Vec<Accumulator> accumulators) {
-    return add_bfloat16_dots(a, b, accumulators);
-  }
 };
-
-template <int64_t panel_columns>
-void pack_floats(const float* rows, int64_t k, void* panel) {
-  auto* words = static_cast<std::uint32_t*>(panel);
-  for (int64_t p = 0; p < round_up(k, 2 * width); p += 2) {
-    for (int64_t j = 0; j < panel_columns; j += width, words += width) {
-      const auto row = [&](int64_t i) PLAIT_LANES {
-        return i < k ? hn::LoadU(Tag<float>(), rows + i * panel_columns + j) : splat(0.0F);
-      };
-      hn::Store(bfloat16_pairs(row(p), row(p + 1)), Tag<std::uint32_t>(), words);
-    }
-  }
-}
 
 /// Half of the 2 MB of L2 that processors with AMX have.
 struct AmxBlock {
@@ -454,13 +436,10 @@ std::optional<GemmKernels> find_word_gemm(DType storage, [[maybe_unused]] bool s
   const bool uses_amx = suits_amx && has_amx();
   if (storage == int8 && uses_amx) return amx_kernels<Int8Words<true, true>>();
   if (storage != int8 && (uses_amx || extensions().bfloat16_dots)) {
-    GemmKernels kernels =
-        visit_among<BFloat16, Float8E4M3, Float8E5M2>(storage, [&]<class S>(std::type_identity<S>) {
+    return visit_among<BFloat16, Float8E4M3, Float8E5M2>(
+        storage, [&]<class S>(std::type_identity<S>) {
           return uses_amx ? amx_kernels<FloatWords<S>>() : vector_kernels<FloatWords<S>>();
         });
-    kernels.pack_floats =
-        uses_amx ? pack_floats<amx_panel> : pack_floats<VectorBlock::panel_columns>;
-    return kernels;
   }
 #endif
   if (storage != int8) return std::nullopt;

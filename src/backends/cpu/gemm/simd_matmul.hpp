@@ -38,14 +38,13 @@ struct GemmKernels {
   std::int64_t scratch_elements;
 
   /// Packs a block of b at the start of `scratch`. Dense floats become panels of [`panel_depth`,
-  /// `panel_columns`]. `panel_depth` is a multiple of `depth_unit`.
+  /// `panel_columns`], and `bfloat16` words the same with half the rows. `panel_depth` is a
+  /// multiple of `depth_unit`.
   void (*pack_block)(const RightOperand& b, std::int64_t n, std::int64_t k,
                      std::int64_t panel_depth, void* scratch);
   /// Sets c [m, n], whose rows are contiguous, to a [m, k] times the packed block, or adds that.
   void (*multiply_packed)(Matrix a, Matrix c, std::int64_t m, std::int64_t n, std::int64_t k,
                           std::int64_t panel_depth, bool adds, void* scratch);
-  /// For `bfloat16` words only. Rounds `k` rows of `panel_columns` floats to those of a panel.
-  void (*pack_floats)(const float* rows, std::int64_t k, void* panel) = nullptr;
   /// Fetching and packing an element takes about as long as this many multiplications.
   std::int64_t fetch_cost = 24;
   /// With up to this many rows, it is faster to pack a, and to take a transposed b as the left

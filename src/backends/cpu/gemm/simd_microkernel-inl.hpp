@@ -57,6 +57,15 @@ struct MultiplyAdd {
   }
 };
 
+#if HWY_TARGET == HWY_AVX3
+/// For lanes that hold two `bfloat16`.
+struct AddBFloat16Dots {
+  static HWY_INLINE Vec<float> add(Vec<float> a, Vec<float> b, Vec<float> accumulators) {
+    return add_bfloat16_dots(a, b, accumulators);
+  }
+};
+#endif
+
 /// Asks the micro-kernel for `add_byte_matrices`. The operands are zero up to an even depth.
 struct AddByteMatrices {};
 

@@ -39,9 +39,9 @@ TileKernel store_kernel(DType storage);
 
 /// Makes each byte that is not 0 a 1.
 TileKernel truth_kernel();
-/// Writes `n` pairs of an element of a and one of b, whose `size` is 4 or 8 bytes.
+/// Writes `n` pairs of an element of a and one of b, whose `size` is 2, 4 or 8 bytes.
 TileKernel interleave_kernel(int size);
-/// The reverse.
+/// The reverse, for 4 or 8 bytes.
 using DeinterleaveKernel = void (*)(void* a, void* b, const void* pairs, std::size_t n);
 DeinterleaveKernel deinterleave_kernel(int size);
 
@@ -123,6 +123,7 @@ struct ConvolutionKernels {
   std::int64_t lanes;
 };
 
+/// For `bfloat16`, an element is a word of two channels, and there is no `convolve_runs`.
 ConvolutionKernels convolution_kernels(DType dtype);
 
 }  // namespace plait::detail::cpu

@@ -400,6 +400,7 @@ TileKernel find_truth() {
 }
 
 TileKernel find_interleave(int size) {
+  if (size == 2) return interleave<std::uint16_t>;
   return size == 4 ? interleave<std::uint32_t> : interleave<std::uint64_t>;
 }
 
